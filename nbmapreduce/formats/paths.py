@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from nbmapreduce.core.errors import InputError, UsageError
 from nbmapreduce.core.folder import working_folder
+from nbmapreduce.core.urls import is_url
 
 PathName: TypeAlias = str | os.PathLike[str]
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd"}
@@ -24,7 +25,6 @@ _NOT_DATA = re.compile(
     r"|Thumbs\.db|desktop\.ini)$"
 )
 _WILDCARD = re.compile(r"[*?[]")
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+(://|::)")
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified")
 
 
@@ -63,10 +63,6 @@ class InputFile(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def _compression(ending: str) -> str | None:
     return COMPRESSIONS.get(ending[ending.rfind(".") :].lower())
-
-
-def is_url(name: str) -> bool:
-    return bool(_URL.match(name))
 
 
 def is_web(name: str) -> bool:

@@ -1,0 +1,11 @@
+"""Telling a URL from a local path."""
+
+import re
+
+# A scheme has two letters or more, since "C://data" is a path on Windows. fsspec chains file
+# systems with "::", as in "simplecache::s3://bucket".
+_URL = re.compile(r"(\w+::)*[A-Za-z][\w+.-]+://")
+
+
+def is_url(name: str) -> bool:
+    return bool(_URL.match(name))
