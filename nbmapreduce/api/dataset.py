@@ -10,6 +10,7 @@ from nbmapreduce.api import actions, declare
 from nbmapreduce.api.driver import Driver
 from nbmapreduce.api.job import Job
 from nbmapreduce.api.transformations import Function, Transformations
+from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import JobError, UsageError
 from nbmapreduce.plan import nodes
@@ -51,7 +52,7 @@ class Dataset(Transformations):
 
     def take(self, n: int) -> list[Any]:
         """The first `n` records, computing no more than it must."""
-        n = declare.whole_number(n, "n", 0)
+        n = whole_number(n, "n", 0)
         return Driver("take").run(lambda driver: actions.take(driver, self._node, n))
 
     def first(self) -> Any:
@@ -121,7 +122,7 @@ class Dataset(Transformations):
 
     def top(self, n: int, key: Function | None = None) -> list[Any]:
         """The `n` largest records, largest first; equal ones stay in input order."""
-        best = op.Best("top", declare.whole_number(n, "n", 0))
+        best = op.Best("top", whole_number(n, "n", 0))
         return list(self._best(best, key, list)) if n else []
 
     def _table(self, action: str) -> "pyarrow.Table":
@@ -200,7 +201,7 @@ class Dataset(Transformations):
         """Run the plan on its first few records, to step through every phase."""
         from nbmapreduce.api.trace import trace
 
-        return trace(self._node, declare.whole_number(records, "records", 1))
+        return trace(self._node, whole_number(records, "records", 1))
 
     def __repr__(self) -> str:
         return repr(self.describe())

@@ -1,7 +1,6 @@
 """Turns users' arguments into plan data at the moment of the call, refusing what cannot work."""
 
 import inspect
-import operator
 from typing import Any
 
 from msgspec import structs
@@ -9,6 +8,7 @@ from msgspec import structs
 from nbmapreduce import compiler
 from nbmapreduce.api import slips
 from nbmapreduce.closures import Closure, capture, is_task_class
+from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.plan import nodes
@@ -17,12 +17,6 @@ from nbmapreduce.plan.steps import Kind, Step
 
 _TAKE_TASK_CLASSES = {"map", "flat_map", "mapper", "pair_mapper", "path_mapper"}
 _AGGREGATES: dict[str, Any] = {"sum": "add", "min": "min", "max": "max"}
-
-
-def whole_number(value: Any, name: str, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
-        raise UsageError(f"{name} is a whole number from {least} up, not {brief(value)}.")
-    return operator.index(value)
 
 
 def partition_count(partitions: Any) -> int | None:

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 
 from nbmapreduce.api import declare
 from nbmapreduce.api.dataset import Dataset
+from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.errors import InputError, UsageError
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.paths import Paths
@@ -46,7 +47,7 @@ class _Properties:
 
     def number(self, name: str, default: int, least: int) -> int:
         text = self.text(name, str(default)).strip()
-        return declare.whole_number(int(text) if text.isdecimal() else text, name, least)
+        return whole_number(int(text) if text.isdecimal() else text, name, least)
 
     def flag(self, name: str, default: bool) -> bool:
         text = self.text(name, str(default)).strip().lower()

@@ -20,13 +20,12 @@ from nbmapreduce.plan.drafts import Draft, Sealed
 from nbmapreduce.plan.nodes import Node, Read
 from nbmapreduce.plan.planner import BROADCAST_BYTES, Planner
 from nbmapreduce.plan.steps import Step
-from nbmapreduce.records.batch import Batch, Origin
+from nbmapreduce.records.batch import Batch, Origin, is_pair
 from nbmapreduce.records.grouping import is_nan
 from nbmapreduce.records.order import order_key
 from nbmapreduce.records.ports import Reading, Split
 from nbmapreduce.records.wire import from_frame, to_frame
 from nbmapreduce.runtime import tracing
-from nbmapreduce.runtime.contracts import is_pair
 from nbmapreduce.views.trace import Lane, Phase, PhaseName, Trace, TraceRecord
 
 _PLACE = "traced record "

@@ -7,6 +7,7 @@ from typing import Any, Self, get_args
 
 from nbmapreduce.api import caches, declare
 from nbmapreduce.closures import is_task_class
+from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.stages import new_id
@@ -110,9 +111,7 @@ class Transformations:
                 f"fraction is between 0 and 1, not {brief(fraction)}. "
                 "For a number of records, use take(n)."
             )
-        seed = (
-            secrets.randbits(63) if seed is None else declare.whole_number(seed, "seed", -(2**63))
-        )
+        seed = secrets.randbits(63) if seed is None else whole_number(seed, "seed", -(2**63))
         return self._apply(op.SampleRecords(float(fraction), seed % 2**64), keeps="records")
 
     def union(self, *others: Self) -> Self:
@@ -220,7 +219,7 @@ class Transformations:
 
     def skip_bad_records(self, limit: int) -> Self:
         """Leave out up to `limit` records on which an earlier step raises or crashes."""
-        allowance = Allowance(new_id(), declare.whole_number(limit, "limit", 0))
+        allowance = Allowance(new_id(), whole_number(limit, "limit", 0))
         copies = nodes.allow_bad_records(self._node, allowance, caches.is_full)
         lenient = self._derive(copies[self._node])
         for node, copy in copies.items():

@@ -266,6 +266,10 @@ class Pairs(Batch):
         return Pairs(self.keys.columnar(), self.values.columnar()).at(self.origin)
 
 
+def is_pair(record: object) -> bool:
+    return isinstance(record, tuple | list) and len(record) == 2
+
+
 def batched(records: Iterable[Any]) -> Iterator[Batch]:
     remaining, rows = iter(records), FIRST_ROWS
     while batch := Rows(list(islice(remaining, rows))):

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from nbmapreduce.plan.operators import Fold, ShuffleByKey, Summarise
 from nbmapreduce.plan.steps import Step
-from nbmapreduce.records.batch import Column, Pairs, Rows, concat_pairs
+from nbmapreduce.records.batch import Column, Pairs, Rows, concat_pairs, is_pair
 from nbmapreduce.records.grouping import group_keys
 from nbmapreduce.runtime import contracts
 from nbmapreduce.runtime.aggregates import aggregate
@@ -119,7 +119,7 @@ def _call_combiner(space: Workspace, combiner: Any, pairs: Pairs) -> Pairs:
             result = combiner(key, members)
             contracts.check_reduced(result, key, combiner)
             for pair in contracts.yielded(result):
-                if not contracts.is_pair(pair):
+                if not is_pair(pair):
                     raise contracts.not_a_pair(pair)
                 if pair[0] is not key and len(group_keys(Rows([key, pair[0]])).keys) > 1:
                     raise contracts.changed_key(key, pair)

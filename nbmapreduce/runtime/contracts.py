@@ -14,10 +14,6 @@ NOT_PAIRS_ADVICE = "A pair is a tuple or list of length two, as from `yield word
 _ONE_THING = (tuple, str, bytes, bytearray, Mapping, Set)
 
 
-def is_pair(record: object) -> bool:
-    return isinstance(record, tuple | list) and len(record) == 2
-
-
 def not_a_pair(record: object) -> UsageError:
     return UsageError(f"Expected a (key, value) pair, but got {brief(record)}. {NOT_PAIRS_ADVICE}")
 

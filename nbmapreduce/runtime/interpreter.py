@@ -13,7 +13,16 @@ from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.tasks import Suspect
 from nbmapreduce.plan.steps import Allowance, Step
-from nbmapreduce.records.batch import FIRST_ROWS, MAX_ROWS, Batch, Origin, Pairs, Rows, batched
+from nbmapreduce.records.batch import (
+    FIRST_ROWS,
+    MAX_ROWS,
+    Batch,
+    Origin,
+    Pairs,
+    Rows,
+    batched,
+    is_pair,
+)
 from nbmapreduce.runtime import contracts
 from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed, original
 from nbmapreduce.runtime.workspace import Workspace
@@ -33,7 +42,7 @@ def as_pairs(space: Workspace, batch: Batch, label: str, allowance: Allowance | 
         return pairs.at(batch.origin)
     good = []
     for row, record in enumerate(batch.rows()):
-        if contracts.is_pair(record):
+        if is_pair(record):
             good.append(row)
         else:
             space.reject(contracts.not_a_pair(record), label, record, locate(batch, row), allowance)
@@ -223,11 +232,7 @@ class Interpreter:
         if (pairs := Pairs.of(emitted)) is not None:
             return pairs
         rows = emitted.rows()
-        bad = {
-            source_row(i): rows[i]
-            for i in reversed(range(len(rows)))
-            if not contracts.is_pair(rows[i])
-        }
+        bad = {source_row(i): rows[i] for i in reversed(range(len(rows))) if not is_pair(rows[i])}
         for row in sorted(bad):
             self.fail(batch, row, contracts.not_a_pair(bad[row]))
         good = [row for row in range(len(rows)) if source_row(row) not in bad]

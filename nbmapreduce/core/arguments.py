@@ -1,0 +1,14 @@
+"""Checks of the arguments that users give."""
+
+import operator
+from typing import Any
+
+from nbmapreduce.core.brief import brief
+from nbmapreduce.core.errors import UsageError
+
+
+def whole_number(value: Any, name: str, least: int) -> int:
+    """`value` as an int. `name` is the parameter, for the error."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
+        raise UsageError(f"{name} is a whole number from {least} up, not {brief(value)}.")
+    return operator.index(value)
