@@ -19,6 +19,7 @@ from nbmapreduce.api import job as jobs
 from nbmapreduce.api.current import current
 from nbmapreduce.api.tally import Tally
 from nbmapreduce.core import display
+from nbmapreduce.core.brief import PREVIEW_RECORDS
 from nbmapreduce.core.collecting import collector_paused
 from nbmapreduce.core.errors import JobCancelled, JobError, MapReduceError
 from nbmapreduce.core.events import AttemptEnded, Event, JobEnded, JobStarted, Notice, StageAdded
@@ -46,7 +47,6 @@ from nbmapreduce.records.wire import from_frame
 T = TypeVar("T")
 READ_ATTEMPTS = 10
 LOST_TOO_OFTEN = f"The result was lost {READ_ATTEMPTS} times before it could be read."
-PREVIEW_RECORDS = 10
 
 
 class Driver:
@@ -54,6 +54,7 @@ class Driver:
 
     def __init__(self, name: str, background: bool = False) -> None:
         options, folder = current_options(), working_folder()
+        name = options.job_name or name
         self.executor: Executor = current()
         self.job = jobs.Job(lambda: self._stop(JobCancelled("The job was cancelled.")))
         watched = options.progress and "IPython" in sys.modules

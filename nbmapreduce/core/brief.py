@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 WIDTH = 200
+PREVIEW_RECORDS = 10  # what a cache keeps for its dataset's `repr` to show
 
 
 class _Brief(reprlib.Repr):

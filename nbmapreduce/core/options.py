@@ -16,6 +16,7 @@ class Options:
     backups: bool = True
     timeout: float | None = None
     combiner_passes: int | None = None  # forced by `mr.check`; None leaves it to the task
+    job_name: str | None = None  # set by a magic or a command; None names a job after its action
 
 
 _current = ContextVar("options", default=Options())  # noqa: B039 - frozen
@@ -28,10 +29,11 @@ def current_options() -> Options:
 @contextmanager
 def options(**changes: Any) -> Iterator[Options]:
     """Change `compile`, `progress`, `backups` or `timeout` (seconds per job) for a block."""
-    known = [field.name for field in dataclasses.fields(Options)]
     for name, value in changes.items():
-        if name not in known:
-            raise UsageError(f"There is no option {name!r}. The options are {', '.join(known)}.")
+        if name not in vars(_current.get()):
+            raise UsageError(
+                f"There is no option {name!r}. The options are compile, progress, backups, timeout."
+            )
         if name in ("compile", "progress", "backups") and not isinstance(value, bool):
             raise UsageError(f"The option {name} is True or False, not {value!r}.")
     timeout = changes.get("timeout")
