@@ -3,11 +3,17 @@
 import gc
 import importlib
 import sys
+from collections.abc import Callable
 
 from nbmapreduce.core.collecting import collector_paused
 
-if __name__ == "__main__":
+
+def load_main(module: str) -> Callable[[], None]:
     with collector_paused():
-        module = importlib.import_module(sys.argv.pop(1))
-    gc.freeze()  # the modules are here to stay, so collections need not walk them
-    module.main()
+        main: Callable[[], None] = importlib.import_module(module).main
+        gc.freeze()  # the modules are here to stay, so collections need not walk them
+    return main
+
+
+if __name__ == "__main__":
+    load_main(sys.argv.pop(1))()

@@ -45,39 +45,41 @@ class Embedded:
             remove_folders(self.folder)
             raise
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - closed by `stop`
+        self._memory = memory or default_slot_memory(self.size * self.slots)
         with listen("127.0.0.1", 0, secure=False) as listener:
             name = os.path.basename(self.folder)
             self.access = Access(name, url_of(listener, False), secrets.token_urlsafe(32))
-            self._launch = Launch([self.scratch, self.folder], listener, self._log)
+            # Workers first, since their task processes take longest to be ready.
+            members: list[MasterSettings | WorkerSettings] = [
+                *(self._next_worker("default") for _ in range(self.size)),
+                MasterSettings(self.access, self.folder, replicas, store, heartbeat_timeout),
+            ]
+            self._launch = Launch([self.scratch, self.folder], members, listener, self._log)
         self.launcher_pid = self._launch.process.pid
         self.connection_file = os.path.join(self.folder, CONNECTION_FILE)
         self.access.write(self.connection_file)
-        self._launch.start_master(
-            MasterSettings(self.access, self.folder, replicas, store, heartbeat_timeout)
-        )
-        self._memory = memory or default_slot_memory(self.size * self.slots)
-        for _ in range(self.size):
-            self.add_worker()
 
-    def add_worker(self, rack: str = "default") -> str:
+    def add_worker(self, rack: str) -> str:
+        worker = self._next_worker(rack)
+        self._launch.add(worker)
+        return worker.name
+
+    def _next_worker(self, rack: str) -> WorkerSettings:
         name = f"worker-{len(self.all_names)}"
         self.all_names.append(name)
         self.names.append(name)
-        self._launch.start_worker(
-            WorkerSettings(
-                self.access,
-                name,
-                self.slots,
-                self._memory,
-                folder=os.path.join(self.folder, name),
-                scratch=os.path.join(self.scratch, name),
-                rack=rack,
-                store=self._store,
-                replicas=self._replicas,
-                embedded=True,
-            )
+        return WorkerSettings(
+            self.access,
+            name,
+            self.slots,
+            self._memory,
+            folder=os.path.join(self.folder, name),
+            scratch=os.path.join(self.scratch, name),
+            rack=rack,
+            store=self._store,
+            replicas=self._replicas,
+            embedded=True,
         )
-        return name
 
     def retire(self, name: str) -> None:
         if name in self.names:

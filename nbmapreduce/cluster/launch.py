@@ -5,6 +5,7 @@ import os
 import secrets
 import socket
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
@@ -19,22 +20,22 @@ _running: list["Launch"] = []
 
 class Launch:
     def __init__(
-        self, folders: list[str], listener: socket.socket | None, log: IO[bytes] | None
+        self,
+        folders: list[str],
+        members: Sequence[MasterSettings | WorkerSettings],
+        listener: socket.socket | None = None,
+        log: IO[bytes] | None = None,
     ) -> None:
         """`folders` are removed when the launcher ends, however its parent does."""
-        settings = json.dumps(folders).encode()
+        settings = json.dumps([folders, [*map(_member, members)]]).encode()
         self.process = processes.spawn(
             "nbmapreduce.cluster.launcher", settings, listener, _environment(), log
         )
         self._folders = folders
         _running.append(self)
 
-    def start_master(self, settings: MasterSettings) -> None:
-        self._start("master", "master.server", settings, [], listens=True, essential=True)
-
-    def start_worker(self, settings: WorkerSettings, essential: bool = False) -> None:
-        folders = [settings.folder, settings.scratch]
-        self._start(settings.name, "worker.server", settings, folders, essential=essential)
+    def add(self, worker: WorkerSettings) -> None:
+        processes.send_line(self.process, json.dumps({"start": _member(worker)}).encode())
 
     def retire(self, name: str) -> None:
         """Kill a worker, and leave its place empty."""
@@ -47,17 +48,19 @@ class Launch:
             self.process.wait()
             processes.remove_folders(*self._folders)  # in case it died before it could
 
-    def _start(
-        self, name: str, module: str, settings: msgspec.Struct, folders: list[str], **flags: bool
-    ) -> None:
-        member = {
-            "name": name,
-            "module": f"nbmapreduce.cluster.{module}",
-            "settings": msgspec.json.encode(settings).decode(),
-            "folders": folders,
-            **flags,
-        }
-        processes.send_line(self.process, json.dumps({"start": member}).encode())
+
+def _member(settings: MasterSettings | WorkerSettings) -> dict[str, object]:
+    """The fields of a `launcher.Member`."""
+    if isinstance(settings, MasterSettings):
+        role, fields = "master", {"name": "master", "folders": [], "listens": True}
+    else:
+        role = "worker"
+        fields = {"name": settings.name, "folders": [settings.folder, settings.scratch]}
+    return fields | {
+        "module": f"nbmapreduce.cluster.{role}.server",
+        "settings": msgspec.json.encode(settings).decode(),
+        "essential": isinstance(settings, MasterSettings) or not settings.embedded,
+    }
 
 
 def _disown_after_fork() -> None:

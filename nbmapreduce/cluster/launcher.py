@@ -1,7 +1,8 @@
 """The parent of a master and workers: it starts them again when they die, and cleans up after them.
 
 It holds the master's port, so peers that dial while the master restarts wait in the backlog.
-Its own parent sends a line of JSON per order, and everything ends when that pipe closes.
+Its own parent sends lines of JSON: the folders and the first members, then one per order.
+Everything ends when that pipe closes.
 """
 
 import json
@@ -15,9 +16,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
-from nbmapreduce.cluster import processes
+from nbmapreduce.cluster import forking, processes
 
 MAX_FAILED_STARTS = 3
 STARTUP_SECONDS = 10.0  # an error exit sooner than this counts as a failed start
@@ -44,6 +45,22 @@ class Launcher:
         self._listener = listener
         self._members: list[Member] = []
 
+    def start_first(self, members: list[dict[str, Any]], pipe: IO[bytes]) -> None:
+        """Before any thread starts, they can be copies of this process, which is quicker."""
+        self._members = [Member(**member) for member in members]
+        if not forking.is_safe():
+            for member in self._members:
+                self._start(member)
+            return
+        pipes = [pipe]
+        for member in self._members:
+            unused = [self._listener] if self._listener and not member.listens else []
+            member.process = forking.fork(*self._orders_for(member), [*pipes, *unused])
+            assert member.process.stdin
+            pipes.append(member.process.stdin)
+        for member in self._members:
+            self._watch(member)
+
     def obey(self, order: dict[str, Any]) -> None:
         if "start" in order:
             self._members.append(Member(**order["start"]))
@@ -55,14 +72,20 @@ class Launcher:
                     member.process.kill()
 
     def _start(self, member: Member) -> None:
-        listener = self._listener if member.listens else None
-        member.process = processes.spawn(member.module, member.settings.encode(), listener)
-        member.started = time.monotonic()
-        processes.when_ended(member.process, lambda: self.steps.put(partial(self._ended, member)))
+        member.process = processes.spawn(*self._orders_for(member))
+        self._watch(member)
 
-    def _ended(self, member: Member) -> None:
+    def _orders_for(self, member: Member) -> tuple[str, bytes, socket.socket | None]:
+        return member.module, member.settings.encode(), self._listener if member.listens else None
+
+    def _watch(self, member: Member) -> None:
         assert member.process
-        code = member.process.returncode
+        member.started = time.monotonic()
+        processes.when_ended(
+            member.process, lambda code: self.steps.put(partial(self._ended, member, code))
+        )
+
+    def _ended(self, member: Member, code: int) -> None:
         self._clear(member)
         early = code > 0 and time.monotonic() - member.started < STARTUP_SECONDS
         member.failed_starts = member.failed_starts + 1 if early else 0
@@ -96,7 +119,8 @@ class Launcher:
 def main() -> None:
     pipe = processes.parent_pipe()
     listener = processes.shared_socket() if sys.argv[1:] else None
-    launcher = Launcher(json.loads(pipe.readline() or "[]"), listener)
+    folders, members = json.loads(pipe.readline() or "[[], []]")
+    launcher = Launcher(folders, listener)
 
     def read_orders() -> None:
         for line in pipe:
@@ -104,11 +128,12 @@ def main() -> None:
                 launcher.steps.put(partial(launcher.obey, json.loads(line)))
         launcher.steps.put(sys.exit)
 
-    threading.Thread(target=read_orders, daemon=True).start()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: launcher.steps.put(sys.exit))
     code = 1
     try:
+        launcher.start_first(members, pipe)
+        threading.Thread(target=read_orders, daemon=True).start()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: launcher.steps.put(sys.exit))
         while True:
             launcher.steps.get()()
     except SystemExit as leaving:

@@ -1,4 +1,4 @@
-"""Starting and ending processes so that none outlives its parent. Light: the launcher imports it.
+"""Starting and ending processes so that none outlives its parent.
 
 A child reads one line of settings from its standard input, and ends when that pipe closes.
 """
@@ -13,12 +13,20 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, BinaryIO
-
-Child = subprocess.Popen[bytes]
+from typing import IO, BinaryIO, Protocol
 
 EXIT_FOR_GOOD = 3  # the child has said why, and starting it again would not help
 _PID_SUFFIX = ".pid"
+
+
+class Child(Protocol):
+    pid: int
+    stdin: IO[bytes] | None
+
+    def kill(self) -> None: ...
+
+    def wait(self) -> int:
+        """Its exit status, or minus the signal that ended it."""
 
 
 def spawn(
@@ -27,7 +35,7 @@ def spawn(
     shared: socket.socket | None = None,
     env: Mapping[str, str] | None = None,
     log: IO[bytes] | None = None,
-) -> Child:
+) -> subprocess.Popen[bytes]:
     """Run a module's `main` outside our process group, so that an interrupt does not reach it."""
     handles = [shared.fileno()] if shared else []
     command = [sys.executable, "-P", "-m", "nbmapreduce.cluster.boot", module, *map(str, handles)]
@@ -92,12 +100,8 @@ def when_closed(pipe: BinaryIO, action: Callable[[], object]) -> None:
     threading.Thread(target=watch, daemon=True, name="parent-watch").start()
 
 
-def when_ended(child: Child, action: Callable[[], object]) -> None:
-    def watch() -> None:
-        child.wait()
-        action()
-
-    threading.Thread(target=watch, daemon=True, name="child-watch").start()
+def when_ended(child: Child, action: Callable[[int], object]) -> None:
+    threading.Thread(target=lambda: action(child.wait()), daemon=True, name="child-watch").start()
 
 
 def kill_family(pid: int, reaped: bool = False) -> None:

@@ -114,21 +114,20 @@ def run_worker(
     except ClusterError:
         remove_folders(folder)
         raise
+    settings = WorkerSettings(
+        access,
+        name or f"{socket.gethostname()}-{secrets.token_hex(2)}",
+        slots,
+        memory or default_slot_memory(slots),
+        os.path.join(folder, "slots"),
+        os.path.join(scratch, "tasks"),
+        rack,
+        host,
+        tuple(map(os.path.abspath, volumes)),
+    )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    launch = Launch([scratch, folder], None, None)
+    launch = Launch([scratch, folder], [settings])
     try:
-        settings = WorkerSettings(
-            access,
-            name or f"{socket.gethostname()}-{secrets.token_hex(2)}",
-            slots,
-            memory or default_slot_memory(slots),
-            os.path.join(folder, "slots"),
-            os.path.join(scratch, "tasks"),
-            rack,
-            host,
-            tuple(map(os.path.abspath, volumes)),
-        )
-        launch.start_worker(settings, essential=True)
         return launch.process.wait()
     except KeyboardInterrupt:
         return 0

@@ -6,6 +6,7 @@ import re
 import socket
 import time
 from collections import deque
+from subprocess import Popen
 from typing import Protocol
 
 import msgspec
@@ -91,7 +92,7 @@ class Slot:
         self._board = Board(self._settings.board)
         self._owner = owner
         self._loop = asyncio.get_running_loop()
-        self.process: processes.Child | None = None
+        self.process: Popen[bytes] | None = None
         self.attempt: int | None = None
         self.blobs: set[str] = set()  # those that the process holds: its latest attempt's
         self._pipe = _Pipe(self)
@@ -120,7 +121,7 @@ class Slot:
         self._opening = self._loop.create_task(
             self._loop.create_connection(lambda: pipe, sock=ours)
         )
-        processes.when_ended(child, lambda: self._loop.call_soon_threadsafe(self._died, child))
+        processes.when_ended(child, lambda _: self._loop.call_soon_threadsafe(self._died, child))
 
     def run(self, assignment: protocol.Assign, slowdown: float) -> None:
         self.attempt, self._working = assignment.attempt, True
@@ -189,7 +190,7 @@ class Slot:
             self._timer.cancel()
             self._timer = None
 
-    def _died(self, child: processes.Child) -> None:
+    def _died(self, child: Popen[bytes]) -> None:
         processes.kill_family(child.pid, reaped=True)
         processes.hang_up(child)
         self._note.unlink(missing_ok=True)
@@ -206,7 +207,7 @@ class Slot:
         if self._working:
             self._finish(None if self._stopping else Report(failure))
 
-    def _obituary(self, child: processes.Child) -> str:
+    def _obituary(self, child: Popen[bytes]) -> str:
         with open(self._settings.log, "rb") as log:
             last_words = log.read(LOG_READ).decode(errors="replace")
         last_words = _OWN_FRAME.sub("", last_words.partition("\nExtension modules:")[0])

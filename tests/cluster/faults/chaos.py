@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import click
 import psutil
@@ -89,10 +90,16 @@ class Vandal(threading.Thread):
                 harm()
                 self.faults[harm.__name__] += 1
 
-    def pick(self, module):
+    def pick(self, role):
         family = psutil.Process(self.cluster.embedded.launcher_pid).children(recursive=True)
         self.seen.update(family)
-        return self.random.choice([each for each in family if module in " ".join(each.cmdline())])
+        return self.random.choice([each for each in family if self.role_of(each) == role])
+
+    def role_of(self, process):
+        if process.ppid() != self.cluster.embedded.launcher_pid:
+            return "task"
+        ports = {each.laddr.port for each in process.net_connections()}
+        return "master" if urlsplit(self.cluster.url).port in ports else "worker"
 
     def freeze(self, processes, seconds):
         try:
@@ -105,21 +112,21 @@ class Vandal(threading.Thread):
                     process.resume()
 
     def kill_task(self):
-        self.pick("task_process").kill()
+        self.pick("task").kill()
 
     def kill_worker(self):
-        self.pick("worker.server").kill()
+        self.pick("worker").kill()
 
     def kill_master(self):
-        self.pick("master.server").kill()
+        self.pick("master").kill()
 
     def pause_worker(self):
-        worker = self.pick("worker.server")
+        worker = self.pick("worker")
         seconds = self.random.uniform(0, 1.5 * HEARTBEAT_TIMEOUT)
         self.freeze([worker, *worker.children()], seconds)
 
     def pause_master(self):
-        self.freeze([self.pick("master.server")], self.random.uniform(0, 1.2 * HEARTBEAT_TIMEOUT))
+        self.freeze([self.pick("master")], self.random.uniform(0, 1.2 * HEARTBEAT_TIMEOUT))
 
     def retire_worker(self):
         self.random.choice(living(self.cluster)).kill()

@@ -95,6 +95,20 @@ def test_a_killed_launcher_leaves_no_process_and_a_clear_error(tmp_path, gated, 
     assert os.listdir(tmp_path / "scratch") == []
 
 
+def test_only_the_master_shares_its_port_and_each_process_has_its_own_session():
+    with mr.start(workers=2, slots=1) as cluster:
+        master, workers = cluster.master.pid, [worker.pid for worker in cluster.workers]
+        port = urlsplit(cluster.url).port
+        holders = [
+            pid
+            for pid in (master, *workers)
+            if port in {each.laddr.port for each in psutil.Process(pid).net_connections()}
+        ]
+        assert holders == [master]
+        if hasattr(os, "getsid"):
+            assert [os.getsid(pid) for pid in (master, *workers)] == [master, *workers]
+
+
 def test_a_task_process_that_outlives_its_worker_brings_no_folder_back(tmp_path):
     gone = str(tmp_path / "gone")
     worker = WorkerSettings(Access("id", "http://127.0.0.1:1", "token"), "w", 1, 1, gone, gone)
