@@ -24,6 +24,7 @@ from nbmapreduce.cluster.access import BLOCK, Access, Http, Refused
 from nbmapreduce.cluster.channel import Outbox, Uplink
 from nbmapreduce.cluster.mirror import Mirror
 from nbmapreduce.cluster.outputs import OutputReader
+from nbmapreduce.cluster.versions import own_versions
 from nbmapreduce.core import errors
 from nbmapreduce.core.errors import ClusterError
 from nbmapreduce.core.sizes import KB, MB
@@ -195,7 +196,7 @@ class Client:
 
     def connected(self, outbox: Outbox, own_address: str) -> None:
         self._outbox = outbox
-        versions = protocol.own_versions(with_packages=not self.embedded)
+        versions = own_versions(with_packages=not self.embedded)
         outbox.send([protocol.ClientHello(self.id, versions, self.embedded)])
 
     def disconnected(self) -> None:

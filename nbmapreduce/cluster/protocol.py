@@ -5,7 +5,6 @@ welcome, from which both sides work out what the other has missed.
 """
 
 import math
-import platform
 from typing import Any, Literal
 
 from msgspec import Raw, Struct, msgpack, structs
@@ -13,8 +12,6 @@ from msgspec import Raw, Struct, msgpack, structs
 from nbmapreduce.core import tasks
 from nbmapreduce.core.events import Locality
 from nbmapreduce.core.tasks import Failure, Progress, TaskSpec
-
-VERSION = 1
 
 Reason = Literal["first", "retry", "backup", "recompute"]
 
@@ -241,6 +238,14 @@ class Call(Message):
     payload: bytes
 
 
+class Query(Struct):
+    """The payload of a `Call` to the master itself."""
+
+    op: Literal["pid", "columns", "relation", "slow"]
+    name: str = ""
+    factor: float = 1.0
+
+
 class FileAnswer(Message):
     id: int
     size: int = 0
@@ -397,39 +402,3 @@ def _printable(value: Any) -> Any:
     if isinstance(value, dict):
         return {_printable(key): _printable(each) for key, each in value.items()}
     return [*map(_printable, value)] if isinstance(value, list | tuple) else value
-
-
-# Functions travel as bytecode, and records as these libraries encode them.
-_MUST_AGREE = ("nbmapreduce", "dill", "pyarrow", "numpy")
-
-
-def own_versions(with_packages: bool) -> dict[str, str]:
-    """The processes of an embedded cluster share one environment, and skip the slow look-up."""
-    versions = {"protocol": str(VERSION), "Python": ".".join(platform.python_version_tuple()[:2])}
-    if with_packages:
-        from importlib.metadata import version
-
-        versions |= {name: version(name) for name in _MUST_AGREE}
-    return versions
-
-
-def version_conflict(master: dict[str, str], peer: dict[str, str], role: str) -> str | None:
-    differences = [
-        f"{name} {version} where the master has {master[name]}"
-        for name, version in peer.items()
-        if master.get(name, version) != version
-    ]
-    if not differences:
-        return None
-    return (
-        f"This {role} has {', and '.join(differences)}. Functions and records travel between "
-        "them, so install the same versions on every host."
-    )
-
-
-class Query(Struct):
-    """The payload of a `Call` to the master itself."""
-
-    op: Literal["pid", "columns", "relation", "slow"]
-    name: str = ""
-    factor: float = 1.0

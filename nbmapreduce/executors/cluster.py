@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,12 @@ from nbmapreduce.cluster.access import Access, Http, registered
 from nbmapreduce.cluster.embedded import Embedded
 from nbmapreduce.cluster.protocol import Query
 from nbmapreduce.cluster.settings import HEARTBEAT_TIMEOUT
+from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.errors import ClusterError, UsageError
 from nbmapreduce.core.events import Event
 from nbmapreduce.core.sizes import parse_size
 from nbmapreduce.core.stages import JobSettings, Session, Stage
+from nbmapreduce.core.urls import is_url
 from nbmapreduce.executors.base import BaseExecutor
 from nbmapreduce.executors.cluster_controls import MasterHandle, WorkerHandle
 from nbmapreduce.store.location import resolve_location
@@ -165,12 +166,6 @@ class Cluster(BaseExecutor):
         return bundle
 
 
-def _count(name: str, value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise UsageError(f"{name} is a whole number from 1 up, not {value!r}.")
-    return int(value)
-
-
 def start_cluster(
     workers: int | None = None,
     slots: int | None = None,
@@ -182,9 +177,9 @@ def start_cluster(
     heartbeat_timeout: float = HEARTBEAT_TIMEOUT,
 ) -> Cluster:
     """Returns while the processes are still starting. The first job waits for them."""
-    workers = None if workers is None else _count("workers", workers)
-    slots = None if slots is None else _count("slots", slots)
-    replicas = _count("replicas", replicas)
+    workers = None if workers is None else whole_number(workers, "workers", 1)
+    slots = None if slots is None else whole_number(slots, "slots", 1)
+    replicas = whole_number(replicas, "replicas", 1)
     store_path = resolve_location(store)
     budget = None if memory is None else parse_size(memory, "memory")
     embedded = Embedded(workers, slots, budget, replicas, store_path, scratch, heartbeat_timeout)
@@ -196,7 +191,7 @@ def start_cluster(
 
 
 def connect_cluster(file: PathLike, store: PathLike | None = None) -> Cluster:
-    if "://" in os.fspath(file):
+    if is_url(os.fspath(file)):
         raise UsageError(
             f"An address is not enough to connect to {file}. Give the connection file that "
             "`nbmapreduce master` wrote, cluster.connection_file, or a distributed.Client."

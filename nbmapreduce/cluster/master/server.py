@@ -20,6 +20,7 @@ from nbmapreduce.cluster.master.relations import Relations
 from nbmapreduce.cluster.master.routes import Control, routes
 from nbmapreduce.cluster.master.services import SERVICES
 from nbmapreduce.cluster.settings import MasterSettings
+from nbmapreduce.cluster.versions import own_versions, version_conflict
 from nbmapreduce.core.errors import ClusterError, MapReduceError, UsageError
 
 BUSY_TICK, IDLE_TICK = 0.1, 1.0
@@ -45,7 +46,7 @@ class Master:
         self._core = Core(self._relations, time.time(), settings.heartbeat_timeout)
         self._remove_unused_blobs()
         self._peers: dict[str, dict[str, Control]] = {"worker": {}, "client": {}}
-        self._versions = protocol.own_versions(with_packages=False)
+        self._versions = own_versions(with_packages=False)
         self._file_requests: dict[int, tuple[str, asyncio.Future[protocol.FileAnswer | None]]] = {}
         self._request_ids = itertools.count()
         self._news: dict[Control, list[protocol.Message]] = {}
@@ -158,8 +159,8 @@ class Master:
         self, peer: Control, hello: protocol.WorkerHello | protocol.ClientHello, now: float
     ) -> None:
         if len(hello.versions) > len(self._versions):
-            self._versions = protocol.own_versions(with_packages=True)
-        if conflict := protocol.version_conflict(self._versions, hello.versions, peer.role):
+            self._versions = own_versions(with_packages=True)
+        if conflict := version_conflict(self._versions, hello.versions, peer.role):
             peer.reject(conflict)
             return
         name = hello.name if isinstance(hello, protocol.WorkerHello) else hello.client

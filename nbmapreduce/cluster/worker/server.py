@@ -16,6 +16,7 @@ from nbmapreduce.cluster import processes, protocol, web
 from nbmapreduce.cluster.access import Http, listen, url_of
 from nbmapreduce.cluster.channel import Outbox, Uplink
 from nbmapreduce.cluster.settings import WorkerSettings
+from nbmapreduce.cluster.versions import own_versions
 from nbmapreduce.cluster.worker.chunks import ChunkService
 from nbmapreduce.cluster.worker.notebook_files import copies_folder, remove_copies_except
 from nbmapreduce.cluster.worker.routes import routes
@@ -66,7 +67,7 @@ class Worker:
             os.getpid(),
             protocol.Place(self._url, self._folder),
             [*self.supervisor.blobs, *self.supervisor.downloads],
-            protocol.own_versions(with_packages=not settings.embedded),
+            own_versions(with_packages=not settings.embedded),
             settings.embedded,
         )
         greeting = self._greeting = [hello]
