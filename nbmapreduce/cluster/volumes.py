@@ -1,27 +1,27 @@
 """A store whose volumes belong to workers. The master says where they are; bytes go straight."""
 
 import contextlib
-import os
-import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, urlencode
 
 import msgspec
-from msgspec import Struct
 
 from nbmapreduce.cluster.access import Http, Refused
+from nbmapreduce.cluster.addresses import Address, CopyOrder, Layout
+from nbmapreduce.cluster.addresses import Host as Host
+from nbmapreduce.cluster.addresses import Offer as Offer
 from nbmapreduce.cluster.settings import WorkerSettings
 from nbmapreduce.core.errors import ClusterError
 from nbmapreduce.core.sizes import MB
+from nbmapreduce.core.urls import is_url
 from nbmapreduce.store.chart import Chart
 from nbmapreduce.store.leases import is_running
 from nbmapreduce.store.local import open_storage
-from nbmapreduce.store.location import is_url
-from nbmapreduce.store.manifest import Chunk, Manifest
+from nbmapreduce.store.manifest import Chunk, Manifest, tag_folder
 from nbmapreduce.store.storage import Remembered, Storage
-from nbmapreduce.store.volume import Entry, FolderVolume, Place, Volume
+from nbmapreduce.store.volume import Entry, FolderVolume, Volume
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -31,42 +31,6 @@ MASTER_RESTART_SECONDS = 20.0
 MAX_CACHED_LOCATIONS = 100_000
 
 T = TypeVar("T")
-
-
-class Host(Struct, frozen=True):
-    """Where a worker runs, in enough detail to tell whether that is here."""
-
-    machine: str
-    pid: int
-    folder: str  # private to the worker: machines that share a name do not share this
-
-    def is_here(self) -> bool:
-        return self.machine == socket.gethostname() and os.path.isdir(self.folder)
-
-
-class Offer(Struct, frozen=True):
-    """What a worker tells the master. Without `volumes`, it takes a share of the master's store."""
-
-    host: Host
-    volumes: dict[str, str]  # folders by name
-    seat: int | None = None  # which share; the master fills this in
-
-
-class Address(Struct, frozen=True):
-    place: Place
-    url: str
-    host: Host | None
-
-
-class Layout(Struct, frozen=True):
-    location: str
-    replicas: int
-    addresses: list[Address]
-
-
-class CopyOrder(Struct, frozen=True):
-    source: Address
-    checksum: str
 
 
 class WorkerVolume(Volume):
@@ -215,7 +179,8 @@ class ClusterStorage(Storage):
             self._ask("POST", "suspect", bool, chunk=chunk.handle, volume=[v.name for v in damaged])
 
     def remembered(self, tag: str) -> Remembered | None:
-        return next(iter(self._ask("GET", "remembered", list[Remembered], tag=tag)), None)
+        found = self._ask("GET", "remembered", list[Remembered], folder=tag_folder(tag))
+        return next(iter(found), None)
 
     def set_draining(self, worker: str, draining: bool) -> None:
         self._ask("POST", "drain", bool, worker=worker, draining=int(draining))

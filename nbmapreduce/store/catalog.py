@@ -49,7 +49,7 @@ class Catalog:
     def history(self, tag: str) -> History:
         folder = tag_folder(check_tag(tag))
         history = histories(self.reach, folder).get(folder) or History()
-        if self.reach.failures or not self.reach.volumes:
+        if not self.reach.is_whole:
             self._refuse_if_stale(tag, history)
         return history
 

@@ -5,9 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from nbmapreduce.store.layout import Place
 from nbmapreduce.store.survey import Survey
 from nbmapreduce.store.upkeep import Repair
-from nbmapreduce.store.volume import Place
 
 Condition = Literal["healthy", "surplus", "short", "damaged", "lost"]
 
@@ -40,7 +40,6 @@ class Chart(Struct, frozen=True):
     chunks: list[ChunkRow] = []
     tags: int = 0
     manifest_problems: list[str] = []
-    garbage: int = 0  # bytes that no tag lists
     repairs: list[Repair] = []
 
     @property
@@ -88,14 +87,12 @@ def draw_chart(survey: Survey, repairs: Sequence[Repair] = ()) -> Chart:
                 sum(volume.place.state == "draining" for volume in sound),
             )
         )
-    unused = (copies for handle, copies in survey.copies.items() if handle not in owners)
     return Chart(
         reach.storage.location,
         reach.places(),
         rows,
         sum(history.exists for history in survey.histories.values()),
         _manifest_problems(survey),
-        sum(entry.size for copies in unused for entry in copies.values()),
         list(repairs),
     )
 

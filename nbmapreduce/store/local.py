@@ -6,35 +6,21 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 
-from nbmapreduce.core.errors import StoreError, UsageError
-from nbmapreduce.store.location import is_url, resolve_location
+from nbmapreduce.core.errors import UsageError
+from nbmapreduce.core.urls import is_url
+from nbmapreduce.store.layout import VOLUMES, Place, volume_numbers
+from nbmapreduce.store.location import resolve_location
 from nbmapreduce.store.manifest import Manifest
-from nbmapreduce.store.storage import VOLUMES, Storage, volume_numbers
+from nbmapreduce.store.storage import Storage
 from nbmapreduce.store.survey import take_survey
 from nbmapreduce.store.upkeep import heal
-from nbmapreduce.store.volume import CHUNKS, FolderVolume, Place, Volume
+from nbmapreduce.store.volume import CHUNKS, FolderVolume, Volume
 
 
 def open_storage(location: "str | os.PathLike[str] | None" = None, replicas: int = 2) -> Storage:
     if type(replicas) is not int or replicas < 1:
         raise UsageError(f"replicas is a whole number from 1, not {replicas!r}.")
     return DirectStorage(resolve_location(location), replicas)
-
-
-def numbers_in(location: str, at_least: int) -> list[int]:
-    """The numbers of the volumes of the store at `location`."""
-    try:
-        if is_url(location):
-            from nbmapreduce.store.url_volume import folder_names
-
-            names = folder_names(f"{location}/{VOLUMES}")
-        else:
-            names = os.listdir(os.path.join(location, VOLUMES))
-    except FileNotFoundError:
-        names = []
-    except OSError as error:
-        raise StoreError(f"The store at {location} cannot be opened: {error}") from None
-    return volume_numbers(names, at_least)
 
 
 @dataclasses.dataclass
@@ -45,7 +31,7 @@ class DirectStorage(Storage):
     replicas: int
 
     def volumes(self) -> list[Volume]:
-        return [self._volume(str(number)) for number in numbers_in(self.location, self.replicas)]
+        return [self._volume(str(n)) for n in volume_numbers(self.location, self.replicas)]
 
     def _volume(self, name: str) -> Volume:
         if is_url(self.location):

@@ -3,12 +3,9 @@
 import os
 
 from nbmapreduce.core.errors import UsageError
+from nbmapreduce.core.urls import is_url
 
 DEFAULT_FOLDER = ".nbmapreduce"
-
-
-def is_url(location: str) -> bool:
-    return "://" in location
 
 
 def resolve_location(location: "str | os.PathLike[str] | None") -> str:

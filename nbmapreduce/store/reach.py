@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from nbmapreduce.core.errors import StoreError
+from nbmapreduce.store.layout import Place
 from nbmapreduce.store.manifest import FORMAT_MARK, FORMAT_VERSION, NewerFormat
 from nbmapreduce.store.storage import Storage
-from nbmapreduce.store.volume import FORMAT, Entry, Place, Volume
+from nbmapreduce.store.volume import FORMAT, Entry, Volume
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -41,6 +42,11 @@ class Reach:
     @property
     def writable(self) -> list[Volume]:
         return [volume for volume in self.online if volume.place.state != "draining"]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether there are volumes, and all have answered so far."""
+        return bool(self.volumes) and not self.failures
 
     def places(self) -> list[Place]:
         return [

@@ -1,5 +1,7 @@
 """One process's way to a store's volumes: directly, or through a cluster."""
 
+from __future__ import annotations
+
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -8,13 +10,13 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from nbmapreduce.core.errors import ClusterError
-from nbmapreduce.store.manifest import Chunk, Manifest
-from nbmapreduce.store.volume import Volume
+from nbmapreduce.store.layout import VOLUMES as VOLUMES
 
 if TYPE_CHECKING:
     from nbmapreduce.store.chart import Chart
+    from nbmapreduce.store.manifest import Chunk, Manifest
+    from nbmapreduce.store.volume import Volume
 
-VOLUMES = "volumes"
 STORAGE_RELATIONS = ("file", "fqpath", "fchunk", "datanode", "hb_chunk")  # a master's index
 
 
@@ -44,11 +46,11 @@ class Storage(ABC):
             with contextlib.suppress(OSError):  # the store may be read-only
                 volume.copy_from(sound, chunk.file, chunk.checksum)
 
-    def for_tasks(self) -> "Storage | None":
+    def for_tasks(self) -> Storage | None:
         """What to send to a task, or None if the task's host provides it."""
         return None
 
-    def chart(self) -> "Chart | None":
+    def chart(self) -> Chart | None:
         """What a master sees, with its recent repairs."""
         return None
 
@@ -70,9 +72,3 @@ class Storage(ABC):
         raise ClusterError(
             "Only a cluster from mr.start() or `nbmapreduce master` has workers to drain."
         )
-
-
-def volume_numbers(folder_names: Iterable[str], at_least: int) -> list[int]:
-    """The volumes of a store: those in its `volumes` folder, and those that a save would make."""
-    found = {int(name) for name in folder_names if name.isdecimal() and str(int(name)) == name}
-    return sorted(found.union(range(at_least)))

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import fsspec
 
 from nbmapreduce.core.errors import StoreError
-from nbmapreduce.store.volume import Entry, Place, Volume, is_name
+from nbmapreduce.store.layout import Place
+from nbmapreduce.store.volume import Entry, Volume, is_name
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

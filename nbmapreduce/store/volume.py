@@ -7,12 +7,13 @@ import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import xxhash
 from msgspec import Struct
 
 from nbmapreduce.core.frames import MAP_FROM
+from nbmapreduce.store.layout import Place
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -24,23 +25,11 @@ _NAME = re.compile(
     rf"|{UNFINISHED}(/[0-9a-f]{{16}}\.draft)?|{TAGS}(/[a-z0-9_]+-[0-9a-f]{{16}}(/[0-9][a-z0-9.]*)?)?"
 )
 
-State = Literal["online", "draining", "offline"]
-
 
 class Entry(Struct, frozen=True, array_like=True):
     name: str  # from the top of the volume, such as "chunks/0123456789abcdef.arrow"
     size: int
     modified: float
-
-
-class Place(Struct, frozen=True):
-    """Which volume this is, and what fails together with it."""
-
-    name: str
-    worker: str = ""
-    rack: str = ""
-    folder: str = ""
-    state: State = "online"
 
 
 def is_name(name: str) -> bool:

@@ -11,7 +11,7 @@ from nbmapreduce.cluster.master.rows import Attempt, Blob, Client, Job, Stage, T
 from nbmapreduce.cluster.master.state import State, blobs_of
 
 HISTORY = 100  # finished jobs whose rows are kept
-_STAGE_TABLES = ("task", "link", "task_input", "task_holder")
+_STAGE_TABLES = ("task", "stage_input", "task_input", "task_holder")
 
 
 def add_stage(state: State, client: Client, message: protocol.AddStage) -> None:
@@ -31,7 +31,7 @@ def add_stage(state: State, client: Client, message: protocol.AddStage) -> None:
     execute("REPLACE INTO _definition VALUES (?,?)", spec.id, msgpack.encode(spec))
     for position, link in enumerate(spec.links):
         values = (spec.id, position, link.source, link.wide, link.first, link.count)
-        execute("REPLACE INTO link VALUES (?,?,?,?,?,?)", *values)
+        execute("REPLACE INTO stage_input VALUES (?,?,?,?,?,?)", *values)
     for task in members:
         state.changed(task)
         for chunk in task.input.chunks:

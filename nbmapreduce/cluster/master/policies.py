@@ -7,7 +7,8 @@ installs a policy. A cluster that runs short tasks never pays for them.
 import asyncio
 import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
+from functools import cached_property
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -65,7 +66,6 @@ class PolicyService(MasterService):
 
     def __init__(self, master: MasterPort) -> None:
         super().__init__(master)
-        self._thread = ThreadPoolExecutor(1, "policy")
         self._round: asyncio.Task[None] | None = None
         self._late: Policy | None = None
         self._late_rested = 0.0
@@ -100,6 +100,11 @@ class PolicyService(MasterService):
         if resting or (self._custom and "backup" in self._custom.kinds):
             return False
         return bool(self.master.db.execute(_BACKUP_POSSIBLE, (now - LATE_WAIT,)).fetchone())
+
+    @cached_property
+    def _thread(self) -> futures.Executor:
+        """Its own, since the loop's threads may all be waiting for a paused worker's volume."""
+        return futures.ThreadPoolExecutor(1, "policy")
 
     async def _in_thread(self, work: Callable[..., T], *arguments: object) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)

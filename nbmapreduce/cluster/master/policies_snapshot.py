@@ -38,7 +38,7 @@ _FILTERS = {
     "job": "id IN _jobs",
     "job_stage": "job IN _jobs",
     "stage": f"id IN {_STAGES}",
-    "link": f"stage IN {_STAGES}",
+    "stage_input": f"stage IN {_STAGES}",
     "task": "(stage, task) IN _tasks",
     "task_input": "(stage, task) IN _tasks",
     "task_holder": "(stage, task) IN _tasks",

@@ -12,11 +12,13 @@ from functools import cache
 from operator import attrgetter
 from typing import Any, ClassVar, TypeVar
 
+from msgspec import Struct
+
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS job(id PRIMARY KEY, name, client, state, backups, start, finish, epoch,
     error, _settings, _verdict);
 CREATE TABLE IF NOT EXISTS stage(id PRIMARY KEY, name, client, job, tasks, done, keep, live);
-CREATE TABLE IF NOT EXISTS link(stage, position, source, wide, first, count,
+CREATE TABLE IF NOT EXISTS stage_input(stage, position, source, wide, first, count,
     PRIMARY KEY (stage, position)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS job_stage(job, stage, requested, PRIMARY KEY (job, stage)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS task(stage, task, job, state, label, size, tracker, attempts, output,
@@ -39,10 +41,16 @@ CREATE TABLE IF NOT EXISTS _blob(id PRIMARY KEY, data, file);
 """
 
 
-class Row:
+class Entity(Struct, eq=False):
+    """Compared by identity. Unlike a dataclass, a Struct takes no time to define at start-up."""
+
+    def __repr__(self) -> str:  # its fields lead to all that the master knows
+        return object.__repr__(self)
+
+
+class Row(Entity):
     """An object with an attribute for each column of `table`, less any leading underscore."""
 
-    __slots__ = ()
     table: ClassVar[str]
 
 

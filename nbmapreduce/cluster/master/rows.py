@@ -1,12 +1,11 @@
 """The live rows of the relations. Fields after the blank line are indexes, rebuilt at a restart."""
 
 from collections import deque
-from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Raw
 
-from nbmapreduce.cluster.master.relations import Row
+from nbmapreduce.cluster.master.relations import Entity, Row
 from nbmapreduce.cluster.protocol import InputSpec, LinkSpec, Place, Reason, StageSpec
 from nbmapreduce.core.events import Locality
 
@@ -14,21 +13,21 @@ from nbmapreduce.core.events import Locality
 # with a rack that holds it, or with None for any rack.
 QueueKey = tuple[Literal["node", "anywhere", "cached", "stored"], str | None]
 
+_INDEXED: Any = None  # `State` fills it in, before anything reads it
+
 # A dict with no values is a set whose order is repeatable, which a seeded simulation needs.
 
 
-@dataclass(eq=False, slots=True, repr=False)
-class Client:
+class Client(Entity):
     id: str
     embedded: bool = False
     connected: bool = False
     heard: float = 0.0
     load: int = 0  # live attempts
-    jobs: dict[str, "Job"] = field(default_factory=dict)
-    stages: dict[str, "Stage"] = field(default_factory=dict)
+    jobs: dict[str, "Job"] = {}
+    stages: dict[str, "Stage"] = {}
 
 
-@dataclass(eq=False, slots=True, repr=False)
 class Job(Row):
     table = "job"
     id: str
@@ -43,19 +42,18 @@ class Job(Row):
     error: str | None = None
     verdict: bytes | None = None  # the encoded `Failed`, for a client that missed it
 
-    stages: dict["Stage", bool] = field(default_factory=dict)  # and whether the client reads it
-    wanted: dict["Task", None] = field(default_factory=dict)  # each is owed a `Ready`
-    needs: dict["Task", None] = field(default_factory=dict)  # unfinished, and on the way to those
-    needs_whole: set["Stage"] = field(default_factory=set)
+    stages: dict["Stage", bool] = {}  # and whether the client reads it
+    wanted: dict["Task", None] = {}  # each is owed a `Ready`
+    needs: dict["Task", None] = {}  # unfinished, and on the way to those
+    needs_whole: set["Stage"] = set()
     # Ready tasks. An entry that is no longer ready is passed over.
-    queues: dict[QueueKey, deque["Task"]] = field(default_factory=dict)
+    queues: dict[QueueKey, deque["Task"]] = {}
     ready: int = 0
     load: int = 0
     served: int = 0  # when it last got a slot, in attempts
     last_local: float = 0.0
 
 
-@dataclass(eq=False, slots=True, repr=False)
 class Stage(Row):
     table = "stage"
     id: str
@@ -67,18 +65,17 @@ class Stage(Row):
     done: int = 0
     live: bool = True  # the client still has it
 
-    spec: StageSpec = field(init=False)
-    members: list["Task"] = field(default_factory=list)
-    users: dict[Job, None] = field(default_factory=dict)
-    consumers: dict["Stage", list[LinkSpec]] = field(default_factory=dict)
-    waiters: dict["Task", None] = field(default_factory=dict)
+    spec: StageSpec = _INDEXED
+    members: list["Task"] = []
+    users: dict[Job, None] = {}
+    consumers: dict["Stage", list[LinkSpec]] = {}
+    waiters: dict["Task", None] = {}
     brief: bool = False  # its latest attempt took no longer than the messages about it
     pristine: bool = False  # nothing has been computed since all of it was invalidated
     sources: Raw | None = None  # where all of its outputs are, encoded once
-    part_bytes: list[int] = field(default_factory=list)
+    part_bytes: list[int] = []
 
 
-@dataclass(eq=False, slots=True, repr=False)
 class Task(Row):
     table = "task"
     stage: str
@@ -93,18 +90,17 @@ class Task(Row):
     checksum: int | None = None  # outlives the file, to judge a recomputation
     retries: bytes | None = None
 
-    of: Stage = field(init=False)
-    input: InputSpec = field(init=False)
-    links: list[tuple[int, LinkSpec, Stage]] = field(default_factory=list)
-    jobs: dict[Job, None] = field(default_factory=dict)  # those that need it; the first one pays
-    live: list["Attempt"] = field(default_factory=list)
+    of: Stage = _INDEXED
+    input: InputSpec = _INDEXED
+    links: list[tuple[int, LinkSpec, Stage]] = []
+    jobs: dict[Job, None] = {}  # those that need it; the first one pays
+    live: list["Attempt"] = []
     waiters: dict["Task", None] | None = None
     holders: tuple[str, ...] = ()
     queued_for: Job | None = None
     made: int = 0  # the newest attempt id when its output was accepted
 
 
-@dataclass(eq=False, slots=True, repr=False)
 class Attempt(Row):
     table = "task_attempt"
     id: int
@@ -126,12 +122,11 @@ class Attempt(Row):
     error: str | None = None
     report: bytes | None = None
 
-    of: Task = field(init=False)
-    payer: Job = field(init=False)
+    of: Task = _INDEXED
+    payer: Job = _INDEXED
     assigned: float = 0.0
 
 
-@dataclass(eq=False, slots=True, repr=False)
 class Tracker(Row):
     table = "task_tracker"
     name: str
@@ -153,16 +148,15 @@ class Tracker(Row):
     connected: bool = False
     heard: float = 0.0
     depth: int = 2  # attempts per slot that it may have, the running one included
-    attempts: dict[int, Attempt] = field(default_factory=dict)  # in the order that it runs them
-    outputs: dict[int, Task] = field(default_factory=dict)
-    blobs: set[str] = field(default_factory=set)
+    attempts: dict[int, Attempt] = {}  # in the order that it runs them
+    outputs: dict[int, Task] = {}
+    blobs: set[str] = set()
 
     @property
     def place(self) -> Place:
         return Place(self.url, self.folder)
 
 
-@dataclass(eq=False, slots=True, repr=False)
 class Blob(Row):
     table = "_blob"
     id: str
@@ -170,4 +164,4 @@ class Blob(Row):
     file: str | None
 
     stages: int = 0
-    trackers: dict[Tracker, None] = field(default_factory=dict)
+    trackers: dict[Tracker, None] = {}

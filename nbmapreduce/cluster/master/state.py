@@ -1,25 +1,23 @@
 """Everything that the master knows, and the commands that its current event has produced."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack
 
 from nbmapreduce.cluster.master.relations import Relations
 from nbmapreduce.cluster.master.rows import Attempt, Blob, Client, Job, Stage, Task, Tracker
 from nbmapreduce.cluster.protocol import Message, Note, StageSpec
 
 
-@dataclass
-class Commands:
+class Commands(Struct):
     """What the shell is to do."""
 
-    to_workers: dict[str, list[Message]] = field(default_factory=dict)
-    to_clients: dict[str, list[Message]] = field(default_factory=dict)
-    awaited: set[str] = field(default_factory=set)  # clients whose messages should not linger
-    lost_workers: list[str] = field(default_factory=list)
-    lost_clients: list[str] = field(default_factory=list)
-    unused_files: list[str] = field(default_factory=list)
+    to_workers: dict[str, list[Message]] = {}
+    to_clients: dict[str, list[Message]] = {}
+    awaited: set[str] = set()  # clients whose messages should not linger
+    lost_workers: list[str] = []
+    lost_clients: list[str] = []
+    unused_files: list[str] = []
 
 
 class State:

@@ -1,39 +1,32 @@
-"""The master's part in storage: it says where volumes and chunks are, and has them kept whole."""
+"""The master's part in storage: it says where volumes and chunks are, and has them kept whole.
+
+The keeper, and with it the store's code, loads only once there is a store or someone asks about it.
+"""
 
 import asyncio
 import contextlib
 import os
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import msgspec
 from tornado.web import RequestHandler
 
 from nbmapreduce.cluster.access import Http
+from nbmapreduce.cluster.addresses import Layout, Offer
 from nbmapreduce.cluster.master.service import MasterPort, MasterService
-from nbmapreduce.cluster.master.storage_keeper import Keeper
 from nbmapreduce.cluster.master.storage_roster import Member, Roster
-from nbmapreduce.cluster.master.storage_tables import StorageTables, Tags
-from nbmapreduce.cluster.volumes import Layout, Offer, WorkerVolume
+from nbmapreduce.cluster.master.storage_tables import StorageTables
 from nbmapreduce.cluster.web import Route
 from nbmapreduce.core.errors import MapReduceError, StoreError, UsageError
-from nbmapreduce.store.chart import Chart, draw_chart
-from nbmapreduce.store.history import histories, read_manifest
-from nbmapreduce.store.location import is_url, resolve_location
-from nbmapreduce.store.manifest import Manifest, tag_folder
-from nbmapreduce.store.reach import Reach
-from nbmapreduce.store.storage import Storage
-from nbmapreduce.store.survey import Survey, list_copies, take_survey
-from nbmapreduce.store.volume import TAGS, Entry, Volume
+from nbmapreduce.core.urls import is_url
+from nbmapreduce.store.layout import Place
+from nbmapreduce.store.location import resolve_location
 
-
-class _MasterStorage(Storage):
-    def __init__(self, roster: Roster, http: Http, location: str) -> None:
-        self.roster, self._http = roster, http
-        self.replicas, self.location = roster.replicas, location
-
-    def volumes(self) -> list[Volume]:
-        return [WorkerVolume(address, self._http) for address in self.roster.addresses()]
+if TYPE_CHECKING:
+    from nbmapreduce.cluster.master.storage_keeper import Keeper, Sighting
+    from nbmapreduce.store.chart import Chart
 
 
 class StorageService(MasterService):
@@ -47,9 +40,8 @@ class StorageService(MasterService):
             name: msgspec.json.decode(member, type=Member) for name, member in self.tables.members()
         }
         store = resolve_location(settings.store)
-        roster = Roster(None if is_url(store) else store, settings.replicas, members)
-        location = store if settings.store else "the workers' volumes"
-        self._storage = _MasterStorage(roster, Http(master.access), location)
+        self._roster = Roster(None if is_url(store) else store, settings.replicas, members)
+        self._location = store if settings.store else "the workers' volumes"
         self._keeper: Keeper | None = None
         self._recorded = 0.0  # when the look at the volumes began that the tables show
 
@@ -57,104 +49,85 @@ class StorageService(MasterService):
         return [(r"/storage/(\w+)", _Requests, {"service": self})]
 
     def tick(self, now: float, busy: bool) -> None:
-        self.keeper  # noqa: B018 - starts it
+        if self._keeper is None and self._roster.may_hold_data():
+            self.keeper()
 
-    @property
-    def keeper(self) -> Keeper:
+    def keeper(self) -> "Keeper":
+        """The first call starts it."""
         if self._keeper is None:
+            from nbmapreduce.cluster.master.storage_keeper import Keeper, MasterStorage
+
             loop = asyncio.get_running_loop()
 
-            def surveyed(survey: Survey, began: float) -> None:
+            def sighted(seen: "Sighting", began: float) -> None:
                 with contextlib.suppress(RuntimeError):  # the master is stopping
-                    loop.call_soon_threadsafe(self._record_survey, survey, began)
+                    loop.call_soon_threadsafe(self._record, seen, began)
 
-            self._keeper = Keeper(self._storage, surveyed)
+            storage = MasterStorage(
+                self._location,
+                self._roster.replicas,
+                lambda: self._roster.addresses(),
+                Http(self.master.access),
+            )
+            self._keeper = Keeper(storage, self._places(), sighted)
         return self._keeper
 
     def received(self, worker: str, payload: bytes) -> None:
         query = "SELECT rack, url FROM task_tracker WHERE name = ?"
         rack, url = self.master.db.execute(query, (worker,)).fetchone()
         offer = msgspec.json.decode(payload, type=Offer)
-        roster = self._storage.roster.joined(Member(worker, rack, url, offer))
+        roster = self._roster.joined(Member(worker, rack, url, offer))
         if roster.store and roster.members[worker].offer.seat is not None:
             self.master.tell_worker(worker, self.name, os.fsencode(roster.store))
         self._set_roster(roster)
 
     def worker_lost(self, worker: str) -> None:
-        if worker in self._storage.roster.members:
-            self._set_roster(self._storage.roster.changed(worker, alive=False))
+        if worker in self._roster.members:
+            self._set_roster(self._roster.changed(worker, alive=False))
 
     def set_draining(self, worker: str, draining: bool) -> None:
-        roster = self._storage.roster
+        roster = self._roster
         if worker not in roster.members:
             names = ", ".join(roster.members) or "none"
             raise UsageError(f"No worker named {worker!r} has volumes. Those that do: {names}.")
         self._set_roster(roster.changed(worker, draining=draining))
 
     def _set_roster(self, roster: Roster) -> None:
-        self._storage.roster = roster
+        self._roster = roster
         members = {name: msgspec.json.encode(member) for name, member in roster.members.items()}
-        places = []
+        self.tables.set_members(members, self._places())
+        if self._keeper:
+            self._keeper.wake()
+
+    def _places(self) -> list[Place]:
         with contextlib.suppress(StoreError):  # each user of the store is told in turn
-            places = [address.place for address in roster.addresses()]
-        self.tables.set_members(members, places)
-        self.keeper.wake()
+            return self._roster.places()
+        return []
 
     def holders(self, chunk: str) -> Sequence[str]:
         return list(dict.fromkeys(worker for worker, _ in self.tables.holders(chunk)))
 
     def layout(self) -> Layout:
-        storage = self._storage
-        return Layout(storage.location, storage.replicas, storage.roster.addresses())
+        return Layout(self._location, self._roster.replicas, self._roster.addresses())
 
-    def chart(self) -> Chart:
+    def chart(self) -> "Chart":
         """As of the keeper's last look, so it costs nothing."""
-        return self.keeper.chart
-
-    async def fresh_chart(self) -> Chart:
-        last = self.keeper.chart
-        survey = await asyncio.to_thread(take_survey, self._storage)
-        survey.damaged.update((row.handle, name) for row in last.chunks for name in row.damaged)
-        return draw_chart(survey, last.repairs)
+        return self.keeper().chart
 
     async def refresh(self, tag: str) -> None:
         """Read the chunk lists, and one tag or all of them, from the volumes into the tables."""
-
-        def look() -> tuple[Reach, dict[str, dict[Volume, Entry]], Tags]:
-            reach = Reach(self._storage)
-            tags = {}
-            for folder, history in histories(reach, tag_folder(tag) if tag else TAGS).items():
-                with contextlib.suppress(StoreError):
-                    latest = history.exists and read_manifest(
-                        reach, history, history.latest, folder
-                    )
-                    tags[folder] = history, latest or None
-            return reach, list_copies(reach), tags
-
-        reach, copies, tags = await asyncio.to_thread(look)
+        seen = await asyncio.to_thread(self.keeper().look, tag)
         self._recorded = time.monotonic()
-        if not tag and reach.volumes and not reach.failures:
+        if seen.whole:
             self.tables.clear()
-        self._record(reach, copies, tags, all_tags=not tag)
-        self.keeper.wake()
+        self._record(seen, self._recorded)
+        self.keeper().wake()
 
-    def _record_survey(self, survey: Survey, began: float) -> None:
-        if began < self._recorded:
-            return
-        latest: dict[str, Manifest] = {tag_folder(kept.tag): kept for kept in survey.kept}
-        tags = {
-            folder: (history, latest.get(folder))
-            for folder, history in survey.histories.items()
-            if history.deleted or folder in latest
-        }
-        self._record(survey.reach, survey.copies, tags, all_tags=True)
-
-    def _record(
-        self, reach: Reach, copies: dict[str, dict[Volume, Entry]], tags: Tags, all_tags: bool
-    ) -> None:
-        with contextlib.suppress(StoreError):
-            self.tables.set_volumes(address.place for address in self._storage.roster.addresses())
-        self.tables.update(copies, tags, all_tags and bool(reach.volumes) and not reach.failures)
+    def _record(self, seen: "Sighting", began: float) -> None:
+        if began >= self._recorded:
+            with contextlib.suppress(StoreError):
+                self.tables.set_volumes(self._roster.places())
+            self.tables.update(seen)
 
 
 class _Requests(RequestHandler):
@@ -182,14 +155,14 @@ class _Requests(RequestHandler):
             case "GET holders":
                 return [volume for _, volume in service.tables.holders(argument("chunk"))]
             case "GET remembered":
-                return service.tables.remembered(tag_folder(argument("tag")))
+                return service.tables.remembered(argument("folder"))
             case "GET chart":
-                return await service.fresh_chart()
+                return await asyncio.to_thread(service.keeper().fresh_chart)
             case "POST changed":
                 await service.refresh(argument("tag"))
             case "POST suspect":
                 for volume in self.get_query_arguments("volume"):
-                    service.keeper.suspect(argument("chunk"), volume)
+                    service.keeper().suspect(argument("chunk"), volume)
             case "POST drain":
                 service.set_draining(argument("worker"), argument("draining") == "1")
             case _:

@@ -4,17 +4,14 @@ A worker either brings its own volumes or takes a seat. The volumes of the maste
 round the seats, so that the store opens whole with any number of workers.
 """
 
-import dataclasses
 import os
 from itertools import count
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nbmapreduce.cluster.volumes import Address, Offer
-from nbmapreduce.store.local import numbers_in
-from nbmapreduce.store.storage import VOLUMES
-from nbmapreduce.store.volume import Place, State
+from nbmapreduce.cluster.addresses import Address, Offer
+from nbmapreduce.store.layout import VOLUMES, Place, State, volume_numbers
 
 
 class Member(Struct, frozen=True):
@@ -30,8 +27,7 @@ class Member(Struct, frozen=True):
         return "offline" if not self.alive else "draining" if self.draining else "online"
 
 
-@dataclasses.dataclass(frozen=True)
-class Roster:
+class Roster(Struct, frozen=True):
     """Immutable, so that the keeper's thread can use one while the event loop makes the next."""
 
     store: str | None
@@ -52,11 +48,19 @@ class Roster:
             if name != member.name
         }
         holding = {n: m for n, m in members.items() if m.offer.volumes or m.offer.seat is not None}
-        return dataclasses.replace(self, members=holding | {member.name: member})
+        return replace(self, members=holding | {member.name: member})
 
     def changed(self, name: str, **changes: bool) -> "Roster":
         members = self.members | {name: replace(self.members[name], **changes)}
-        return dataclasses.replace(self, members=members)
+        return replace(self, members=members)
+
+    def may_hold_data(self) -> bool:
+        if any(member.offer.volumes for member in self.members.values()):
+            return True
+        return self.store is not None and os.path.isdir(os.path.join(self.store, VOLUMES))
+
+    def places(self) -> list[Place]:
+        return [address.place for address in self.addresses()]
 
     def addresses(self) -> list[Address]:
         """A drained worker that has gone took nothing with it, so its volumes are left out."""
@@ -64,7 +68,7 @@ class Roster:
         seats = max(seated, default=-1) + 1
         shares: list[tuple[str, str, Member | None]] = []
         if self.store and seats:
-            for number in numbers_in(self.store, max(seats, self.replicas)):
+            for number in volume_numbers(self.store, max(seats, self.replicas)):
                 folder = os.path.join(self.store, VOLUMES, str(number))
                 shares.append((str(number), folder, seated.get(number % seats)))
         brought = [

@@ -1,13 +1,16 @@
 """The master's relations about storage, under BOOM's names. All can be rebuilt from the volumes."""
 
+from __future__ import annotations
+
 import sqlite3
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from nbmapreduce.store.history import History
-from nbmapreduce.store.manifest import Manifest
+from nbmapreduce.store.layout import Place
 from nbmapreduce.store.storage import Remembered
-from nbmapreduce.store.volume import Entry, Place, Volume
+
+if TYPE_CHECKING:
+    from nbmapreduce.cluster.master.storage_keeper import Sighting
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS _tag(
@@ -25,8 +28,6 @@ CREATE TABLE IF NOT EXISTS hb_chunk(
     worker TEXT, volume TEXT, chunk TEXT, length INTEGER, PRIMARY KEY(chunk, volume))
 CREATE TABLE IF NOT EXISTS _storage_worker(name TEXT PRIMARY KEY, member BLOB)
 """
-
-Tags = Mapping[str, tuple[History, Manifest | None]]  # by folder; no manifest if deleted
 
 
 class StorageTables:
@@ -74,12 +75,11 @@ class StorageTables:
             for tag, generation, version, deleted in self._rows(query, folder)
         ]
 
-    def update(self, copies: Mapping[str, Mapping[Volume, Entry]], tags: Tags, whole: bool) -> None:
-        """`whole` says that `tags` are all there are. Otherwise no tag goes back in time."""
+    def update(self, seen: Sighting) -> None:
         self._db.execute("SAVEPOINT storage")
         try:
-            self._update_copies(copies)
-            self._update_tags(tags, whole)
+            self._update_copies(seen)
+            self._update_tags(seen)
         finally:
             self._db.execute("RELEASE storage")
 
@@ -87,11 +87,11 @@ class StorageTables:
         for table in ("_tag", "fchunk", "hb_chunk"):
             self._db.execute(f"DELETE FROM {table}")
 
-    def _update_copies(self, copies: Mapping[str, Mapping[Volume, Entry]]) -> None:
+    def _update_copies(self, seen: Sighting) -> None:
         online = dict(self._rows("SELECT volume, worker FROM datanode WHERE state != 'offline'"))
         now = {
             (online[volume.name], volume.name, handle, entry.size)
-            for handle, holders in copies.items()
+            for handle, holders in seen.copies.items()
             for volume, entry in holders.items()
             if volume.name in online
         }
@@ -100,13 +100,14 @@ class StorageTables:
         self._db.executemany("DELETE FROM hb_chunk WHERE volume = ? AND chunk = ?", gone)
         self._db.executemany("INSERT INTO hb_chunk VALUES (?, ?, ?, ?)", now - before)
 
-    def _update_tags(self, tags: Tags, whole: bool) -> None:
+    def _update_tags(self, seen: Sighting) -> None:
+        """No tag goes back in time, unless every volume was seen."""
+        tags, whole = seen.tags, seen.whole
         query = "SELECT folder, generation, deleted, version, id FROM _tag"
         known = {folder: tuple(state) for folder, *state in self._rows(query)}
         for folder in known.keys() - tags.keys() if whole else ():
             self._forget(folder)
-        for folder, (history, manifest) in tags.items():
-            found = manifest or Manifest("")
+        for folder, (history, found) in tags.items():
             state = (history.generation, history.deleted, history.latest, found.id)
             if state == known.get(folder) or (not whole and state < known.get(folder, ())):
                 continue
