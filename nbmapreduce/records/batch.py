@@ -212,6 +212,35 @@ class Column(Batch):
         return [None if items is None else codec.decode(items[:GLIMPSED_ITEMS]) for items in lists]
 
 
+class Repeated(Batch):
+    """One immutable value, many times: the ones of a job that counts."""
+
+    def __init__(self, value: int | float | None, count: int) -> None:
+        self.value, self._count = value, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def rows(self) -> list[Any]:
+        return [self.value] * self._count
+
+    def array(self) -> pa.Array:
+        return pa.repeat(codec.encode([self.value])[0], self._count)
+
+    def native(self) -> pa.Array | None:
+        one = codec.encode_native([self.value])
+        return None if one is None else pa.repeat(one[0], self._count)
+
+    def take(self, indices: np.ndarray) -> Batch:
+        return Repeated(self.value, len(indices))
+
+    def slice(self, start: int, stop: int) -> Batch:
+        return Repeated(self.value, len(range(self._count)[start:stop]))
+
+    def memory(self) -> int:
+        return self._count  # not nothing, so that whatever is made of it stays in proportion
+
+
 class Pairs(Batch):
     """`(key, value)` tuples whose halves are batches, so that each has the form that suits it."""
 
@@ -285,6 +314,10 @@ def concat(batches: Iterable[Batch]) -> Batch:
     forms = set(map(type, batches))
     if forms == {Pairs}:
         return concat_pairs(cast(list[Pairs], batches))
+    if forms == {Repeated}:
+        runs = cast(list[Repeated], batches)
+        if all(run.value is runs[0].value for run in runs):
+            return Repeated(runs[0].value, sum(map(len, runs)))
     if forms - {Rows}:
         arrays = [batch.native() for batch in batches]
         if all(array is not None and array.type == arrays[0].type for array in arrays):  # type: ignore[union-attr]

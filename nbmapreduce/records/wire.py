@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from nbmapreduce.records import pickling
-from nbmapreduce.records.batch import Batch, Column, Origin, Pairs, Rows
+from nbmapreduce.records.batch import FEW, Batch, Column, Origin, Pairs, Repeated, Rows
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -33,7 +33,7 @@ def _add_batch(pieces: list[Any], batch: Batch, tokens: set[str] | None) -> None
         _add(pieces, _PAIRS, b"")
         _add_batch(pieces, batch.keys, tokens)
         _add_batch(pieces, batch.values, tokens)
-    elif isinstance(batch, Rows):
+    elif isinstance(batch, Rows) or (isinstance(batch, Repeated) and len(batch) < FEW):
         _add(pieces, _PICKLE, pickling.dumps(batch.rows(), tokens))
     else:
         table = pa.RecordBatch.from_arrays([batch.array()], names=[""])

@@ -21,6 +21,9 @@ from nbmapreduce.runtime.groups import grouped_lists, input_pairs
 from nbmapreduce.runtime.spill import KeyRanges, Spool, buffered
 from nbmapreduce.runtime.workspace import Workspace
 
+_IMMUTABLE = (int, float, str, type(None))
+_FoldGroups = Callable[[list[list[Any]], Batch], list[Any]]  # from values and keys, a total each
+
 
 class Folder:
     def __init__(self, space: Workspace, fold: Fold, allowance: Allowance | None = None) -> None:
@@ -59,20 +62,11 @@ class Folder:
                 return Pairs(groups.keys, Column(merged))
         return Pairs(groups.keys, self._in_python(groups, pairs.values, self._reduce))
 
-    def _in_python(
-        self, groups: Grouping, values: Batch, fold: Callable[[list[Any], Callable[[], Any]], Any]
-    ) -> Batch:
+    def _in_python(self, groups: Grouping, values: Batch, fold: _FoldGroups) -> Batch:
         self._space.tiers["interpreter"] += len(values)
         results: list[Any] = []
-
-        def key() -> Any:
-            return groups.keys.slice(len(results), len(results) + 1).rows()[0]
-
         for lists in grouped_lists(groups, values):
-            if not self._checked and fold == self._reduce:
-                self._check(lists)
-            for members in lists:
-                results.append(fold(members, key))
+            results += fold(lists, groups.keys.slice(len(results), len(results) + len(lists)))
             self._space.tick()
         return Rows(results)
 
@@ -84,40 +78,48 @@ class Folder:
             except USER_ERRORS as error:
                 raise StepFailed(error, self._fold.label) from None
 
-    def _reduce(self, members: list[Any], key: Callable[[], Any]) -> Any:
-        remaining = iter(members)
+    def _reduce(self, lists: list[list[Any]], keys: Batch) -> list[Any]:
+        if not self._checked:
+            self._check(lists)
+        merge = self._merge
+        totals: list[Any] = []
         try:
-            return reduce(self._merge, remaining)
+            for members in lists:
+                totals.append(reduce(merge, remaining := iter(members)))
         except USER_ERRORS as error:
             # Either argument may be at fault, or hold many records, so nothing can be skipped.
             position = len(members) - length_hint(remaining) - 1
-            failed = StepFailed(error, self._fold.label, self._record(key, members[position]))
+            record = self._record(keys, len(totals), members[position])
+            failed = StepFailed(error, self._fold.label, record)
             if position == 1:
                 failed.context.append(f"It was being merged with {brief(members[0])}")
             raise failed from None
+        return totals
 
-    def _accumulate(self, members: list[Any], key: Callable[[], Any]) -> Any:
-        total, step = _fresh(self._zero), self._step
+    def _accumulate(self, lists: list[list[Any]], keys: Batch) -> list[Any]:
+        step, fresh = self._step, _copier(self._zero)
         assert step is not None
-        for value in members:
-            try:
-                total = step(total, value)
-            except USER_ERRORS as error:
-                record = self._record(key, value)
-                self._space.reject(error, self._fold.label, record, "", self._allowance)
-        return total
+        totals: list[Any] = []
+        for members in lists:
+            total = fresh()
+            for value in members:
+                try:
+                    total = step(total, value)
+                except USER_ERRORS as error:
+                    record = self._record(keys, len(totals), value)
+                    self._space.reject(error, self._fold.label, record, "", self._allowance)
+            totals.append(total)
+        return totals
 
-    def _record(self, key: Callable[[], Any], value: Any) -> Any:
-        return (key(), value) if self._fold.keyed else value
+    def _record(self, keys: Batch, group: int, value: Any) -> Any:
+        return (keys.slice(group, group + 1).rows()[0], value) if self._fold.keyed else value
 
 
-def _fresh(zero: Any) -> Any:
+def _copier(zero: Any) -> Callable[[], Any]:
     kind = type(zero)
-    if kind in (int, float, str, type(None)):
-        return zero
-    if kind is tuple and all(type(member) in (int, float, str) for member in zero):
-        return zero
-    return kind() if kind in (list, set, dict) and not zero else copy.deepcopy(zero)
+    if all(type(member) in _IMMUTABLE for member in (zero if kind is tuple else [zero])):
+        return lambda: zero
+    return kind if kind in (list, set, dict) and not zero else lambda: copy.deepcopy(zero)
 
 
 def read_folded(space: Workspace, fold: Fold) -> Iterator[Batch]:

@@ -8,7 +8,16 @@ import numpy as np
 
 from nbmapreduce.plan.operators import ReadGroups
 from nbmapreduce.records import codec
-from nbmapreduce.records.batch import BATCH_BYTES, Batch, Column, Pairs, Rows, concat, concat_pairs
+from nbmapreduce.records.batch import (
+    BATCH_BYTES,
+    Batch,
+    Column,
+    Pairs,
+    Repeated,
+    Rows,
+    concat,
+    concat_pairs,
+)
 from nbmapreduce.records.grouping import Grouping, group_keys, stable_order
 from nbmapreduce.records.order import Order
 from nbmapreduce.runtime.interpreter import as_pairs
@@ -50,13 +59,17 @@ def _span(offsets: np.ndarray, order: np.ndarray, values: Batch, span: tuple[int
 def grouped_lists(groups: Grouping, values: Batch) -> Iterator[list[list[Any]]]:
     """A list of values per group, a batch of groups at a time."""
     offsets = groups.offsets()
-    cuts = spans(offsets, values.memory())
-    if len(values) and values.is_integers() and not np.ptp(codec.to_numpy(values.array())):
-        # As when counting: the values are all the same, so they need no sorting.
-        value = values.slice(0, 1).rows()
+    if _all_the_same(values):  # as when counting, so they need no sorting
+        value, cuts = values.slice(0, 1).rows(), spans(offsets, 8 * len(values))
         return ([value * size for size in groups.sizes[a:b].tolist()] for a, b in cuts)
-    order = groups.order()
+    order, cuts = groups.order(), spans(offsets, values.memory())
     return (value_lists(*_span(offsets, order, values, span)).rows() for span in cuts)
+
+
+def _all_the_same(values: Batch) -> bool:
+    if values.is_integers() and len(values):
+        return not np.ptp(codec.to_numpy(values.array()))
+    return isinstance(values, Repeated)
 
 
 def group_sides(sides: Sequence[Pairs], rank_keys: Ranker | None = None) -> list[Grouping]:

@@ -19,6 +19,7 @@ from nbmapreduce.records.batch import (
     Batch,
     Origin,
     Pairs,
+    Repeated,
     Rows,
     batched,
     is_pair,
@@ -106,28 +107,35 @@ class Interpreter:
 
     def _call_for_pairs(self, batch: Batch) -> Iterator[Batch]:
         """A map that feeds a shuffle: halves are kept apart, so that no tuple outlives its call."""
-        function = self.function
+        function, varied = self.function, object()
         keys: list[Any] = []
-        values: list[Any] = []
+        values: list[Any] = []  # left empty while each is the `same` object, as when counting
+        same: Any = None
         odd: list[Any] = []
         try:
             for record in batch.rows():
                 result = function(record)
-                if type(result) is tuple:
-                    try:
-                        key, value = result
-                    except ValueError:  # quicker than asking for its length
-                        pass
-                    else:
-                        keys.append(key)
+                if type(result) is not tuple:
+                    odd.append(result)
+                    break
+                try:
+                    key, value = result
+                except ValueError:  # quicker than asking for its length
+                    odd.append(result)
+                    break
+                keys.append(key)
+                if value is not same:
+                    if same is varied:
                         values.append(value)
-                        continue
-                odd.append(result)
-                break
+                    elif len(keys) == 1 and type(value) in (int, float, bool):
+                        same = value
+                    else:
+                        values, same = [same] * (len(keys) - 1) + [value], varied
         except USER_ERRORS as error:
             self.fail(batch, len(keys), error)
         done = len(keys)
-        yield self._resized(Pairs(Rows(keys), Rows(values))).at(batch.origin)
+        second = Rows(values) if values else Repeated(same, done)
+        yield self._resized(Pairs(Rows(keys), second)).at(batch.origin)
         if done < len(batch):
             self._halves = False
             yield Rows(odd).at(batch.part(done, done + 1).origin)

@@ -184,3 +184,14 @@ def test_equal_or_close_values_do_not_hide_an_average(inline, values):
     pairs = [(key, 1) for key in range(5) for _ in range(3)] + [(9, value) for value in values]
     with pytest.raises(mr.JobError, match="not associative"):
         mr.from_items(pairs, 1).reduce_by_key(lambda a, b: (a + b) / 2).collect()
+
+
+@pytest.mark.parametrize("usual", [1, None, 0.0, 2**70])
+@pytest.mark.parametrize("odd_one", [0, 1, 63, 64, 2999, None])
+def test_a_value_that_nearly_all_pairs_share_keeps_its_exceptions(usual, odd_one):
+    def pair(n):
+        return n % 3, True if n == odd_one else usual
+
+    with mr.options(compile=False):
+        groups = mr.from_items(range(3000), 1).map(pair).group_by_key().collect()
+    assert repr(groups) == repr([(k, [pair(n)[1] for n in range(k, 3000, 3)]) for k in range(3)])
