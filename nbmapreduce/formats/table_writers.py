@@ -2,6 +2,7 @@
 
 import codecs
 import dataclasses
+import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 
 from nbmapreduce.core.errors import OutputError
 from nbmapreduce.core.sizes import MB
-from nbmapreduce.formats.arrays import texts
+from nbmapreduce.formats.arrays import text_scalar, texts
 from nbmapreduce.formats.cells import fill, holds_any, joined, lines_of, printed
 from nbmapreduce.formats.csv.options import DELIMITERS, check_mark
 from nbmapreduce.formats.inference import conform, unify
@@ -81,8 +82,11 @@ class CsvWriter:
         return codecs.BOM_UTF8 * self.spreadsheet + bytes(line)
 
     def _lines(self, cells: list[pa.Array]) -> pa.Buffer:
-        nothing = '""' if len(cells) == 1 else ""  # readers pass over a blank line
-        return lines_of([fill(column, nothing) for column in cells], self.delimiter)
+        # Readers pass over blank lines and rows of bare delimiters, so such a row gets quotes.
+        if all(column.null_count for column in cells):
+            blank = functools.reduce(pc.and_, (column.is_null() for column in cells))
+            cells = [pc.if_else(blank, text_scalar('""'), cells[0]), *cells[1:]]
+        return lines_of([fill(column, "") for column in cells], self.delimiter)
 
     def _cells(self, values: Values, also: str) -> pa.Array:
         cells = None if isinstance(values, list) else printed(values)

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 
+import pyarrow as pa
+
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats import blocks
@@ -43,6 +45,26 @@ class Text:
             lines, numbers = decoded_lines(data, position, self.encoding, reading)
             if lines:
                 yield Rows(lines).at(LineOrigin(piece.file.path, position, numbers))
+
+
+@dataclasses.dataclass(frozen=True)
+class RawLines(Text):
+    """Lines as bytes, in any encoding that ends them with LF. Smaller files are not cut."""
+
+    split_size: int
+
+    def plan(
+        self, files: Sequence[InputFile], cutter: Cutter, driver: Driver
+    ) -> tuple[Reader, list[Piece]]:
+        return super().plan(files, Cutter(cutter.total, self.split_size), driver)
+
+    def read(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
+        for data, position in line_blocks(piece, self.encoding, reading):
+            yield raw_lines(data).at(LineOrigin(piece.file.path, position))
+
+
+def raw_lines(data: bytes) -> Column:
+    return Column(line_array(data).view(pa.binary()))
 
 
 def decoded_lines(

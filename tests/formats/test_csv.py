@@ -67,6 +67,40 @@ def test_encodings(write, encoding):
     assert mr.read_csv(path, encoding=encoding, split_size=5).collect() == ROWS
 
 
+@pytest.mark.parametrize("title", ["", "Sales, by city, 2024\n\n"])
+@pytest.mark.parametrize("mark", ";\t")
+@pytest.mark.parametrize(
+    "row", [{"Last, First": "Doe, Jo", "Score": 1}, {"title": "Up", "genres": "Drama|Comedy|War"}]
+)
+def test_other_delimiters_in_the_cells(write, title, mark, row):
+    lines = [mark.join(map(str, cells)) + "\n" for cells in [row, *[row.values()] * 20]]
+    assert mr.read_csv(write("a.csv", title + "".join(lines))).collect() == [row] * 20
+
+
+@pytest.mark.parametrize("mark", ",;")
+@pytest.mark.parametrize("partitions", [1, 5])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [{"A": n} for n in (None, 1, None, None, 2)],
+        [{"A": n, "B": n} for n in (None, 1, None, 2, None)],
+        [{"A": n and "x", "B": n and "y"} for n in ("", "text", "", "text")],
+    ],
+)
+def test_rows_of_nothing_survive_a_round_trip(tmp_path, rows, partitions, mark):
+    mr.from_items(rows, partitions).write_csv(tmp_path / "out", delimiter=mark)
+    read = mr.read_csv(tmp_path / "out", split_size=3)
+    assert read.collect() == rows
+    assert read.count() == len(rows)
+
+
+def test_padding_is_dropped_and_a_quoted_empty_row_is_not(write):
+    text = '"",\n,\n\n1,2\n,\n,""\n,\n'
+    rows = [{"a": a, "b": b} for a, b in [(None, None), (1, 2), (None, None)]]
+    assert mr.read_csv(write("a.csv", '"",""\na,b\n' + text)).collect() == rows
+    assert mr.read_csv(write("b.csv", text), header=["a", "b"]).collect() == rows
+
+
 def test_titles_are_reported_and_can_be_overruled(write, shown):
     path = write("a.csv", "Quarterly report\n\na,b\n1,2\n")
     assert mr.read_csv(path).collect() == [{"a": 1, "b": 2}]

@@ -38,6 +38,10 @@ class Dialect:
             strict=strict,
         )
 
+    def is_quoted(self, line: str) -> bool:
+        """A quote makes a row of empty cells a record, and not a spreadsheet's padding."""
+        return self.quote is not None and self.quote in line
+
     def quoting(self, data: bytes) -> Quoting:
         """The state of data that begins with a record, as a strict `csv.reader` would see it."""
         if not self.quote or self.quote.encode() not in data:
@@ -70,13 +74,13 @@ class Dialect:
         if not self.quote or self.quoting(data) is not Quoting.OPEN:
             return data
         quote, rest = self.quote.encode(), bytearray()
-        *_, field = _quoted_field(self).finditer(data)
-        room = blocks.RECORD_LIMIT - (len(data) - field.start())
-        while line := stream.readline(room + 1):
+        start = 0  # of the open field, which is slow to find and matters only near the limit
+        while line := stream.readline(blocks.RECORD_LIMIT + 1 - len(rest)):
             rest += line
-            room -= len(line)
-            if room < 0:
-                raise blocks.TooLong(data, field.start())
+            if len(data) - start + len(rest) > blocks.RECORD_LIMIT:
+                start = max(field.start() for field in _quoted_field(self).finditer(data))
+                if len(data) - start + len(rest) > blocks.RECORD_LIMIT:
+                    raise blocks.TooLong(data, start)
             if quote in line and self.quoting(quote + line) is not Quoting.OPEN:
                 break
         return data + rest

@@ -60,9 +60,10 @@ class _Reading(NamedTuple):
     start: int  # the header's position
 
     @property
-    def fit(self) -> int:
-        width = len(self.rows[self.start].cells)
-        return sum(1 if len(row.cells) == width else -1 for row in self.rows[self.start :])
+    def is_even(self) -> bool:
+        """Whether most rows have as many cells as the header."""
+        header, *body = (len(row.cells) for row in self.rows[self.start :])
+        return 2 * body.count(header) >= len(body)
 
 
 def find_layout(file: InputFile, options: CsvOptions) -> Layout:
@@ -80,7 +81,7 @@ def find_layout(file: InputFile, options: CsvOptions) -> Layout:
     if len(top.cells) > 1 and all(cell.startswith(" ") for cell in top.cells[1:]):
         dialect = dataclasses.replace(dialect, spaced=True)
         top = _rows(lines[top.first_line :], dialect, top.first_line)[0]
-    above = raw[: skipped + (top.next_line if options.header is True else top.first_line)]
+    above = raw[: skipped + (top.next_line if options.header is True else 0)]
     layout = Layout(
         dialect,
         tuple(
@@ -156,7 +157,7 @@ def _rows(lines: Sequence[str], dialect: Dialect, offset: int = 0) -> list[_Row]
         empty = not "".join(cells).strip()
         if not empty:
             rows.append(_Row(cells, offset + first, offset + reader.line_num, gap))
-        first, gap = reader.line_num, empty
+        first, gap = reader.line_num, empty and not dialect.is_quoted(lines[first])
     return rows
 
 
@@ -174,17 +175,18 @@ def _best_reading(lines: Sequence[str], options: CsvOptions) -> _Reading:
     tables = [r for r in map(reading, present) if r.rows and len(r.rows[r.start].cells) > 1]
     if not tables:  # one column, in which a comma is more likely a fault than text
         return reading(";" if options.decimal == "," else ",")
-    best = max(table.fit for table in tables)
-    tied = {table.dialect.delimiter: table for table in tables if table.fit == best}
-    first = next(iter(tied.values()))
-    if len(tied) == 1:
-        return first
-    # CleverCSV takes a quarter of a second to import, so it is asked only where there is a doubt.
-    from clevercsv import Detector
+    tables = [table for table in tables if table.is_even] or tables
+    return tables[0] if len(tables) == 1 else _detected(tables, lines)
 
-    sample = "".join(lines[first.rows[first.start].first_line :])[:SAMPLE_BYTES]
-    detected = Detector().detect(sample, delimiters=list(tied))
-    return tied.get(detected.delimiter or "", first) if detected else first
+
+def _detected(tables: Sequence[_Reading], lines: Sequence[str]) -> _Reading:
+    """CleverCSV's choice. Given all delimiters, it may choose one that is not in the header."""
+    from clevercsv import Detector  # only where there is a choice: it takes 0.2 s to import
+
+    by_delimiter = {table.dialect.delimiter: table for table in tables}
+    titles = min(table.rows[table.start].first_line for table in tables)
+    dialect = Detector().detect("".join(lines[titles:])[:SAMPLE_BYTES], list(by_delimiter))
+    return by_delimiter.get(dialect.delimiter or "", tables[0]) if dialect else tables[0]
 
 
 def _count_titles(rows: Sequence[_Row]) -> int:

@@ -1,12 +1,16 @@
 """A block of whole CSV records as columns: by Arrow, or by the csv module if anything is amiss."""
 
 import codecs
+import contextlib
+import csv
 import functools
-from collections.abc import Callable, Iterator, Mapping
+import io
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from nbmapreduce.core.errors import InputError
@@ -16,7 +20,7 @@ from nbmapreduce.formats.csv.dialect import Quoting
 from nbmapreduce.formats.csv.layout import QUOTE_REMEDY, Layout
 from nbmapreduce.formats.csv.options import CsvOptions
 from nbmapreduce.formats.tables import Values
-from nbmapreduce.records.codec import text_offsets
+from nbmapreduce.records import codec
 
 TEXT = pa.string()
 SMALL_BLOCK = 4000  # bytes; the csv module has read fewer before Arrow has started
@@ -41,32 +45,41 @@ def parse_block(
     wanted: Mapping[str, pa.DataType],
     decimal: str = ".",
 ) -> Parsed:
-    """The wanted columns of the rows that are neither empty nor flawed."""
+    """The wanted columns of the rows that are neither padding nor flawed."""
     # Arrow would pass over bad quotes, and drop a BOM in the middle of a file.
     suits_arrow = not layout.dialect.spaced and not data.startswith(codecs.BOM_UTF8)
-    small = len(data) < SMALL_BLOCK
-    if (
-        suits_arrow
-        and not small
-        and is_utf8(data)
-        and layout.dialect.quoting(data) is Quoting.SOUND
-    ):
-        try:
+    small, valid = len(data) < SMALL_BLOCK, data.isascii() or is_utf8(data)
+    if suits_arrow and valid and not small and layout.dialect.quoting(data) is Quoting.SOUND:
+        with contextlib.suppress(pa.ArrowInvalid):
             return _by_arrow(data, layout, options, wanted, decimal)
-        except pa.ArrowInvalid:
-            pass
-    rows, flaws = [], []
-    for _, row in checked_rows(data, layout, options.encoding):
-        if isinstance(row, Flaw):
-            flaws.append(row)
-        else:
-            rows.append(row)
+    rows, flaws = _regular_rows(data, layout) if valid else None, []
+    if rows is None:
+        rows = []
+        for _, row in checked_rows(data, layout, options.encoding):
+            if isinstance(row, Flaw):
+                flaws.append(row)
+            else:
+                rows.append(row)
     columns = {
         name: (list if small else texts)([row[position] for row in rows])
         for position, name in enumerate(layout.names)
         if name in wanted
     }
     return Parsed(len(rows), columns, flaws)
+
+
+def _regular_rows(data: bytes, layout: Layout) -> list[list[str]] | None:
+    """The rows, unless some need `checked_rows`, which is several times slower."""
+    try:
+        rows = list(filter(None, layout.dialect.reader(io.StringIO(data.decode(), newline=""))))
+    except csv.Error:
+        return None
+    width, widths = len(layout.names), set(map(len, rows))
+    if widths == {width + 1}:  # a delimiter may end each line
+        regular = not any(map(list.pop, rows)) and all(map(str.strip, map("".join, rows)))
+    else:
+        regular = widths <= {width} and all(map(any, rows))
+    return rows if regular else None
 
 
 def _by_arrow(
@@ -76,25 +89,27 @@ def _by_arrow(
     wanted: Mapping[str, pa.DataType],
     decimal: str,
 ) -> Parsed:
-    def read(types: Mapping[str, pa.DataType]) -> dict[str, pa.Array]:
+    def read(converting: arrow_csv.ConvertOptions) -> dict[str, pa.Array]:
         # One block, since Arrow can lose the LF of a quoted CRLF at the edge of two.
         reading = arrow_csv.ReadOptions(
             use_threads=False, block_size=len(data) + 1, column_names=layout.names
         )
-        converting = _convert_options(tuple(types.items()), options.missing, decimal)
-        table = arrow_csv.read_csv(
-            pa.BufferReader(data),
-            reading,
-            _parse_options(layout.dialect.delimiter, layout.dialect.quote),
-            converting,
-        )
-        return dict(zip(types, map(single, table.columns), strict=True))
+        parsing = _parse_options(layout.dialect.delimiter, layout.dialect.quote)
+        table = arrow_csv.read_csv(pa.BufferReader(data), reading, parsing, converting)
+        return dict(zip(table.schema.names, map(single, table.columns), strict=True))
 
-    columns = read(wanted or {layout.names[0]: TEXT})
-    if len(layout.names) > 1 and _empty_rows(columns) is not None:
-        empty = _empty_rows(read(dict.fromkeys(layout.names, TEXT)))
-        if empty is not None:
-            columns = {name: column.filter(~empty) for name, column in columns.items()}
+    types = tuple(wanted.items()) or ((layout.names[0], TEXT),)
+    columns = read(_convert_options(types, options.missing, decimal))
+    if len(layout.names) > 1 and _has_empty_row(columns.values()):
+        bare_as_null = arrow_csv.ConvertOptions(
+            column_types=dict.fromkeys(layout.names, pa.binary()),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        )
+        filled = (column.is_valid() for column in read(bare_as_null).values())
+        is_record = functools.reduce(pc.or_, filled)
+        columns = {name: column.filter(is_record) for name, column in columns.items()}
     count = len(next(iter(columns.values())))
     return Parsed(count, columns if wanted else {}, [])
 
@@ -119,29 +134,26 @@ def _convert_options(
     )
 
 
-def _empty_rows(columns: Mapping[str, pa.Array]) -> np.ndarray | None:
-    """Where all of these columns are empty, or None if nowhere."""
-    empty = None
-    if any(column.type != TEXT and not column.null_count for column in columns.values()):
-        return None
-    for column in columns.values():
-        if not len(column):
-            return None
+def _has_empty_row(columns: Collection[pa.Array]) -> bool:
+    """Whether all of these columns are empty in some row."""
+    if any(not len(c) or (c.type != TEXT and not c.null_count) for c in columns):
+        return False
+    empty = np.True_
+    for column in columns:
         if column.type == TEXT:
-            offsets = text_offsets(column)
-            blank = offsets[1:] == offsets[:-1]
+            offsets = codec.text_offsets(column)
+            empty = empty & (offsets[1:] == offsets[:-1])
         else:
-            blank = column.is_null().to_numpy(zero_copy_only=False)
-        empty = blank if empty is None else empty & blank
+            empty = empty & codec.to_numpy(column.is_null())
         if not empty.any():
-            return None
-    return empty
+            return False
+    return True
 
 
 def checked_rows(
     data: bytes, layout: Layout, encoding: str
 ) -> Iterator[tuple[int, list[str] | Flaw]]:
-    """Each row that is not empty, with its line in the block."""
+    """Each row that is not blank or padding, with its line in the block."""
     width, valid = len(layout.names), data.isascii() or is_utf8(data)
     for number, cells, text in layout.dialect.rows(data):
         line = number + layout.uncounted_lines
@@ -151,7 +163,7 @@ def checked_rows(
         elif cells is None:
             error = _stray_quote
         elif len(cells) == width:
-            if width == 1 or any(cells):
+            if any(cells) or layout.dialect.is_quoted(text):
                 yield line, cells
             continue
         elif not "".join(cells).strip():

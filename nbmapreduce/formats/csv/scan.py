@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.core.sizes import KB, MB
 from nbmapreduce.formats.blocks import Position, read_blocks
+from nbmapreduce.formats.csv.dialect import Quoting
 from nbmapreduce.formats.csv.layout import Layout, find_layout
 from nbmapreduce.formats.csv.options import CsvOptions
 from nbmapreduce.formats.csv.parsing import TEXT, parse_block
@@ -159,11 +160,15 @@ def _scan_piece(piece: Piece, layout: Layout, options: CsvOptions) -> Scan:
     }
     if not layout.names or (not undecided and piece.stop is None and piece.file.compression):
         return scan
-    finish = layout.dialect.finish_record
+    finish, doubted = layout.dialect.finish_record, False
     try:
         for data, position, end in read_blocks(piece, options.encoding, _ignore, finish, anchor):
+            if anchor is None and not scan.starts:
+                doubted = layout.dialect.quoting(data) is not Quoting.SOUND
             scan.starts.append(position.offset)
             scan.end = end
+            if doubted:  # it is slow to parse, and likely to have begun inside a quoted field
+                continue
             columns = parse_block(data, layout, options, undecided).columns if undecided else {}
             for name, cells in columns.items():
                 seen = scan.columns[name]
@@ -174,6 +179,8 @@ def _scan_piece(piece: Piece, layout: Layout, options: CsvOptions) -> Scan:
                     del undecided[name]
     except InputError as error:
         scan.error = error
+    if doubted:
+        scan.starts.clear()  # so that it is scanned again, from where the piece before it ends
     return scan
 
 
