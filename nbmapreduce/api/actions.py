@@ -4,16 +4,16 @@ import contextvars
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 from nbmapreduce.api import caches
 from nbmapreduce.api.driver import LOST_TOO_OFTEN, READ_ATTEMPTS, Driver
 from nbmapreduce.api.job import Job
+from nbmapreduce.api.lookahead import Inconsistent, Lookahead
 from nbmapreduce.core.errors import JobError
 from nbmapreduce.core.memory import total_memory
-from nbmapreduce.core.stages import Stage, new_id
-from nbmapreduce.core.tasks import InputLost
+from nbmapreduce.core.stages import Stage, TaskFailed, new_id
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.drafts import Draft
 from nbmapreduce.plan.nodes import Node
@@ -85,56 +85,51 @@ def count(driver: Driver, node: Node) -> int:
 
 
 def _enough_tasks(done: int, found: int, wanted: int) -> int:
-    """No more than the rate so far suggests, since a task that is not needed can still fail."""
+    """No more than the rate so far suggests."""
     most = max(done * LOOKAHEAD, 1)
     return min(-(-done * wanted // found), most) if found else most
 
 
 def take(driver: Driver, node: Node, wanted: int) -> list[Any]:
     draft = driver.plan(node)
-    stage = _result_stage(draft if draft.stored else draft.then(op.Limit(wanted)))
-    records: list[Any] = []
-    done, epoch = 0, driver.session.epoch
-    while len(records) < wanted and done < len(stage.tasks):
-        tasks = range(done, min(_enough_tasks(done, len(records), wanted), len(stage.tasks)))
-        driver.request(stage, tasks)
-        for task in tasks:
-            for batch in driver.gather(stage, [task]):
-                records += batch.slice(0, max(wanted - len(records), 0)).rows()
-            if len(records) >= wanted:
-                break
-        done = tasks.stop
-        if epoch != driver.session.epoch:
-            records, done, epoch = [], 0, driver.session.epoch
-    return records
-
-
-def _stream_task(driver: Driver, stage: Stage, task: int, epoch: int | None) -> Iterator[Batch]:
-    """A task's batches. If they are lost midway, the reading resumes where it was."""
-    delivered = 0
     for _ in range(READ_ATTEMPTS):
-        driver.wait(stage, [task])
-        if epoch is None:
-            epoch = driver.session.epoch
-        if epoch != driver.session.epoch:
-            raise JobError(
-                "A worker was lost, and its part came out differently the second time, so the rest "
-                "would not agree with the records already read. Use collect(), or save() first."
-            )
-        with suppress(InputLost):
-            for batch in islice(driver.read(stage, task), delivered, None):
-                delivered += 1
-                yield batch
-            return
+        with suppress(Inconsistent):
+            return _take(driver, draft, wanted)
     raise JobError(LOST_TOO_OFTEN)
 
 
-def _stream_stage(driver: Driver, stage: Stage) -> Iterator[Iterator[Batch]]:
-    epoch = None
+def _take(driver: Driver, draft: Draft, wanted: int) -> list[Any]:
+    def limited(count: int) -> Stage:
+        return _result_stage(draft if draft.stored else draft.then(op.Limit(count)))
+
+    stage = limited(wanted)
+    tasks, requested = Lookahead(driver, stage), 0
+    records: list[Any] = []
     for task in range(len(stage.tasks)):
-        driver.request(stage, range(task, min(task + 2 * driver.executor.slots, len(stage.tasks))))
-        yield _stream_task(driver, stage, task, epoch)
-        epoch = driver.session.epoch if epoch is None else epoch
+        missing = wanted - len(records)
+        if not missing:
+            break
+        if task == requested:
+            requested = min(_enough_tasks(task, len(records), wanted), len(stage.tasks))
+            tasks.request(range(task, requested))
+        try:
+            batches = list(tasks.read(task))
+        except TaskFailed as failed:
+            if draft.stored or not records or failed.stage != stage.id:
+                raise
+            # It looked for more records than are missing, and so may have gone too far.
+            driver.resume()
+            batches = list(Lookahead(driver, limited(missing)).read(task))
+        for batch in batches:
+            records += batch.slice(0, wanted - len(records)).rows()
+    return records
+
+
+def _stream_stage(driver: Driver, stage: Stage) -> Iterator[Iterator[Batch]]:
+    tasks, count = Lookahead(driver, stage), len(stage.tasks)
+    for task in range(count):
+        tasks.request(range(task, min(task + 2 * driver.executor.slots, count)))
+        yield tasks.read(task)
 
 
 def stream(node: Node, pins: object) -> Iterator[list[Any]]:

@@ -1,5 +1,6 @@
 """Runs one job from the notebook: plans it, hands its stages to the executor, and reads results."""
 
+import dataclasses
 import functools
 import logging
 import pickle
@@ -75,6 +76,7 @@ class Driver:
         self._told: set[str] | None = None  # what the source that is being split has said before
         self._lock = threading.RLock()
         self._cleanup = ExitStack()
+        self._earlier_epochs = 0
         self.session = self.executor.open(self.settings, self._emit)
         self._show = display.watch(self.job.summary, self.job.cancel)
         jobs.latest[:] = [self.job]
@@ -152,6 +154,20 @@ class Driver:
     def _stop(self, reason: MapReduceError) -> None:
         self._reason = self._reason or reason
         self.session.close(self._reason)
+
+    def resume(self) -> None:
+        """Go on after a failed task, which is the end of a session. What it has made is kept."""
+        failed = self.session
+        self.defer(failed.close)
+        self._earlier_epochs += failed.epoch
+        self.settings = dataclasses.replace(self.settings, id=new_id())
+        self.session = self.executor.open(self.settings, self._emit)
+        self.check()
+
+    @property
+    def epoch(self) -> int:
+        """As `Session.epoch`, for the whole job."""
+        return self._earlier_epochs + self.session.epoch
 
     def check(self) -> None:
         """Raise if the job was stopped, even though its tasks have finished."""
@@ -248,15 +264,15 @@ class Driver:
         self.session.wait(stage, tasks)
         self.check()
 
-    def gather(self, stage: Stage, tasks: Sequence[int] | None = None) -> list[Batch]:
-        """The output of these tasks, all from one consistent run."""
-        tasks = range(len(stage.tasks)) if tasks is None else tasks
+    def gather(self, stage: Stage) -> list[Batch]:
+        """The output of its tasks, all from one consistent run."""
+        tasks = range(len(stage.tasks))
         for _ in range(READ_ATTEMPTS):
             self.wait(stage, tasks)
-            epoch = self.session.epoch
+            epoch = self.epoch
             with suppress(InputLost):
                 batches = [batch for task in tasks for batch in self.read(stage, task)]
-                if epoch == self.session.epoch:
+                if epoch == self.epoch:
                     return batches
         raise JobError(LOST_TOO_OFTEN)
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import cache
 
 from nbmapreduce.core.errors import JobError, MapReduceError, MapReduceWarning
@@ -20,6 +20,7 @@ class Tally:
     def __init__(self) -> None:
         self.refusal: MapReduceError | None = None
         self.skipped_too_many = False
+        self.stops_at_skip_limit = True  # unless tasks run ahead, and may never be needed
         self._lines, self._characters = SHOWN_LINES, SHOWN_CHARACTERS
         self._warnings: dict[str, None] = {}
         self._skipped: dict[tuple[str, int], list[Skipped]] = {}
@@ -64,14 +65,17 @@ class Tally:
         self._skips.subtract(skip.allowance for skip in self._skipped.pop((stage, task), ()))
         if skipped:
             self._skipped[stage, task] = skipped
-        for skip in skipped:
-            self._skips[skip.allowance] += 1
-            if self._skips[skip.allowance] > skip.limit and not self.skipped_too_many:
-                self.skipped_too_many = True
-                self.refusal = JobError(
-                    f"{skip.error}\nIn {skip.where}, on the record {skip.record}\n"
-                    + over_limit(skip.limit)
-                )
+        if excess := _excess(skipped, self._skips):
+            if self.stops_at_skip_limit and not self.skipped_too_many:
+                self.refusal = excess
+            self.skipped_too_many = True
+
+    def check_skipped(self, tasks: Container[tuple[str, int]]) -> None:
+        """Raise if these tasks alone, given by stage and number, have skipped too much."""
+        by_task = sorted(self._skipped.copy().items())
+        skipped = [skip for task, skips in by_task if task in tasks for skip in skips]
+        if excess := _excess(skipped, Counter()):
+            raise excess
 
     def count_result(self, task: int, size: int, records: int) -> None:
         size += self._record_bytes * records
@@ -92,3 +96,16 @@ class Tally:
     def warn(self) -> None:
         while self._warnings:
             warnings.warn(self._warnings.popitem()[0], MapReduceWarning, stacklevel=6)
+
+
+def _excess(skipped: list[Skipped], counts: Counter[str]) -> JobError | None:
+    """Add them all to `counts`, and give the error for the first that passes its limit."""
+    error = None
+    for skip in skipped:
+        counts[skip.allowance] += 1
+        if error is None and counts[skip.allowance] > skip.limit:
+            error = JobError(
+                f"{skip.error}\nIn {skip.where}, on the record {skip.record}\n"
+                + over_limit(skip.limit)
+            )
+    return error

@@ -2,7 +2,8 @@
 
 import dataclasses
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import xxhash
@@ -103,6 +104,19 @@ def inputs_first(root: T, inputs: Callable[[T], Sequence[T]], stop: Callable[[T]
             if not stop(member):
                 stack.extend((source, False) for source in reversed(inputs(member)))
     return ordered
+
+
+def needed_tasks(
+    root: Stage, tasks: Iterable[int], finished: Callable[[Stage], Collection[int]]
+) -> list[tuple[Stage, int]]:
+    """These tasks and all that they need, each after its inputs, leaving out what is finished."""
+    stages = inputs_first(root, Stage.inputs, lambda s: len(finished(s)) == len(s.tasks))
+    needed = defaultdict(set, {root: set(tasks)})
+    for stage in reversed(stages):
+        needed[stage].difference_update(finished(stage))
+        for link in stage.links:
+            needed[link.stage].update(*{link.sources(task) for task in needed[stage]})
+    return [(stage, task) for stage in stages for task in sorted(needed[stage])]
 
 
 @dataclasses.dataclass(frozen=True)

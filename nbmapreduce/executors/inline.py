@@ -7,7 +7,7 @@ import tempfile
 import threading
 import time
 import weakref
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,7 @@ from nbmapreduce.core.errors import JobCancelled
 from nbmapreduce.core.events import AttemptEnded, AttemptProgressed, AttemptStarted, Event
 from nbmapreduce.core.frames import FrameWriter, read_frames
 from nbmapreduce.core.memory import default_slot_memory
-from nbmapreduce.core.stages import JobSettings, Session, Stage, TaskFailed, inputs_first
+from nbmapreduce.core.stages import JobSettings, Session, Stage, TaskFailed, needed_tasks
 from nbmapreduce.core.tasks import Progress, Report, Suspect, TaskSpec
 from nbmapreduce.executors.base import BaseExecutor
 from nbmapreduce.runtime.task import attempt
@@ -110,7 +110,7 @@ class _Session:
         try:
             with self._waiting:
                 self._check_open()
-                for current, task in self._missing(stage, tasks):
+                for current, task in needed_tasks(stage, tasks, self._finished):
                     with self._executor.lock:
                         self._check_open()
                         if task not in self._held[current.id]:  # another job may have run it
@@ -119,21 +119,10 @@ class _Session:
             if self._closed:
                 self.close()
 
-    def _missing(self, stage: Stage, tasks: Sequence[int]) -> list[tuple[Stage, int]]:
-        """The tasks to run, each after those whose output it reads."""
-
-        def complete(earlier: Stage) -> bool:
-            if earlier.id not in self._held:
-                self._held[earlier.id] = self._executor.hold(earlier)
-            return len(self._held[earlier.id]) == len(earlier.tasks)
-
-        stages = inputs_first(stage, Stage.inputs, complete)
-        needed = defaultdict(set, {stage: set(tasks)})
-        for current in reversed(stages):
-            needed[current] = missing = needed[current] - self._held[current.id]
-            for link in current.links:
-                needed[link.stage].update(*{link.sources(task) for task in missing})
-        return [(current, task) for current in stages for task in sorted(needed[current])]
+    def _finished(self, stage: Stage) -> set[int]:
+        if stage.id not in self._held:
+            self._held[stage.id] = self._executor.hold(stage)
+        return self._held[stage.id]
 
     def _run(self, stage: Stage, task: int) -> None:
         for number in range(MAX_IO_ERRORS):
