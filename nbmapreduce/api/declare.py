@@ -1,5 +1,6 @@
 """Turns users' arguments into plan data at the moment of the call, refusing what cannot work."""
 
+import dataclasses
 import inspect
 from typing import Any
 
@@ -101,6 +102,8 @@ def map_reduce(
     combine: Step | Summarise | None = None
     if combiner is not None:
         combine = _on_groups(combiner, "combiner")
+        if (summary := _summary(compiler.reducer_uses(combiner))) and not summary.counted:
+            combine = dataclasses.replace(combine, aggregate=summary.aggregate)
     elif value_order is None:
         combine = _summary(compiler.reducer_uses(reducer))
     routing = None

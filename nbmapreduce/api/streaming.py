@@ -13,10 +13,11 @@ from nbmapreduce.core.errors import InputError, UsageError
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.paths import Paths
 from nbmapreduce.formats.splits import FileSource
+from nbmapreduce.formats.text import RawLines
 from nbmapreduce.plan import nodes
 from nbmapreduce.runtime.key_fields import KeyFields
 from nbmapreduce.runtime.pipe import Command
-from nbmapreduce.runtime.streaming import KeySplit, RawLines, Streaming
+from nbmapreduce.runtime.streaming import KeySplit, Streaming
 
 SPLIT_SIZE = 16 * MB  # scripts written for Hadoop may count on seeing a small file whole
 OLD_NAMES = {

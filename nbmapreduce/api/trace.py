@@ -1,7 +1,6 @@
 """Runs the real plan on a few records in this process, and notes them at every phase."""
 
 import dataclasses
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, pairwise
@@ -21,7 +20,7 @@ from nbmapreduce.plan.nodes import Node, Read
 from nbmapreduce.plan.planner import BROADCAST_BYTES, Planner
 from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.batch import Batch, Origin, is_pair
-from nbmapreduce.records.grouping import is_nan
+from nbmapreduce.records.grouping import one_nan
 from nbmapreduce.records.order import order_key
 from nbmapreduce.records.ports import Reading, Split
 from nbmapreduce.records.wire import from_frame, to_frame
@@ -32,9 +31,8 @@ _PLACE = "traced record "
 MAX_LANES = 6
 FILE_LANES = 3  # a large input's first records all lie in its first split, so they are cut anew
 
-_Shown = tuple[
-    PhaseName, list[list[TraceRecord]], str
-]  # a phase, each task's records, and a detail
+# A phase, each task's records, and a detail.
+_Shown = tuple[PhaseName, list[list[TraceRecord]], str]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,12 +58,6 @@ class _Seen:
     text: str
     key: tuple[Any, ...]  # the record's first half, if it is a pair
     source: int | None  # which record of the task's head it came from
-
-
-def _one_nan(key: Any) -> Any:
-    if isinstance(key, tuple):
-        return tuple(map(_one_nan, key))
-    return math.nan if is_nan(key) else key
 
 
 def trace(node: Node, records: int) -> Trace:
@@ -140,7 +132,7 @@ class _Tracer:
 
     def _key(self, key: Any) -> str:
         """The same text for equal keys."""
-        return self._keys.setdefault(_one_nan(key), brief(key))
+        return self._keys.setdefault(one_nan(key), brief(key))
 
     def _keyed(self, records: Sequence[Any], partition: int | None = None) -> list[TraceRecord]:
         return [TraceRecord(brief(pair), (self._key(pair[0]),), partition) for pair in records]

@@ -63,6 +63,7 @@ class Group(Wide):
     partitioner: Step | None = None
     key_order: Step | None = None
     value_order: Step | None = None
+    keyed: bool = True  # False where the keys are a sink's own, which mean nothing to the user
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -41,7 +41,7 @@ class ReadSplit(Struct, frozen=True):
 
 
 class ReadOutput(Struct, frozen=True):
-    part: int | None = None  # None: the one that the link gives this task
+    pass
 
 
 class ReadFolded(Struct, frozen=True):
@@ -56,6 +56,7 @@ class ReadGroups(Struct, frozen=True):
     key_order: Step | None = None
     value_order: Step | None = None
     counted: bool = False  # values are (partial result, count), from `Summarise`
+    keyed: bool = True  # False where the keys are not the user's, and so no group is shown
 
 
 class ReadJoined(Struct, frozen=True):
@@ -197,6 +198,15 @@ class ShuffleByKey(Struct, frozen=True):
     combine: Fold | Summarise | Step | None = None
     partitioner: Step | None = None
     allowance: Allowance | None = None
+    keyed: bool = True  # False where the keys are not the user's, and so are not shown
+
+    @property
+    def combines_in_python(self) -> bool:
+        """Whether a user's function is given the values themselves, and so may change them."""
+        how = self.combine
+        if isinstance(how, Fold):
+            return how.step is not None or how.known is None
+        return isinstance(how, Step) and how.aggregate is None
 
 
 class ShuffleByRange(Struct, frozen=True):

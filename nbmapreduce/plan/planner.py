@@ -67,7 +67,7 @@ class Planner:
                 return _counted(inputs[0]).then(op.Number(link=1)).replace(hashed=False)
             case nodes.FoldByKey(fold=fold):
                 count = _partitions(node, inputs)
-                ending = op.ShuffleByKey(fold.label, count, fold, allowance=node.allowance)
+                ending = op.ShuffleByKey(fold.label, count, fold, None, node.allowance, fold.keyed)
                 feed = Feed(inputs[0].seal(ending), wide=True)
                 return Draft.after(fold.label, op.ReadFolded(fold), count, [feed]).replace(
                     hashed=True
@@ -129,9 +129,13 @@ def _group(node: nodes.Group, inputs: list[Draft]) -> Draft:
     worthwhile = inputs[0].size >= SUMMARISE_BYTES and current_options().compile
     if isinstance(combine, op.Summarise) and not worthwhile:
         combine = None
-    ending = op.ShuffleByKey(node.label, count, combine, node.partitioner, node.allowance)
+    ending = op.ShuffleByKey(
+        node.label, count, combine, node.partitioner, node.allowance, node.keyed
+    )
     counted = isinstance(combine, op.Summarise) and combine.counted
-    head = op.ReadGroups(node.label, len(inputs), node.key_order, node.value_order, counted)
+    head = op.ReadGroups(
+        node.label, len(inputs), node.key_order, node.value_order, counted, node.keyed
+    )
     draft = Draft.after(node.label, head, count, [_by_key(side, ending) for side in inputs])
     return draft.replace(hashed=node.partitioner is None)
 

@@ -296,7 +296,7 @@ class Pairs(Batch):
 
 
 def is_pair(record: object) -> bool:
-    return isinstance(record, tuple | list) and len(record) == 2
+    return isinstance(record, (tuple, list)) and len(record) == 2
 
 
 def batched(records: Iterable[Any]) -> Iterator[Batch]:

@@ -179,20 +179,20 @@ def _group_objects(keys: list[Any]) -> Grouping:
     if kinds <= _ALWAYS_KEYS:
         return Grouping(codes, Rows(distinct))
     merged: dict[Any, int] = {}
-    renumber = np.array([merged.setdefault(_one_nan(key), len(merged)) for key in distinct])
+    renumber = np.array([merged.setdefault(one_nan(key), len(merged)) for key in distinct])
     return Grouping(renumber[codes], Rows(distinct).take(_first_rows(renumber, len(merged))))
 
 
-def _one_nan(key: Any) -> Any:
-    """The key with every NaN as one object."""
+def one_nan(key: Any) -> Any:
+    """A stand-in that groups in a dict as the key should: every NaN in it is one object."""
     if type(key) in _ALWAYS_KEYS:
         return key
     if equality_of(key) is tuple.__eq__:
-        return tuple(map(_one_nan, key))
+        return tuple(map(one_nan, key))
     if type(key) is frozenset:
-        return frozenset(map(_one_nan, key))
+        return frozenset(map(one_nan, key))
     if (fields := compared_fields(key)) is not None:
-        return (_ANY_NAN, type(key), _one_nan(fields))
+        return (_ANY_NAN, type(key), one_nan(fields))
     if type(key) is not float:
         stable_hash(key)  # refuses instances that are compared by identity
     return _ANY_NAN if is_nan(key) else key

@@ -53,6 +53,14 @@ def hash_keys(keys: Batch) -> np.ndarray:
     return np.asarray(_mix(_structures(keys)) >> 1)
 
 
+def all_hashable(values: list[Any]) -> bool:
+    try:
+        hash(tuple(values))
+    except TypeError:
+        return False
+    return True
+
+
 def equality_of(key: object) -> Any:
     return type(key).__eq__
 

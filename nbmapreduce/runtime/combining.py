@@ -1,5 +1,6 @@
 """Shrinking a map task's pairs before they travel."""
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
@@ -101,9 +102,12 @@ def _with_combiner(space: Workspace, step: Step, buffers: Iterable[Pairs]) -> It
     assert step.function is not None
     combiner = space.load(step.function)
     passes = space.settings.combiner_passes
+    summarises = step.aggregate and space.settings.compile
 
     def combine(pairs: Pairs) -> Pairs:
         for _ in range(1 if passes is None else passes):
+            if summarises:  # it cannot tell a key's values from a list of their one aggregate
+                pairs = _Summariser(space, Summarise(step.aggregate, counted=False)).start(pairs)
             pairs = _call_combiner(space, combiner, pairs)
         return pairs
 
@@ -113,12 +117,14 @@ def _with_combiner(space: Workspace, step: Step, buffers: Iterable[Pairs]) -> It
 def _call_combiner(space: Workspace, combiner: Any, pairs: Pairs) -> Pairs:
     groups = group_keys(pairs.keys)
     lists = chain.from_iterable(grouped_lists(groups, pairs.values))
-    keys, values = [], []
+    keys, values, generates = [], [], inspect.isgeneratorfunction(combiner)
     for key, members in zip(groups.keys.rows(), lists, strict=True):
         try:
             result = combiner(key, members)
-            contracts.check_reduced(result, key, combiner)
-            for pair in contracts.yielded(result):
+            if not generates:
+                contracts.check_reduced(result, key, combiner)
+                result = contracts.yielded(result)
+            for pair in result:
                 if not is_pair(pair):
                     raise contracts.not_a_pair(pair)
                 if pair[0] is not key and len(group_keys(Rows([key, pair[0]])).keys) > 1:

@@ -90,14 +90,16 @@ def coalesced(batches: Iterable[Batch]) -> Iterator[Batch]:
 def _map_output(
     space: Workspace, ending: op.ShuffleByKey, batches: Iterable[Batch]
 ) -> Iterator[Pairs]:
-    fold = ending.combine if isinstance(ending.combine, op.Fold) else op.Fold("")
+    padded = isinstance(ending.combine, op.Fold) and ending.combine.known in ("count", "none")
     for batch in filter(len, batches):
         pairs = as_pairs(space, batch, ending.label, ending.allowance)
-        records = pairs.keys if fold.known in ("count", "none") else pairs
-        space.sample("map output", records if fold.keyed else pairs.values)
+        if padded or not ending.keyed:
+            space.sample("map output", pairs.keys if padded else pairs.values)
+        else:
+            space.sample("map output", pairs)
         # Keys are hashed in Arrow. Values that only Python will touch may as well stay as they are.
-        in_python = fold is ending.combine and fold.known is None
-        yield Pairs(pairs.keys.columnar(), pairs.values) if in_python else pairs.columnar()
+        values = pairs.values if ending.combines_in_python else pairs.values.columnar()
+        yield Pairs(pairs.keys.columnar(), values)
 
 
 def _scatter(

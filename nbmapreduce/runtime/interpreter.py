@@ -24,6 +24,7 @@ from nbmapreduce.records.batch import (
     batched,
     is_pair,
 )
+from nbmapreduce.records.hashing import all_hashable
 from nbmapreduce.runtime import contracts
 from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed, original
 from nbmapreduce.runtime.workspace import Workspace
@@ -60,6 +61,8 @@ class Interpreter:
             self.function = set_up(self.function, step.label)
         self._calls = 0
         self._rows = FIRST_ROWS
+        # What came before an error is passed on first, since `take` may need no more.
+        self._fails_late = space.limited and step.allowance is None
         feeds_shuffle = space.shuffles and any(
             last is step for last in space.pipeline.operators[-1:]
         )
@@ -103,7 +106,7 @@ class Interpreter:
             if self._halves:
                 yield from self._call_for_pairs(piece)
             else:
-                yield self._assemble(*self._call_each(piece))
+                yield from self._call_each(piece)
 
     def _call_for_pairs(self, batch: Batch) -> Iterator[Batch]:
         """A map that feeds a shuffle: halves are kept apart, so that no tuple outlives its call."""
@@ -141,7 +144,7 @@ class Interpreter:
             yield Rows(odd).at(batch.part(done, done + 1).origin)
             yield from self._each(batch.part(done + 1, len(batch)))
 
-    def _call_each(self, batch: Batch) -> tuple[Batch, list[Any], list[Any]]:
+    def _call_each(self, batch: Batch) -> Iterator[Batch]:
         source = (
             batch.values if isinstance(batch, Pairs) and self.step.kind == "map_values" else batch
         )
@@ -160,12 +163,14 @@ class Interpreter:
             except _Blacklisted:
                 bad.append(len(results) + len(bad))
             except USER_ERRORS as error:
+                if self._fails_late:
+                    yield self._assemble(batch.part(0, len(results)), rows[: len(results)], results)
                 bad.append(len(results) + len(bad))
                 self.fail(batch, bad[-1], error)
         if bad:
             good = np.delete(np.arange(len(rows)), bad)
-            return batch.select(good), Rows(rows).take(good).rows(), results
-        return batch, rows, results
+            batch, rows = batch.select(good), Rows(rows).take(good).rows()
+        yield self._assemble(batch, rows, results)
 
     def _assemble(self, batch: Batch, rows: list[Any], results: list[Any]) -> Batch:
         kind = self.step.kind
@@ -174,8 +179,9 @@ class Interpreter:
             return Rows(rows).at(batch.origin).select(np.flatnonzero(np.array(results, bool)))
         output: Batch = self._resized(Rows(results))
         if kind == "key_by":
-            unchanged = getattr(self.step.analysis, "pure", False)
-            output = Pairs(output, batch if unchanged else Rows(rows))
+            # The batch's own form holds copies, which will do unless a key is a changeable part.
+            copies_do = not self.step.analysis.changes and all_hashable(results)
+            output = Pairs(output, batch if copies_do else Rows(rows))
         elif kind == "map_values":
             assert isinstance(batch, Pairs)
             output = Pairs(batch.keys, output)
@@ -206,6 +212,8 @@ class Interpreter:
                     if len(output) >= limit:
                         break
             except (_Blacklisted, *USER_ERRORS) as error:
+                if self._fails_late:
+                    yield self._emit(output, batch, first, [*ends, len(output)])
                 del output[ends[-1] if ends else 0 :]
                 ends.append(len(output))
                 if not isinstance(error, _Blacklisted):
@@ -213,18 +221,25 @@ class Interpreter:
                 continue
             yield self._emit(output, batch, first, ends)
             first += len(ends)
-            while output := self._more(rest, batch, first - 1):
-                yield self._emit(output, batch, first - 1, [len(output)])
-            ends = []
+            yield from self._more(rest, batch, first - 1)
+            output, ends = [], []
             if not length_hint(remaining):
                 return
 
-    def _more(self, rest: Iterator[Any], batch: Batch, row: int) -> list[Any]:
-        try:
-            return list(islice(rest, self._rows))
-        except USER_ERRORS as error:
-            self.fail(batch, row, error)
-            raise
+    def _more(self, rest: Iterator[Any], batch: Batch, row: int) -> Iterator[Batch]:
+        """What one record gives beyond its first batch."""
+        while True:
+            output: list[Any] = []
+            try:
+                output += islice(rest, self._rows)
+            except USER_ERRORS as error:
+                if self._fails_late:
+                    yield self._emit(output, batch, row, [len(output)])
+                self.fail(batch, row, error)
+                raise
+            if not output:
+                return
+            yield self._emit(output, batch, row, [len(output)])
 
     def _emit(self, output: list[Any], batch: Batch, first: int, ends: list[int]) -> Batch:
         def source_row(row: int) -> int:

@@ -1,7 +1,6 @@
 """Operators that work on a partition's whole stream of batches."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -13,7 +12,7 @@ from nbmapreduce.core.errors import UsageError
 from nbmapreduce.plan import operators as op
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, batched, concat
 from nbmapreduce.records.grouping import has_plain_values
-from nbmapreduce.records.hashing import stable_hash
+from nbmapreduce.records.hashing import all_hashable, stable_hash
 from nbmapreduce.runtime.endings import coalesced
 from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed, original
 from nbmapreduce.runtime.interpreter import as_pairs, locate, set_up
@@ -87,8 +86,7 @@ def _good_pairs(space: Workspace, check: op.SkipBadPairs, batch: Batch) -> Batch
     if isinstance(keys, Column) and has_plain_values(keys.array(), nulls=True):
         return pairs
     rows = keys.rows()
-    with suppress(TypeError):
-        hash(tuple(rows))
+    if all_hashable(rows):
         return pairs
     good = []
     for row, key in enumerate(rows):

@@ -5,6 +5,7 @@ import functools
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 
+from nbmapreduce.compiler import Exposure
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.drafts import RUN_LENGTH
 from nbmapreduce.plan.steps import Allowance, Step
@@ -40,6 +41,7 @@ def records_of(space: Workspace, ending: op.Ending, project: bool) -> Iterator[B
     """If `project`, the reader may leave out the fields that nothing uses."""
     space.shuffles = isinstance(ending, op.ShuffleByKey)
     segments = list(_segments(space))
+    _expose(segments, ending)
     stream = _head(space, segments, ending, project)
     for segment in segments:
         stream = (
@@ -63,6 +65,17 @@ def _segments(space: Workspace) -> Iterator[Segment]:
             yield operator
     if run:
         yield StepRun(space, run, "last")
+
+
+def _expose(segments: list[Segment], ending: op.Ending) -> None:
+    """Tell each run whether a later function of the stage could change its records in place."""
+    changes = isinstance(ending, op.ShuffleByKey) and ending.combines_in_python
+    after = Exposure.CHANGE if changes else Exposure.NONE
+    for segment in reversed(segments):
+        if isinstance(segment, StepRun) and segment.fast:
+            after = segment.fast.expose(after)
+        elif isinstance(segment, StepRun | op.MapPartitions):
+            after = Exposure.CHANGE
 
 
 def _head(
@@ -128,7 +141,7 @@ def _in_pieces(space: Workspace, batches: Iterable[Batch]) -> Iterator[Batch]:
     """
     steps = [step for step in space.pipeline.operators if isinstance(step, Step) and step.analysis]
     last = space.pipeline.operators[-1] if steps else None
-    may_be_slow = not all(step.analysis.pure for step in steps)
+    may_be_slow = not all(step.pure for step in steps)
     watched = may_be_slow and space.settings.watched
     rows = last.count if isinstance(last, op.Limit) else 1 if watched else MAX_ROWS
     for number, batch in enumerate(filter(len, batches)):

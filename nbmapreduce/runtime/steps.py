@@ -5,9 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from nbmapreduce import compiler
 from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.batch import Batch, concat
+from nbmapreduce.runtime.failures import StepFailed
 from nbmapreduce.runtime.interpreter import Interpreter
 from nbmapreduce.runtime.reach import may_ask_for_task
 from nbmapreduce.runtime.workspace import Workspace
+
+
+def _leaves_no_trace(step: Step) -> bool:
+    return step.pure and not step.allowance and not (step.analysis and step.analysis.changes)
 
 
 class StepRun:
@@ -18,10 +23,11 @@ class StepRun:
         self._interpreters = [
             Interpreter(space, step, f"{name}.{i}") for i, step in enumerate(steps)
         ]
+        self._may_repeat = space.limited and all(map(_leaves_no_trace, steps))
         self.fast: compiler.Accelerated | None = None
         if space.settings.compile and not space.spec.careful and not steps[0].task_class:
             functions = [interpreter.function for interpreter in self._interpreters]
-            self.fast = compiler.accelerate(
+            self.fast = compiler.Accelerated(
                 steps, functions, self._interpret, space.tiers, self._fail
             )
 
@@ -35,12 +41,24 @@ class StepRun:
             return iter(())
         if self.fast is None:
             return self._interpret(0, len(self._interpreters), batch)
-        return self.fast.run(batch)
+        return self._up_to_error(self.fast, batch) if self._may_repeat else self.fast.run(batch)
+
+    def _up_to_error(self, fast: compiler.Accelerated, batch: Batch) -> Iterator[Batch]:
+        """For `take`: only the interpreter gives all the records that come before an error."""
+        given = 0
+        try:
+            for output in fast.run(batch):
+                given += len(output)
+                yield output
+        except StepFailed:
+            for output in self._interpret(0, len(self._interpreters), batch):
+                yield output.part(min(given, len(output)), len(output))
+                given = max(given - len(output), 0)
 
     def may_ask_path(self) -> bool:
         return any(
             each.step.kind == "path_mapper"
-            or (not getattr(each.step.analysis, "pure", True) and may_ask_for_task(each.function))
+            or (not each.step.pure and may_ask_for_task(each.function))
             for each in self._interpreters
         )
 

@@ -8,44 +8,22 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nbmapreduce.closures import at_task_end
 from nbmapreduce.core.context import task
-from nbmapreduce.formats.arrays import line_array, text_bytes
-from nbmapreduce.formats.blocks import LineOrigin
-from nbmapreduce.formats.paths import InputFile
-from nbmapreduce.formats.splits import Cutter, Piece, Reader
-from nbmapreduce.formats.text import Text, line_blocks
+from nbmapreduce.formats.arrays import text_bytes
+from nbmapreduce.formats.text import raw_lines
+from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, batched
 from nbmapreduce.records.order import Order
-from nbmapreduce.records.ports import Driver, Reading
 from nbmapreduce.runtime.key_fields import KeyFields
 from nbmapreduce.runtime.pipe import Command
 from nbmapreduce.runtime.spill import buffered
 
 COMBINING_SHARE = 6  # a combiner gets at most one part in this many of the slot's memory at once
-
-
-@dataclasses.dataclass(frozen=True)
-class RawLines(Text):
-    """Lines in any encoding that ends them with LF. Smaller files go whole to one mapper."""
-
-    split_size: int
-
-    def plan(
-        self, files: Sequence[InputFile], cutter: Cutter, driver: Driver
-    ) -> tuple[Reader, list[Piece]]:
-        return super().plan(files, Cutter(cutter.total, self.split_size), driver)
-
-    def read(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
-        for block, position in line_blocks(piece, self.encoding, reading):
-            yield _lines(block).at(LineOrigin(piece.file.path, position))
-
-
-def _lines(block: bytes) -> Column:
-    return Column(line_array(block).view(pa.binary()))
 
 
 def _block(columns: Sequence[Batch], separator: bytes = b"") -> Any:
@@ -63,11 +41,28 @@ class KeySplit:
     fields: int = 1
 
     def __call__(self, block: bytes) -> Pairs:
+        if self.fields == 1 == len(self.separator) and (pairs := self._in_two(block)):
+            return pairs
         separator = pa.scalar(self.separator, pa.binary())
-        parts = pc.split_pattern(_lines(block).array(), self.separator, max_splits=self.fields)
+        parts = pc.split_pattern(raw_lines(block).array(), self.separator, max_splits=self.fields)
         keys = pc.binary_join(pc.list_slice(parts, 0, self.fields), separator)
         values = pc.binary_join(pc.list_slice(parts, self.fields), separator)
         return Pairs(Column(keys), Column(values))
+
+    def _in_two(self, block: bytes) -> Pairs | None:
+        """The usual block, in which each line has exactly one separator; otherwise None."""
+        if self.separator == b"\n":
+            return None
+        data = np.frombuffer(block, np.uint8)
+        cuts = np.flatnonzero((data == self.separator[0]) | (data == ord("\n")))
+        if data[cuts].tobytes() != (self.separator + b"\n") * (len(cuts) // 2):
+            return None
+        # The block as it lies is an array of key, separator, value, LF, key...
+        offsets = np.zeros(2 * len(cuts) + 1, np.int32)
+        offsets[1::2], offsets[2::2] = cuts, cuts + 1
+        pieces = Column(codec.text_array(offsets, block).view(pa.binary()))
+        keys = np.arange(0, len(pieces), 4)
+        return Pairs(pieces.take(keys), pieces.take(keys + 2))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,7 +127,7 @@ class Streaming:
         if split.separator != self.output_separator:
             pairs = split(block)
             block = bytes(_block([pairs.keys, pairs.values], self.output_separator))
-        return _lines(block)
+        return raw_lines(block)
 
     def _folder(self) -> str | None:
         """A working folder that holds the job's files, if it has any."""

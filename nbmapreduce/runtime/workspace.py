@@ -24,7 +24,7 @@ from nbmapreduce.core.tasks import (
     TaskSpec,
     over_limit,
 )
-from nbmapreduce.plan.operators import Pipeline, TaskSettings
+from nbmapreduce.plan.operators import Limit, Pipeline, ReadGroups, TaskSettings
 from nbmapreduce.plan.steps import Allowance
 from nbmapreduce.records import pickling
 from nbmapreduce.records.batch import Batch
@@ -58,12 +58,16 @@ class Workspace:
         self.fraction = 0.0  # of the input, as far as the head has read
         self.passed_fraction = 0.0  # as far as the operators have finished
         self.shuffles = False  # its records end as pairs, by key
+        # It ends in `take`, which may have enough before it comes to a bad record.
+        self.limited = any(isinstance(last, Limit) for last in pipeline.operators[-1:])
         self.projected = False  # the reader was allowed to leave fields out
         # Working on records takes a few times their size: a copy, an order and the result.
         self.hold_bytes = host.memory // 4
         self.buffer_bytes = min(host.memory // 6, BUFFER_BYTES)
         self._checksum = xxhash.xxh3_64()
         self._skips: Counter[str] = Counter()
+        hidden = isinstance(pipeline.head, ReadGroups) and not pipeline.head.keyed
+        self._samples = spec.index < SAMPLING_TASKS and not hidden
         self._sampled: dict[str, list[str]] = {}
         self._thread = threading.get_ident()
         self._due = time.monotonic() + PROGRESS_SECONDS
@@ -103,9 +107,7 @@ class Workspace:
             yield batch
 
     def wants(self, kind: str) -> bool:
-        return (
-            self.spec.index < SAMPLING_TASKS and len(self._sampled.get(kind, ())) < SAMPLE_RECORDS
-        )
+        return self._samples and len(self._sampled.get(kind, ())) < SAMPLE_RECORDS
 
     def sample(
         self, kind: Literal["input", "map output", "groups", "result"], batch: Batch

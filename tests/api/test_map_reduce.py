@@ -295,3 +295,16 @@ def test_a_partitioner_may_call_hash_on_keys_that_hash_by_address(cluster):
     )
     job = pairs.map_reduce(None, total, partitioner=lambda key, n: spread(key) % n, partitions=7)
     assert job.values().collect() == [16] * 10
+
+
+@pytest.mark.parametrize("value", [1, 2**62, 0.1, True])
+def test_a_summing_combiner_gives_the_same_whether_or_not_it_is_compiled(inline, value):
+    def total(key, values):
+        yield key, sum(values)
+
+    job = mr.from_items(range(5000), 1).map(lambda n: (n % 7, value))
+    job = job.map_reduce(reducer=total, combiner=total)
+    expected = [(key, sum([value] * len(range(key, 5000, 7)))) for key in range(7)]
+    assert job.collect() == expected
+    with mr.options(compile=False):
+        assert job.collect() == expected
