@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from nbmapreduce.cli.options import connect_option
 from nbmapreduce.core.errors import ClusterError, UsageError
 
 if TYPE_CHECKING:
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
 
 DEFAULT_FILE = "cluster.json"
 PROBE_SECONDS = 3.0
-
-_connect = click.option("--connect", metavar="FILE", help="Use the master of this connection file.")
 
 
 def _refuse_in_a_kernel(command: str) -> None:
@@ -143,7 +142,7 @@ def _cluster(file: str | None) -> Iterator["Cluster"]:
 
 @click.command()
 @click.argument("file", required=False)
-@_connect
+@connect_option
 def status(file: str | None, connect: str | None) -> None:
     """Show a cluster's workers."""
     from nbmapreduce.views.text import plural
@@ -155,7 +154,7 @@ def status(file: str | None, connect: str | None) -> None:
 
 @click.command()
 @click.argument("file", required=False)
-@_connect
+@connect_option
 def jobs(file: str | None, connect: str | None) -> None:
     """List a cluster's running and recent jobs, oldest first."""
     from collections import Counter
@@ -178,6 +177,3 @@ def jobs(file: str | None, connect: str | None) -> None:
     ]
     columns = ("job", "name", "state", "started", "took", "done", "running", "failed")
     click.echo(text_table(columns, rows) if rows else "No job has run on this cluster yet.")
-
-
-commands: list[click.Command] = [master, worker, status, jobs]

@@ -38,19 +38,19 @@ def chart(top: list[tuple[str, int]]) -> str:
 def demo(paths: tuple[str, ...], top: int, encoding: str) -> None:
     """Count the words in files, folders or globs; by default, in Python's standard library."""
     import nbmapreduce as mr
+    from nbmapreduce.api.current import current
 
     click.echo(f"Counting words in {', '.join(paths) or 'the source of the standard library'}")
     started = time.perf_counter()
+    current()  # the cluster starts while this process loads Arrow
     counts = (
         mr.read_text(list(paths) or standard_library(), encoding=encoding)
         .flat_map(lambda line: WORD.findall(line.lower()))
         .map(lambda word: (word, 1))
         .reduce_by_key(operator.add)
     )
-    commonest = counts.top(top, key=lambda pair: pair[1])
+    with mr.options(job_name="demo"):
+        commonest = counts.top(top, key=lambda pair: pair[1])
     seconds = time.perf_counter() - started
     click.echo(f"\n{chart(commonest)}\n" if commonest else "There are no words in it.")
     click.echo(f"Done in {seconds:.1f} s, cluster start included.")
-
-
-commands: list[click.Command] = [demo]

@@ -1,6 +1,5 @@
 """`nbmapreduce lab`: JupyterLab, on the first notebook of the course."""
 
-import importlib.metadata
 import importlib.util
 import shutil
 from pathlib import Path
@@ -15,6 +14,8 @@ def course_folder() -> Path:
     """Where the notebooks are: in this checkout, or where the wheel installed them."""
     if (CHECKOUT / FIRST_NOTEBOOK).is_file():
         return CHECKOUT
+    import importlib.metadata  # slow, and every other command would wait for it
+
     for file in importlib.metadata.files("nbmapreduce") or ():
         if file.parts[-2:] == ("notebooks", FIRST_NOTEBOOK):
             return Path(str(file.locate())).resolve().parent
@@ -63,6 +64,3 @@ def lab(folder: Path | None, jupyter_options: tuple[str, ...]) -> None:
             *jupyter_options,
         ]
     )
-
-
-commands = [lab]

@@ -1,13 +1,15 @@
-"""The `nbmapreduce` command: the `commands` of every module in this package."""
+"""The `nbmapreduce` command. Each subcommand imports what it needs only when it runs."""
 
-import importlib
-import pkgutil
 import sys
 from typing import Any
 
 import click
 
-from nbmapreduce import cli
+from nbmapreduce.cli.cluster import jobs, master, status, worker
+from nbmapreduce.cli.demo import demo
+from nbmapreduce.cli.lab import lab
+from nbmapreduce.cli.store import cat, fsck, ls, put, rm
+from nbmapreduce.cli.streaming import streaming
 from nbmapreduce.core.errors import MapReduceError
 
 
@@ -29,7 +31,5 @@ def main() -> None:
     """MapReduce for Jupyter. Start with `nbmapreduce demo` or `nbmapreduce lab`."""
 
 
-for _module in pkgutil.iter_modules(cli.__path__, f"{cli.__name__}."):
-    if _module.name != __name__:
-        for _command in getattr(importlib.import_module(_module.name), "commands", ()):
-            main.add_command(_command)
+for _command in (demo, lab, master, worker, status, jobs, ls, put, cat, rm, fsck, streaming):
+    main.add_command(_command)

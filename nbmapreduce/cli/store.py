@@ -6,62 +6,81 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
+import nbmapreduce as mr
+from nbmapreduce.cli.options import connect_option
 from nbmapreduce.core.errors import StoreError, UsageError
+
+if TYPE_CHECKING:
+    from nbmapreduce.api.store_admin import Store
+    from nbmapreduce.executors.base import BaseExecutor
+
+_store_option = click.option(
+    "--store", "location", metavar="PATH", help="A folder or URL; by default ./.nbmapreduce."
+)
 
 
 @contextlib.contextmanager
-def _executor(connect: str | None, store: str | None) -> Iterator[None]:
-    """The named master, else the current cluster, else this process on the store itself."""
-    import nbmapreduce as mr
+def _cluster(connect: str | None, location: str | None) -> Iterator["BaseExecutor | None"]:
+    """The named master, else the current cluster unless a store is named."""
     from nbmapreduce.api.current import peek
 
     if connect:
-        with mr.connect(connect, store=store):
-            yield
-    elif store is None and peek() is not None:
-        yield
+        with mr.connect(connect, store=location) as cluster:
+            yield cluster
     else:
-        with mr.inline(store):
-            yield
+        yield peek() if location is None else None
 
 
-def _require_folder(store: str) -> None:
+@contextlib.contextmanager
+def _running_jobs(connect: str | None, location: str | None) -> Iterator[None]:
+    """With no cluster, jobs run in this process."""
+    with (
+        _cluster(connect, location) as cluster,
+        contextlib.nullcontext() if cluster else mr.inline(location),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def _opened(connect: str | None, location: str | None) -> Iterator["Store"]:
+    """For commands that run no job, and so need not load Arrow or an executor."""
+    from nbmapreduce.api.store_admin import Store
+    from nbmapreduce.store.local import open_storage
+
+    _require_folder(location)
+    with _cluster(connect, location) as cluster:
+        yield Store(cluster.storage() if cluster else open_storage(location))
+
+
+def _require_folder(location: str | None) -> None:
     """Otherwise a mistyped path would pass for an empty, healthy store."""
-    from nbmapreduce.store.location import is_url, resolve_location
+    from nbmapreduce.core.urls import is_url
+    from nbmapreduce.store.location import resolve_location
 
-    location = resolve_location(store)
-    if not is_url(location) and not os.path.exists(location):
-        raise StoreError(f"There is no store at {location}. Check the path after --store.")
+    if location is None or is_url(folder := resolve_location(location)):
+        return
+    if not os.path.exists(folder):
+        raise StoreError(f"There is no store at {folder}. Check the path after --store.")
 
 
 def _store_command(function: Callable[..., None]) -> click.Command:
-    @click.command(function.__name__)
-    @click.option("--connect", metavar="FILE", help="Use the master of this connection file.")
-    @click.option("--store", metavar="PATH", help="A folder or URL; by default ./.nbmapreduce.")
-    @functools.wraps(function)
-    def command(connect: str | None, store: str | None, **arguments: Any) -> None:
-        if store is not None and function.__name__ != "put":
-            _require_folder(store)
-        with _executor(connect, store):
-            function(**arguments)
-
-    return command
+    return click.command()(connect_option(_store_option(function)))
 
 
 @_store_command
 @click.argument("prefix", default="")
 @click.option("-l", "--long", is_flag=True, help="Show version, records, size and links too.")
-def ls(prefix: str, long: bool) -> None:
+def ls(prefix: str, long: bool, connect: str | None, location: str | None) -> None:
     """List the saved tags that start with PREFIX."""
-    import nbmapreduce as mr
     from nbmapreduce.core.sizes import format_size
     from nbmapreduce.views.text import text_table
 
-    infos = mr.store().infos(prefix)
+    with _opened(connect, location) as store:
+        infos = store.infos(prefix)
     if long:
         rows = [
             (i.tag, i.version, i.kind, f"{i.records:,}", format_size(i.size), " ".join(i.links))
@@ -77,13 +96,16 @@ def ls(prefix: str, long: bool) -> None:
 @click.argument("tag")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("--append", is_flag=True, help="Add to the tag's records.")
-def put(tag: str, paths: tuple[str, ...], append: bool) -> None:
+def put(
+    tag: str, paths: tuple[str, ...], append: bool, connect: str | None, location: str | None
+) -> None:
     """Save files, folders or globs as TAG. The suffix chooses the reader; the default is text."""
     from nbmapreduce.api.readers import reader_for
     from nbmapreduce.views.text import plural
 
     records = functools.reduce(lambda left, right: left.union(right), map(reader_for, paths))
-    info = records.save(tag, append=append)
+    with _running_jobs(connect, location), mr.options(job_name=f"put {tag}"):
+        info = records.save(tag, append=append)
     click.echo(f"{tag} has {plural(info.records, 'record')} in version {info.version}.")
 
 
@@ -92,12 +114,18 @@ def put(tag: str, paths: tuple[str, ...], append: bool) -> None:
 @click.option("--version", type=int, help="An earlier version.")
 @click.option("-n", "--limit", type=click.IntRange(0), help="Stop after this many records.")
 @click.option("--json", "as_json", is_flag=True, help="Write JSON Lines.")
-def cat(tag: str, version: int | None, limit: int | None, as_json: bool) -> None:
+def cat(
+    tag: str,
+    version: int | None,
+    limit: int | None,
+    as_json: bool,
+    connect: str | None,
+    location: str | None,
+) -> None:
     """Print a tag's records, one on each line: text as it is, anything else as its repr."""
-    import nbmapreduce as mr
-
+    _require_folder(location)
     dataset = mr.load(tag, version)
-    with mr.options(progress=False):
+    with _running_jobs(connect, location), mr.options(progress=False, job_name=f"cat {tag}"):
         records = iter(dataset if limit is None else dataset.take(limit))
         while lines := [_line(record, as_json) for record in islice(records, 1000)]:
             # color=True stops click from taking escape sequences out of the data.
@@ -117,30 +145,25 @@ def _line(record: object, as_json: bool) -> str:
 
 @_store_command
 @click.argument("tags", metavar="TAG...", nargs=-1, required=True)
-def rm(tags: tuple[str, ...]) -> None:
+def rm(tags: tuple[str, ...], connect: str | None, location: str | None) -> None:
     """Delete tags, with all their versions. If one does not exist, none is deleted."""
-    import nbmapreduce as mr
-
-    store = mr.store()
-    for tag in tags:
-        store.versions(tag)
-    for tag in dict.fromkeys(tags):
-        store.delete(tag)
+    with _opened(connect, location) as store:
+        for tag in tags:
+            store.versions(tag)
+        for tag in dict.fromkeys(tags):
+            store.delete(tag)
 
 
 @_store_command
 @click.option("--repair/--no-repair", default=True, help="Whether to mend what can be mended.")
-def fsck(repair: bool) -> None:
+def fsck(repair: bool, connect: str | None, location: str | None) -> None:
     """Check every copy of every chunk. The exit status is 1 if a problem remains."""
-    import nbmapreduce as mr
-
-    store = mr.store()
-    report = store.fsck(repair)
-    click.echo(report.text())
-    if not report.healthy:
-        if remaining := store.fsck(repair=False).problems if repair else report.problems:
-            raise StoreError(f"The store is not healthy. {remaining[0]}")
-        click.echo("The store is healthy now.")
-
-
-commands: list[click.Command] = [ls, put, cat, rm, fsck]
+    with _opened(connect, location) as store:
+        report = store.fsck(repair)
+        click.echo(report.text())
+        if report.healthy:
+            return
+        remaining = (store.fsck(repair=False) if repair else report).problems
+    if remaining:
+        raise StoreError(f"The store is not healthy. {remaining[0]}")
+    click.echo("The store is healthy now.")

@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from nbmapreduce.cli.options import connect_option
+
 
 def _pairs(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
     for text in given:
@@ -36,19 +38,21 @@ _many = functools.partial(click.option, multiple=True)
 @click.option("-outputformat", default="", hidden=True)
 @click.option("-verbose", is_flag=True, hidden=True, expose_value=False)
 @click.option("--overwrite", is_flag=True, help="Replace an earlier output.")
-@click.option("--connect", metavar="FILE", help="Use the master of this connection file.")
+@connect_option
 def streaming(connect: str | None, inputformat: str, outputformat: str, **flags: Any) -> None:
     """Run Hadoop Streaming scripts, in any language."""
     import nbmapreduce as mr
-    from nbmapreduce.api.streaming import java_class, stream
+    from nbmapreduce.api.current import current
+    from nbmapreduce.views.text import plural
 
-    java_class(inputformat, "input format", ["TextInputFormat"])
-    java_class(outputformat, "output format", ["TextOutputFormat"])
-    with mr.connect(connect) if connect else contextlib.nullcontext():
-        parts = stream(**flags)
+    with mr.connect(connect) if connect else contextlib.nullcontext(current()):
+        # Imported only now, so that a new cluster starts while Arrow loads.
+        from nbmapreduce.api.streaming import java_class, stream
+
+        java_class(inputformat, "input format", ["TextInputFormat"])
+        java_class(outputformat, "output format", ["TextOutputFormat"])
+        with mr.options(job_name="streaming"):
+            parts = stream(**flags)
     for name, total in sorted(mr.last_job().counters.items()):
         click.echo(f"{name}={total}")
-    click.echo(f"Wrote {len(parts)} part{'s' * (len(parts) != 1)} to {flags['output']}")
-
-
-commands: list[click.Command] = [streaming]
+    click.echo(f"Wrote {plural(len(parts), 'part')} to {flags['output']}")

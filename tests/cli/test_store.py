@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from click.testing import CliRunner
 
@@ -32,8 +35,8 @@ def test_put_ls_cat_and_rm(run, tmp_path):
 
 
 def test_a_mistyped_store_does_not_pass_for_an_empty_one(run):
-    for command in ("ls", "fsck"):
-        assert "There is no store at" in run(command, status=1)
+    for command in ("ls", "fsck", "cat t", "rm t"):
+        assert "There is no store at" in run(*command.split(), status=1)
 
 
 def test_fsck_repairs_and_fails_only_if_a_problem_remains(run, tmp_path):
@@ -46,3 +49,17 @@ def test_fsck_repairs_and_fails_only_if_a_problem_remains(run, tmp_path):
     flip_bit(first)
     flip_bit(second)
     assert f"{first.stem} of 't' has no sound copy" in run("fsck", status=1)
+
+
+def test_commands_that_run_no_job_load_no_arrow(run, tmp_path):
+    (tmp_path / "a.txt").write_text("one\n")
+    run("put", "t", tmp_path / "a.txt")
+    script = """
+import sys
+from nbmapreduce.cli.main import main
+for command in ("ls", "fsck", "rm t"):
+    main([*command.split(), "--store", "s"], standalone_mode=False)
+print({"pyarrow", "numpy"} & set(sys.modules))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert printed.startswith("t\n") and printed.endswith("set()\n")

@@ -197,6 +197,6 @@ def test_an_existing_output_is_kept_unless_overwritten(inline):
         ("-D stream.num.map.output.key.field=2", "not supported"),
     ],
 )
-def test_flags_that_cannot_work(flags, message):
+def test_flags_that_cannot_work(inline, flags, message):
     with pytest.raises(mr.MapReduceError, match=message):
         streaming(flags)
