@@ -14,14 +14,14 @@ from IPython.display import display
 from nbmapreduce.core.display import in_kernel
 from nbmapreduce.core.events import Event, JobStarted
 from nbmapreduce.core.options import current_options
-from nbmapreduce.notebook.panel import Panel
+from nbmapreduce.notebook.panel import BackgroundPanel, Panel
+from nbmapreduce.views.job import JobView
 from nbmapreduce.views.summary import JobSummary
 from nbmapreduce.views.watcher import Watcher
 
 LIVE_INTERVAL = 0.5
 
 _magic_panel: contextvars.ContextVar[Panel | None] = contextvars.ContextVar("panel", default=None)
-_cell_panel: tuple[str, Panel] | None = None  # with the id of the request that it belongs to
 
 
 def watch(summary: JobSummary, cancel: Callable[[], object]) -> Watcher:
@@ -60,17 +60,17 @@ def live(render: Callable[[], str], seconds: float) -> None:
 
 
 @contextmanager
-def summarised(title: str, remark: str) -> Iterator[None]:
+def summarised(remark: str) -> Iterator[None]:
     """Leave a view of the block's job, however quick it is."""
     if not in_kernel():  # plain IPython has the terminal's bars, which leave no samples
         from nbmapreduce.api.job import last_job
-        from nbmapreduce.views.job import JobView
 
         yield
         if current_options().progress:
-            display(JobView(last_job().summary, title, remark))
+            display(JobView(last_job().summary, remark))
         return
-    panel = Panel(title, remark)
+    _prepare_view()
+    panel = Panel(remark)
     token = _magic_panel.set(panel)
     try:
         yield
@@ -78,6 +78,12 @@ def summarised(title: str, remark: str) -> Iterator[None]:
     finally:
         _magic_panel.reset(token)
         panel.settle()
+
+
+@functools.cache
+def _prepare_view() -> None:
+    """While the job runs, rather than after it."""
+    threading.Thread(target=JobView.prepare, name="nbmapreduce-templates", daemon=True).start()
 
 
 class _PanelWatcher(Watcher):
@@ -92,13 +98,9 @@ class _PanelWatcher(Watcher):
         super().__call__(event)
 
     def _start(self, background: bool) -> None:
-        if background:
-            # Headless, the notebook may be saved before the job ends: a widget would be left.
-            self._panel = Panel(cancel=self._cancel, widgets=_has_audience())
-            self._panel.wanted = True
-        else:
-            self._panel = _magic_panel.get() or _panel_of_cell()
-        self._panel.add(self.summary)
+        cell = _current_cell()
+        self._panel = cell.submitted if background else _magic_panel.get() or cell.actions
+        self._panel.add(self.summary, self._cancel)
 
     def ended(self) -> None:
         if self._panel:
@@ -119,19 +121,31 @@ def _has_audience() -> bool:
     return bool(_request().get("content", {}).get("allow_stdin", True))
 
 
-def _panel_of_cell() -> Panel:
-    global _cell_panel
+class _Cell:
+    """One run of a cell. However many jobs it starts, they share these two places."""
+
+    latest: "_Cell | None" = None
+
+    def __init__(self, request: str) -> None:
+        self.request = request
+        self.actions = Panel()
+        # Headless, the notebook may be saved before a job ends: a widget would be left.
+        self.submitted = BackgroundPanel(widgets=_has_audience())
+
+
+def _current_cell() -> _Cell:
     _leave_after_each_cell()
     request = _request().get("header", {}).get("msg_id", "")
-    if _cell_panel is None or _cell_panel[0] != request:
-        _cell_panel = request, Panel()
-    return _cell_panel[1]
+    if _Cell.latest is None or _Cell.latest.request != request:
+        _Cell.latest = _Cell(request)
+    return _Cell.latest
 
 
 @functools.cache
 def _leave_after_each_cell() -> None:
     def leave(result: object) -> None:
-        if _cell_panel:
-            _cell_panel[1].leave()
+        if cell := _Cell.latest:
+            cell.actions.leave()
+            cell.submitted.leave()
 
     _shell().events.register("post_run_cell", leave)

@@ -9,7 +9,6 @@ from IPython.core.interactiveshell import InteractiveShell
 import nbmapreduce
 from nbmapreduce.core.errors import MapReduceError
 from nbmapreduce.views.job import JobView
-from nbmapreduce.views.summary import JobSummary
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:
@@ -26,4 +25,4 @@ def _warm_up() -> None:
         current()
     for module in ("api.dataset", "notebook.widget"):
         importlib.import_module(f"nbmapreduce.{module}")
-    JobView(JobSummary()).html()  # compiles the templates
+    JobView.prepare()

@@ -8,6 +8,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
 
 import nbmapreduce as mr
+from nbmapreduce.api.current import current
 from nbmapreduce.core import display
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.notebook import overlog
@@ -112,6 +113,8 @@ class MapReduceMagics(Magics):
         title = f"%%{magic} {line}".strip()
         roles = find_roles(run_cell(self.shell, title, cell))
         _check_roles(magic, roles)
+        if not (flags.lazy or flags.inline):
+            current()  # a first cluster then starts while this process loads Arrow
         job = read_inputs(flags.inputs, self.shell.user_ns)
         job = job.map_reduce(**roles, partitions=flags.partitions)
         if flags.skip_bad_records is not None:
@@ -122,26 +125,15 @@ class MapReduceMagics(Magics):
             if not flags.lazy:
                 job = job.cache()
                 map_only = magic == "mapreduce" and "reducer" not in roles
-                with summarised(title, MAP_ONLY if map_only else ""):
+                with mr.options(job_name=title), summarised(MAP_ONLY if map_only else ""):
                     job.count()
                 if flags.inline and flags.output:
-                    job = _kept_in_kernel(job)
+                    from nbmapreduce.notebook.keeping import kept_in_kernel
+
+                    job = kept_in_kernel(job)
         if flags.output:
             self.shell.user_ns[flags.output] = job
         return job if flags.lazy else None
-
-
-def _kept_in_kernel(cached: "Dataset") -> "Dataset":
-    """The same records in the same partitions. An inline cache ends with its block."""
-    from nbmapreduce.api.job import latest
-
-    users_job = mr.last_job()
-    with mr.options(progress=False):
-        partitions = cached.map_partitions(lambda records: [list(records)]).collect()
-        kept = mr.from_items(partitions, partitions=len(partitions)).flat_map(iter).cache()
-        kept.count()  # so that it shows its records, as any cached result does
-    latest[:] = [users_job]
-    return kept
 
 
 def _check_roles(magic: str, roles: dict[str, Any]) -> None:

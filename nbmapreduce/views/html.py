@@ -39,6 +39,12 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
 
+def prepare(*templates: str) -> None:
+    """Compile templates ahead of their first use."""
+    for template in templates:
+        _environment().get_template(template)
+
+
 class View:
     """Something with a text form and an HTML form, of which a notebook picks the richer."""
 

@@ -3,10 +3,11 @@
 import dataclasses
 import math
 from collections import Counter
+from collections.abc import Container
 from itertools import pairwise
 
 from nbmapreduce.core.sizes import format_size
-from nbmapreduce.views.html import View, render
+from nbmapreduce.views.html import View, prepare, render
 from nbmapreduce.views.summary import JobSummary, StageSummary
 from nbmapreduce.views.text import format_count, format_seconds, plural, shorten
 from nbmapreduce.views.timeline import Timeline
@@ -16,10 +17,15 @@ SHOWN_COUNTERS = 20
 SHOWN_SHUFFLES = 3
 HISTOGRAM_BARS = 48
 SKEW = 2.5  # times the mean of the other partitions
-SKEW_RECORDS = 100  # below this, an uneven partition is chance and costs nothing
+UNEVEN_RECORDS = 100  # below this, an uneven partition is chance
+# It is worth a warning only if it costs something: it is this large, or its task this slow.
+SKEW_RECORDS = 10_000
+SKEW_SECONDS = 1.0
 REPEATS = {"retry": "retried", "backup": "backed up", "recompute": "recomputed after a loss"}
 SAMPLE_KINDS = ("input", "map output", "groups", "result")
 COMBINED_GROUPS = "groups (partly combined)"
+# These actions' last sample is of the records that went into their answer.
+CONSUMED = {"count": "records counted", "sum": "records summed", "mean": "records averaged"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,20 +75,26 @@ class Partitions:
 
     stage: int
     sizes: list[int]
+    slow_tasks: Container[int]  # among those that read the partitions
 
     @property
     def largest(self) -> int:
         return max(self.sizes)
 
     @property
+    def uneven(self) -> bool:
+        mean_of_others = (sum(self.sizes) - self.largest) / (len(self.sizes) - 1)
+        return self.largest >= max(UNEVEN_RECORDS, SKEW * mean_of_others)
+
+    @property
     def skew(self) -> str:
-        total, others = sum(self.sizes), len(self.sizes) - 1
-        if self.largest < max(SKEW_RECORDS, SKEW * (total - self.largest) / others):
+        part = self.sizes.index(self.largest)
+        if not (self.uneven and (self.largest >= SKEW_RECORDS or part in self.slow_tasks)):
             return ""
         return (
-            f"Skew after stage {self.stage}: partition {self.sizes.index(self.largest)} of "
-            f"{len(self.sizes)} holds {self.largest / total:.0%} of the records, so one task does "
-            "that share of the work. A combiner or a finer key spreads it."
+            f"Skew after stage {self.stage}: partition {part} of {len(self.sizes)} holds "
+            f"{self.largest / sum(self.sizes):.0%} of the records, so one task does that share of "
+            "the work. A combiner or a finer key spreads it."
         )
 
     @property
@@ -94,16 +106,18 @@ class Partitions:
 
 
 class JobView(View):
-    def __init__(
-        self, summary: JobSummary, title: str = "", note: str = "", expanded: bool = False
-    ) -> None:
+    def __init__(self, summary: JobSummary, note: str = "", expanded: bool = False) -> None:
         """`expanded` shows the timeline and partitions without a click, as while the job runs."""
         self.summary, self.note = summary, note
-        self.title = shorten(title or summary.name or "Job", 100)
+        self.title = shorten(summary.name or "Job", 100)
         self.state = summary.state
         self.live = self.state == "running"
         self.expanded = expanded or self.live
         self._stages = list(enumerate(summary.stages[:], 1))
+
+    @staticmethod
+    def prepare() -> None:
+        prepare("job.html", "job_parts.html", "look.html")
 
     def rows(self) -> list[StageRow]:
         """Of a long job, the stages around the one that is running."""
@@ -124,7 +138,7 @@ class JobView(View):
         last = self._stages[-1][1].samples if self._stages else {}
         if "result" in last and self.state in ("running", "succeeded"):
             found["result"] = last["result"]
-        headings = {}
+        headings = {"result": CONSUMED.get(self.summary.name, "result")}
         if feeder := self._feeder_of_groups():
             if "map output" in feeder.samples:
                 found["map output"] = feeder.samples["map output"]
@@ -171,11 +185,17 @@ class JobView(View):
 
     def shuffles(self) -> list[Partitions]:
         shuffles = [
-            Partitions(number, stage.part_records[:])
+            Partitions(number, stage.part_records[:], self._slow_readers(number, stage))
             for number, stage in self._stages
             if len(stage.part_records) > 1 and any(stage.part_records)
         ]
         return sorted(shuffles, key=lambda shuffle: not shuffle.skew)[:SHOWN_SHUFFLES]
+
+    def _slow_readers(self, number: int, shuffled: StageSummary) -> set[int]:
+        """Events name no links, so the reader is the next stage with a task per partition."""
+        later = (stage for _, stage in self._stages[number:])
+        reader = next((each for each in later if each.tasks == len(shuffled.part_records)), None)
+        return reader.tasks_slower_than(SKEW_SECONDS) if reader else set()
 
     def timeline(self) -> Timeline:
         return Timeline(self.summary)

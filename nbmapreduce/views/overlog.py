@@ -135,7 +135,7 @@ class ProgramView(View, Mapping[str, list[Row]]):
 
     def __init__(self, network: Network, live: Sequence[str] = ()) -> None:
         self.network = network
-        # Said aloud, since a cell that forgets its own `link` facts would get the master's.
+        # Said aloud, since a cell that forgets its own `task` facts would get the master's.
         self._source = f"Read from the cluster: {', '.join(live)}." if live else ""
 
     def __getitem__(self, relation: str) -> list[Row]:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
-from nbmapreduce.core.brief import brief
+from nbmapreduce.core.brief import PREVIEW_RECORDS, brief
 from nbmapreduce.views.html import Table, View, render
 from nbmapreduce.views.text import plural, shorten
 
-PREVIEW_RECORDS = 10
 PREVIEW_COLUMNS = 12
 CELL_WIDTH = 80
 SHOWN_IN_REPR = 8  # stages, and steps of a stage; `explain()` leaves out none

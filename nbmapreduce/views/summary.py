@@ -66,7 +66,6 @@ class StageSummary:
     tiers: Counter[str] = dataclasses.field(default_factory=Counter, repr=False)
     localities: Counter[str] = dataclasses.field(default_factory=Counter, repr=False)
     samples: dict[str, list[str]] = dataclasses.field(default_factory=dict, repr=False)
-    expected_bytes: int = dataclasses.field(default=0, repr=False)
     started: float | None = dataclasses.field(default=None, repr=False)
     ended: float | None = dataclasses.field(default=None, repr=False)
     running: dict[tuple[int, int], Attempt] = dataclasses.field(default_factory=dict, repr=False)
@@ -74,6 +73,7 @@ class StageSummary:
 
     def __post_init__(self) -> None:
         self._accepted: dict[int, tuple[Report, Locality | None]] = {}
+        self._attempts: list[Attempt] = []
         self._sampled: dict[str, dict[int, list[str]]] = {}
 
     @property
@@ -99,6 +99,9 @@ class StageSummary:
         """The furthest running attempt at each unfinished task."""
         by_progress = sorted(self.running.copy().values(), key=lambda attempt: attempt.fraction)
         return list({a.task: a for a in by_progress if a.task not in self._accepted}.values())
+
+    def tasks_slower_than(self, seconds: float) -> set[int]:
+        return {attempt.task for attempt in self._attempts[:] if attempt.seconds > seconds}
 
     def _accept(self, task: int, report: Report, locality: Locality | None) -> None:
         if task in self._accepted:
@@ -146,6 +149,7 @@ class JobSummary:
         self.error = ""
         self.background = False
         self.started = time.time()
+        self.began_work: float | None = None  # when the first attempt was heard of
         self.ended: float | None = None
         self.stages: list[StageSummary] = []
         self.attempts: list[Attempt] = []
@@ -185,7 +189,6 @@ class JobSummary:
                 case StageAdded():
                     stage = self._stage(event.stage)
                     stage.name, stage.tasks = event.name, event.tasks
-                    stage.expected_bytes = event.bytes_in
                 case JobStarted():
                     self.id, self.name = event.job, event.name
                     self.started, self.background = event.time, event.background
@@ -218,7 +221,9 @@ class JobSummary:
         )
         if stage.started is None:
             stage.started = event.time
+            self.began_work = self.began_work or time.time()
         stage.running[event.task, event.attempt] = attempt
+        stage._attempts.append(attempt)
         self.attempts.append(attempt)
 
     def _advance_attempt(self, event: AttemptProgressed) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from nbmapreduce.core.options import current_options
 from nbmapreduce.views.summary import JobSummary
-from nbmapreduce.views.watcher import PATIENCE, Watcher, ticker
+from nbmapreduce.views.watcher import PATIENCE, Watcher, ticker, work_seconds
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -62,7 +62,7 @@ class _Bars(Watcher):
     def _tick(self) -> None:
         summary = self.summary
         with self._lock:
-            if summary.background or summary.ended or summary.seconds < PATIENCE:
+            if summary.background or summary.ended or work_seconds(summary) < PATIENCE:
                 return
             if self._in_debugger():
                 self._clear()

@@ -15,7 +15,14 @@ from nbmapreduce.views.summary import JobSummary
 
 TICK = 0.2  # seconds between redraws; a view may send two messages a tick and stay under ten
 PATIENCE = 0.4  # seconds of work before a view appears, so that quick actions do not flicker
+START_UP = 1.5  # seconds before a job's first task that are no work yet: a cluster is starting
 SHOWN_SKIPS = 3
+
+
+def work_seconds(summary: JobSummary) -> float:
+    """What counts against `PATIENCE`. Loading a view would only slow the start of a cluster."""
+    waited = summary.began_work - summary.started if summary.began_work else summary.seconds
+    return max(summary.seconds - min(waited, START_UP), 0.0)
 
 
 class _Ticker:
@@ -39,6 +46,9 @@ class _Ticker:
     def remove(self, callback: Callable[[], None]) -> None:
         with self._lock:
             self._callbacks.pop(callback, None)
+
+    def __contains__(self, callback: Callable[[], None]) -> bool:
+        return callback in self._callbacks
 
     def _run(self) -> None:
         while True:

@@ -132,6 +132,39 @@ def test_a_submitted_job_finishes_its_own_view_during_a_later_cell(kernel, inter
     assert later.displays == []
 
 
+@pytest.mark.parametrize("interactive", [True, False])
+def test_a_loop_of_submitted_jobs_shares_one_view_that_shows_a_failure(kernel, interactive):
+    gate = f"loop-{interactive}"
+    first = kernel.run(
+        f"""
+        def inverse(n):
+            wait_for('{gate}')
+            time.sleep(0.1 * n)
+            return 1 / n
+        jobs = [mr.from_items([n]).map(inverse).submit() for n in range(5)]
+        """,
+        interactive=interactive,
+    )
+    kernel.run(
+        f"open('{gate}', 'w').close()\nwhile not all(j.done() for j in jobs): time.sleep(0.01)"
+    )
+    assert len(first.contents("display_data")) == 1
+    assert "one of 5 jobs that this cell submitted; 1 failed" in first.displays[-1]["text/plain"]
+    assert "ZeroDivisionError" in first.displays[-1]["text/html"]
+
+
+def test_a_failure_stays_in_view_after_a_longer_job(kernel):
+    cell = kernel.run(
+        """
+        try:
+            mr.from_items([0]).map(lambda n: 1 / n).collect()
+        except mr.JobError:
+            _ = mr.from_items([1]).map(time.sleep).count()
+        """
+    )
+    assert cell.displays[-1]["text/plain"].startswith("collect: failed")
+
+
 def test_the_cluster_shows_its_workers_and_never_its_token(kernel):
     shown = kernel.run("cluster").displays[-1]
     token = kernel.value("cluster.client.access.token")

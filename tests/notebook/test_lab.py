@@ -21,6 +21,7 @@ def slowly(line, gate="a"):
     return line, 1
 lines.map(slowly).group_by_key().count()""",
     "quick": "mr.from_items(range(10)).sum()",
+    "plain": "6 * 7",
     "markup": """\
 records = ['<img src=x onerror="window.ran=1">', "<script>window.ran=1</script>", "$5 or $6"]
 get_ipython().run_cell_magic("map", "records", "def mapper(r): yield r, 1")
@@ -32,7 +33,7 @@ def mapper(line):
 def reducer(word, ones):
     yield word, sum(ones)
 mr.from_items(["to be", "or not", "to be"], 3).map_reduce(mapper, reducer, partitions=2).trace()""",
-    "background": "job = lines.map(lambda line: slowly(line, 'b')).submit()",
+    "background": "jobs = [lines.map(lambda s: slowly(s, 'b')).submit() for _ in range(2)]",
 }
 
 
@@ -77,13 +78,13 @@ def test_the_bar_moves_samples_come_early_and_cancel_stops_the_job(lab):
     expect(run(lab, "quick")).to_have_text(re.compile(r"45\s*$"))
 
 
-def test_a_submitted_job_updates_while_other_cells_run_and_can_be_cancelled(lab):
+def test_submitted_jobs_update_while_other_cells_run_and_are_cancelled_together(lab):
     output = run(lab, "background")
     expect(output.locator(".nbmr-running")).to_be_visible()
-    expect(run(lab, "quick")).to_contain_text("45")
+    expect(run(lab, "plain")).to_contain_text("42")
     let_the_bar_move(lab, output, "b0")
     output.get_by_role("button", name="Cancel").click()
-    expect(output.locator(".nbmr-cancelled")).to_be_visible()
+    expect(output.locator(".nbmr-cancelled")).to_contain_text("2 cancelled")
 
 
 def test_the_player_steps_plays_and_follows_a_key(lab):

@@ -144,6 +144,24 @@ def test_lazy_runs_nothing_and_inline_runs_once_in_the_kernel(kernel):
     assert placed == [(True, kernel.pid)] * 2
 
 
+def test_an_inline_result_keeps_columns_and_the_notebooks_classes(kernel):
+    kernel.run("import collections; Point = collections.namedtuple('Point', 'x')")
+    kernel.run("many = range(20_000)")
+    for value in ("n", "Point(n)"):
+        kernel.run(
+            f"%%mapreduce many -o out --inline -r 2\ndef mapper(n): yield n, {value}\n"
+            "def reducer(n, values): yield n, values"
+        )
+        expected = f"[(n, [{value}]) for n in many]"
+        assert kernel.value(f"repr(sorted(out.map(lambda r: r[:]).collect())) == repr({expected})")
+
+
+def test_a_job_is_listed_under_its_magic(kernel):
+    kernel.run(f"%%mapreduce lines -o out\n{MAPPER}{REDUCER}")
+    assert kernel.value("mr.last_job().name") == "%%mapreduce lines -o out"
+    assert "%%mapreduce lines -o out" in kernel.run("%mr jobs").stdout.splitlines()[-1]
+
+
 def test_bad_records_are_skipped_and_shown(kernel):
     kernel.run("numbers = ['1', 'x', '3']")
     cell = kernel.run("%%map numbers -o out --skip-bad-records 1\ndef mapper(n): yield int(n), 1")

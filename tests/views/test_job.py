@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from nbmapreduce.core.events import AttemptEnded, JobEnded, StageAdded
+from nbmapreduce.core.events import AttemptEnded, AttemptStarted, JobEnded, StageAdded
 from nbmapreduce.core.tasks import Report, Sample
 from nbmapreduce.views.job import JobView
 from nbmapreduce.views.timeline import Timeline
@@ -19,11 +19,11 @@ def test_the_view_says_what_combining_saved():
 @pytest.mark.parametrize(
     ("sizes", "warning"),
     [
-        ([100, 900, 100, 100], "partition 1 of 4 holds 75%"),
-        ([1000, 0], "partition 0 of 2 holds 100%"),
-        ([300, 280, 310], None),
-        ([9, 1], None),
-        ([5000], None),
+        ([10_000, 90_000, 10_000, 10_000], "partition 1 of 4 holds 75%"),
+        ([10_000, 0], "partition 0 of 2 holds 100%"),
+        ([30_000, 28_000, 31_000], None),
+        ([100, 900, 100, 100], None),
+        ([50_000], None),
     ],
 )
 def test_skew_is_pointed_out_where_it_matters(sizes, warning):
@@ -31,6 +31,24 @@ def test_skew_is_pointed_out_where_it_matters(sizes, warning):
     attempt(summary, 0, part_records=sizes)
     for form in (JobView(summary).html(), JobView(summary).text()):
         assert warning in form if warning else "Skew" not in form
+
+
+@pytest.mark.parametrize(("slow_task", "warned"), [(0, True), (1, False), (None, False)])
+def test_a_small_skew_matters_if_its_task_is_slow(slow_task, warned):
+    summary = job()
+    attempt(summary, 0, part_records=[500, 5], seconds=9)
+    summary.apply(StageAdded("r", "reduce", 2))
+    for task in range(2):
+        summary.apply(AttemptStarted("r", task, 0, "worker-0", 110.0))
+        summary.apply(AttemptEnded("r", task, 0, 115 if task == slow_task else 110.1, "accepted"))
+    assert ("Skew" in JobView(summary).text()) == warned
+
+
+@pytest.mark.parametrize(("name", "heading"), [("sum", "records summed"), ("collect", "result")])
+def test_records_that_an_action_consumes_are_not_called_its_result(name, heading):
+    summary = job(name=name)
+    attempt(summary, 0, samples=[Sample("result", ["4"])])
+    assert JobView(summary).samples() == {heading: ["4"]}
 
 
 def test_retries_and_backups_are_marked_by_more_than_colour():

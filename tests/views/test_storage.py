@@ -1,6 +1,6 @@
 from nbmapreduce.store.chart import Chart, ChunkRow
+from nbmapreduce.store.layout import Place
 from nbmapreduce.store.upkeep import Repair
-from nbmapreduce.store.volume import Place
 from nbmapreduce.views.storage import render_storage, storage_text
 
 
