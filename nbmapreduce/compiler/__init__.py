@@ -1,12 +1,13 @@
 """Python functions to Arrow kernels or one fused loop."""
 
 from nbmapreduce.compiler.acceleration import Accelerated, accelerate, forcing
-from nbmapreduce.compiler.analysis import Analysis, analyse
+from nbmapreduce.compiler.analysis import Analysis, Exposure, analyse
 from nbmapreduce.compiler.usage import Merge, known_merge, reducer_uses
 
 __all__ = [
     "Accelerated",
     "Analysis",
+    "Exposure",
     "Merge",
     "accelerate",
     "analyse",

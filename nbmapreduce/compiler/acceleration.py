@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from nbmapreduce.compiler.analysis import Analysis, Tier
+from nbmapreduce.compiler.analysis import Analysis, Exposure, Tier
 from nbmapreduce.compiler.fused import Loop
 from nbmapreduce.compiler.tree import Unsupported
 from nbmapreduce.plan.steps import Step
@@ -56,6 +56,16 @@ class Accelerated:
             for index, step in enumerate(steps)
             if self._facts[index].loops(step.kind) and self._forced != "interpreter"
         }
+        self._exposures: list[Exposure] = []  # of each step's output
+        self.expose(Exposure.CHANGE)
+
+    def expose(self, after: Exposure) -> Exposure:
+        """Note what may befall the output, before any batch. Gives what may befall the input."""
+        self._exposures.clear()
+        for facts in reversed(self._facts):
+            self._exposures.insert(0, after)
+            after = max(after, Exposure.CHANGE if facts.changes else Exposure.READ)
+        return after
 
     @property
     def columnar(self) -> bool:
@@ -94,7 +104,7 @@ class Accelerated:
         keys = [text for text in sorted(texts) if text.isprintable() and not {*text} & {*'"\\'}]
         wanted = Wanted(tuple(keys), whole=not 0 < len(keys) <= MOST_JSON_FIELDS)
         return {
-            index: Compiled(program, wanted, self._steps[index].emits_pairs)
+            index: Compiled(program, wanted, self._steps[index].emits_pairs, self._exposures[index])
             for index, program in programs.items()
         }
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import pickle
+from enum import IntEnum
 from types import CodeType
 from typing import Any, Literal
 
@@ -18,11 +19,20 @@ EXPANDING = ("flat_map", "mapper", "pair_mapper", "path_mapper")
 _ON_RECORDS = ("map", "flat_map", "filter", "key_by", "mapper")
 
 
+class Exposure(IntEnum):
+    """The most that users' functions may do to some records in the rest of their stage."""
+
+    NONE = 0
+    READ = 1
+    CHANGE = 2
+
+
 @dataclasses.dataclass(frozen=True)
 class Analysis:
     tier: Tier
     reason: str
     pure: bool = False
+    changes: bool = True  # it may change a record in place
     fields: frozenset[str] | None = None  # the only keys that it reads from a dict record
     generator: bool = False
     pairs: bool = False  # all that it yields, or else returns, is written as `key, value`
@@ -69,7 +79,9 @@ def analyse(kind: str, function: Any) -> Analysis:
         why = refusal if isinstance(refusal, Unsupported) else "is nested too deeply"
         tier: Tier = "fused" if facts.loops(kind) else "interpreter"
         return dataclasses.replace(facts, tier=tier, reason=f"It {why}, so it runs as written.")
-    return dataclasses.replace(facts, pure=program.pure, sources=tuple(sources))
+    return dataclasses.replace(
+        facts, pure=program.pure, changes=program.changes, sources=tuple(sources)
+    )
 
 
 def _fingerprint(part: Any) -> object:

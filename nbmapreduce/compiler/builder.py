@@ -39,6 +39,7 @@ class Builder:
         self.inlining: list[CodeType] = []
         self.texts: set[str] = set()  # every constant that may be a key of a JSON object
         self.has_effects = False
+        self.changes = False
         self._numbers = itertools.count(2)
         self._nodes = 0
 

@@ -6,13 +6,16 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from nbmapreduce.compiler.analysis import Exposure
 from nbmapreduce.compiler.documents import Wanted
 from nbmapreduce.compiler.evaluate import Result, evaluate
 from nbmapreduce.compiler.forms import append, from_batch, to_batch
+from nbmapreduce.compiler.nested import Records
 from nbmapreduce.compiler.operate import Operator
 from nbmapreduce.compiler.program import Program
+from nbmapreduce.compiler.sharing import Sharing, has_identity
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
-from nbmapreduce.compiler.vectors import Indexes, Records, Vector
+from nbmapreduce.compiler.vectors import Indexes, Vector
 from nbmapreduce.core.context import increment
 from nbmapreduce.records.batch import BATCH_BYTES, MAX_ROWS, Batch, Origin, Rows
 
@@ -76,8 +79,11 @@ class _Traced(Origin):
 class Compiled:
     """One step, for the length of a task."""
 
-    def __init__(self, program: Program, wanted: Wanted, emits_pairs: bool) -> None:
-        self._program, self._emits_pairs = program, emits_pairs
+    def __init__(
+        self, program: Program, wanted: Wanted, emits_pairs: bool, exposure: Exposure
+    ) -> None:
+        self._program, self._emits_pairs, self._exposure = program, emits_pairs, exposure
+        self._may_share = False
         self._operator = Operator(wanted)
         self.rows = MAX_ROWS  # how many records to take at once
 
@@ -87,10 +93,9 @@ class Compiled:
 
     def attempt(self, flow: Flow) -> Result | None:
         """Has no effect outside. None if the records must go another way, or in smaller parts."""
-        operator = self._operator
+        operator, before = self._operator, self._operator.gain
         try:
-            path = flow.origin.path if flow.origin else ""
-            result = evaluate(self._program.body, flow.vector, path, operator)
+            result = self._evaluate(flow)
             if self._emits_pairs and result.output.size:
                 output = result.output.resolve()
                 if not isinstance(output, Records) or output.keys or len(output.fields) != 2:
@@ -100,12 +105,26 @@ class Compiled:
             operator.gain -= REFUSAL_LOSS if len(flow) == 1 else 0
             return None
         except (Unsupported, OverflowError, UnicodeError, pa.ArrowException):
-            operator.gain -= REFUSAL_LOSS
+            operator.gain = min(operator.gain, before) - REFUSAL_LOSS
             return None
         self.rows = min(self.rows + self.rows // 8 + 1, MAX_ROWS)
         operator.gain += len(flow) * (CALL_GAIN + (0 if flow.vector.boxed else INPUT_GAIN))
         operator.gain += 0 if result.output.boxed else OUTPUT_GAIN * result.output.size
         operator.gain -= REJECTION_LOSS * len(result.rejected)
+        return result
+
+    def _evaluate(self, flow: Flow) -> Result:
+        body, path = self._program.body, flow.origin.path if flow.origin else ""
+        changing = self._exposure == Exposure.CHANGE
+        if not self._may_share:
+            result = evaluate(body, flow.vector, path, self._operator, None)
+            if not self._exposure or not has_identity(result.output, changing):
+                return result
+            self._may_share = True
+        sharing = Sharing(body, changing)
+        result = evaluate(body, flow.vector, path, self._operator, sharing.see)
+        if sharing.found():
+            raise Unsupported("gives one object twice")
         return result
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nbmapreduce.compiler.vectors import Indexes, Mask, Objects, Vector
+from nbmapreduce.compiler.unopened import Objects
+from nbmapreduce.compiler.vectors import Indexes, Mask, Vector
 from nbmapreduce.records import json_lines
 
 

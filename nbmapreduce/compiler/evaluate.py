@@ -6,12 +6,14 @@ which anything raises is marked as rejected, and nothing that it emitted or coun
 
 import dataclasses
 from collections import Counter
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from nbmapreduce.compiler import tree
 from nbmapreduce.compiler.forms import Piece, as_lists, interleave, merge, typed
+from nbmapreduce.compiler.nested import Lists, Mixed, Records
 from nbmapreduce.compiler.operate import Operator
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
 from nbmapreduce.compiler.vectors import (
@@ -19,11 +21,8 @@ from nbmapreduce.compiler.vectors import (
     MAX_ITEMS,
     Constant,
     Indexes,
-    Lists,
     Mask,
-    Mixed,
     Numbers,
-    Records,
     Taken,
     Vector,
     is_constant,
@@ -63,11 +62,16 @@ class Result:
     counts: Counter[str]
 
 
-def evaluate(body: tree.Block, records: Vector, path: str | None, operator: Operator) -> Result:
-    """Raises Unsupported."""
+Watch = Callable[[tree.Expression, Vector], None]
+
+
+def evaluate(
+    body: tree.Block, records: Vector, path: str | None, operator: Operator, watch: Watch | None
+) -> Result:
+    """Raises Unsupported. `watch` is shown the values of every expression."""
     frame = Frame(records.size)
     frame.variables = {tree.RECORD.number: records, tree.PATH.number: Constant(path, records.size)}
-    run = _Run(operator, np.zeros(records.size, bool))
+    run = _Run(operator, np.zeros(records.size, bool), watch)
     with np.errstate(all="ignore"):
         sources, output = run.collect(body, frame)
     rejected = np.flatnonzero(run.rejected)
@@ -85,9 +89,16 @@ def evaluate(body: tree.Block, records: Vector, path: str | None, operator: Oper
 class _Run:
     operator: Operator
     rejected: Mask
+    watch: Watch | None
     counted: list[tuple[tree.Count, Frame]] = dataclasses.field(default_factory=list)
 
     def value(self, node: tree.Expression, frame: Frame) -> Vector:
+        result = self.compute(node, frame)
+        if self.watch:
+            self.watch(node, result)
+        return result
+
+    def compute(self, node: tree.Expression, frame: Frame) -> Vector:
         match node:
             case tree.Const(value):
                 return Constant(value, frame.size)
@@ -200,7 +211,7 @@ class _Run:
             raise TooLarge
         if not lists.flat.size:
             return
-        if statement.body == [tree.Emit(statement.target)]:
+        if statement.body == [tree.Emit(statement.target)] and not self.watch:
             pieces.append((np.repeat(rows, lists.lengths), lists.flat))
             return
         turns = Frame(lists.flat.size, frame, lists.parents)

@@ -8,19 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from nbmapreduce.compiler import python
+from nbmapreduce.compiler.nested import Lists, Mixed, Records
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
+from nbmapreduce.compiler.unopened import Objects, Stored, has_nan
 from nbmapreduce.compiler.vectors import (
     FAILED,
     MAX_ITEMS,
     SCALARS,
     Constant,
     Indexes,
-    Lists,
-    Mixed,
     Numbers,
-    Objects,
-    Records,
-    Stored,
     Taken,
     Texts,
     Vector,
@@ -178,11 +175,7 @@ def as_lists(vector: Vector) -> tuple[Lists, Indexes]:
 def table(values: list[Any]) -> Vector:
     """Captured values, which many rows will pick from."""
     array = codec.encode_native(values)
-    return Objects(values) if array is None or _has_nan(array) else Stored(array)
-
-
-def _has_nan(array: pa.Array) -> bool:
-    return not array.equals(pa.concat_arrays([array]))
+    return Objects(values) if array is None or has_nan(array) else Stored(array)
 
 
 def _check_total(items: int) -> None:

@@ -13,18 +13,16 @@ from nbmapreduce.compiler.documents import Documents, Wanted
 from nbmapreduce.compiler.forms import holds_nan, merge, typed
 from nbmapreduce.compiler.kernels import TABLE
 from nbmapreduce.compiler.kernels.table import KINDS
+from nbmapreduce.compiler.nested import Lists, Mixed, Records
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
+from nbmapreduce.compiler.unopened import Objects
 from nbmapreduce.compiler.vectors import (
     FAILED,
     MAX_TEXT,
     Constant,
     Indexes,
-    Lists,
     Mask,
-    Mixed,
     Numbers,
-    Objects,
-    Records,
     Taken,
     Texts,
     Vector,

@@ -28,6 +28,7 @@ class Program:
     body: Block
     texts: frozenset[str]  # every constant that may be a key of a JSON object
     pure: bool  # it neither counts nor prints
+    changes: bool  # as written, it may change a record in place
 
 
 def translate_step(kind: str, function: Any, find: Finder) -> Program:
@@ -75,4 +76,4 @@ def translate_step(kind: str, function: Any, find: Finder) -> Program:
             emit_each(call("mapper", RECORD))
         case _:
             emit_each(call("pair_mapper" if kind == "pair_mapper" else "mapper", key, value))
-    return Program(body, frozenset(builder.texts), not builder.has_effects)
+    return Program(body, frozenset(builder.texts), not builder.has_effects, builder.changes)

@@ -83,6 +83,7 @@ class Translator(Calls):
                 self._bind(target, self.expression(value), block)
             case ast.AugAssign(ast.Name(name) as target, operator, value):
                 # `+=` changes a list in place, so it is only `+` on what cannot change.
+                self.builder.changes = True
                 before = self.apply("immutable({})", self.expression(ast.Name(name)))
                 self.names[name] = self.builder.hold(before, block)
                 after = self.expression(ast.BinOp(ast.Name(name), operator, value))

@@ -69,6 +69,7 @@ def run(tier, chain, records, form="arrow", skipping=True, emits_pairs=False, ke
         tiers=collections.Counter(),
         tick=lambda: None,
         shuffles=True,
+        limited=False,
         pipeline=SimpleNamespace(operators=tuple(steps)),
         reject=reject,
     )

@@ -13,7 +13,8 @@ from nbmapreduce.compiler import python
 from nbmapreduce.compiler.documents import Wanted
 from nbmapreduce.compiler.kernels import TABLE
 from nbmapreduce.compiler.operate import Operator
-from nbmapreduce.compiler.vectors import Constant, Objects, Stored
+from nbmapreduce.compiler.unopened import Objects, Stored
+from nbmapreduce.compiler.vectors import Constant
 from nbmapreduce.records import codec
 from tests.compiler import awkward
 from tests.compiler.harness import exact

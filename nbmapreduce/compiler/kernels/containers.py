@@ -13,17 +13,9 @@ from nbmapreduce.compiler import python
 from nbmapreduce.compiler.forms import as_lists, merge, typed
 from nbmapreduce.compiler.kernels.numbers import SAFE, magnitude
 from nbmapreduce.compiler.kernels.table import Outcome, kernel
-from nbmapreduce.compiler.vectors import (
-    Constant,
-    Indexes,
-    Lists,
-    Mask,
-    Numbers,
-    Objects,
-    Records,
-    Vector,
-    ranges,
-)
+from nbmapreduce.compiler.nested import Lists, Records, ranges
+from nbmapreduce.compiler.unopened import Objects
+from nbmapreduce.compiler.vectors import Constant, Indexes, Mask, Numbers, Vector
 from nbmapreduce.records.codec import to_numpy
 
 

@@ -10,7 +10,8 @@ from nbmapreduce.compiler.documents import Documents
 from nbmapreduce.compiler.forms import table
 from nbmapreduce.compiler.kernels.containers import list_item, with_default
 from nbmapreduce.compiler.kernels.table import Outcome, kernel
-from nbmapreduce.compiler.vectors import Constant, Lists, Mask, Numbers, Vector
+from nbmapreduce.compiler.nested import Lists
+from nbmapreduce.compiler.vectors import Constant, Mask, Numbers, Vector
 from nbmapreduce.records import codec
 from nbmapreduce.records.codec import to_numpy
 

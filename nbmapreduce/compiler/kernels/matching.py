@@ -16,7 +16,8 @@ from nbmapreduce.compiler.kernels.characters import Characters, non_ascii, spans
 from nbmapreduce.compiler.kernels.containers import with_default
 from nbmapreduce.compiler.kernels.patterns import ONE_CHARACTER, Differs, characters_of, parse
 from nbmapreduce.compiler.kernels.table import FORMS, Outcome, kernel
-from nbmapreduce.compiler.vectors import Constant, Indexes, Mask, Records, Texts, Vector
+from nbmapreduce.compiler.nested import Records
+from nbmapreduce.compiler.vectors import Constant, Indexes, Mask, Texts, Vector
 
 
 class Matches(Vector):

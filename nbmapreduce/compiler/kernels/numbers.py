@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 
 from nbmapreduce.compiler.forms import merge
 from nbmapreduce.compiler.kernels.table import Outcome, kernel
-from nbmapreduce.compiler.vectors import Constant, Mask, Numbers, Stored, Vector
+from nbmapreduce.compiler.unopened import Stored
+from nbmapreduce.compiler.vectors import Constant, Mask, Numbers, Vector
 from nbmapreduce.records.codec import to_numpy
 
 EXACT = 2**53  # every int up to this is also a float

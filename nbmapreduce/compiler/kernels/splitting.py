@@ -7,7 +7,9 @@ import pyarrow.compute as pc
 
 from nbmapreduce.compiler.kernels.characters import spans
 from nbmapreduce.compiler.kernels.table import Outcome, kernel
-from nbmapreduce.compiler.vectors import Indexes, Lists, Mask, Records, Stored, Texts
+from nbmapreduce.compiler.nested import Lists, Records
+from nbmapreduce.compiler.unopened import Stored
+from nbmapreduce.compiler.vectors import Indexes, Mask, Texts
 from nbmapreduce.records.codec import to_numpy
 
 

@@ -20,7 +20,8 @@ import pyarrow as pa
 
 from nbmapreduce.compiler.documents import Documents
 from nbmapreduce.compiler.python import NoneType
-from nbmapreduce.compiler.vectors import SCALARS, Constant, Mask, Objects, Stored, Texts, Vector
+from nbmapreduce.compiler.unopened import Objects, Stored
+from nbmapreduce.compiler.vectors import SCALARS, Constant, Mask, Texts, Vector
 
 Outcome = Vector | tuple[Vector, Mask | None] | None
 Kernel = TypeVar("Kernel", bound=Callable[..., Outcome])

@@ -12,17 +12,9 @@ import pyarrow.compute as pc
 from nbmapreduce.compiler.forms import typed
 from nbmapreduce.compiler.kernels.characters import Characters, non_ascii, rows_with, without
 from nbmapreduce.compiler.kernels.table import Outcome, kernel
+from nbmapreduce.compiler.nested import Lists, Records
 from nbmapreduce.compiler.tree import TooLarge
-from nbmapreduce.compiler.vectors import (
-    MAX_TEXT,
-    Constant,
-    Lists,
-    Mask,
-    Numbers,
-    Records,
-    Texts,
-    Vector,
-)
+from nbmapreduce.compiler.vectors import MAX_TEXT, Constant, Mask, Numbers, Texts, Vector
 from nbmapreduce.records.codec import to_numpy
 
 _WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))

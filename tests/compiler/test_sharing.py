@@ -1,0 +1,118 @@
+"""Where Python gives one object twice, a later step of the stage sees one object in every tier."""
+
+import copy
+import math
+
+import pytest
+
+import nbmapreduce as mr
+from nbmapreduce import compiler
+from tests.compiler.harness import define, exact, run
+
+POSTS = [
+    {"id": n, "tags": ["a", "b"], "seen": [n], "parts": [[1], [2, 3]], "x": math.nan}
+    for n in range(6)
+]
+CAPTURED = {"TABLE": {0: [0], 1: [1]}, "ROWS": [[0], [1]], "PAIR": ([0], 1)}
+MARK = """def f(record):
+    def mark(value):
+        for item in value.values() if type(value) is dict else value:
+            if type(item) in (list, tuple, dict):
+                mark(item)
+        if type(value) is list:
+            value.append(len(value))
+        elif type(value) is dict:
+            value[len(value)] = 0
+    mark([record])
+    return repr(record)"""
+
+
+def outcome(tier, sources, form):
+    chain = [(kind, define(source, **copy.deepcopy(CAPTURED))) for kind, source in sources]
+    return run(tier, chain, copy.deepcopy(POSTS), form)
+
+
+def compiled_records(*sources):
+    """Assert that the tiers agree. Gives the number of records that ran on the kernels."""
+    for form in "objects", "arrow":
+        expected = outcome("interpreter", sources, form)
+        for tier in "fused", "kernels":
+            found = outcome(tier, sources, form)
+            assert (exact(found.records), found.errors) == (exact(expected.records), [])
+    return found.tiers["kernels"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "source"),
+    [
+        ("map", "lambda r: (r, r)"),
+        ("map", "lambda r: (r, r['tags'])"),
+        ("map", "lambda r: (r['parts'][0], r['parts'][-2])"),
+        ("map", "lambda r: (r['parts'][:1], sorted(r['parts']))"),
+        ("map", "lambda r: (max(r['parts']), r['parts'])"),
+        ("map", "lambda r: (r.get('none', r['seen']), r['seen'])"),
+        ("map", "lambda r: (r['id'] and r['seen'], [r['seen']])"),
+        ("map", "lambda r: list(zip(r['parts'], r['parts']))"),
+        ("map", "lambda r: TABLE[r['id'] % 2]"),
+        ("map", "lambda r: ROWS[r['id'] % 2]"),
+        ("map", "lambda r: [row for row in ROWS]"),
+        ("map", "lambda r: (r['id'], PAIR)"),
+        ("map", "def f(r):\n    mine = [r['id']]\n    return {'a': mine, 'b': mine}"),
+        ("map", "def f(r):\n    y = []\n    if r['id']:\n        y = r['seen']\n    return y, r"),
+        ("map", "def f(r):\n    d = json.loads('{\"a\": [%d]}' % r['id'])\n    return d, d['a']"),
+        ("flat_map", "lambda r: [(k, r) for k in r['tags']]"),
+        ("flat_map", "lambda r: [(a, b) for a in r['parts'] for b in r['parts']]"),
+        ("flat_map", "def f(r):\n    w = [1]\n    for k in r['tags']:\n        yield k, w"),
+        ("flat_map", "def f(r):\n    if r['id']:\n        yield r\n    yield r"),
+    ],
+)
+def test_a_change_shows_wherever_python_has_the_same_object(kind, source):
+    compiled_records((kind, source), ("map", MARK))
+    compiled_records((kind, source), ("map", "lambda r: [r]"), ("map", MARK))
+    assert compiled_records((kind, source), ("filter", "lambda r: 1")) >= len(POSTS)
+
+
+@pytest.mark.parametrize(
+    ("kind", "source"),
+    [
+        ("filter", "lambda r: r['id'] or r"),
+        ("key_by", "lambda r: len(r['tags'])"),
+        ("map", "lambda r: (r['id'], r['id'], r['tags'], r['seen'])"),
+        ("map", "lambda r: {'n': len(r['tags']), 'tags': r['tags'], 'new': []}"),
+        ("map", "lambda r: (r['tags'], r['tags'][1:], sorted(r['tags']))"),
+        ("map", "def f(r):\n    if r['id']:\n        return r\n    return r['seen']"),
+        ("flat_map", "lambda r: [(k, [r['id']]) for k in r['tags']]"),
+        ("flat_map", "lambda r: [(r['id'], part) for part in r['parts']]"),
+    ],
+)
+def test_a_step_that_shares_nothing_stays_on_the_kernels(kind, source):
+    assert compiled_records((kind, source), ("map", MARK)) == len(POSTS)
+
+
+def test_a_compiled_step_may_be_the_one_that_changes_a_record():
+    extend = "def f(pair):\n    a, b = pair\n    a += [1]\n    return b"
+    compiled_records(("map", "lambda r: (r['seen'], r['seen'])"), ("map", extend))
+
+
+@pytest.mark.parametrize(
+    "source", ["lambda r: [r['x'], r['x']]", "lambda r: [r['id'] / 1 if r['id'] else math.nan] * 2"]
+)
+@pytest.mark.parametrize("reader", ["lambda v: len(set(v))", "lambda v: v[0] in [math.nan]"])
+def test_a_nan_stays_the_object_that_it_is(source, reader):
+    compiled_records(("map", source), ("map", reader))
+
+
+def test_a_merge_in_place_meets_the_shared_record(inline):
+    def merge(a, b):
+        a["seen"] += b["seen"]
+        return a
+
+    def total():
+        posts = mr.from_items([1, 2], partitions=1).map(lambda n: {"seen": [n]})
+        pairs = posts.flat_map(lambda post: [(key, post) for key in "ab"])
+        return pairs.aggregate_by_key({"seen": []}, lambda a, b: merge(b, a), merge).collect()
+
+    with mr.options(compile=False):
+        expected = total()
+    with compiler.forcing("kernels"):
+        assert total() == expected
