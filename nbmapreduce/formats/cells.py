@@ -43,6 +43,8 @@ def printed(array: pa.Array) -> pa.Array | None:
         return pc.if_else(array, text_scalar("True"), text_scalar("False"))
     if kind in (pa.float64(), pa.float32()):
         return _floats(array.cast(pa.float64()))
+    if kind in (pa.timestamp("s"), pa.timestamp("ms"), pa.timestamp("us")):  # without a zone
+        return pc.replace_substring(array.cast(pa.timestamp("us")).cast(pa.string()), ".000000", "")
     return None
 
 

@@ -8,13 +8,13 @@ import re
 import shutil
 import socket
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from nbmapreduce.core.errors import OutputError
 from nbmapreduce.core.stages import new_id
-from nbmapreduce.formats.paths import file_system, is_data
+from nbmapreduce.formats.paths import is_data
 
 SUCCESS = "_SUCCESS"
 WRITER = "nbmapreduce"
@@ -95,7 +95,7 @@ class LocalFolder:
         if not os.path.lexists(self.path):
             return []
         if not os.path.isdir(self.path):
-            raise _not_a_folder(self.shown)
+            raise not_a_folder(self.shown)
         success = Path(self.path, SUCCESS).read_bytes
         return earlier_output(self.shown, _local_sizes(self.path), self.overwrite, success)
 
@@ -134,7 +134,7 @@ class LocalFolder:
             _discard(self.staging)
 
 
-def _not_a_folder(shown: str) -> OutputError:
+def not_a_folder(shown: str) -> OutputError:
     return OutputError(f"{shown} is a file. Output goes to a folder of part files.")
 
 
@@ -154,75 +154,3 @@ def _sweep(parent: str, prefix: str) -> None:
 
             if not psutil.pid_exists(int(match[1])):
                 _discard(os.path.join(parent, name))
-
-
-def _remote_sizes(system: Any, folder: str) -> Sizes:
-    return {
-        name: entry["size"] if entry["type"] == "file" else None
-        for entry in system.ls(folder, detail=True)
-        if (name := entry["name"].removeprefix(folder).strip("/"))
-    }
-
-
-@dataclasses.dataclass
-class RemoteFolder:
-    """An object store cannot rename, so `_SUCCESS` is removed first and written last."""
-
-    shown: str
-    url: str = dataclasses.field(repr=False)
-    overwrite: bool
-    storage_options: Mapping[str, Any] = dataclasses.field(repr=False)
-    staging: str = dataclasses.field(default_factory=lambda: f"_temporary/{new_id()}")
-
-    def _system(self) -> tuple[Any, str]:
-        system, path = file_system(self.url, self.storage_options)
-        return system, path.rstrip("/")
-
-    def _replaced(self) -> list[str]:
-        system, path = self._system()
-        if system.isfile(path):
-            raise _not_a_folder(self.shown)
-        entries = _remote_sizes(system, path) if system.exists(path) else {}
-        return earlier_output(
-            self.shown, entries, self.overwrite, lambda: system.cat_file(f"{path}/{SUCCESS}")
-        )
-
-    def begin(self) -> None:
-        self._replaced()
-        system, path = self._system()
-        system.pipe_file(f"{path}/{self.staging}/open", b"")
-
-    @contextlib.contextmanager
-    def open(self, name: str, mode: str) -> Iterator[IO[bytes]]:
-        system, path = self._system()
-        staged = f"{path}/{self.staging}/{name}"
-        try:
-            with system.open(staged, mode) as stream:
-                yield stream
-        finally:
-            system.invalidate_cache()
-            if not system.exists(f"{path}/{self.staging}/open"):  # the job ended meanwhile
-                with contextlib.suppress(FileNotFoundError):
-                    system.rm_file(staged)
-
-    def commit(self, parts: Mapping[str, str]) -> None:
-        replaced = self._replaced()
-        system, path = self._system()
-        sizes = _remote_sizes(system, f"{path}/{self.staging}")
-        written = manifest({final: sizes[staged] for final, staged in parts.items()})
-        if SUCCESS in replaced:
-            system.rm_file(f"{path}/{SUCCESS}")
-        for final, staged in parts.items():
-            system.cp_file(f"{path}/{self.staging}/{staged}", f"{path}/{final}")
-        for name in set(replaced) - set(parts) - {SUCCESS}:
-            system.rm_file(f"{path}/{name}")
-        system.pipe_file(f"{path}/{SUCCESS}", written)
-        self.abort()
-
-    def abort(self) -> None:
-        system, path = self._system()
-        with contextlib.suppress(FileNotFoundError):
-            system.rm_file(f"{path}/{self.staging}/open")
-        for name in system.find(f"{path}/{self.staging}"):
-            with contextlib.suppress(FileNotFoundError):
-                system.rm_file(name)

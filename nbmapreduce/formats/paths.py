@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import glob
 import os
+import posixpath
 import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping
@@ -25,6 +26,9 @@ _NOT_DATA = re.compile(
     r"|Thumbs\.db|desktop\.ini)$"
 )
 _WILDCARD = re.compile(r"[*?[]")
+# In an output folder of an object store: see remote_folders.py.
+JOURNAL, BACKUP = "_temporary/journal", "_temporary/previous"
+_PART = re.compile(r"/part-\d{5,}(\.\w+)*$")
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified")
 
 
@@ -168,17 +172,28 @@ class Paths:
         try:
             system, path = file_system(url, self.storage_options)
             root, listed = _list_remote(system, path, literal=is_web(url))
+            unfinished = None if is_web(url) else _unfinished_output(system, path, listed)
         except FileNotFoundError:
-            listed = {}
+            listed, unfinished = {}, None
         except Exception as error:  # each file system has errors of its own
             reason = str(error).replace(url, shown) or type(error).__name__
             raise InputError(
                 f"Cannot list {shown}: {reason}. Check the address and storage_options=."
             ) from None
+
+        def url_of(name: str) -> str:
+            # Keep what url_to_fs stripped, such as the host, or the archive in zip://a::b.zip.
+            return url.replace(path, name, 1) if path in url else system.unstrip_protocol(name)
+
+        if unfinished:
+            raise InputError(
+                f"{without_secrets(url_of(unfinished))} is being written, or its writer was cut "
+                "short, so its parts may be a mixture. Wait, or write it again. Until then, any "
+                f"earlier output is whole in {without_secrets(url_of(f'{unfinished}/{BACKUP}'))}."
+            )
         files = []
         for name, info in sorted(listed.items()):
-            # Keep what url_to_fs stripped, such as the host, or the archive in zip://a::b.zip.
-            whole = url.replace(path, name, 1) if path in url else system.unstrip_protocol(name)
+            whole = url_of(name)
             folders = _components(name)[len(_components(root)) : -1]
             size, version = info.get("size") or 0, remote_version(info)
             shown = without_secrets(whole)
@@ -204,6 +219,18 @@ def _list_remote(system: Any, path: str, literal: bool) -> tuple[str, dict[str, 
         for name, info in listed.items()
         if info["type"] == "file" and not name.endswith("/") and _wanted(_components(name), path)
     }
+
+
+def _unfinished_output(system: Any, path: str, listed: Mapping[str, Any]) -> str | None:
+    """A folder of the listed parts that a commit was changing while they were listed."""
+    parts = set(filter(_PART.search, listed))
+    for folder in sorted(set(map(posixpath.dirname, parts))):
+        if system.exists(f"{folder}/{JOURNAL}"):
+            return folder
+    if parts:  # a commit may have ended just now. Parts that it replaced fail when they are opened.
+        system.invalidate_cache()
+        parts ^= set(filter(_PART.search, _list_remote(system, path, literal=False)[1]))
+    return posixpath.dirname(min(parts)) if parts else None
 
 
 def _absolute(folder: str, path: str) -> str:

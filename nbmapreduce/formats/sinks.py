@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from nbmapreduce.core.errors import MapReduceError, OutputError, UsageError
 from nbmapreduce.core.stages import Blob, new_id
 from nbmapreduce.core.urls import is_url
-from nbmapreduce.formats.folders import LocalFolder, RemoteFolder
+from nbmapreduce.formats.folders import LocalFolder
 from nbmapreduce.formats.paths import PathName, path_text, without_secrets
+from nbmapreduce.formats.remote_folders import RemoteFolder
 from nbmapreduce.formats.table_writers import CsvWriter, ParquetWriter
 from nbmapreduce.formats.writers import JsonWriter, TextWriter, Writer
 from nbmapreduce.records.batch import Batch

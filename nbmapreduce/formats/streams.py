@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import pyarrow as pa
-
 from nbmapreduce.core.context import running_task
 from nbmapreduce.core.errors import InputError, UsageError
 from nbmapreduce.core.sizes import KB, MB
+from nbmapreduce.formats.compression import open_compressed
 from nbmapreduce.formats.paths import InputFile, file_system, is_web, remote_version
 from nbmapreduce.formats.splits import SMALL_FILE
 
@@ -141,16 +140,9 @@ def open_text(file: InputFile, encoding: str) -> Iterator[tuple[io.BufferedReade
 def decompressed(file: InputFile, stored: io.BufferedReader) -> io.BufferedReader:
     if not file.compression or not stored.peek(1):
         return stored
-    import bz2
-    import gzip
     import lzma
 
-    unpacked: Any
-    if file.compression == "zstd":
-        unpacked = pa.CompressedInputStream(_Adapter(stored.read), "zstd")
-    else:
-        openers: dict[str, Any] = {"gzip": gzip.open, "bz2": bz2.open, "xz": lzma.open}
-        unpacked = openers[file.compression](stored)
+    unpacked = open_compressed(_Adapter(stored.read), file.compression, "rb")
 
     def read(size: int) -> bytes:
         try:

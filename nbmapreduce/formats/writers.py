@@ -7,8 +7,8 @@ import enum
 import json
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import IO, Any, Protocol
 
 import numpy as np
@@ -16,14 +16,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nbmapreduce.core.brief import brief
-from nbmapreduce.core.errors import OutputError, UsageError
+from nbmapreduce.core.errors import OutputError
 from nbmapreduce.formats.arrays import text_bytes, text_scalar, texts
 from nbmapreduce.formats.cells import fill, holds_any, joined, lines_of, printed
+from nbmapreduce.formats.compression import COMPRESSION_SUFFIXES, check_compression, compressing
 from nbmapreduce.formats.inference import named_fields
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows
 
-COMPRESSION_SUFFIXES = {None: "", "gzip": ".gz", "bz2": ".bz2", "xz": ".xz", "zstd": ".zst"}
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
@@ -44,36 +44,6 @@ class Writer(Protocol):
     def common_shape(self, shapes: Sequence[Any]) -> Any: ...
 
     def merge(self, segments: Sequence[Opener], shape: Any, output: IO[bytes]) -> None: ...
-
-
-def check_compression(compression: str | None, known: Iterable[str | None]) -> None:
-    known = list(known)
-    if compression not in known:
-        raise UsageError(f"compression is one of {known}, not {compression!r}.")
-
-
-@contextmanager
-def compressing(stream: IO[bytes], compression: str | None, mode: str = "wb") -> Iterator[Any]:
-    """The stream, compressed as it is written or decompressed as it is read."""
-    import bz2
-    import gzip
-    import io
-    import lzma
-
-    packed: Any
-    if compression is None:
-        yield stream
-        return
-    if compression == "gzip":  # with no name or time inside, so that runs give the same bytes
-        packed = gzip.GzipFile("", mode, compresslevel=6, fileobj=stream, mtime=0)
-    elif compression == "zstd" and mode == "wb":
-        packed = pa.CompressedOutputStream(stream, "zstd")
-    elif compression == "zstd":
-        packed = io.BufferedReader(pa.CompressedInputStream(stream, "zstd"))
-    else:
-        packed = (bz2.open if compression == "bz2" else lzma.open)(stream, mode)
-    with packed:
-        yield packed
 
 
 def encoded(text: str) -> bytes:
@@ -209,6 +179,8 @@ def _json_cells(array: pa.Array) -> pa.Array | None:
             cells = pc.replace_substring(
                 pc.replace_substring(cells, "nan", "NaN"), "inf", "Infinity"
             )
+    elif pa.types.is_timestamp(kind):
+        cells = _json_strings(pc.replace_substring(cells, " ", "T"))
     elif not pa.types.is_integer(kind):
         cells = _json_strings(cells)
     return None if cells is None else fill(cells, "null")

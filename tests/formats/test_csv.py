@@ -313,7 +313,12 @@ def test_a_decimal_comma_needs_another_delimiter(write):
         (date, ["01/02/2024", "1/13/24"], [date(2024, 1, 2), date(2024, 1, 13)], {}),
         (date, ["01.02.2024"], [date(2024, 2, 1)], {"dayfirst": True}),
         (date, ["24|01|02"], [date(2024, 1, 2)], {"date_format": "%y|%m|%d"}),
-        (datetime, ["13/2/2024 1:05 PM"], [datetime(2024, 2, 13, 13, 5)], {}),
+        (
+            datetime,
+            ["13/2/2024 1:05 PM", "13/2/2024 12:05:09 AM", "13/2/24 12:05", "13/2/2024 1:05 pm"],
+            [datetime(2024, 2, 13, *time) for time in [(13, 5), (0, 5, 9), (12, 5), (13, 5)]],
+            {},
+        ),
         (
             datetime,
             ["2024-02-01T10:00Z", "2024-02-01"],

@@ -4,6 +4,7 @@ import functools
 import gzip
 import http.server
 import io
+import itertools
 import threading
 import uuid
 
@@ -11,9 +12,10 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 import nbmapreduce as mr
-from nbmapreduce.formats.paths import Paths
+from nbmapreduce.formats.paths import Paths, file_system
 from nbmapreduce.formats.sinks import file_sink
 from nbmapreduce.formats.streams import open_stored
 from nbmapreduce.records.batch import Rows
@@ -25,11 +27,14 @@ ROWS = [{"n": n, "s": f"a\n{n}"} for n in range(40)]
 def options():
     from moto.server import ThreadedMotoServer
 
+    patch = pytest.MonkeyPatch()
+    patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
     yield {"endpoint_url": endpoint, "key": "test", "secret": "test-secret"}
     server.stop()
+    patch.undo()
 
 
 @pytest.fixture
@@ -89,6 +94,78 @@ def test_s3_overwriting(inline, options, s3, bucket):
     with pytest.raises(mr.MapReduceError, match="no job wrote.*part-00001"):
         lines.write_text(url, overwrite=True, storage_options=options)
     assert s3.cat_file(f"{bucket}/out/part-00001") == b"mine"
+
+
+@pytest.mark.parametrize("fault", ["one error", "outage", "interrupt"])
+@pytest.mark.parametrize(("old", "new"), [("abc", "XY"), ("a", "XYZ"), ("", "XY")])
+def test_a_commit_that_stops_at_any_step_keeps_the_old_records(
+    inline, monkeypatch, fault, old, new
+):
+    def write(records, url):
+        mr.from_items(records, len(records)).write_text(url, overwrite=True)
+
+    def read(url):
+        try:
+            return "".join(mr.read_text(url).collect())
+        except mr.MapReduceError as error:
+            if "No file matches" in str(error):
+                return ""
+            assert "may be a mixture" in str(error) and fault != "one error"
+            return read(str(error).split()[-1].rstrip("."))
+
+    def failing(method):
+        def call(*arguments, **options):
+            calls.append(method)
+            if len(calls) == step or (len(calls) > step and fault != "one error"):
+                raise KeyboardInterrupt if fault == "interrupt" else ConnectionError
+            return method(*arguments, **options)
+
+        return call
+
+    for step in itertools.count(1):
+        url, calls, expected = f"memory://{uuid.uuid4().hex}/out", [], new
+        if old:
+            write(old, url)
+        with monkeypatch.context() as patch:
+            for name in ("cp_file", "pipe_file", "rm_file"):
+                patch.setattr(MemoryFileSystem, name, failing(getattr(MemoryFileSystem, name)))
+            try:
+                write(new, url)
+            except (mr.MapReduceError, KeyboardInterrupt):
+                expected = old
+        # An interrupt may come while a commit that has succeeded is tidying up.
+        allowed = {expected, new} if fault == "interrupt" else {expected}
+        assert {read(url), read(f"{url}/part-*")} <= allowed, step
+        write("z", url)
+        assert read(url) == "z"
+        if step > len(calls):
+            break
+    assert step > 5
+
+
+def test_s3_output_that_was_cut_short_is_refused_and_restored(
+    inline, options, s3, bucket, monkeypatch
+):
+    url = f"s3://{bucket}/out"
+    mr.from_items("ab", 2).write_text(url, storage_options=options)
+    system, _ = file_system(url, options)
+    copy = system.cp_file
+
+    def interrupted(source, target):
+        if target.endswith("out/part-00001"):
+            raise KeyboardInterrupt
+        copy(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(system, "cp_file", interrupted)
+        mr.from_items("XY", 2).write_text(url, overwrite=True, storage_options=options)
+    assert not s3.exists(f"{url}/_SUCCESS")
+    with pytest.raises(mr.MapReduceError, match=f"mixture.*{url}/_temporary/previous"):
+        mr.read_text(url, storage_options=options).count()
+    backup = mr.read_text(f"{url}/_temporary/previous", storage_options=options)
+    backup.write_text(url, overwrite=True, storage_options=options)
+    assert mr.read_text(url, storage_options=options).collect() == ["a", "b"]
+    assert not s3.find(f"{url}/_temporary")
 
 
 def test_a_late_attempt_leaves_no_object(options, s3, bucket):

@@ -98,6 +98,15 @@ def test_kernels_write_json_as_python_does(records):
     assert bytes(written).decode() == "".join(to_json(record) + "\n" for record in records[1:])
 
 
+@given(st.lists(st.datetimes() | st.none(), min_size=1), st.sampled_from(["s", "ms", "us"]))
+def test_kernels_write_times_as_python_does(values, unit):
+    array = pa.array(values, pa.timestamp(unit))
+    values = array.to_pylist()
+    assert printed(array).to_pylist() == [value and str(value) for value in values]
+    written = bytes(JsonWriter().lines(Column(array))).decode()
+    assert written == "".join(to_json(value) + "\n" for value in values)
+
+
 def test_json_beyond_its_own_types(tmp_path):
     record = [date(2020, 1, 2), datetime(2020, 1, 2, 3), Decimal("1.10"), {1}, "\ud800", 10**30]
     mr.from_items([record]).write_jsonl(tmp_path / "out")

@@ -22,6 +22,7 @@ from nbmapreduce.records import codec
 _BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(
     ["false", "f", "no", "n", "0"], False
 )
+_CLOCK = re.compile(r"(\d\d?):(\d\d)(?::(\d\d))? ?([AP]M)?")
 _MISFIT = object()
 
 
@@ -119,7 +120,12 @@ def _written_moment(cell: str, dayfirst: bool) -> datetime:
     # dateutil swaps the day and month of a date that does not fit, so it gets them in ISO's order.
     if match := NUMERIC_DATE.fullmatch(cell):
         day, month = (match[1], match[2]) if dayfirst else (match[2], match[1])
-        year = datetime.strptime(match[3], "%Y" if len(match[3]) == 4 else "%y").year
+        year = int(match[3]) if len(match[3]) == 4 else datetime.strptime(match[3], "%y").year
+        if clock := _CLOCK.fullmatch(match[4] or "0:00"):  # usual, and slow in dateutil
+            hour, minute, second = (int(part or 0) for part in clock.group(1, 2, 3))
+            if not clock[4] or 1 <= hour <= 12:
+                hour = hour % 12 + 12 * (clock[4] == "PM") if clock[4] else hour
+                return datetime(year, int(month), int(day), hour, minute, second)
         cell = f"{date(year, int(month), int(day))} {match[4] or ''}"
     elif match := re.match(r"(\d{4})[./-](\d\d?)[./-](\d\d?)(?!\d)", cell):
         cell = f"{date(*map(int, match.groups()))}{cell[match.end() :]}"

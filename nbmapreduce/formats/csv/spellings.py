@@ -52,6 +52,11 @@ class Spelling(enum.Enum):
 
 _PATTERNS = {each: re.compile(each.value) for each in Spelling if isinstance(each.value, str)}
 _ANY = re.compile("|".join(f"(?P<{each.name}>{each.value})" for each in _PATTERNS))
+_BY_NAME = dict(Spelling.__members__)
+_DIGIT = re.compile("[0-9]")
+_ONES = bytes.maketrans(b"0123456789", b"1" * 10)
+_MOST_SHAPES = 200
+_NEIGHBOURS = 10  # the cells that show whether a column is mostly numbers
 _FRACTIONS = {
     Spelling.POINT: ".",
     Spelling.UNMARKED_FLOAT: ".",
@@ -98,7 +103,12 @@ def number_spellings(
     if _are_plain_integers(cells):
         yield Spelling.INTEGER, ""
         return
-    sample = cells[:10]
+    if (typical := _one_of_each_shape(cells, missing)) is not None:
+        evident = _evident_spellings(typical, missing, past_text=True)
+        if evident is not None:
+            yield from evident.items()
+            return
+    sample = cells[:_NEIGHBOURS]
     # One pass over the cells for each spelling that is present, which is seldom more than two.
     while len(cells):
         example = cells[0].as_py()
@@ -119,12 +129,11 @@ def number_spellings(
             continue
         else:
             yield Spelling.TEXT, example
-            known = "|".join(pattern.pattern for pattern in _PATTERNS.values())
             if not past_text:
-                numbers = sum(bool(re.fullmatch(known, cell)) for cell in sample.to_pylist())
-                if numbers > len(sample) / 2 and not example.isdigit():
+                if _is_amid_numbers(example, sample.to_pylist()):
                     yield Spelling.TEXT_AMID_NUMBERS, example
                 return
+            known = "|".join(pattern.pattern for pattern in _PATTERNS.values())
             cells = tidied(cells)
             same = pc.invert(pc.match_substring_regex(cells, f"^({known})$"))
         cells = cells.filter(pc.invert(same))
@@ -133,22 +142,61 @@ def number_spellings(
 def _evident_spellings(
     cells: list[str], missing: Sequence[str], past_text: bool
 ) -> dict[Spelling, str] | None:
-    """For a few cells, without Arrow's cost per call: short numbers, or nothing but words."""
+    """For a few cells, without Arrow's cost per call: short numbers, up to any tidy text."""
     found: dict[Spelling, str] = {}
     for cell in dict.fromkeys(cells):
         if cell in missing:
-            spelling = Spelling.MISSING
+            if cell:
+                found.setdefault(Spelling.MISSING, cell)
         elif match := _ANY.fullmatch(cell):
-            spelling = Spelling[match.lastgroup or ""]
-            if len(cell) > EXACT_DIGITS or (spelling in _FRACTIONS and "e" in cell.lower()):
+            spelling = _BY_NAME[match.lastgroup or ""]
+            if len(cell) > EXACT_DIGITS or ("e" in cell.lower() and spelling in _FRACTIONS):
                 return None
-        elif not past_text and cell[0].isalpha() and cell == cell.rstrip():
-            spelling = Spelling.TEXT
+            found.setdefault(spelling, cell)
+        elif not past_text and cell == cell.strip() and (cell.isascii() or cell[0].isalpha()):
+            found[Spelling.TEXT] = cell
+            if _is_amid_numbers(cell, cells[:_NEIGHBOURS]):
+                found[Spelling.TEXT_AMID_NUMBERS] = cell
+            break
         else:
             return None
-        if cell:
-            found.setdefault(spelling, cell)
-    return None if Spelling.TEXT in found and found.keys() & _PATTERNS.keys() else found
+    return found
+
+
+def _is_amid_numbers(text: str, neighbours: list[str]) -> bool:
+    numbers = sum(map(bool, map(_ANY.fullmatch, neighbours)))
+    return numbers > len(neighbours) / 2 and not text.isdigit()
+
+
+def _one_of_each_shape(cells: pa.Array, missing: Sequence[str]) -> list[str] | None:
+    """Cells that differ in more than their digits, if they look like short numbers.
+
+    Only a leading zero bears on a spelling, so -3.25 stands for -7.01, though not for -0.25.
+    """
+    offsets = codec.text_offsets(cells)
+    lengths = offsets[1:] - offsets[:-1]
+    if not 0 < lengths.max() <= EXACT_DIGITS or _DIGIT.search("".join(missing)):
+        return None
+    if (first := cells[0].as_py()) not in missing and not _ANY.fullmatch(first):
+        return None
+    data = text_bytes(cells).to_pybytes() + b"  "
+    codes, shapes = (
+        np.frombuffer(data, np.uint8),
+        np.frombuffer(bytearray(data.translate(_ONES)), np.uint8),
+    )
+    offsets = offsets - offsets[0]
+    signs = codes[offsets[:-1]]
+    leading = offsets[:-1] + ((signs == ord("-")) | (signs == ord("+")))
+    shapes[leading[codes[leading] == ord("0")]] = ord("0")
+    coded = codec.text_array(offsets, shapes).dictionary_encode()
+    if len(coded.dictionary) > _MOST_SHAPES:
+        return None
+    seen = np.maximum.accumulate(codec.to_numpy(coded.indices))  # shapes are numbered as they come
+    rows = seen.searchsorted(np.arange(len(coded.dictionary)))
+    return [
+        data[a:b].decode()
+        for a, b in zip(offsets[rows].tolist(), offsets[rows + 1].tolist(), strict=True)
+    ]
 
 
 def _are_plain_integers(cells: pa.Array) -> bool:
@@ -182,6 +230,8 @@ def _are_exact(cells: pa.Array, spelling: Spelling) -> bool:
 def _survives_float(text: str) -> bool:
     """Whether the float, printed briefly or to as many digits, is this number again."""
     number = float(text)
+    if repr(number) == text:
+        return True
     try:
         exact = Decimal(text)
     except InvalidOperation:  # an exponent of many digits

@@ -1,0 +1,33 @@
+"""The quick ways to a column's spellings agree with the general one."""
+
+from unittest import mock
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nbmapreduce.formats.arrays import texts
+from nbmapreduce.formats.csv import spellings
+from nbmapreduce.formats.csv.spellings import Spelling, number_spellings
+
+numbers = st.from_regex(r"[-+]?[019]{0,4}([.,][05]{1,3})?", fullmatch=True)
+cells = numbers | st.sampled_from(["NA", "x", " 1", "1e999", "nan", "true", "-999", "\u22121"])
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(cells, min_size=1, max_size=8),
+    st.sampled_from([("", "NA"), ("", "-999")]),
+    st.booleans(),
+)
+def test_quick_spellings(column, missing, past_text):
+    def found(values):
+        seen = {spelling for spelling, _ in number_spellings(values, missing, past_text)}
+        if Spelling.TEXT in seen and not past_text:  # nothing else matters then
+            return seen & {Spelling.TEXT, Spelling.TEXT_AMID_NUMBERS}
+        return seen
+
+    array = texts(["sliced off", *column])[1:]
+    quick = found(column), found(array)
+    with mock.patch.object(spellings, "_evident_spellings", return_value=None):
+        general = found(array)
+    assert quick == (general, general)
