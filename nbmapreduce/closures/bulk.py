@@ -1,24 +1,22 @@
 """Pickling captured data at C speed, apart from the code that refers to it."""
 
-import dataclasses
 import enum
 import inspect
 import io
 import pickle
 import types
-from typing import Any
+from typing import Any, NamedTuple
 
 from nbmapreduce.closures import classes
 from nbmapreduce.closures.changes import reduce_hidden_generator
 from nbmapreduce.closures.code import facts_of
-from nbmapreduce.closures.modules import Place, home_of, place_of
+from nbmapreduce.closures.places import Place, home_of, place_of
 from nbmapreduce.records import pickling
 
 VALUE_MARK = b"V"  # starts a large value's blob, which tells it from the other setup blobs
 
 
-@dataclasses.dataclass
-class Packed:
+class Packed(NamedTuple):
     data: bytes  # after VALUE_MARK, a pickle
     classes: list[type]  # the notebook's, which it names by token
     modules: set[str]
@@ -106,5 +104,4 @@ def pack(value: object) -> Packed | None:
         raise
     except Exception:
         return None
-    packed.data = file.getvalue()
-    return packed
+    return packed._replace(data=file.getvalue())

@@ -1,7 +1,6 @@
 """Noticing that a task has changed a captured value."""
 
 import pickle
-import pkgutil
 import sys
 import time
 from collections.abc import Callable, Collection
@@ -25,6 +24,8 @@ HIDDEN_GENERATORS = (("random", "_inst"), ("numpy.random.mtrand", "_rand"))
 def reduce_hidden_generator(value: object) -> Any:
     for module, name in HIDDEN_GENERATORS:
         if value is getattr(sys.modules.get(module), name, NotImplemented):
+            import pkgutil
+
             return pkgutil.resolve_name, (f"{module}:{name}",)
     return None
 

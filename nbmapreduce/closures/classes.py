@@ -10,7 +10,7 @@ from typing import Any
 import xxhash
 
 from nbmapreduce.closures.code import GENERATED
-from nbmapreduce.closures.modules import home_of, module_of
+from nbmapreduce.closures.places import home_of, module_of
 from nbmapreduce.closures.scope import current_scope
 from nbmapreduce.core.stages import new_id
 from nbmapreduce.records import pickling

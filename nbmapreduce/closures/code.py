@@ -1,12 +1,12 @@
 """What a code object refers to, and the source lines that travel with it for tracebacks."""
 
-import dataclasses
 import dis
 import functools
 import linecache
 import marshal
 from collections.abc import Iterator
 from types import CodeType
+from typing import NamedTuple
 
 Import = tuple[str, int, tuple[str, ...]]  # the module, its leading dots, the names taken from it
 GENERATED = "<string>"  # the file name of what `exec` and `dataclass` compile
@@ -14,8 +14,7 @@ GENERATED = "<string>"  # the file name of what `exec` and `dataclass` compile
 _received_lines: dict[str, list[str]] = {}
 
 
-@dataclasses.dataclass(frozen=True)
-class Facts:
+class Facts(NamedTuple):
     """About a code object and all the code nested in it."""
 
     globals: tuple[str, ...]  # read or written, in order of appearance

@@ -1,87 +1,18 @@
-"""Which modules a worker has, and packing the source of those that lie beside the notebook."""
+"""Finding the modules that lie beside the notebook, and the source that it runs of each."""
 
-import dataclasses
-import enum
 import functools
 import importlib.util
-import os
-import site
 import sys
-import sysconfig
 import warnings
 from collections.abc import Iterable, Iterator
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import NamedTuple
 
 from nbmapreduce.closures.code import Import, facts_of, nested
 from nbmapreduce.closures.importer import ShippedLoader, ShippedModule
-from nbmapreduce.closures.settings import constants_in, settings_of
+from nbmapreduce.closures.places import Place, place_of_spec
 from nbmapreduce.core.errors import MapReduceWarning
-
-
-class Place(enum.Enum):
-    INSTALLED = enum.auto()  # workers import it themselves
-    LOCAL = enum.auto()  # it travels as source
-    NOTEBOOK = enum.auto()  # running it again is no way to get it: its contents travel by value
-
-
-@functools.cache
-def _installed_folders() -> tuple[str, ...]:
-    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    folders += [*site.getsitepackages(), site.getusersitepackages()]
-    folders.append(os.path.dirname(os.path.dirname(__file__)))
-    return tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_installed(path: str) -> bool:
-    parts = path.split(os.sep)
-    if "site-packages" in parts or "dist-packages" in parts:
-        return True
-    return os.path.realpath(path).startswith(_installed_folders())
-
-
-def _place_of_spec(spec: ModuleSpec) -> Place:
-    if isinstance(spec.loader, ShippedLoader):
-        return Place.LOCAL
-    if not spec.has_location or spec.origin is None:
-        folders = list(spec.submodule_search_locations or ())
-        return Place.INSTALLED if all(map(_is_installed, folders)) else Place.LOCAL
-    if _is_installed(spec.origin) or not spec.origin.endswith(".py"):
-        return Place.INSTALLED
-    # Another loader, such as pytest's, does more than run the source.
-    return Place.LOCAL if isinstance(spec.loader, SourceFileLoader) else Place.NOTEBOOK
-
-
-def place_of(name: object) -> Place:
-    module = sys.modules.get(name) if isinstance(name, str) else None
-    if module is None or name in ("__main__", "__mp_main__"):
-        return Place.NOTEBOOK
-    if spec := getattr(module, "__spec__", None):
-        return _place_of_spec(spec)
-    # Extension modules make submodules that have no spec.
-    parent = str(name).rpartition(".")[0]
-    return Place.INSTALLED if place_of(parent) is Place.INSTALLED else Place.NOTEBOOK
-
-
-def home_of(named: Any) -> str | None:
-    """The module from which a worker can import this class or function, if there is one."""
-    module = getattr(named, "__module__", None)
-    if module is None or place_of(module) is Place.NOTEBOOK:
-        return None
-    found: Any = sys.modules[module]
-    for part in getattr(named, "__qualname__", getattr(named, "__name__", "")).split("."):
-        found = getattr(found, part, None)
-    return str(module) if found is named else None
-
-
-def module_of(function: FunctionType) -> ModuleType | None:
-    """The importable module whose globals the function uses, if there is one."""
-    name = function.__globals__.get("__name__", "")
-    if place_of(name) is Place.NOTEBOOK or vars(sys.modules[name]) is not function.__globals__:
-        return None
-    return sys.modules[name]
 
 
 def imported_names(imports: Iterable[Import], package: str | None) -> Iterator[str]:
@@ -114,7 +45,7 @@ def _find_spec(name: str) -> ModuleSpec | None:
     parent = _find_spec(parent_name)
     if not parent or not parent.submodule_search_locations:
         return None
-    if _place_of_spec(parent) is not Place.LOCAL:
+    if place_of_spec(parent) is not Place.LOCAL:
         return None
     # By its last part alone, because a namespace package's spec would look up its parent.
     return PathFinder.find_spec(name.rpartition(".")[2], list(parent.submodule_search_locations))
@@ -130,7 +61,7 @@ def local_modules(names: Iterable[str]) -> list[ShippedModule]:
             continue
         found[name] = None
         spec = _find_spec(name)
-        if spec is None or _place_of_spec(spec) is not Place.LOCAL:
+        if spec is None or place_of_spec(spec) is not Place.LOCAL:
             continue
         found[name] = packed = _pack(name, spec)
         waiting += modules_used_by(packed)
@@ -144,8 +75,7 @@ def modules_used_by(module: ShippedModule) -> list[str]:
     return [parent, *imported_names(imports, parent if module.folders is None else module.name)]
 
 
-@dataclasses.dataclass(frozen=True)
-class _Source:
+class _Source(NamedTuple):
     text: str
     imports: tuple[Import, ...]
     rebound: frozenset[str]
@@ -170,6 +100,8 @@ def _analyse(text: str, path: str) -> _Source:
     functions: dict[str, list[object]] = {}
     for part in nested(code):
         functions.setdefault(part.co_qualname, []).append(_behaviour(part))
+    from nbmapreduce.closures.settings import constants_in
+
     facts = facts_of(code)
     return _Source(text, facts.imports, facts.rebound, constants_in(text), functions)
 
@@ -216,6 +148,8 @@ def _pack(name: str, spec: ModuleSpec) -> ShippedModule:
     folders = None if locations is None else tuple(locations)
     if not spec.has_location or spec.origin is None:
         return ShippedModule(name, None, folders, "", {})
+    from nbmapreduce.closures.settings import settings_of
+
     source, module = _running_source(name, spec, spec.origin), sys.modules.get(name)
     settings = settings_of(module, source.rebound, source.constants) if module else {}
     return ShippedModule(name, spec.origin, folders, source.text, settings)

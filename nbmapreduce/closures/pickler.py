@@ -1,10 +1,10 @@
-"""A dill pickler that gets the notebook's functions, globals and classes right.
+"""A pickler that gets the notebook's functions, globals and classes right.
 
 Functions and classes are written empty and then filled, so they may refer to each other freely.
+What it has no rule for is left to dill, which is imported only then.
 """
 
 import abc
-import dataclasses
 import enum
 import functools
 import io
@@ -13,13 +13,12 @@ import sys
 import threading
 import types
 from collections.abc import Callable
-from typing import Any
-
-import dill
+from typing import Any, NamedTuple
 
 from nbmapreduce.closures import bulk, classes, modules, rebuild
 from nbmapreduce.closures.changes import reduce_hidden_generator
 from nbmapreduce.closures.code import facts_of, source_of
+from nbmapreduce.closures.places import Place, home_of, module_of, place_of
 from nbmapreduce.closures.refusals import Refusal
 from nbmapreduce.core.sizes import KB, MB
 from nbmapreduce.core.stages import Blob
@@ -29,45 +28,65 @@ PACK_FROM = 2 * KB  # smaller data stays in the main pickle, where shared parts 
 LARGE_FROM = MB
 ENUM_INTERNALS = {"_value_", "_name_", "__objclass__", "_sort_order_", "_inverted_"}
 LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
+CONTAINERS = (tuple, list, set, frozenset, str, bytes)
 Plain: Any = pickle._Pickler  # dill's base class
 
 
-@dataclasses.dataclass
 class Pickled:
-    data: bytes = b""
-    large: dict[str, Blob] = dataclasses.field(default_factory=dict)
-    classes: dict[str, type] = dataclasses.field(default_factory=dict)  # by token
-    modules: set[str] = dataclasses.field(default_factory=set)
-    stateful: bool = False  # some class depends on variables
+    def __init__(self) -> None:
+        self.data = b""
+        self.large: dict[str, Blob] = {}
+        self.classes: dict[str, type] = {}  # by token
+        self.modules: set[str] = set()
+        self.stateful = False  # some class depends on variables
 
 
-@dataclasses.dataclass
-class Manner:
+class Manner(NamedTuple):
     role: str
+    # By id, for all the pickles of one capture, so that each large value is serialised once.
+    packed: dict[int, tuple[bulk.Packed, object]]
     private: type | None = None  # a task class, of which each load makes its own copy
     in_record: bool = False  # it has no blobs beside it, and its classes were defined ahead of it
-    # By id, for all the pickles of one capture, so that each large value is serialised once.
-    packed: dict[int, tuple[bulk.Packed, object]] = dataclasses.field(default_factory=dict)
 
 
 def dump(root: object, manner: Manner) -> Pickled:
-    try:
+    # Importing dill changes its base class too, which then works only as dill's.
+    kind, packs = _dill_pickler() if "dill" in sys.modules else _Pickler, True
+    while True:
         try:
-            return _Pickler(manner, packs=True).run(root)
+            return kind(manner, packs).run(root)
+        except _NeedsDill:
+            kind = _dill_pickler()
         except _SharedIndividual:
-            return _Pickler(manner, packs=False).run(root)
-    except Refusal as refusal:
-        raise refusal.explain(manner.role) from refusal.reason
+            packs = False
+        except Refusal as refusal:
+            raise refusal.explain(manner.role) from refusal.reason
 
 
 class _SharedIndividual(Exception):
     """An object that is compared by identity would be copied into two separate pickles."""
 
 
-class _Pickler(dill.Pickler):  # type: ignore[misc]
+class _NeedsDill(Exception):
+    """There is more to write than functions, modules and built-in containers."""
+
+
+@functools.cache
+def _dill_pickler() -> "type[_Pickler]":
+    import dill
+
+    class DillPickler(_Pickler, dill.Pickler):  # type: ignore[misc]
+        def _save_other(self, value: object) -> None:
+            dill.Pickler.save(self, value)
+
+    return DillPickler
+
+
+class _Pickler(Plain):  # type: ignore[misc]
     def __init__(self, manner: Manner, packs: bool) -> None:
         self._file = io.BytesIO()
-        super().__init__(self._file, pickling.PROTOCOL, recurse=True)
+        super().__init__(self._file, pickling.PROTOCOL)
+        self._recurse = True  # dill's setting: it must not copy all of a function's globals
         self._manner, self._packs = manner, packs
         self._result = Pickled()
         self._namespaces: dict[int, _Namespace] = {}
@@ -95,7 +114,7 @@ class _Pickler(dill.Pickler):  # type: ignore[misc]
             if refusal.variable is None:
                 refusal.trail.append(value)
             raise
-        except (_SharedIndividual, MemoryError):
+        except (_SharedIndividual, _NeedsDill, MemoryError):
             raise
         except Exception as error:
             refused = Refusal(value, error)
@@ -124,7 +143,7 @@ class _Pickler(dill.Pickler):  # type: ignore[misc]
         elif self._packs and not any(value is part for part in self._scaffolding):
             self._save_data(value)
         else:
-            self._save_with_dill(value)
+            self._save_in_parts(value)
 
     def save_reduce(
         self, func: Any, args: Any, state: Any = None, *rest: Any, **named: Any
@@ -134,7 +153,7 @@ class _Pickler(dill.Pickler):  # type: ignore[misc]
         super().save_reduce(func, args, state, *rest, **named)
         self._scaffolding = outer
 
-    def _save_with_dill(self, value: Any) -> None:
+    def _save_in_parts(self, value: Any) -> None:
         kind = type(value)
         if kind is dict:  # dill compares each dict with the globals of __main__
             Plain.save_dict(self, value)
@@ -151,13 +170,18 @@ class _Pickler(dill.Pickler):  # type: ignore[misc]
         ):
             self.save_reduce(*reduction, obj=value)
         else:
-            super().save(value)
+            self._save_other(value)
+
+    def _save_other(self, value: object) -> None:
+        if type(value) not in CONTAINERS:
+            raise _NeedsDill
+        Plain.save(self, value)
 
     def _save_data(self, value: object) -> None:
         known = self._manner.packed.get(id(value))
         packed = known[0] if known else bulk.pack(value)
         if packed is None or self._manner.private in packed.classes:
-            self._save_with_dill(value)
+            self._save_in_parts(value)
             return
         self._manner.packed[id(value)] = packed, value
         for cls in packed.classes:
@@ -167,7 +191,7 @@ class _Pickler(dill.Pickler):  # type: ignore[misc]
         if id(value) in self.memo:  # a method of one of those classes refers to it
             Plain.save(self, value)
         elif len(packed.data) < PACK_FROM:
-            self._save_with_dill(value)
+            self._save_in_parts(value)
         else:
             self._save_packed(value, packed)
         self._packs = True
@@ -213,7 +237,7 @@ class _Pickler(dill.Pickler):  # type: ignore[misc]
         return len(self._written) > count
 
     def _save_named(self, value: Any) -> None:
-        if home := modules.home_of(value):
+        if home := home_of(value):
             self._result.modules.add(home)
             Plain.save_global(self, value, getattr(value, "__qualname__", value.__name__))
         elif isinstance(value, types.FunctionType):
@@ -229,11 +253,11 @@ class _Pickler(dill.Pickler):  # type: ignore[misc]
         elif value in (type(None), type(...), type(NotImplemented)):
             Plain.save_type(self, value)
         else:
-            super().save(value)
+            self._save_other(value)
 
     def _save_module(self, module: types.ModuleType) -> None:
         name = module.__name__
-        if sys.modules.get(name) is module and modules.place_of(name) is not modules.Place.NOTEBOOK:
+        if sys.modules.get(name) is module and place_of(name) is not Place.NOTEBOOK:
             self._result.modules.add(name)
             self.save_reduce(rebuild.module, (name,), obj=module)
         else:  # `_save_mentions` fills it
@@ -242,9 +266,9 @@ class _Pickler(dill.Pickler):  # type: ignore[misc]
     def _save_mentions(self, module: types.ModuleType, names: frozenset[str]) -> None:
         """The parts of a module that importing it does not bring."""
         by_name = sys.modules.get(module.__name__) is module
-        if by_name and modules.place_of(module.__name__) is not modules.Place.NOTEBOOK:
+        if by_name and place_of(module.__name__) is not Place.NOTEBOOK:
             for name in modules.mentioned_submodules(module, names):
-                if modules.place_of(name) is not modules.Place.NOTEBOOK:
+                if place_of(name) is not Place.NOTEBOOK:
                     self._result.modules.add(name)
                     self._call(rebuild.module, name)
             return
@@ -255,7 +279,7 @@ class _Pickler(dill.Pickler):  # type: ignore[misc]
     def _save_function(self, function: types.FunctionType) -> None:
         code, variables, cells = function.__code__, function.__globals__, function.__closure__ or ()
         facts = facts_of(code)
-        module = modules.module_of(function)
+        module = module_of(function)
         package = variables.get("__package__")
         scope = module or self._namespaces.setdefault(
             id(variables), _Namespace(variables.get("__name__"), package)
@@ -284,7 +308,7 @@ class _Pickler(dill.Pickler):  # type: ignore[misc]
         if isinstance(value, types.ModuleType):
             self._save_mentions(value, names)
         elif own and self._open_classes and value is not self._open_classes[-1]:
-            imported = isinstance(value, classes.CODE) and modules.home_of(value)
+            imported = isinstance(value, classes.CODE) and home_of(value)
             self._result.stateful |= not imported
 
     def _save_class(self, cls: type) -> None:
@@ -325,12 +349,11 @@ class _Pickler(dill.Pickler):  # type: ignore[misc]
                 self._call(rebuild.register_virtual, cls, subclass)
 
 
-@dataclasses.dataclass(eq=False)
 class _Namespace:
     """Stands for the globals that the captured functions of one notebook share."""
 
-    name: str | None
-    package: str | None
+    def __init__(self, name: str | None, package: str | None) -> None:
+        self.name, self.package = name, package
 
 
 def _is_file(kind: type) -> bool:

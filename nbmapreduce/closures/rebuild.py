@@ -5,7 +5,6 @@ Stored class definitions call them, so their names and parameters are part of th
 
 import abc
 import builtins
-import dataclasses
 import enum
 import functools
 import importlib
@@ -31,12 +30,12 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 Fetch = Callable[[str], bytes]
 
 
-@dataclasses.dataclass
 class _Loading:
-    fetch: Fetch
-    borrows: bool  # the notebook's own classes take the captured state until the task ends
-    variables: dict[tuple[int, str], Callable[[], object]] = dataclasses.field(default_factory=dict)
-    functions: list[types.FunctionType] = dataclasses.field(default_factory=list)
+    def __init__(self, fetch: Fetch, borrows: bool) -> None:
+        self.fetch = fetch
+        self.borrows = borrows  # the notebook's own classes take the captured state for the task
+        self.variables: dict[tuple[int, str], Callable[[], object]] = {}
+        self.functions: list[types.FunctionType] = []
 
     def watch(self, owner: object, name: str, read: Callable[[], object]) -> None:
         self.variables[id(owner), name] = read

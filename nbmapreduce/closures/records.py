@@ -5,7 +5,7 @@ from typing import Any
 
 from nbmapreduce.closures import classes, rebuild
 from nbmapreduce.closures.closure import MODULE_TOKEN
-from nbmapreduce.closures.modules import Place, home_of, place_of
+from nbmapreduce.closures.places import Place, home_of, place_of
 from nbmapreduce.records import pickling
 
 # Each one's pickle, and the tokens that it needs.
@@ -38,7 +38,7 @@ def reduce_named(named: Any, tokens: set[str]) -> Any:
 def _embed(named: object, tokens: set[str]) -> bytes:
     from nbmapreduce.closures.pickler import Manner, dump
 
-    pickled = dump(named, Manner("a function or class in a record", in_record=True))
+    pickled = dump(named, Manner("a function or class in a record", {}, in_record=True))
     tokens.update(pickled.classes)
     tokens.update(MODULE_TOKEN + n for n in pickled.modules if place_of(n) is not Place.INSTALLED)
     return pickled.data

@@ -1,11 +1,11 @@
 """What one task has loaded, and what the tasks of one job share in a process."""
 
-import dataclasses
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from nbmapreduce.closures.changes import LargeValue, Variable
 from nbmapreduce.core.stages import new_id
@@ -14,11 +14,12 @@ PROCESS = new_id()  # tells a task whether it runs in the process that declared 
 RECENT_JOBS = 2  # a background job and a cell's job may take turns in one process
 
 
-@dataclasses.dataclass
 class JobValues:
-    large: dict[str, LargeValue] = dataclasses.field(default_factory=dict)
-    classes: set[type] = dataclasses.field(default_factory=set)  # kept alive
-    lock: threading.RLock = dataclasses.field(default_factory=threading.RLock)
+    def __init__(self) -> None:
+        self.large: dict[str, LargeValue] = {}
+        self.classes: set[type] = set()  # kept alive
+        self.setup: dict[str, Any] = {}  # opened blobs, by id
+        self.lock = threading.RLock()
 
 
 _jobs: OrderedDict[str, JobValues] = OrderedDict()
@@ -32,7 +33,7 @@ class TaskScope:
         self.job, self.in_notebook = job, in_notebook
         self.variables: dict[tuple[int, str], Variable] = {}  # by owner and name
         self.large: dict[str, LargeValue] = {}
-        self.class_versions: dict[str, set[str]] = {}
+        self.checks: list[Callable[[], list[str]]] = []  # more of what `changes` does
         self.cleanup = cleanup
         self._borrowed: set[type] = set()
 
@@ -47,18 +48,11 @@ class TaskScope:
 
     def changes(self) -> list[str]:
         """Warnings about what the task did to captured values. Raises if it changed a large one."""
+        warnings = [warning for check in self.checks for warning in check()]
         for value in self.large.values():
             value.check()
-        changed = {v.warning(): None for v in self.variables.values() if v.changed()}
-        warnings = list(changed)
-        warnings += [
-            f"Steps that run in one task captured the class {token.rpartition(':')[0]} with "
-            "different values of the variables that it uses, and all of them got the last values. "
-            "Pass the values as arguments, or put cache() between the steps."
-            for token, versions in self.class_versions.items()
-            if len(versions) > 1
-        ]
-        return warnings
+        warnings += [each.warning() for each in self.variables.values() if each.changed()]
+        return list(dict.fromkeys(warnings))
 
 
 def _restore(cls: type, attributes: dict[str, object]) -> None:
@@ -81,6 +75,12 @@ def at_task_end(cleanup: Callable[[], object]) -> None:
     """For a generator's resources: a traceback can keep its `finally` from running."""
     if scope := current_scope.get():
         scope.cleanup.callback(cleanup)
+
+
+def forget_job(job_id: str) -> None:
+    """Let go of what its tasks share in this process. A later task loads it again."""
+    with _jobs_lock:
+        _jobs.pop(job_id, None)
 
 
 @contextmanager

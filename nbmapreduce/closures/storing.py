@@ -10,33 +10,24 @@ import sys
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
+from nbmapreduce.closures import classes
 from nbmapreduce.closures.bulk import VALUE_MARK
-from nbmapreduce.closures.closure import MODULE_TOKEN, Definition, module_blob, open_setup
+from nbmapreduce.closures.capturing import definitions
+from nbmapreduce.closures.closure import MODULE_TOKEN, Definition, install, setup_blob
 from nbmapreduce.closures.importer import ShippedLoader, ShippedModule
-from nbmapreduce.closures.modules import local_modules, modules_used_by
+from nbmapreduce.closures.modules import modules_used_by
 from nbmapreduce.closures.references import references
+from nbmapreduce.closures.versions import merged, name_of, names_of, opened
 from nbmapreduce.core.stages import Blob
+from nbmapreduce.records import pickling
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 
-def _open(blob: Blob) -> ShippedModule | Definition | None:
-    return open_setup(blob.id, lambda _: blob.data)
-
-
-def _name(blob: Blob) -> str:
-    match _open(blob):
-        case Definition(token=token):
-            return token
-        case ShippedModule(name=name):
-            return MODULE_TOKEN + name
-    return blob.id
-
-
 def _dependencies(blob: Blob) -> set[str]:
     """Read from the blob itself, which may have come from the store."""
-    match _open(blob):
+    match opened(blob):
         case Definition(data=data):
             return references(data)
         case ShippedModule() as module:
@@ -45,7 +36,7 @@ def _dependencies(blob: Blob) -> set[str]:
 
 
 def setup_names(setup: Sequence[Blob]) -> frozenset[str]:
-    return frozenset(map(_name, setup))
+    return frozenset(map(name_of, setup))
 
 
 def names_in(data: "Buffer", names: Collection[str]) -> set[str]:
@@ -61,7 +52,7 @@ def names_in(data: "Buffer", names: Collection[str]) -> set[str]:
 
 def setup_to_store(setup: Sequence[Blob], found: Collection[str]) -> tuple[Blob, ...]:
     """The blobs that records with these names need. Modules go as their source alone."""
-    latest = {_name(blob): blob for blob in setup}  # the version that `install` makes hold
+    latest = {name_of(blob): blob for blob in setup}  # the version that `install` makes hold
     needed: set[str] = set()
     new = set(found)
     while new := (new - needed) & latest.keys():
@@ -71,21 +62,22 @@ def setup_to_store(setup: Sequence[Blob], found: Collection[str]) -> tuple[Blob,
 
 
 def with_running_modules(stored: Sequence[Blob]) -> tuple[Blob, ...]:
-    """Stored setup, but with a module that the notebook has imported as the notebook has it.
+    """Stored setup, but with the modules and classes that the notebook has as it has them.
 
     Otherwise a loaded record's methods would answer one way in a task and another in a cell.
     """
-    names = [module.name for module in map(_open, stored) if isinstance(module, ShippedModule)]
-    own = [
-        name
-        for name in names
-        if name in sys.modules
-        and not isinstance(getattr(sys.modules[name], "__loader__", None), ShippedLoader)
-    ]
-    blobs = [*stored, *map(module_blob, local_modules(own))]
-    return tuple({_name(blob): blob for blob in blobs}.values())
+    blobs = {blob.id: blob.data for blob in stored}
+    install(blobs, blobs.__getitem__)  # which finds the classes that the notebook has defined too
+    return merged(stored, definitions(filter(_is_the_notebooks, names_of(stored))))
+
+
+def _is_the_notebooks(name: str) -> bool:
+    if not name.startswith(MODULE_TOKEN):
+        return pickling.class_of(name) not in classes.rebuilt
+    module = sys.modules.get(name.removeprefix(MODULE_TOKEN))
+    return module is not None and not isinstance(module.__loader__, ShippedLoader)
 
 
 def _without_settings(blob: Blob) -> Blob:
-    module = _open(blob)
-    return module_blob(module._replace(settings={})) if isinstance(module, ShippedModule) else blob
+    module = opened(blob)
+    return setup_blob(module._replace(settings={})) if isinstance(module, ShippedModule) else blob

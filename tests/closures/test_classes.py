@@ -161,16 +161,6 @@ def test_threads_do_not_share_the_state_of_a_class(cell):
         assert list(pool.map(task, [0, 1, 2, 3] * 3)) == [{0}, {1}, {2}, {3}] * 3
 
 
-def test_two_versions_of_a_class_in_one_task_are_warned_of(run, cell):
-    main = cell("K = 2\nclass P:\n def f(self, x): return x * K\nf = lambda x: P().f(x)")
-    first = capture(main.f, "f")
-    run(first, 1, then=[capture(main.f, "f")])
-    assert run.warnings == []
-    main.K = 3
-    run(first, 1, then=[capture(main.f, "f")])
-    assert "class P with different values" in run.warnings[0]
-
-
 def test_each_capture_of_a_task_class_keeps_its_own_globals(cell):
     main, loaded = cell("class Times:\n def __call__(self, x): return x * K"), []
     for main.K in (2, 3):
