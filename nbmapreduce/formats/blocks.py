@@ -5,15 +5,16 @@ import codecs
 import dataclasses
 import functools
 import io
+import itertools
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.arrays import count_lines
 from nbmapreduce.formats.paths import InputFile
-from nbmapreduce.formats.splits import Piece
+from nbmapreduce.formats.splits import SMALL_FILE, Piece
 from nbmapreduce.formats.streams import (
     is_cuttable,
     is_seekable,
@@ -50,6 +51,10 @@ class Position(NamedTuple):
     offset: int
     lines_before: int | None = None  # counted on the way only where the file cannot be sought
 
+    @property
+    def path(self) -> str:
+        return self.file.path
+
     def where(self, line: int) -> str:
         """Such as "a.txt, line 7", for the block's line `line`, counted from 0."""
         before = self.lines_before
@@ -58,9 +63,56 @@ class Position(NamedTuple):
         return f"{self.file.path}, line {before + line + 1}"
 
 
+class JoinedPosition(NamedTuple):
+    """Where the blocks that were joined into one begin."""
+
+    positions: Sequence[Position]
+    first_lines: Sequence[int]
+
+    @property
+    def path(self) -> str:
+        return self.positions[0].path
+
+    def where(self, line: int) -> str:
+        block = bisect.bisect(self.first_lines, line) - 1
+        return self.positions[block].where(line - self.first_lines[block])
+
+
+Place: TypeAlias = Position | JoinedPosition
+
+
+def joined_blocks(
+    blocks: Iterable[tuple[bytes, Position]], may_join: Callable[[bytes], bool] | None = None
+) -> Iterator[tuple[bytes, Place]]:
+    """The blocks, with those of small files end to end. They end with LF if they may be joined."""
+    held: list[tuple[bytes, Position]] = []
+    size = 0
+    for block in blocks:
+        data, position = block
+        alone = len(data) >= SMALL_FILE or (may_join is not None and not may_join(data))
+        if held and (alone or size >= BLOCK or held[-1][1].file is position.file):
+            yield _joined(held)
+            held, size = [], 0
+        if alone:
+            yield block
+        else:
+            held.append(block)
+            size += len(data)
+    if held:
+        yield _joined(held)
+
+
+def _joined(blocks: Sequence[tuple[bytes, Position]]) -> tuple[bytes, Place]:
+    if len(blocks) == 1:
+        return blocks[0]
+    texts, positions = zip(*blocks, strict=True)
+    first_lines = [0, *itertools.accumulate([text.count(b"\n") for text in texts[:-1]])]
+    return b"".join(texts), JoinedPosition(positions, first_lines)
+
+
 @dataclasses.dataclass(frozen=True)
 class LineOrigin(Origin):
-    position: Position
+    position: Place
     lines: Sequence[int] | None = None  # each row's line in the block, if some were left out
 
     def locate(self, row: int) -> str:
@@ -135,7 +187,7 @@ def read_blocks(
     begin, from which to find the piece's first one; without it, any line begins a record.
     """
     file = piece.file
-    small = read_if_small(file) if piece.is_whole and is_cuttable(encoding) else None
+    small = read_if_small(piece) if piece.is_whole and is_cuttable(encoding) else None
     if small is not None:
         advance(piece.size)
         data = small[anchor:] if anchor else without_bom(small, file, encoding)

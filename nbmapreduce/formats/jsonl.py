@@ -1,15 +1,17 @@
 """JSON Lines: what `json.loads` gives for each line that is not blank."""
 
 import dataclasses
+import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from nbmapreduce.core.errors import InputError
-from nbmapreduce.formats.blocks import LineOrigin, Position
+from nbmapreduce.formats.blocks import LineOrigin, Place
 from nbmapreduce.formats.hive import FolderColumns, folder_columns
 from nbmapreduce.formats.paths import InputFile
 from nbmapreduce.formats.splits import Cutter, Piece, Reader
@@ -27,7 +29,7 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
 @dataclasses.dataclass(frozen=True)
-class JsonLines:
+class JsonLines(Reader):
     encoding: str
 
     def plan(
@@ -37,19 +39,25 @@ class JsonLines:
         _, pieces = Text(self.encoding).plan(files, cutter, driver)
         return self, [piece._replace(detail=extras[piece.file.location]) for piece in pieces]
 
-    def read(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
-        for data, position in line_blocks(piece, self.encoding, reading):
+    def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
+        for extras, alike in itertools.groupby(pieces, attrgetter("detail")):
+            yield from self._read(alike, extras, reading)
+
+    def _read(
+        self, pieces: Iterable[Piece], extras: FolderColumns, reading: Reading
+    ) -> Iterator[Batch]:
+        for data, position in line_blocks(pieces, self.encoding, reading):
             lines, numbers = decoded_lines(data, position, self.encoding, reading)
             refused: dict[int, str] = {}
             if max(map(len, lines), default=0) > DEPTH_LIMIT:
                 refused = {row: line for row, line in enumerate(lines) if _is_too_deep(line)}
-            batch = None if refused or piece.detail else _only_fields(lines, reading)
+            batch = None if refused or extras else _only_fields(lines, reading)
             if batch is None:
                 records, numbers = _records(lines, numbers, refused, position, reading)
-                _add_folder_columns(records, piece.detail)
+                _add_folder_columns(records, extras)
                 batch = Rows(records)
             if len(batch):
-                yield batch.at(LineOrigin(piece.file.path, position, numbers))
+                yield batch.at(LineOrigin(position.path, position, numbers))
 
 
 def _only_fields(lines: list[str], reading: Reading) -> Batch | None:
@@ -72,7 +80,7 @@ def _records(
     lines: list[str],
     numbers: Sequence[int],
     too_deep: dict[int, str],
-    position: Position,
+    position: Place,
     reading: Reading,
 ) -> tuple[list[Any], Sequence[int]]:
     shallow = (

@@ -15,11 +15,11 @@ from nbmapreduce.core.errors import InputError
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.hive import FolderColumns, folder_columns, repeated
 from nbmapreduce.formats.paths import InputFile, is_web
-from nbmapreduce.formats.splits import EXPANSION, Cutter, Piece, Reader
+from nbmapreduce.formats.splits import EXPANSION, SMALL_FILE, Cutter, Piece, Reader
 from nbmapreduce.formats.streams import local_path, open_stored
 from nbmapreduce.formats.tables import RowOrigin, dict_batch, repeated_name
 from nbmapreduce.formats.times import time_columns, without_impossible_times
-from nbmapreduce.records.batch import Batch
+from nbmapreduce.records.batch import Batch, Origin, concat
 from nbmapreduce.records.ports import Driver, Reading, needed_fields
 
 READ_BYTES = 4 * MB  # of a row group at a time, by its uncompressed size in the file
@@ -29,7 +29,7 @@ LARGEST_GROUP_TO_CUT = 16 * MB
 
 
 @dataclasses.dataclass(frozen=True)
-class Parquet:
+class Parquet(Reader):
     columns: tuple[str, ...] | None
     unit: ClassVar[str] = "rows"
 
@@ -75,7 +75,21 @@ class Parquet:
                 )
         return names if self.columns is None else list(self.columns)
 
-    def read(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
+    def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
+        held: list[Batch] = []
+        size = 0
+        for piece in pieces:
+            for batch in self._read(piece, reading):
+                memory = batch.memory()
+                held.append(batch)
+                size += memory
+                if memory >= SMALL_FILE or size >= MB or not memory:
+                    yield _joined(held)
+                    held, size = [], 0
+        if held:
+            yield _joined(held)
+
+    def _read(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
         extras: FolderColumns = piece.detail
         with _open(piece.file) as parquet:
             names = self._names(parquet, piece)
@@ -97,6 +111,25 @@ class Parquet:
                 records = dict_batch(columns, count).at(RowOrigin(piece.file.path, row))
                 yield without_impossible_times(records, batch.select(doubtful), reading)
         reading.advance(piece.size - counted)
+
+
+@dataclasses.dataclass(frozen=True)
+class _JoinedOrigin(Origin):
+    starts: Sequence[int]
+    origins: Sequence[Origin | None]
+
+    def locate(self, row: int) -> str:
+        position = bisect.bisect(self.starts, row) - 1
+        origin = self.origins[position]
+        return origin.locate(row - self.starts[position]) if origin else self.path
+
+
+def _joined(batches: Sequence[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    starts = [0, *itertools.accumulate(map(len, batches[:-1]))]
+    origins = [batch.origin for batch in batches]
+    return concat(batches).at(_JoinedOrigin(origins[0].path if origins[0] else "", starts, origins))
 
 
 def _doubtful_times(parquet: pq.ParquetFile, names: list[str]) -> list[str]:
@@ -132,20 +165,36 @@ def _batches(
     # By index, since pyarrow would take the name "a.b" to mean a field of "a" as well.
     paths, wanted = parquet.reader.column_paths, set(names)
     leaves = [leaf for leaf, path in enumerate(paths) if path[0] in wanted]
-    groups = _row_groups(parquet)
-    for index, (group, row) in enumerate(zip(groups, _starts(groups), strict=False)):
-        if row + group.num_rows <= start or row >= stop or not group.num_rows:
-            continue
-        size = max(
-            min(READ_BYTES * group.num_rows // max(group.total_byte_size, 1), MOST_BATCH_ROWS), 1
-        )
-        for batch in parquet.reader.iter_batches(size, [index], leaves, use_threads=False):
+    for row, indices, size in _runs(parquet, start, stop):
+        for batch in parquet.reader.iter_batches(size, indices, leaves, use_threads=False):
             first, last = max(start - row, 0), min(stop - row, batch.num_rows)
             if first < last:
                 yield row + first, batch.slice(first, last - first)
             row += batch.num_rows
             if row >= stop:
                 return
+
+
+def _runs(parquet: pq.ParquetFile, start: int, stop: int) -> Iterator[tuple[int, list[int], int]]:
+    """Row groups to read at once: their first row, their numbers, and the rows for a batch."""
+    groups = _row_groups(parquet)
+    starts = _starts(groups)
+    # Arrow cannot read nested dictionaries across row groups.
+    apart = any(f.type.num_fields and "dictionary" in str(f.type) for f in parquet.schema_arrow)
+    run: list[int] = []
+    size = 0
+    wanted = [i for i in range(len(groups)) if max(starts[i], start) < min(starts[i + 1], stop)]
+    for index in wanted:
+        run.append(index)
+        size += groups[index].total_byte_size
+        if apart or size >= MB or index == wanted[-1] or groups[index + 1].total_byte_size >= MB:
+            rows = starts[index + 1] - starts[run[0]]
+            yield (
+                starts[run[0]],
+                run,
+                max(min(READ_BYTES * rows // max(size, 1), MOST_BATCH_ROWS), 1),
+            )
+            run, size = [], 0
 
 
 @contextmanager

@@ -3,12 +3,14 @@
 import dataclasses
 import functools
 import glob
+import itertools
 import os
 import posixpath
 import re
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from nbmapreduce.core.errors import InputError, UsageError
@@ -16,7 +18,7 @@ from nbmapreduce.core.folder import working_folder
 from nbmapreduce.core.urls import is_url
 
 PathName: TypeAlias = str | os.PathLike[str]
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd"}
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd"}
 
 # Hidden files, and what Hadoop, Spark, Office and the desktops leave beside the data. Other names
 # that begin with an underscore are data.
@@ -29,6 +31,7 @@ _WILDCARD = re.compile(r"[*?[]")
 # In an output folder of an object store: see remote_folders.py.
 JOURNAL, BACKUP = "_temporary/journal", "_temporary/previous"
 _PART = re.compile(r"/part-\d{5,}(\.\w+)*$")
+_location = attrgetter("location")
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified")
 
 
@@ -51,7 +54,7 @@ class InputFile(NamedTuple):
 
     @property
     def compression(self) -> str | None:
-        return _compression(self.path[-5:])
+        return _COMPRESSIONS.get(self.path[self.path.rfind(".") :].lower())
 
     @property
     def format_suffix(self) -> str:
@@ -64,9 +67,8 @@ class InputFile(NamedTuple):
         return self.location, self.size, self.version
 
 
-@functools.lru_cache(maxsize=64)
-def _compression(ending: str) -> str | None:
-    return COMPRESSIONS.get(ending[ending.rfind(".") :].lower())
+# From all of its fields, in a third of the constructor's time: there may be a million files.
+new_input_file: Callable[[tuple[Any, ...]], InputFile] = functools.partial(tuple.__new__, InputFile)
 
 
 def is_web(name: str) -> bool:
@@ -138,11 +140,11 @@ class Paths:
 
     def files(self) -> list[InputFile]:
         """Each file once, however many patterns match it, in sorted order."""
-        found: dict[str, InputFile] = {}
+        files: list[InputFile] = []
         for pattern in self.patterns:
-            for file in self._remote(pattern) if is_url(pattern) else self._local(pattern):
-                found.setdefault(file.location, file)
-        return [found[location] for location in sorted(found)]
+            files += self._remote(pattern) if is_url(pattern) else self._local(pattern)
+        files.sort(key=_location)
+        return [next(same) for _, same in itertools.groupby(files, _location)]
 
     def _local(self, pattern: str) -> list[InputFile]:
         if os.path.lexists(os.path.join(self.folder, pattern)):
@@ -150,13 +152,8 @@ class Paths:
         else:
             root = _fixed_folder(pattern)
             matches = glob.glob(pattern, root_dir=self.folder, recursive=True)
-        files: list[InputFile] = []
-        depth = len(_components(root))
         try:
-            for match in matches:
-                names = _components(match)
-                if _wanted(names[depth:], pattern):
-                    files += _walk(match, _absolute(self.folder, match), names[depth:], ())
+            files = list(self._matched(matches, len(_components(root)), pattern))
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
         if files:
@@ -166,6 +163,20 @@ class Paths:
         what = "No file matches" if _WILDCARD.search(pattern) else "There is no file or folder"
         where = root or pattern if os.path.isabs(pattern) else self.folder
         raise InputError(f"{what} {pattern!r} (looked in {where}). Check the name and the folder.")
+
+    def _matched(self, matches: list[str], depth: int, pattern: str) -> Iterator[InputFile]:
+        """The files at or below the matches, whose first `depth` names the user spelled out."""
+        above, place = None, ""
+        folders: tuple[str, ...] = ()
+        for match in matches:
+            parent, separator, name = match.replace(os.sep, "/").rpartition("/")
+            if parent != above:  # once for each folder, which may have thousands of matches
+                above, folders = parent, _components(parent)[depth:]
+                place = os.path.join(_absolute(self.folder, parent + separator), "")
+            location = place + name if name.strip(".") else _absolute(self.folder, match)
+            names = (*folders, name) if name and match != pattern else folders
+            if _wanted(names, pattern):
+                yield from _walk(match, location, names, ())
 
     def _remote(self, url: str) -> list[InputFile]:
         shown = without_secrets(url)
@@ -261,7 +272,7 @@ def _walk(
 ) -> Iterator[InputFile]:
     status = os.stat(location)
     if stat.S_ISREG(status.st_mode):
-        yield InputFile(path, location, status.st_size, status.st_mtime_ns, names[:-1])
+        yield new_input_file((path, location, status.st_size, status.st_mtime_ns, names[:-1], None))
     elif not stat.S_ISDIR(status.st_mode):
         raise InputError(f"{path} is a pipe or a device, which cannot be read again after a fault.")
     elif (identity := (status.st_dev, status.st_ino)) not in ancestors:  # a link may loop
@@ -269,12 +280,14 @@ def _walk(
         ancestors = (*ancestors, identity)
         with os.scandir(location) as entries:
             for entry in entries:
-                if not is_data(name := entry.name):
+                if _NOT_DATA.match(name := entry.name):
                     continue
                 place = entry.path
                 shown = place if path == location else prefix + name  # one object travels once
                 if entry.is_file():  # the usual case, kept short for folders of thousands
                     facts = entry.stat()
-                    yield InputFile(shown, place, facts.st_size, facts.st_mtime_ns, names)
+                    yield new_input_file(
+                        (shown, place, facts.st_size, facts.st_mtime_ns, names, None)
+                    )
                 else:
                     yield from _walk(shown, place, (*names, name), ancestors)

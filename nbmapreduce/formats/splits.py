@@ -1,17 +1,16 @@
 """Cutting large files and packing small ones into splits, by the input alone."""
 
-import bisect
 import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import SimpleNamespace
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from nbmapreduce.core.sizes import KB, MB
-from nbmapreduce.formats.paths import InputFile, Paths
-from nbmapreduce.records.batch import Batch, Origin, Rows, concat
+from nbmapreduce.formats.paths import InputFile, Paths, new_input_file
+from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.ports import Driver, Reading, Split
 
 FEWEST_SPLITS = 8  # so that a slow function over a small input still runs in parallel
@@ -23,6 +22,7 @@ GROWTH = 3 * MB
 OPEN_COST = 16 * KB  # opening a file takes about as long as reading this much
 SMALL_FILE = 32 * KB
 EXPANSION = 4  # assumed for compressed data, whose real size is unknown until it is read
+_size = attrgetter("size")
 
 
 class Piece(NamedTuple):
@@ -39,10 +39,16 @@ class Piece(NamedTuple):
         return self.start == 0 and self.stop is None
 
 
-class Reader(Protocol):
-    """A format and its options, as a task needs them. It may also have a `read_together`."""
+_new_piece: Callable[[tuple[Any, ...]], Piece] = functools.partial(tuple.__new__, Piece)
 
-    def read(self, piece: Piece, reading: Reading) -> Iterator[Batch]: ...
+
+class Reader(Protocol):
+    """A format and its options, as a task needs them."""
+
+    unit: ClassVar[str] = "bytes"  # of a piece's start and stop
+
+    def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
+        """Small pieces should share a batch, since each batch costs every later step a little."""
 
 
 class Format(Protocol):
@@ -65,63 +71,13 @@ class FileSplit(Split):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         file_columns, rest = state["pieces"]
-        files = map(InputFile._make, zip(*file_columns, strict=True))
-        vars(self).update(state, pieces=tuple(map(Piece._make, zip(files, *rest, strict=True))))
+        files = map(new_input_file, zip(*file_columns, strict=True))
+        vars(self).update(state, pieces=tuple(map(_new_piece, zip(files, *rest, strict=True))))
 
     def read(self, reading: Reading) -> Iterator[Batch]:
-        # Each batch costs every later step a little, which small files would multiply.
-        for small, pieces in itertools.groupby(self.pieces, _is_small):
-            if small and not reading.by_file and len(self.pieces) > 1:
-                together = getattr(self.reader, "read_together", self._read_together)
-                yield from together(pieces, reading)
-            else:
-                for piece in pieces:
-                    yield from self.reader.read(piece, reading)
-
-    def _read_together(self, pieces: Iterable[Piece], reading: Reading) -> Iterator[Batch]:
-        as_rows: Any = SimpleNamespace(
-            fields=reading.fields,
-            columnar=False,
-            by_file=False,
-            advance=reading.advance,
-            bad_record=reading.bad_record,
-        )
-        held: list[Batch] = []
-        size, read = 0, self.reader.read
-        for piece in pieces:
-            for batch in read(piece, as_rows):
-                held.append(batch)
-                # Measuring Python objects is slow, but compressed data may be of any size.
-                plain = type(batch) is Rows and piece.size == piece.file.size
-                size += piece.size if plain else batch.memory()
-                if size >= MB:
-                    yield _joined(held)
-                    held, size = [], 0
-        if held:
-            yield _joined(held)
-
-
-@dataclasses.dataclass(frozen=True)
-class _JoinedOrigin(Origin):
-    starts: Sequence[int]
-    origins: Sequence[Origin | None]
-
-    def locate(self, row: int) -> str:
-        position = bisect.bisect(self.starts, row) - 1
-        origin = self.origins[position]
-        return origin.locate(row - self.starts[position]) if origin else self.path
-
-
-def _is_small(piece: Piece) -> bool:
-    return piece.size < SMALL_FILE
-
-
-def _joined(batches: Sequence[Batch]) -> Batch:
-    if len(batches) == 1:
-        return batches[0]
-    starts = [0, *itertools.accumulate(map(len, batches[:-1]))]
-    origins = [batch.origin for batch in batches]
-    return concat(batches).at(_JoinedOrigin(origins[0].path if origins[0] else "", starts, origins))
+        apart = len(self.pieces) > 1 and reading.by_file
+        for pieces in [(piece,) for piece in self.pieces] if apart else [self.pieces]:
+            yield from self.reader.read(pieces, reading)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,13 +94,12 @@ class FileSource:
 
     def splits(self, driver: Driver) -> Sequence[Split]:
         files = self.paths.files()
-        cutter = Cutter(sum(file.size for file in files), self.split_size)
+        cutter = Cutter(sum(map(_size, files)), self.split_size)
         reader, pieces = self.format.plan(files, cutter, driver)
-        unit = getattr(reader, "unit", "bytes")
         return [
             FileSplit(
-                label=_label(group, unit),
-                size=sum(piece.size for piece in group),
+                label=_label(group, reader.unit),
+                size=sum(map(_size, group)),
                 paths=tuple(piece.file.location for piece in group[:1] if piece.file.is_local),
                 reader=reader,
                 pieces=group,
@@ -177,37 +132,35 @@ class Cutter:
 
     def cut(self, files: Sequence[InputFile], seekable: Callable[[InputFile], bool]) -> list[Piece]:
         """Even ranges of bytes, for the files that allow it."""
-        pieces = []
+        pieces, uncut = [], self.split_size or self._aim
         for file in files:
-            count = self.count(file.size)
-            if count == 1 or not seekable(file):
+            if file.size < uncut or (count := self.count(file.size)) == 1 or not seekable(file):
                 pieces.append(whole(file))
                 continue
             bounds = [file.size * i // count for i in range(count + 1)]
-            pieces += [Piece(file, b - a, a, b) for a, b in zip(bounds, bounds[1:], strict=False)]
+            pieces += [Piece(file, b - a, a, b) for a, b in itertools.pairwise(bounds)]
         return pieces
 
 
 def whole(file: InputFile) -> Piece:
-    return Piece(file, file.size * (EXPANSION if file.compression else 1))
+    return _new_piece((file, file.size * (EXPANSION if file.compression else 1), 0, None, None))
 
 
 def pack(pieces: Sequence[Piece], split_size: int | None) -> list[tuple[Piece, ...]]:
     """Neighbouring whole files together, and each piece of a file that was cut alone."""
-    wholes = [piece.is_whole for piece in pieces]
     cost = 0 if split_size else OPEN_COST
-    weights = [piece.size + cost * entire for piece, entire in zip(pieces, wholes, strict=True)]
+    weights = [size + cost if stop is None else size for _, size, _, stop, _ in pieces]
     target = split_size or default_split_size(sum(weights))
-    groups: list[list[Piece]] = []
-    filled = math.inf
-    for piece, weight, is_whole in zip(pieces, weights, wholes, strict=True):
-        # A split_size is a limit. The default is an aim, to be met as nearly as can be.
-        if not is_whole or filled + (weight if split_size else weight / 2) > target:
-            groups.append([])
+    # A split_size is a limit. The default is an aim, to be met as nearly as can be.
+    share = 1 if split_size else 0.5
+    starts, filled = [], math.inf
+    for position, (_, _, start, stop, _) in enumerate(pieces):
+        weight = weights[position] if stop is None and not start else math.inf
+        if filled + weight * share > target:
+            starts.append(position)
             filled = 0
-        groups[-1].append(piece)
-        filled += weight if is_whole else math.inf
-    return list(map(tuple, groups))
+        filled += weight
+    return [tuple(pieces[a:b]) for a, b in itertools.pairwise([*starts, len(pieces)])]
 
 
 def _label(pieces: Sequence[Piece], unit: str) -> str:

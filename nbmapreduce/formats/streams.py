@@ -13,7 +13,7 @@ from nbmapreduce.core.errors import InputError, UsageError
 from nbmapreduce.core.sizes import KB, MB
 from nbmapreduce.formats.compression import open_compressed
 from nbmapreduce.formats.paths import InputFile, file_system, is_web, remote_version
-from nbmapreduce.formats.splits import SMALL_FILE
+from nbmapreduce.formats.splits import SMALL_FILE, Piece
 
 REMOTE_BLOCK = 8 * MB
 _READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
@@ -73,17 +73,19 @@ def _open_local(file: InputFile) -> Iterator[io.BufferedReader]:
         _check_local(file, stream.fileno())
 
 
-def read_if_small(file: InputFile) -> bytes | None:
+def read_if_small(piece: Piece) -> bytes | None:
     """A small, plain local file in the fewest calls, which matters when there are thousands."""
-    if file.size >= SMALL_FILE or not file.is_local or file.compression:
+    file, size, _, _, _ = piece
+    # A piece has another size than its file if it is a part of it, or is compressed.
+    if size >= SMALL_FILE or size != file.size or file.storage_options is not None:
         return None
     descriptor = _descriptor(file)
     try:
-        data = os.read(descriptor, file.size + 1)
+        data = os.read(descriptor, size + 1)
         _check_local(file, descriptor)
     finally:
         os.close(descriptor)
-    return data if len(data) == file.size else None
+    return data if len(data) == size else None
 
 
 def _descriptor(file: InputFile) -> int:
@@ -97,7 +99,10 @@ def _descriptor(file: InputFile) -> int:
 
 def _check_local(file: InputFile, descriptor: int) -> None:
     status = os.fstat(descriptor)
-    if status.st_size != file.size or abs(status.st_mtime_ns - int(file.version)) > CLOCK_TOLERANCE:
+    size, time = status.st_size, status.st_mtime_ns
+    if size != file.size or (
+        time != file.version and abs(time - int(file.version)) > CLOCK_TOLERANCE
+    ):
         raise _changed(file)
 
 

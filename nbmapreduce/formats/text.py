@@ -9,27 +9,42 @@ import pyarrow as pa
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats import blocks
-from nbmapreduce.formats.arrays import is_utf8, line_array
-from nbmapreduce.formats.blocks import LineOrigin, Position, read_blocks, undecodable
+from nbmapreduce.formats.arrays import LF, is_utf8, line_array
+from nbmapreduce.formats.blocks import (
+    LineOrigin,
+    Place,
+    Position,
+    joined_blocks,
+    read_blocks,
+    undecodable,
+)
 from nbmapreduce.formats.paths import InputFile
 from nbmapreduce.formats.splits import Cutter, Piece, Reader, whole
 from nbmapreduce.formats.streams import decompressed, is_seekable, open_stored, read_if_small
 from nbmapreduce.records.batch import Batch, Column, Origin, Rows
 from nbmapreduce.records.ports import Driver, Reading
 
+CR = ord("\r")
 WORTH_AN_ARRAY = 2000  # bytes; fewer are quicker to split in Python
 
 
-def line_blocks(piece: Piece, encoding: str, reading: Reading) -> Iterator[tuple[bytes, Position]]:
+def line_blocks(
+    pieces: Iterable[Piece], encoding: str, reading: Reading
+) -> Iterator[tuple[bytes, Place]]:
     """Blocks in which every line ends with a bare LF."""
-    for data, position, _ in read_blocks(piece, encoding, reading.advance):
-        if b"\r" in data:
-            data = data.replace(b"\r\n", b"\n")
-        yield data if data.endswith(b"\n") else data + b"\n", position
+
+    def each() -> Iterator[tuple[bytes, Position]]:
+        for piece in pieces:
+            for data, position, _ in read_blocks(piece, encoding, reading.advance):
+                if CR in data:
+                    data = data.replace(b"\r\n", b"\n")
+                yield data if data[-1] == LF else data + b"\n", position
+
+    return joined_blocks(each())
 
 
 @dataclasses.dataclass(frozen=True)
-class Text:
+class Text(Reader):
     encoding: str
 
     def plan(
@@ -37,14 +52,14 @@ class Text:
     ) -> tuple[Reader, list[Piece]]:
         return self, cutter.cut(files, lambda file: is_seekable(file, self.encoding))
 
-    def read(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
-        for data, position in line_blocks(piece, self.encoding, reading):
+    def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
+        for data, position in line_blocks(pieces, self.encoding, reading):
             if reading.columnar and len(data) > WORTH_AN_ARRAY and is_utf8(data):
-                yield Column(line_array(data)).at(LineOrigin(piece.file.path, position))
+                yield Column(line_array(data)).at(LineOrigin(position.path, position))
                 continue
             lines, numbers = decoded_lines(data, position, self.encoding, reading)
             if lines:
-                yield Rows(lines).at(LineOrigin(piece.file.path, position, numbers))
+                yield Rows(lines).at(LineOrigin(position.path, position, numbers))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,9 +73,9 @@ class RawLines(Text):
     ) -> tuple[Reader, list[Piece]]:
         return super().plan(files, Cutter(cutter.total, self.split_size), driver)
 
-    def read(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
-        for data, position in line_blocks(piece, self.encoding, reading):
-            yield raw_lines(data).at(LineOrigin(piece.file.path, position))
+    def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
+        for data, position in line_blocks(pieces, self.encoding, reading):
+            yield raw_lines(data).at(LineOrigin(position.path, position))
 
 
 def raw_lines(data: bytes) -> Column:
@@ -68,7 +83,7 @@ def raw_lines(data: bytes) -> Column:
 
 
 def decoded_lines(
-    data: bytes, position: Position, encoding: str, reading: Reading
+    data: bytes, position: Place, encoding: str, reading: Reading
 ) -> tuple[list[str], Sequence[int]]:
     """The block's lines that decode, and the number of each within the block."""
     try:
@@ -90,7 +105,7 @@ def decoded_lines(
 
 
 @dataclasses.dataclass(frozen=True)
-class WholeFiles:
+class WholeFiles(Reader):
     encoding: str | None  # None gives the bytes as they are stored
 
     def plan(
@@ -100,40 +115,26 @@ class WholeFiles:
         _check_size(largest, largest.size)
         return self, list(map(whole, files))
 
-    def read(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
-        return self.read_together([piece], reading)
-
-    def read_together(self, pieces: Iterable[Piece], reading: Reading) -> Iterator[Batch]:
-        """A record per file, without the cost of a batch for each."""
+    def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
         records: list[tuple[str, bytes | str]] = []
-        size = 0
+        encoding, size, done = self.encoding, 0, 0
         for piece in pieces:
-            if (contents := self._read_one(piece, reading)) is not None:
-                records.append((piece.file.path, contents))
-                size += len(contents)
-            if size >= MB:
-                yield _files_batch(records)
-                records, size = [], 0
-        if records:
-            yield _files_batch(records)
-
-    def _read_one(self, piece: Piece, reading: Reading) -> bytes | str | None:
-        file = piece.file
-        data = read_if_small(file)
-        if data is None:
-            data = self._contents(file)
-        reading.advance(piece.size)
-        contents: bytes | str = data
-        if self.encoding:
+            data = read_if_small(piece)
+            if data is None:
+                data = self._contents(piece.file)
             try:
-                contents = data.decode(self.encoding).removeprefix("\ufeff")
+                contents = data.decode(encoding).removeprefix("\ufeff") if encoding else data
+                records.append((piece.file.path, contents))
             except UnicodeDecodeError as error:
-                line = data[: error.start].decode(self.encoding, "replace").count("\n") + 1
-                where = f"{file.path}, line {line}"
-                problem = f"{undecodable(where, self.encoding)} For bytes, pass binary=True."
-                reading.bad_record(InputError(problem), file.path, where)
-                return None
-        return contents
+                _reject(piece.file, error, encoding or "", reading)
+            size += len(data)
+            done += piece.size
+            if size >= MB or piece is pieces[-1]:
+                reading.advance(done)
+                if records:
+                    paths = [path for path, _ in records]
+                    yield Rows(records).at(_FilesOrigin(paths[0], paths))
+                records, size, done = [], 0, 0
 
     def _contents(self, file: InputFile) -> bytes:
         chunks, size = [], 0
@@ -155,9 +156,11 @@ class _FilesOrigin(Origin):
         return self.paths[row]
 
 
-def _files_batch(records: list[tuple[str, bytes | str]]) -> Batch:
-    paths = [path for path, _ in records]
-    return Rows(records).at(_FilesOrigin(paths[0], paths))
+def _reject(file: InputFile, error: UnicodeDecodeError, encoding: str, reading: Reading) -> None:
+    line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
+    where = f"{file.path}, line {line}"
+    problem = f"{undecodable(where, encoding)} For bytes, pass binary=True."
+    reading.bad_record(InputError(problem), file.path, where)
 
 
 def _check_size(file: InputFile, size: int) -> None:

@@ -177,6 +177,24 @@ def test_a_header_that_does_not_fit_is_not_taken_for_a_title(write, text):
         mr.read_csv(write("a.csv", text)).collect()
 
 
+def test_small_files_that_share_a_batch_keep_their_faults_apart(write, tmp_path):
+    bodies = ["1,x\n2,y", '3,"open\n', "4,z", '5,"p\nq"\n6\n', "7,w\r\n"]
+    for number, body in enumerate(bodies):
+        write(f"in/{number}", "a,b\n" + body)
+    rows = mr.read_csv(tmp_path / "in", split_size="1MB").skip_bad_records(2).collect()
+    assert [(row["a"], row["b"]) for row in rows] == [
+        (1, "x"),
+        (2, "y"),
+        (4, "z"),
+        (5, "p\nq"),
+        (7, "w"),
+    ]
+    places = [skipped.where.removeprefix("the reader at ") for skipped in mr.last_job().skipped]
+    assert places == [
+        f"{tmp_path / 'in' / name}, line {line}" for name, line in [("1", 2), ("3", 4)]
+    ]
+
+
 def test_a_users_error_gives_the_line(write):
     path = write("a.csv", 'Title\n\na,b\n1,"x\ny"\n\n,\n0,z\n')
     with pytest.raises(mr.JobError, match="a.csv, line 8"):

@@ -76,6 +76,22 @@ def test_columns_and_errors(tmp_path, write):
             mr.read_parquet(write("b.parquet", data)).count()
 
 
+def test_small_row_groups_and_files_are_read_together(tmp_path):
+    words = pa.array([f"w{n}" for n in range(40)]).dictionary_encode()
+    lists = pa.ListArray.from_arrays(list(range(41)), words)
+    for name, column in {"flat": words, "nested": lists}.items():
+        table = pa.table({"n": range(40), "w": column})
+        (tmp_path / name).mkdir()
+        for part in range(2):
+            pq.write_table(
+                table.slice(20 * part, 20), tmp_path / name / str(part), row_group_size=3
+            )
+        rows = mr.read_parquet(tmp_path / name, split_size="1MB")
+        assert rows.collect() == table.to_pylist()
+        with pytest.raises(mr.JobError, match="1, row 8"):
+            rows.map(lambda row: 1 / (row["n"] - 27)).sum()
+
+
 def test_one_row_group_is_still_cut_up(tmp_path):
     pq.write_table(pa.Table.from_pylist(ROWS), tmp_path / "a.parquet")
     tasks = mr.read_parquet(tmp_path / "a.parquet").map(lambda row: mr.task().partition)

@@ -16,7 +16,8 @@ from nbmapreduce.formats.csv.dialect import Dialect
 from nbmapreduce.formats.csv.options import DELIMITERS, MISSING, CsvOptions
 from nbmapreduce.formats.inference import position_names
 from nbmapreduce.formats.paths import InputFile
-from nbmapreduce.formats.streams import open_text, to_utf8
+from nbmapreduce.formats.splits import whole
+from nbmapreduce.formats.streams import is_cuttable, open_text, read_if_small, to_utf8
 
 SAMPLE_LINES = 60
 SAMPLE_BYTES = 64 * KB
@@ -104,24 +105,8 @@ def find_layout(file: InputFile, options: CsvOptions) -> Layout:
 
 def _head(file: InputFile, encoding: str, skipped: int) -> tuple[int, list[bytes]]:
     """The length of the BOM, and the first lines."""
-    chunks: list[bytes] = []
-    length = lines = unended = 0
-    size = min(SAMPLE_BYTES, file.size + KB)
-    with open_text(file, encoding) as (stream, _):
-        while chunk := stream.read(size):
-            chunks.append(chunk)
-            length += len(chunk)
-            end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
-            unended = len(chunk) - end + (0 if end else unended)
-            lines += max(chunk.count(b"\n", 0, end), chunk.count(b"\r", 0, end))
-            if unended > blocks.RECORD_LIMIT:
-                where = f"{file.path}, line {lines + 1}"
-                raise blocks.too_long(where, _LONG_REMEDY)
-            if len(chunk) == size and lines > skipped + (SAMPLE_LINES if length < MB else 3):
-                length -= unended
-                break
-            size = min(4 * size, MB)
-    data = b"".join(chunks)[:length]
+    small = read_if_small(whole(file)) if is_cuttable(encoding) else None
+    data = _first_lines(file, encoding, skipped) if small is None else small
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1")):
         raise InputError(
             f"{file.path} is a workbook, archive or Parquet file, not CSV. "
@@ -130,6 +115,26 @@ def _head(file: InputFile, encoding: str, skipped: int) -> tuple[int, list[bytes
     text = blocks.without_bom(data, file, encoding)
     bom = len(codecs.BOM_UTF8) if len(text) < len(data) else 0
     return bom, text.splitlines(keepends=True)[: skipped + SAMPLE_LINES]
+
+
+def _first_lines(file: InputFile, encoding: str, skipped: int) -> bytes:
+    chunks: list[bytes] = []
+    length = lines = unended = 0
+    size = SAMPLE_BYTES
+    with open_text(file, encoding) as (stream, _):
+        while chunk := stream.read(size):
+            chunks.append(chunk)
+            length += len(chunk)
+            end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
+            unended = len(chunk) - end + (0 if end else unended)
+            lines += max(chunk.count(b"\n", 0, end), chunk.count(b"\r", 0, end))
+            if unended > blocks.RECORD_LIMIT:
+                raise blocks.too_long(f"{file.path}, line {lines + 1}", _LONG_REMEDY)
+            if len(chunk) == size and lines > skipped + (SAMPLE_LINES if length < MB else 3):
+                length -= unended
+                break
+            size = min(4 * size, MB)
+    return b"".join(chunks)[:length]
 
 
 def _with_names(layout: Layout, written: Sequence[str]) -> Layout:

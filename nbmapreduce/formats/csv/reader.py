@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime
 from typing import NamedTuple
 
@@ -11,14 +12,15 @@ import pyarrow as pa
 
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import InputError
-from nbmapreduce.formats.blocks import Position, read_blocks
+from nbmapreduce.formats.blocks import Place, Position, joined_blocks, read_blocks
 from nbmapreduce.formats.csv.columns import ColumnType
 from nbmapreduce.formats.csv.conversion import convert
+from nbmapreduce.formats.csv.dialect import Quoting
 from nbmapreduce.formats.csv.layout import Layout
 from nbmapreduce.formats.csv.options import CsvOptions
 from nbmapreduce.formats.csv.parsing import TEXT, Flaw, checked_rows, parse_block
 from nbmapreduce.formats.hive import FolderColumns, repeated
-from nbmapreduce.formats.splits import Piece
+from nbmapreduce.formats.splits import Piece, Reader
 from nbmapreduce.formats.tables import Values, dict_batch, python_values
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Origin
@@ -33,7 +35,7 @@ class CsvDetail(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class CsvOrigin(Origin):
-    position: Position
+    position: Place
     data: bytes = dataclasses.field(repr=False)
     layout: Layout
 
@@ -47,22 +49,48 @@ class CsvOrigin(Origin):
 
 
 @dataclasses.dataclass(frozen=True)
-class CsvReader:
+class CsvReader(Reader):
     options: CsvOptions
     types: Mapping[str, ColumnType]  # every file's columns, in the order of the records' keys
 
-    def read(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
-        layout, anchor, extras = piece.detail
-        if not layout.names:
-            reading.advance(piece.size)
-            return
+    def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
+        runs = itertools.groupby(pieces, lambda piece: (piece.detail.layout, piece.detail.extras))
+        for (layout, extras), alike in runs:
+            if layout.names:
+                yield from self._read(alike, layout, extras, reading)
+            else:
+                reading.advance(sum(piece.size for piece in alike))
+
+    def _blocks(
+        self, pieces: Iterable[Piece], layout: Layout, reading: Reading
+    ) -> Iterator[tuple[bytes, Place]]:
+        dialect, encoding = layout.dialect, self.options.encoding
+
+        def each() -> Iterator[tuple[bytes, Position]]:
+            for piece in pieces:
+                finish, anchor = dialect.finish_record, piece.detail.anchor
+                for data, position, _ in read_blocks(
+                    piece, encoding, reading.advance, finish, anchor
+                ):
+                    yield (
+                        data if data.endswith(b"\n") or b"\n" not in data else data + b"\n",
+                        position,
+                    )
+
+        def may_join(data: bytes) -> bool:  # an open quote would run on into the next file
+            return data.endswith(b"\n") and dialect.quoting(data) is Quoting.SOUND
+
+        return joined_blocks(each(), may_join)
+
+    def _read(
+        self, pieces: Iterable[Piece], layout: Layout, extras: FolderColumns, reading: Reading
+    ) -> Iterator[Batch]:
         names = list(dict.fromkeys([*self.types, *extras]))
         names = needed_fields(names, reading)
         wanted, decimal = self._wanted(layout, set(names))
-        finish, encoding = layout.dialect.finish_record, self.options.encoding
-        for data, position, _ in read_blocks(piece, encoding, reading.advance, finish, anchor):
+        for data, position in self._blocks(pieces, layout, reading):
             count, cells, flaws = parse_block(data, layout, self.options, wanted, decimal)
-            origin = CsvOrigin(piece.file.path, position, data, layout)
+            origin = CsvOrigin(position.path, position, data, layout)
             values, misfits = self._convert(cells)
             flaws += [Flaw(origin.lines[row], *misfit) for row, misfit in misfits.items()]
             for flaw in sorted(flaws, key=lambda flaw: flaw.line):
