@@ -41,9 +41,9 @@ from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.calls import CallSplit
 from nbmapreduce.plan.drafts import Draft
 from nbmapreduce.plan.planner import Planner
-from nbmapreduce.records.batch import Batch
+from nbmapreduce.records.batch import GLIMPSED_ITEMS, Batch
+from nbmapreduce.records.long_lists import Gather, as_list, from_frames
 from nbmapreduce.records.ports import Split
-from nbmapreduce.records.wire import from_frame
 
 T = TypeVar("T")
 READ_ATTEMPTS = 10
@@ -70,7 +70,7 @@ class Driver:
         self.settings = JobSettings(new_id(), name, pickle.dumps(settings), options.backups)
         self.tally = Tally()
         self._stages: dict[str, Stage] = {}
-        self._announced: dict[str, tuple[int, int]] = {}  # how many tasks, and their bytes
+        self._announced: dict[str, int] = {}  # how many tasks
         self._caches: dict[str, caches.Cache] = {}
         self._reason: MapReduceError | None = None
         self._told: set[str] | None = None  # what the source that is being split has said before
@@ -126,6 +126,8 @@ class Driver:
                     cache.empty()
             self._caches.clear()
             self._stages.clear()
+            for text in dict.fromkeys(() if stopped else self.tally.notices()):
+                self.notice(text)
             state: Any = "cancelled" if stopped else "succeeded" if error is None else "failed"
             self._emit(JobEnded(time.time(), state, str(error or "")))
             self.job.settle(result, error, debug)
@@ -136,7 +138,7 @@ class Driver:
         for stage_id, cache in self._caches.items():
             if cache.full and cache.holds(stage_id) and stage_id in self._announced:
                 stage, tasks = self._stages[stage_id], sorted(cache.outputs)
-                batches = (batch for task in tasks for batch in self.read(stage, task))
+                batches = (batch for task in tasks for batch in self.read(stage, task, _glimpse))
                 records = (r for batch in batches for r in batch.glimpse(PREVIEW_RECORDS))
                 with suppress(InputLost):
                     cache.first_records = list(islice(records, PREVIEW_RECORDS))
@@ -251,11 +253,9 @@ class Driver:
         ):
             count = max(tasks, default=-1) + 1 if each is stage else len(each.tasks)
             self._stages[each.id] = each
-            known, size = self._announced.get(each.id, (0, 0))
-            if not is_stored(each) and count > known:
-                size += sum(task.size for task in each.tasks[known:count])
-                self._announced[each.id] = count, size
-                self._emit(StageAdded(each.id, each.name, count, size))
+            if not is_stored(each) and count > self._announced.get(each.id, 0):
+                self._announced[each.id] = count
+                self._emit(StageAdded(each.id, each.name, count))
         self.session.request(stage, tasks)
 
     def wait(self, stage: Stage, tasks: Sequence[int] | None = None) -> None:
@@ -276,8 +276,12 @@ class Driver:
                     return batches
         raise JobError(LOST_TOO_OFTEN)
 
-    def read(self, stage: Stage, task: int) -> Iterator[Batch]:
-        return map(from_frame, self.session.read(stage, task, op.DATA))
+    def read(self, stage: Stage, task: int, gather: Gather = as_list) -> Iterator[Batch]:
+        return from_frames(self.session.read(stage, task, op.DATA), gather)
+
+
+def _glimpse(batches: Iterator[Batch]) -> list[Any]:
+    return next(batches).glimpse(GLIMPSED_ITEMS)
 
 
 def _debug(stage: Stage, task: int, failed: JobSettings) -> None:
@@ -285,6 +289,7 @@ def _debug(stage: Stage, task: int, failed: JobSettings) -> None:
 
     settings = pickle.loads(failed.task_settings)
     as_written = pickle.dumps(structs.replace(settings, compile=False))
+    here_job = JobSettings(new_id(), "debug", as_written)
     executor = current()
     session = executor.open(
         JobSettings(new_id(), "debug", failed.task_settings), lambda event: None
@@ -294,8 +299,9 @@ def _debug(stage: Stage, task: int, failed: JobSettings) -> None:
             session.wait(link.stage, link.sources(task))
         with Inline(getattr(executor, "store_path", None)) as here:
             host = KernelHost(stage, task, session, here)
-            _, error = host.run(JobSettings(new_id(), "debug", as_written), 0)
+            _, error = host.run(here_job, 0)
     finally:
         session.close()
+        closures.forget_job(here_job.id)
     if error is not None:
         raise error

@@ -1,4 +1,4 @@
-"""The limits that hold for a whole job: on printed lines, skipped records and a result's size."""
+"""What only a whole job can tell: its limits on prints, skips and size, and its empty joins."""
 
 import warnings
 from collections import Counter
@@ -8,7 +8,7 @@ from functools import cache
 from nbmapreduce.core.errors import JobError, MapReduceError, MapReduceWarning
 from nbmapreduce.core.events import AttemptEnded, AttemptProgressed, Event, Output
 from nbmapreduce.core.sizes import MB, format_size
-from nbmapreduce.core.tasks import Printed, Report, Skipped, over_limit
+from nbmapreduce.core.tasks import Printed, Report, Skipped, Unmatched, over_limit
 
 SHOWN_LINES = 1000
 SHOWN_CHARACTERS = 200_000  # well under the rate at which Jupyter stops forwarding output
@@ -25,6 +25,7 @@ class Tally:
         self._warnings: dict[str, None] = {}
         self._skipped: dict[tuple[str, int], list[Skipped]] = {}
         self._skips: Counter[str] = Counter()
+        self._joins: dict[tuple[str, int], Unmatched | None] = {}
         self._result_stage, self._record_bytes = "", 0
         self._room: Callable[[], int] = lambda: 0
         self._result_sizes: dict[int, int] = {}
@@ -58,6 +59,11 @@ class Tally:
     def _accept(self, stage: str, task: int, report: Report) -> None:
         self._warnings.update(dict.fromkeys(report.warnings))
         self.count_skipped(stage, task, report.skipped)
+        for link, keys in report.joins.items():
+            known = self._joins.get((stage, link), Unmatched({}, {}))
+            self._joins[stage, link] = (
+                known and keys and Unmatched(keys.left | known.left, keys.right | known.right)
+            )
         if stage == self._result_stage:
             self.count_result(task, report.bytes_out, report.records_out)
 
@@ -92,6 +98,19 @@ class Tally:
                 "streams it; take(n) or sample(fraction) a part; or keep it outside the notebook "
                 "with save(tag) or write_parquet(folder)."
             )
+
+    def notices(self) -> Iterator[str]:
+        for keys in filter(None, self._joins.values()):
+            if keys.left and keys.right and not (keys.left.keys() & keys.right) - {"NoneType"}:
+                left, right = (
+                    " or ".join(f"{kind}, such as {key}" for kind, key in sorted(side.items())[:3])
+                    for side in (keys.left, keys.right)
+                )
+                yield (
+                    f"No key matched in a join. The left keys are of type {left}; the right ones "
+                    f"{right}. Convert one side, as with map(lambda p: (str(p[0]), p[1])), or "
+                    "read both columns as one type with read_csv(types=...)."
+                )
 
     def warn(self) -> None:
         while self._warnings:

@@ -21,6 +21,7 @@ from nbmapreduce.plan.planner import BROADCAST_BYTES, Planner
 from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.batch import Batch, Origin, is_pair
 from nbmapreduce.records.grouping import one_nan
+from nbmapreduce.records.long_lists import as_list, from_frames
 from nbmapreduce.records.order import order_key
 from nbmapreduce.records.ports import Reading, Split
 from nbmapreduce.records.wire import from_frame, to_frame
@@ -222,8 +223,7 @@ class _Tracer:
         return first, last
 
     def _part(self, sealed: Sealed, number: int, part: int) -> list[Any]:
-        frames = self._driver.session.read(sealed.stage, number, part)
-        return [record for frame in frames for record in from_frame(frame).rows()]
+        return as_list(from_frames(self._driver.session.read(sealed.stage, number, part)))
 
     def _arrivals(self, shuffling: Sealed) -> Iterator[list[Any]]:
         """The records that reach each task of the next stage."""

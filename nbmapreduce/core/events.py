@@ -27,7 +27,6 @@ class StageAdded(Struct, frozen=True, tag=True):
     stage: str
     name: str
     tasks: int
-    bytes_in: int = 0  # expected, where known
 
 
 class AttemptStarted(Struct, frozen=True, tag=True):

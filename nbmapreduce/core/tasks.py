@@ -91,6 +91,13 @@ class Failure(Struct, frozen=True):
     lost: tuple[str, int] | None = None  # the stage and task whose output is missing
 
 
+class Unmatched(Struct, frozen=True):
+    """Some keys of a join in which a task matched none: a short repr for each kind of key."""
+
+    left: dict[str, str]
+    right: dict[str, str]
+
+
 class Report(Struct):
     """The outcome of one attempt. Only an accepted attempt's counters count."""
 
@@ -106,6 +113,7 @@ class Report(Struct):
     tiers: dict[str, int] = {}  # records per tier: "kernels", "fused", "interpreter"
     counters: dict[str, int | float] = {}
     skipped: list[Skipped] = []
+    joins: dict[int, Unmatched | None] = {}  # by link; None where some key matched
     warnings: list[str] = []  # shown once per job
     samples: list[Sample] = []  # those not yet sent as Progress
     printed: list[Printed] = []

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from nbmapreduce import closures
 from nbmapreduce.cluster.retries import MAX_IO_ERRORS
 from nbmapreduce.core.errors import JobCancelled
 from nbmapreduce.core.events import AttemptEnded, AttemptProgressed, AttemptStarted, Event
@@ -166,6 +167,7 @@ class _Session:
         self._closed = True
         if self._waiting.acquire(blocking=False):  # otherwise `wait` does this as it leaves
             try:
+                closures.forget_job(self._job.id)
                 while self._held:
                     self._executor.let_go(self._held.popitem()[0])
             finally:

@@ -33,6 +33,8 @@ class Reading(Protocol):
     fields: frozenset[str] | None
     # True if the next step runs on Arrow, so a reader that can make either form should make that.
     columnar: bool
+    # True if the next step is map_batches, so batches that are in memory need not be cut down.
+    whole: bool
 
     @property
     def by_file(self) -> bool:

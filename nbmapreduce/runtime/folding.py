@@ -18,7 +18,8 @@ from nbmapreduce.runtime.aggregates import aggregate
 from nbmapreduce.runtime.associativity import check_associative
 from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed
 from nbmapreduce.runtime.groups import grouped_lists, input_pairs
-from nbmapreduce.runtime.spill import KeyRanges, Spool, buffered
+from nbmapreduce.runtime.spill import KeyRanges, buffered
+from nbmapreduce.runtime.spool import Spool
 from nbmapreduce.runtime.workspace import Workspace
 
 _IMMUTABLE = (int, float, str, type(None))

@@ -22,7 +22,8 @@ from nbmapreduce.records.grouping import Grouping, group_keys, stable_order
 from nbmapreduce.records.order import Order
 from nbmapreduce.runtime.interpreter import as_pairs
 from nbmapreduce.runtime.sorting import sort_pairs
-from nbmapreduce.runtime.spill import KeyRanges, SpilledValues, Spool
+from nbmapreduce.runtime.spill import KeyRanges
+from nbmapreduce.runtime.spool import SpilledValues, Spool
 from nbmapreduce.runtime.steps import StepRun
 from nbmapreduce.runtime.workspace import Workspace
 

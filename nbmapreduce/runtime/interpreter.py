@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from inspect import CO_GENERATOR
-from itertools import islice
+from itertools import chain, filterfalse, islice
 from operator import length_hint
 from typing import Any
 
@@ -27,6 +27,7 @@ from nbmapreduce.records.batch import (
 from nbmapreduce.records.hashing import all_hashable
 from nbmapreduce.runtime import contracts
 from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed, original
+from nbmapreduce.runtime.spool import exhausted
 from nbmapreduce.runtime.workspace import Workspace
 
 _ON_PAIRS = {"map_values", "flat_map_values", "keys", "values", "pair_mapper"}
@@ -191,8 +192,7 @@ class Interpreter:
         """A step that may give any number of records, even endlessly, for each one."""
         rows = batch.rows()
         expand = self._watched(self._expander(batch), batch)
-        # A skipped record must leave nothing behind, so its output is never passed on in part.
-        streams = self.step.allowance is None
+        may_skip = self.step.allowance is not None
         remaining = iter(rows)
         output: list[Any] = []
         ends: list[int] = []  # how much output there was after each row, from row `first`
@@ -203,11 +203,17 @@ class Interpreter:
             try:
                 for record in remaining:
                     result = expand(record)
-                    if type(result) is list or not streams:
+                    if type(result) is list:
                         output += result
                     else:
                         rest = iter(result)
                         output += islice(rest, limit)
+                        if may_skip and len(output) - (start := ends[-1] if ends else 0) == limit:
+                            # A skipped record must leave nothing behind, so none is passed on yet.
+                            rest = self._all_of(chain(output[start:], rest))
+                            del output[start:]
+                            ends.append(start)
+                            break
                     ends.append(len(output))
                     if len(output) >= limit:
                         break
@@ -225,6 +231,18 @@ class Interpreter:
             output, ends = [], []
             if not length_hint(remaining):
                 return
+
+    def _all_of(self, records: Iterator[Any]) -> Iterator[Any]:
+        """One call's records, once it has given them all without an error."""
+
+        def checked(batch: Batch) -> Batch:
+            self._space.tick()
+            if self.step.emits_pairs:
+                for record in filterfalse(is_pair, batch.rows()):
+                    raise contracts.not_a_pair(record)
+            return batch
+
+        return exhausted(self._space, map(checked, batched(records)))
 
     def _more(self, rest: Iterator[Any], batch: Batch, row: int) -> Iterator[Batch]:
         """What one record gives beyond its first batch."""
@@ -313,7 +331,7 @@ class Interpreter:
             try:
                 result = function(record)
                 if step.kind not in _ONE_EACH and isinstance(result, Iterator):
-                    return list(result)  # a generator's body runs now, while the record is marked
+                    return self._all_of(result)  # its body runs now, while the record is marked
                 return result
             finally:
                 space.host.mark(None)

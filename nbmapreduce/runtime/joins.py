@@ -1,29 +1,54 @@
 """Joins: of two partitions, key by key, or of a stream with a small side that every task holds."""
 
 from collections.abc import Iterable, Iterator
+from datetime import datetime
+from numbers import Number
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from nbmapreduce.core.brief import brief
+from nbmapreduce.core.tasks import Unmatched
 from nbmapreduce.plan.operators import BroadcastJoin, How
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, concat, concat_pairs
 from nbmapreduce.records.grouping import Grouping, group_keys
 from nbmapreduce.runtime.groups import group_sides, keyed_ranges
 from nbmapreduce.runtime.interpreter import as_pairs
-from nbmapreduce.runtime.spill import Spool, buffered
+from nbmapreduce.runtime.spill import buffered
+from nbmapreduce.runtime.spool import Spool
 from nbmapreduce.runtime.workspace import Workspace
 
 MISSING = -1
+SHUFFLED = -1  # in place of a broadcast's link, to tell the joins of one stage apart
+SAMPLED_KEYS = 16
 
 
 def read_joined(space: Workspace, how: How) -> Iterator[Batch]:
     for key, sides in keyed_ranges(space, "join", 2):
-        yield from (_join_in_memory if key is None else _join_on_disk)(sides[0], sides[1], how)
+        left, right = sides
+        if key is None:
+            lefts, rights = group_sides(sides)
+            matched = (lefts.sizes * rights.sizes).any()
+            _note_keys(space, SHUFFLED, matched, left.keys, right.keys)
+            yield from _join_grouped(left, lefts, right, rights, how)
+            del lefts, rights
+        else:
+            keys = [key.slice(0, min(side.records, 1)) for side in sides]
+            _note_keys(space, SHUFFLED, left.records and right.records, *keys)
+            yield from _join_on_disk(left, right, how)
+        del left, right
         sides.clear()
 
 
 def _join_in_memory(left: Pairs, right: Pairs, how: How) -> Iterator[Pairs]:
     lefts, rights = group_sides([left, right])
+    return _join_grouped(left, lefts, right, rights, how)
+
+
+def _join_grouped(
+    left: Pairs, lefts: Grouping, right: Pairs, rights: Grouping, how: How
+) -> Iterator[Pairs]:
     rows, codes = lefts.order(), np.repeat(np.arange(len(lefts.keys)), lefts.sizes)
     if how in ("right", "outer"):
         # A key that only the right side has takes its place in the order as one missing record.
@@ -122,7 +147,32 @@ def broadcast_join(
         groups = group_keys(concat([small.keys, large.keys]))
         held, codes = Grouping(groups.codes[: len(small)], groups.keys), groups.codes[len(small) :]
         rows = np.arange(len(large))
-        yield from _matches(large, rows, codes, small, held, how, swapped=join.small == "left")
+        swapped = join.small == "left"
+        keys = (small.keys, large.keys) if swapped else (large.keys, small.keys)
+        _note_keys(space, join.link, held.sizes[codes].any(), *keys)
+        yield from _matches(large, rows, codes, small, held, how, swapped)
+
+
+def _note_keys(space: Workspace, join: int, matched: Any, left: Batch, right: Batch) -> None:
+    """While no key has matched, report the kinds of key, which may be the reason."""
+    joins = space.report.joins
+    if matched:
+        joins[join] = None
+    elif unmatched := joins.setdefault(join, Unmatched({}, {})):
+        for kinds, keys in ((unmatched.left, left), (unmatched.right, right)):
+            sample = keys.take(np.arange(0, len(keys), len(keys) // SAMPLED_KEYS + 1)).rows()
+            for key in sample:
+                kinds.setdefault(_kind(key), brief(key))
+
+
+def _kind(key: Any) -> str:
+    """The same for any two keys that could be equal, but for classes with their own `__eq__`."""
+    if isinstance(key, tuple):
+        return f"({', '.join(map(_kind, key))}{',' * (len(key) == 1)})"
+    if isinstance(key, Number | np.bool_):
+        return "number"
+    plain = next((kind for kind in (str, bytes, datetime) if isinstance(key, kind)), type(key))
+    return plain.__name__
 
 
 def _held(batches: Iterable[Pairs], limit: int) -> Pairs | None:

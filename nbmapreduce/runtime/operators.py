@@ -10,6 +10,7 @@ import pyarrow as pa
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.plan import operators as op
+from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, batched, concat
 from nbmapreduce.records.grouping import has_plain_values
 from nbmapreduce.records.hashing import all_hashable, stable_hash
@@ -149,13 +150,11 @@ def _map_partitions(
 def _map_batches(
     space: Workspace, operator: op.MapBatches, batches: Iterable[Batch]
 ) -> Iterator[Batch]:
-    from nbmapreduce.formats.tables import to_table
-
     function = space.load(operator.function)
     if operator.task_class:
         function = set_up(function, operator.label)
     for batch in coalesced(batches):
-        table = to_table([batch]).combine_chunks().to_batches()[0]
+        table = _as_record_batch(batch)
         try:
             yield from _from_arrow(function(table))
         except USER_ERRORS as error:
@@ -169,9 +168,21 @@ def _map_batches(
             raise StepFailed(original(error), f"{operator.label}.close") from None
 
 
+def _as_record_batch(batch: Batch) -> pa.RecordBatch:
+    from nbmapreduce.formats.tables import to_table
+
+    if isinstance(batch, Column) and codec.is_dict((array := batch.array()).type):
+        flat = not any(pa.types.is_nested(field.type) for field in array.type)
+        if flat and array.type.num_fields and not array.null_count:
+            return pa.RecordBatch.from_struct_array(array)
+    return to_table([batch]).combine_chunks().to_batches()[0]
+
+
 def _from_arrow(result: Any) -> Iterator[Batch]:
     if isinstance(result, pa.Array | pa.ChunkedArray):
         yield from map(Column, getattr(result, "chunks", [result]))
+    elif isinstance(result, pa.RecordBatch) and not result.schema.metadata:  # not from pandas
+        yield Column.of_table(result)
     elif hasattr(result, "__arrow_c_stream__") or _is_dict_of_columns(result):
         yield from map(Column.of_table, _as_table(result).to_batches())
     elif isinstance(result, Iterator | list):

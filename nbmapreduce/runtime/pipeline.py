@@ -87,7 +87,8 @@ def _head(
             fields = _fields(segments) if project else None
             space.projected = fields is not None
             by_file = functools.partial(_may_ask_path, segments, ending)
-            reading = _Reading(space, head.allowance, fields, _columnar(segments), by_file)
+            whole = any(isinstance(first, op.MapBatches) for first in segments[:1])
+            reading = _Reading(space, head.allowance, fields, _columnar(segments), whole, by_file)
             batches = _read_split(reading)
         case op.ReadOutput():
             batches = _read_output(space)
@@ -175,6 +176,7 @@ class _Reading:
     allowance: Allowance | None
     fields: frozenset[str] | None
     columnar: bool
+    whole: bool
     may_ask_path: Callable[[], bool]
     quiet: bool = False
 

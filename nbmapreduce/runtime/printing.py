@@ -20,7 +20,7 @@ class Prints:
 
     def __init__(self, on_line: Callable[[], None]) -> None:
         self.muted = False
-        self._on_line = on_line
+        self.on_line = on_line
         self._unfinished: dict[Stream, str] = {"stdout": "", "stderr": ""}
         self._lines: dict[Stream, list[str]] = {"stdout": [], "stderr": []}
         self._room = TASK_LINES
@@ -38,7 +38,7 @@ class Prints:
             line[:LINE_CHARACTERS] + "..." * (len(line) > LINE_CHARACTERS) + "\n" for line in kept
         ]
         if lines:
-            self._on_line()
+            self.on_line()
 
     def drain(self, final: bool = False) -> list[Printed]:
         printed = []

@@ -16,7 +16,8 @@ from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, concat, concat
 from nbmapreduce.records.order import Order
 from nbmapreduce.runtime.failures import StepFailed
 from nbmapreduce.runtime.interpreter import as_pairs
-from nbmapreduce.runtime.spill import KeyRanges, Spool
+from nbmapreduce.runtime.spill import KeyRanges
+from nbmapreduce.runtime.spool import Spool
 from nbmapreduce.runtime.workspace import Workspace
 
 SAMPLES_PER_TASK = 512

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from nbmapreduce import compiler
+from nbmapreduce.closures import at_task_end
 from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.batch import Batch, concat
 from nbmapreduce.runtime.failures import StepFailed
@@ -30,6 +31,7 @@ class StepRun:
             self.fast = compiler.Accelerated(
                 steps, functions, self._interpret, space.tiers, self._fail
             )
+            at_task_end(lambda: setattr(self, "fast", None))  # the two refer to each other
 
     def __call__(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in batches:

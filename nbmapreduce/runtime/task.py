@@ -80,6 +80,7 @@ def _try(
         return space, error
     finally:
         running_task.reset(token)
+        space.detach()
     return space, None
 
 

@@ -28,9 +28,10 @@ from nbmapreduce.plan.operators import Limit, Pipeline, ReadGroups, TaskSettings
 from nbmapreduce.plan.steps import Allowance
 from nbmapreduce.records import pickling
 from nbmapreduce.records.batch import Batch
-from nbmapreduce.records.wire import from_frame, to_frame
+from nbmapreduce.records.long_lists import from_frames, to_frames
 from nbmapreduce.runtime.failures import StepFailed, headline, original
 from nbmapreduce.runtime.printing import Prints
+from nbmapreduce.runtime.spool import SpilledValues
 
 PROGRESS_SECONDS = 0.1
 SAMPLING_TASKS = 8
@@ -75,29 +76,34 @@ class Workspace:
     def load(self, closure: Closure) -> Any:
         return closure.load(self.host.blob)
 
-    def frames(self, link: int) -> Iterator[Any]:
+    def _frames(self, link: int) -> Iterator[Any]:
         number, part = self.pipeline.links[link]
         return self.host.read(number, self.index if part < 0 else part)
 
     def read(self, link: int) -> Iterator[Batch]:
         """One of the task's own inputs, counted as such."""
-        for frame in self.frames(link):
-            batch = from_frame(frame)
-            self.report.bytes_in += len(frame)
+        for batch in self._batches(map(self._counted, self._frames(link))):
             self.report.records_in += len(batch)
-            self.tick()
             yield batch
 
     def consult(self, link: int) -> Iterator[Batch]:
         """An input that every task of the stage reads."""
-        return map(from_frame, self.frames(link))
+        return self._batches(self._frames(link))
+
+    def _counted(self, frame: Any) -> Any:
+        self.report.bytes_in += len(frame)
+        self.tick()
+        return frame
+
+    def _batches(self, frames: Iterable[Any]) -> Iterator[Batch]:
+        return from_frames(frames, lambda batches: SpilledValues.of(self, batches))
 
     def write(self, part: int, batch: Batch) -> None:
-        frame = to_frame(batch)
-        self._checksum.update(part.to_bytes(4))
-        self._checksum.update(frame)
-        self.report.bytes_out += len(frame)
-        self.host.write(part, frame)
+        for frame in to_frames(batch):
+            self._checksum.update(part.to_bytes(4))
+            self._checksum.update(frame)
+            self.report.bytes_out += len(frame)
+            self.host.write(part, frame)
 
     def paced(self, batches: Iterable[B], total: int) -> Iterator[B]:
         """The batches of a result of `total` records, each counted as progress."""
@@ -185,8 +191,11 @@ class Workspace:
         finally:
             self.context.counters, self.prints.muted = counters, False
 
+    def detach(self) -> None:
+        """Report no more progress, and end the cycles that would keep captured values alive."""
+        self.context.tick = self.prints.on_line = lambda: None
+
     def finish(self) -> Report:
-        self._due = float("inf")
         self.report.checksum = self._checksum.intdigest() >> 1  # SQLite's integers are signed
         self.report.printed = self.prints.drain(final=True)
         self.report.tiers = dict(self.tiers)

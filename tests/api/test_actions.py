@@ -1,8 +1,11 @@
+import contextlib
+import gc
 import itertools
 import math
 import os
 import random
 import time
+import tracemalloc
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +13,7 @@ import pytest
 
 import nbmapreduce as mr
 from nbmapreduce.api import actions
+from nbmapreduce.core.collecting import collector_paused
 
 
 @pytest.mark.parametrize("size", [10, 4000])
@@ -206,3 +210,38 @@ def test_a_deleted_working_folder_is_named(inline, tmp_path, monkeypatch):
     for action in (mr.from_items([1]).count, lambda: mr.read_text("a.txt")):
         with pytest.raises(mr.UsageError, match="working folder has been deleted"):
             action()
+
+
+@pytest.mark.parametrize("partitions", [None, 5])
+def test_a_join_of_keys_that_cannot_match_says_so(executor, partitions, capsys):
+    def notice(left, right):
+        sides = (mr.from_items([(key, 0) for key in keys]) for keys in (left, right))
+        next(sides).join(next(sides), partitions=partitions).count()
+        return "".join(capsys.readouterr())
+
+    told = notice([7], ["7"])
+    assert told.count("No key matched") == 1
+    assert "number, such as 7; the right ones str, such as '7'" in told
+    assert "(number, str)" in notice([(1, "a")], [("1", "a"), None])
+    assert not notice([7], [8.0]) + notice([7, "a"], ["7", "a"]) + notice([], ["7"])
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_finished_job_lets_go_of_what_it_captured(inline, fails):
+    def run(table):
+        job = mr.from_items(range(4)).map(lambda n: (n, len(table) // (n + 1 - 3 * fails)))
+        with contextlib.suppress(mr.JobError):
+            job.reduce_by_key(max).collect()
+        assert mr.last_job().state == ("failed" if fails else "succeeded")
+
+    run(b"")
+    tracemalloc.start()
+    try:
+        with collector_paused():  # it counts objects, not bytes, so it may not come for long
+            run(bytes(8_000_000))
+            if fails:  # the last job keeps its traceback, for the debugger
+                mr.from_items([1]).count()
+                gc.collect()
+            assert tracemalloc.get_traced_memory()[0] < 4_000_000
+    finally:
+        tracemalloc.stop()

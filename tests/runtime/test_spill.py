@@ -2,6 +2,7 @@
 
 import os
 import random
+import tracemalloc
 from operator import add
 
 import pytest
@@ -95,3 +96,43 @@ def test_a_joined_row_has_its_left_key_however_it_was_joined(inline, partitions)
     left, right = mr.from_items([(1, "l")]), mr.from_items([(1.0, "r"), (2.0, 2), (2, 3)])
     joined = left.join(right, "right", partitions).collect()
     assert repr(joined) == "[(1, ('l', 'r')), (2.0, (None, 2)), (2, (None, 3))]"
+
+
+def peak_while(action):
+    tracemalloc.start()
+    try:
+        return action(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_huge_group_is_cached_and_joined_without_being_loaded():
+    texts = mr.from_items(range(40_000), 2).map(lambda n: (min(n, 5), str(n).zfill(1000)))
+    others = mr.from_items(range(3000)).map(lambda n: (n, "x" * 1000))
+    with mr.inline(memory="4MB"):
+        groups = texts.group_by_key(1).cache()
+        sizes = groups.join(others, partitions=1).map_values(lambda both: sum(map(len, both[0])))
+        found, peak = peak_while(sizes.collect)
+        assert found == [*((key, 1000) for key in range(5)), (5, 39_995_000)]
+        assert peak < 25_000_000
+        assert groups.collect()[5] == (5, [str(n).zfill(1000) for n in range(5, 40_000)])
+
+
+def test_all_that_one_call_yields_waits_on_disk_in_case_it_is_skipped():
+    def many(n):
+        for position in range(40_000 if n else 2):
+            yield n, str(position).zfill(1000)
+        if n == 1:
+            raise ValueError("at the very end")
+        if n == 2:
+            yield "no pair"
+
+    def reducer(key, values):
+        yield key, len(values), int(values[-1])
+
+    job = mr.from_items([0, 1, 2, 3, 0], 1).map_reduce(many, reducer).skip_bad_records(2)
+    with mr.inline(memory="4MB"), mr.options(compile=False):
+        found, peak = peak_while(job.collect)
+    assert found == [(0, 4, 1), (3, 40_000, 39_999)]
+    assert [skipped.record for skipped in mr.last_job().skipped] == [1, 2]
+    assert peak < 25_000_000

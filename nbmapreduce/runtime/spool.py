@@ -1,0 +1,133 @@
+"""Records that a task keeps on disk for itself."""
+
+import os
+import tempfile
+import weakref
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from itertools import chain
+from operator import eq
+from typing import TYPE_CHECKING, Any
+
+from nbmapreduce.records.batch import Batch, Pairs, Repeated
+from nbmapreduce.records.long_lists import LongList, as_list, pack, unpack
+
+if TYPE_CHECKING:
+    from nbmapreduce.runtime.workspace import Workspace
+
+
+class Spool:
+    """Pairs on disk, to be read any number of times. The file goes when this object does."""
+
+    def __init__(self, space: "Workspace") -> None:
+        self._space = space
+        self._path = ""
+        self._offsets = [0]  # of each frame in the file, and of its end
+        self.firsts = [0]  # each frame's first record, and the number of records
+        self.memory = 0
+        self._long_lists: list[list[LongList]] = []  # those of each frame, which have own files
+
+    @property
+    def records(self) -> int:
+        return self.firsts[-1]
+
+    @property
+    def fits(self) -> bool:
+        return self.memory <= self._space.hold_bytes
+
+    def append(self, pairs: Pairs) -> None:
+        if not self._path:
+            descriptor, self._path = tempfile.mkstemp(prefix="spill-", dir=self._space.host.scratch)
+            os.close(descriptor)
+            weakref.finalize(self, _remove, self._path)
+        with open(self._path, "ab") as file:
+            for piece in pairs.pieces():
+                frame, lists = pack(piece.at(None))
+                length = file.write(frame)
+                self._long_lists.append(lists)
+                self._offsets.append(self._offsets[-1] + length)
+                self.firsts.append(self.records + len(piece))
+                self._space.report.spilled_bytes += length
+        self.memory += weight(pairs)
+
+    def frame(self, number: int) -> Pairs:
+        self._space.tick()
+        with open(self._path, "rb") as file:
+            file.seek(self._offsets[number])
+            frame = file.read(self._offsets[number + 1] - self._offsets[number])
+        pairs = unpack(frame, self._long_lists[number])
+        assert isinstance(pairs, Pairs)
+        return pairs
+
+    def __iter__(self) -> Iterator[Pairs]:
+        return map(self.frame, range(len(self._offsets) - 1))
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError):  # the cluster may have removed its scratch folder already
+        os.remove(path)
+
+
+class SpilledValues(LongList):
+    """A group's values, on disk. They read, compare and pickle like the list they stand for."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        # Two, so that `values[i - 1], values[i]` and `values[0], values[i]` stay quick.
+        self._rows = lru_cache(2)(lambda number: spool.frame(number).values.rows())
+
+    @classmethod
+    def of(cls, space: "Workspace", batches: Iterable[Batch]) -> "SpilledValues":
+        spool = Spool(space)
+        for batch in batches:
+            spool.append(Pairs(Repeated(None, len(batch)), batch))
+        return cls(spool)
+
+    def __len__(self) -> int:
+        return self._spool.records
+
+    def batches(self) -> Iterator[Batch]:
+        return (pairs.values for pairs in self._spool)
+
+    def __getitem__(self, index: Any) -> Any:
+        wanted = range(len(self))[index]
+        if isinstance(wanted, range):
+            return [self[position] for position in wanted]
+        number = bisect_right(self._spool.firsts, wanted) - 1
+        return self._rows(number)[wanted - self._spool.firsts[number]]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, list | SpilledValues):
+            return NotImplemented
+        return len(self) == len(other) and all(map(eq, self, other))
+
+    def __add__(self, other: Any) -> list[Any]:
+        return [*self, *other]
+
+    def __radd__(self, other: Any) -> list[Any]:
+        return [*other, *self]
+
+    def __getattr__(self, name: str) -> Any:
+        advice = ", since they lie on disk. Use sorted(values), list(values) or value_order="
+        raise AttributeError(f"These values have no {name!r}{advice * hasattr(list, name)}.")
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} values on disk>"
+
+
+def weight(pairs: Pairs) -> int:
+    return pairs.memory() + 16 * len(pairs)  # each record also takes a code and a place in an order
+
+
+def exhausted(space: "Workspace", batches: Iterator[Batch]) -> Iterator[Any]:
+    """Read all their records now, and give them later. Those past the budget wait on disk."""
+    held: list[Batch] = []
+    size = 0
+    for batch in batches:
+        held.append(batch)
+        size += batch.memory()
+        if size > space.buffer_bytes:
+            break
+    return chain(as_list(held), SpilledValues.of(space, batches))
