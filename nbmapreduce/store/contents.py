@@ -16,10 +16,12 @@ if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 
-def batches_in(kind: Kind, data: "Buffer") -> Iterator[Batch]:
+def batches_in(kind: Kind, data: "Buffer", whole: bool = False) -> Iterator[Batch]:
+    """Of the usual size, or if `whole` as large as they were stored."""
     if kind == "index":
         return IndexChunk(data).batches()
-    return (Column(columns.column(0)) for columns in from_file(data))
+    stored = (Column(columns.column(0)) for columns in from_file(data))
+    return stored if whole else (piece for batch in stored for piece in batch.pieces())
 
 
 def names_needed(kind: Kind, data: "Buffer", names: Collection[str]) -> set[str]:

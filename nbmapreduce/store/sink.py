@@ -14,7 +14,7 @@ from nbmapreduce.core.errors import MapReduceError, UsageError
 from nbmapreduce.core.sizes import KB, MB
 from nbmapreduce.core.stages import Blob
 from nbmapreduce.records import codec
-from nbmapreduce.records.batch import Batch, concat
+from nbmapreduce.records.batch import MAX_ROWS, Batch, concat
 from nbmapreduce.records.ports import Driver
 from nbmapreduce.store.access import TaskAccess, require_shared
 from nbmapreduce.store.admin import TagInfo
@@ -31,6 +31,7 @@ from nbmapreduce.store.upkeep import collect_garbage
 from nbmapreduce.store.volume import checksum
 
 CHUNK_BYTES = 32 * MB  # a chunk is held in memory twice while it is written
+STORED_BATCH = 8 * MB  # a reader can cut a batch for nothing, but must copy to join two
 SMALL_BATCH = 256 * KB  # smaller ones are merged, lest each change of type start a tiny file
 
 
@@ -191,4 +192,18 @@ def _can_share(first: pa.RecordBatch, later: pa.RecordBatch) -> bool:
 
 
 def _piece(batches: list[pa.RecordBatch]) -> Piece:
-    return Piece(batches, any(map(codec.is_pickled, _types(batches[0].schema.types[0]))))
+    pickled = any(map(codec.is_pickled, _types(batches[0].schema.types[0])))
+    return Piece(batches if pickled else list(_joined(batches)), pickled)
+
+
+def _joined(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Neighbours as one batch. Each leaves the list as it is copied, so that its memory is free."""
+    while batches:
+        run = [batches.pop(0)]
+        size, rows = run[0].nbytes, run[0].num_rows
+        while batches:
+            size, rows = size + batches[0].nbytes, rows + batches[0].num_rows
+            if size > STORED_BATCH or rows > MAX_ROWS:
+                break
+            run.append(batches.pop(0))
+        yield pa.concat_batches(run) if len(run) > 1 else run[0]

@@ -42,7 +42,7 @@ class TagSplit(Split):
         position = self.first
         for chunk in self.stored:
             data = read_sound(self.access.storage(), chunk, self.tag)
-            for batch in batches_in(self.kind, data):
+            for batch in batches_in(self.kind, data, reading.whole):
                 reading.advance(chunk.size * len(batch) // chunk.records)
                 yield batch.at(_InTag(f"tag:{self.tag}", position))
                 position += len(batch)

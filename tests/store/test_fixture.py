@@ -1,12 +1,14 @@
-"""`fixtures/format-1` was written once, by `write_fixture`. Every release must open it as it is."""
+"""The stores in `fixtures` were written once, by the `write_` functions. Never write them again."""
 
 import datetime as dt
+import json
 import shutil
 import uuid
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path, PurePosixPath
 
+import pyarrow as pa
 import pytest
 
 import nbmapreduce as mr
@@ -21,6 +23,18 @@ KEYS = [
     *(dt.date(2020, 2, 29), dt.timedelta(1, 2), dt.time(1, 2), dt.datetime(2020, 1, 2, 3)),
     dt.datetime(2020, 1, 2, 3, tzinfo=dt.UTC),
 ]
+SHAPES = {
+    "integers": [0, -1, 2**63 - 1, None],
+    "floats": [0.5, -0.0, float("inf"), float("nan")],
+    "booleans": [True, False, None],
+    "text": ["", "whale", "é\U0001f40b"],
+    "bytes": [b"", b"\0\xff"],
+    "pairs": [("a", 1), ("b", 2), ("a", 3)],
+    "groups": [("a", [1, 2]), ("b", [])],
+    "nested": [(1, ("a", {"x": [0.5]})), (2, ("b", {"x": []}))],
+    "times": [dt.datetime(2020, 1, 2, 3, 4, 5, 6), dt.datetime(1900, 1, 1)],
+    "empty": [],
+}
 CELL = """
 import nbmapreduce as mr
 
@@ -49,6 +63,36 @@ def write_fixture(folder):
         mr.from_items([(key, n) for n, key in enumerate(KEYS)], partitions=1).save_index("keys")
         mr.from_items([("a", 1), ("b", 2), ("a", 3)], partitions=1).save_index("words")
         exec(compile(CELL, "<cell>", "exec"), vars(__import__("__main__")))
+
+
+def write_shapes(folder):
+    with mr.inline(folder):
+        for tag, records in SHAPES.items():
+            mr.from_items(records, partitions=1).save(tag)
+        mr.from_items(range(6), partitions=3).save("parts")
+
+
+def layout(folder):
+    """What a store's files say, without what is random or depends on the time."""
+    volume = Path(folder, "volumes", "0")
+    found = {}
+    for path in volume.glob("tags/*/*.json"):
+        manifest = json.loads(path.read_bytes())["manifest"]
+        found[path.relative_to(volume)] = [sorted(manifest)] + [
+            (sorted(chunk), pa.ipc.open_file(volume / f"chunks/{chunk['handle']}.arrow").schema)
+            for chunk in manifest["chunks"]
+        ]
+    return found
+
+
+def test_each_shape_opens_and_is_still_written_the_same_way(tmp_path):
+    stored = shutil.copytree(FIXTURE.with_name("format-1-shapes"), tmp_path / "stored")
+    with mr.inline(stored):
+        assert mr.store().fsck(repair=False).healthy
+        for tag, records in {**SHAPES, "parts": list(range(6))}.items():
+            assert repr(mr.load(tag).collect()) == repr(records)
+    write_shapes(tmp_path / "new")
+    assert len(layout(stored)) == len(SHAPES) + 1 and layout(tmp_path / "new") == layout(stored)
 
 
 @pytest.fixture

@@ -11,7 +11,9 @@ import pytest
 
 import nbmapreduce as mr
 from nbmapreduce.core.errors import StoreError, UsageError
+from nbmapreduce.records.batch import BATCH_BYTES
 from nbmapreduce.store import sink
+from nbmapreduce.store.contents import batches_in
 from tests.store.helpers import chunk_files, copy_counts, manifest_files
 
 
@@ -52,6 +54,18 @@ def test_batches_with_different_dictionaries_are_saved(folder):
     tables = [pa.table({"c": pa.array([word] * 70_000).dictionary_encode()}) for word in "ab"]
     mr.from_arrow(pa.concat_tables(tables)).save("coded")
     assert mr.load("coded").collect() == [{"c": "a"}] * 70_000 + [{"c": "b"}] * 70_000
+
+
+def test_batches_are_stored_joined_and_read_in_order_at_the_usual_size(folder):
+    words = [f"{n:0100}" for n in range(100_000)]
+    mr.from_items(words, partitions=1).save("words")
+    data = chunk_files(folder)[0].read_bytes()
+    stored = [batch.memory() for batch in batches_in("records", data, whole=True)]
+    assert 2 * BATCH_BYTES < max(stored) <= sink.STORED_BATCH
+    assert max(batch.memory() for batch in batches_in("records", data)) <= BATCH_BYTES
+    assert mr.load("words").collect() == words
+    with pytest.raises(mr.JobError, match="tag:words, record 54322"):
+        mr.load("words").map(lambda word: 1 / (int(word) - 54_321)).collect()
 
 
 def test_any_arrow_reader_opens_a_chunk(folder):
