@@ -1,6 +1,7 @@
 """An index over HTTP. It runs beside the index's user, since a master never unpickles."""
 
 import asyncio
+import contextlib
 import functools
 import json
 import math
@@ -8,6 +9,7 @@ import secrets
 import socket
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
 from itertools import islice
 from typing import Any, Self
 
@@ -34,7 +36,7 @@ class IndexServer:
         except OSError as error:
             raise UsageError(f"Port {port} cannot be used ({error}). Try port=0.") from None
         self.url, self.token = url_of(listener, secure=False), secrets.token_hex(24)
-        self._stopped = threading.Event()
+        self._stopped: Future[None] = Future()
         self._thread = threading.Thread(
             target=asyncio.run, args=[self._serve(index, listener)], name="index", daemon=True
         )
@@ -47,13 +49,13 @@ class IndexServer:
 
         routes: Any = [(r"/(keys|values|items|query)", _Pages, {"index": index, "answer": answer})]
         server = serve(listener, routes, Access("index", self.url, self.token))
-        while not self._stopped.is_set():
-            await asyncio.sleep(0.1)
+        await asyncio.wrap_future(self._stopped)
         server.stop()
         await server.close_all_connections()
 
     def stop(self) -> None:
-        self._stopped.set()
+        with contextlib.suppress(InvalidStateError):  # it was stopped before
+            self._stopped.set_result(None)
         self._thread.join()
 
     def __enter__(self) -> Self:

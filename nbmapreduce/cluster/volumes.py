@@ -10,8 +10,6 @@ import msgspec
 
 from nbmapreduce.cluster.access import Http, Refused
 from nbmapreduce.cluster.addresses import Address, CopyOrder, Layout
-from nbmapreduce.cluster.addresses import Host as Host
-from nbmapreduce.cluster.addresses import Offer as Offer
 from nbmapreduce.cluster.settings import WorkerSettings
 from nbmapreduce.core.errors import ClusterError
 from nbmapreduce.core.sizes import MB

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import StoreError, UsageError
 from nbmapreduce.store.catalog import Catalog, check_version
@@ -114,11 +115,11 @@ class Admin:
         self._collect()
 
     def prune(self, keep: int = 1) -> int:
-        """Drop all but each tag's last `keep` versions, and return how many went."""
-        if type(keep) is not int or keep < 1:
-            raise UsageError(
-                f"keep is a whole number from 1, not {keep!r}. To remove a tag, use delete(tag)."
-            )
+        """Drop all but each tag's last `keep` versions, and return how many went.
+
+        At least one stays. To remove a tag, use `delete`.
+        """
+        keep = whole_number(keep, "keep", 1)
         catalog = self._catalog()
         dropped = sum(catalog.prune(manifest.tag, keep) for manifest in catalog.latest())
         self._collect()

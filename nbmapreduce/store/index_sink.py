@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
-from nbmapreduce.records.batch import Batch, Column, Pairs, Rows
+from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, is_pair
 from nbmapreduce.records.hashing import hash_keys
 from nbmapreduce.store.index_chunks import BUCKET_MASK, build_table
 from nbmapreduce.store.sink import Piece, TagSink
@@ -30,11 +30,7 @@ def key_by_bucket(batches: Iterator[Batch]) -> Iterator[Batch]:
 
 
 def _not_a_pair(batch: Batch) -> UsageError:
-    row, record = next(
-        (row, record)
-        for row, record in enumerate(batch.rows())
-        if not isinstance(record, tuple | list) or len(record) != 2
-    )
+    row, record = next(found for found in enumerate(batch.rows()) if not is_pair(found[1]))
     where = f" at {batch.origin.locate(row)}" if batch.origin else ""
     return UsageError(
         f"save_index needs (key, value) pairs, but met {brief(record)}{where}. "

@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 
-from nbmapreduce.core.errors import UsageError
+from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.urls import is_url
 from nbmapreduce.store.layout import VOLUMES, Place, volume_numbers
 from nbmapreduce.store.location import resolve_location
@@ -18,9 +18,7 @@ from nbmapreduce.store.volume import CHUNKS, FolderVolume, Volume
 
 
 def open_storage(location: "str | os.PathLike[str] | None" = None, replicas: int = 2) -> Storage:
-    if type(replicas) is not int or replicas < 1:
-        raise UsageError(f"replicas is a whole number from 1, not {replicas!r}.")
-    return DirectStorage(resolve_location(location), replicas)
+    return DirectStorage(resolve_location(location), whole_number(replicas, "replicas", 1))
 
 
 @dataclasses.dataclass

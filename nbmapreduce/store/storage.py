@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from nbmapreduce.core.errors import ClusterError
-from nbmapreduce.store.layout import VOLUMES as VOLUMES
 
 if TYPE_CHECKING:
     from nbmapreduce.store.chart import Chart

@@ -10,9 +10,10 @@ from itertools import combinations, product
 import pytest
 
 import nbmapreduce as mr
+from nbmapreduce.store.layout import Place
 from nbmapreduce.store.manifest import Chunk, Manifest, seal, unseal
 from nbmapreduce.store.placement import in_turn, spread, wanted
-from nbmapreduce.store.volume import FolderVolume, Place
+from nbmapreduce.store.volume import FolderVolume
 from tests.store.helpers import chunk_files, copy_counts, flip_bit, manifest_files
 
 OLD, NEW = list(range(10)), list(range(10, 20))

@@ -56,6 +56,13 @@ def test_a_lookup_touches_one_of_many_chunks(folder, monkeypatch):
     }
 
 
+def test_the_jobs_samples_are_the_users_pairs_and_no_buckets(folder):
+    mr.from_items(["whale"]).map(lambda word: (word, 5)).save_index("index")
+    shown = repr(mr.last_job())
+    assert "map output: ('whale', 5)" in shown
+    assert "groups:" not in shown and "result:" not in shown
+
+
 def test_an_empty_index(folder):
     index = build([])
     assert dict(index) == {} and index.query("~a") == set() and "a" not in index

@@ -19,8 +19,9 @@ import nbmapreduce as mr
 from nbmapreduce.api.current import using
 from nbmapreduce.core.errors import StoreError
 from nbmapreduce.executors.inline import Inline
+from nbmapreduce.store.layout import Place
 from nbmapreduce.store.local import DirectStorage
-from nbmapreduce.store.volume import FolderVolume, Place
+from nbmapreduce.store.volume import FolderVolume
 from tests.store.helpers import chunk_files, copy_counts
 
 tags = st.sampled_from(["a", "b", "c:1"])

@@ -8,7 +8,7 @@ import pytest
 
 import nbmapreduce as mr
 from nbmapreduce.api.current import using
-from nbmapreduce.cluster import volumes
+from nbmapreduce.cluster import addresses, volumes
 from nbmapreduce.cluster.access import Http, Refused
 from nbmapreduce.core.errors import StoreError
 from nbmapreduce.store.admin import Admin
@@ -94,6 +94,16 @@ def test_a_lone_worker_heals_silent_damage_and_a_deleted_volume_by_itself(tmp_pa
             eventually(restored)
 
 
+def test_a_store_that_appears_beside_an_idle_cluster_is_healed_unasked(tmp_path):
+    with mr.start(workers=2, slots=1, store=tmp_path / "store"):
+        assert mr.from_items(range(1000)).sum() == TOTAL
+        with mr.inline(tmp_path / "elsewhere"):
+            save_numbers()
+        chunk_files(tmp_path / "elsewhere")[0].unlink()
+        (tmp_path / "elsewhere").rename(tmp_path / "store")
+        eventually(lambda: copy_counts(tmp_path / "store") == {2})
+
+
 def test_two_clusters_of_different_sizes_share_a_folder(tmp_path):
     with mr.start(workers=1, slots=1, store=tmp_path) as small:
         with mr.start(workers=3, slots=1, store=tmp_path) as large:
@@ -154,7 +164,7 @@ def test_a_save_survives_the_death_of_a_worker_and_of_the_master(tmp_path):
 
 def test_volumes_on_another_host_are_used_over_http(cluster, monkeypatch):
     save_numbers("remote")
-    monkeypatch.setattr(volumes.Host, "is_here", lambda self: False)
+    monkeypatch.setattr(addresses.Host, "is_here", lambda self: False)
     monkeypatch.setattr(volumes, "RANGE_BYTES", 1000)
     volume = cluster.storage().volumes()[0]
     for data in (b"", os.urandom(3000), os.urandom(3001)):
