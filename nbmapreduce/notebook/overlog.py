@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from nbmapreduce.rules.syntax import Syntax
     from nbmapreduce.views.overlog import ProgramView
 
-_JOB_RELATIONS = ("job", "stage", "task", "task_attempt", "task_tracker", "task_holder", "policy")
+_JOB_RELATIONS = (
+    *("job", "job_stage", "stage", "stage_input", "policy"),
+    *("task", "task_input", "task_holder", "task_attempt", "task_tracker"),
+)
 _HELP = """Run Overlog rules over the cell's own facts, or over the live cluster's relations.
 
     %%overlog

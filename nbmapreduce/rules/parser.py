@@ -235,6 +235,8 @@ def _syntax_error(error: UnexpectedInput, source: str) -> RuleError:
         at, found = Position(token.end_line or 1, token.end_column or 1, source), "end of the text"
     expected = " or ".join(words for name, words in _EXPECTED.items() if name in error.accepts)
     hint = _HINTS.get(token, "")
+    if token.type == "NAME" and error.accepts == {"LPAR"}:
+        hint = " Leave out any label before a rule, and any line that names the program."
     return RuleError(at, f"Unexpected {found}. Expected {expected or repr('>')}.{hint}")
 
 

@@ -11,6 +11,7 @@ from nbmapreduce.rules.syntax import (
     Position,
     Rule,
     RuleError,
+    Show,
     Syntax,
     Term,
     Variable,
@@ -86,10 +87,18 @@ def _gather(syntax: Syntax, inputs: Schema) -> dict[str, Relation]:
             continue
         if use.relation not in inputs:
             close = difflib.get_close_matches(use.relation[:100], [*relations, *inputs], n=1)
-            advice = f"Did you mean {close[0]}?" if close else "Add a fact, rule or declaration."
+            advice = f"Did you mean {close[0]}?" if close else _how_to_define(use)
             raise RuleError(use.at, f"Nothing defines the relation {use.relation}. {advice}")
         add(Relation(use.relation, tuple(inputs[use.relation]), "input", use.at))
     return relations
+
+
+def _how_to_define(use: Atom | Show) -> str:
+    """Textbooks print the rules of an example, and leave its facts to the reader."""
+    if isinstance(use, Show) or use.fields:
+        return "Add a fact, rule or declaration."
+    values = [f"{'@' * (i == use.location)}{i + 1}" for i in range(len(use.terms))]
+    return f"Add facts, as in {use.relation}({', '.join(values)}), or a rule or declaration."
 
 
 def _columns_of(head: Atom) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ import nbmapreduce as mr
 from nbmapreduce.notebook.overlog import run_cell
 from nbmapreduce.rules.policy import policy_text
 
+DOCS = Path(__file__).parents[2] / "docs"
 PATHS = """link(a, b, 1). link(b, c, 2). link(a, c, 5).
 path(X, Y, C) :- link(X, Y, C).
 path(X, Z, min<C + D>) :- path(X, Y, C), link(Y, Z, D).
@@ -64,12 +65,6 @@ def test_bad_options(line, words):
         run_cell(line, PATHS, {})
 
 
-@pytest.mark.parametrize("relation", ["task_tracker", "hb_chunk", "policy"])
-def test_live_relations_need_a_master(inline, relation):
-    with pytest.raises(mr.MapReduceError, match=r"mr\.start"):
-        run_cell("", f"show {relation}.", {})
-
-
 def test_a_cells_own_relation_hides_the_live_one(cluster):
     result = run_cell("", 'job(mine). r(J, count<*>) :- job(J), task_tracker(state: "alive").', {})
     assert result["r"] == [("mine", 2)]
@@ -77,8 +72,30 @@ def test_a_cells_own_relation_hides_the_live_one(cluster):
         assert "Read from the cluster: task_tracker." in shown
 
 
+def test_the_textbook_example_gives_its_paths_or_asks_for_links(cluster):
+    rules = """path(@From, To, To, Cost) :- link(@From, To, Cost);
+    path(@From, End, To, Cost1 + Cost2) :- link(@From, To, Cost1), path(@To, End, NextHop, Cost2);
+    """
+    paths = run_cell("", f"{rules} link(@a, b, 1); link(@b, c, 2);", {})["path"]
+    assert paths == [("a", "b", "b", 1), ("a", "c", "b", 3), ("b", "c", "c", 2)]
+    with pytest.raises(mr.MapReduceError, match=r"Nothing defines the relation link. Add facts"):
+        run_cell("", rules, {})
+    with pytest.raises(mr.MapReduceError, match="Leave out any label before a rule"):
+        run_cell("", f"r1 {rules}", {})
+
+
+def test_every_live_relation_is_known_to_the_magic_and_the_manuals(cluster):
+    manuals = "".join(
+        (DOCS / f"{name}.md").read_text("utf-8") for name in ("scheduling", "storage")
+    )
+    for name in cluster.relation_columns():
+        assert f"\n| `{name}` |" in manuals
+        with mr.inline(), pytest.raises(mr.MapReduceError, match=f"{name} needs a master"):
+            run_cell("", f"show {name}.", {})
+
+
 def test_the_manuals_examples_run(cluster):
-    manual = (Path(__file__).parents[2] / "docs" / "scheduling.md").read_text(encoding="utf-8")
+    manual = (DOCS / "scheduling.md").read_text(encoding="utf-8")
     examples = re.findall(r"```\n%%overlog(.*?)\n(.*?)```", manual, re.DOTALL)
     assert len(examples) >= 5
     try:
