@@ -11,6 +11,7 @@ import nbmapreduce as mr
 from nbmapreduce.api.current import using
 from nbmapreduce.executors.cluster import start_cluster
 from nbmapreduce.rules.policy import policy_text
+from tests.cluster.faults.helpers import until
 
 READY = 'task(stage: S, task: T, state: "ready")'
 
@@ -42,13 +43,6 @@ def attempts(cluster, **wanted):
 
 def policy(cluster):
     return {row["kind"]: (row["source"], row["note"]) for row in cluster.relation("policy")}
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def waits(seconds):
@@ -184,9 +178,13 @@ def test_a_policy_outlives_its_master(tmp_path):
         assert {row["tracker"] for row in attempts(cluster)} == {name}
 
 
-def test_starting_a_master_loads_no_parser():
-    code = (
-        "import sys, nbmapreduce.cluster.master.policies, nbmapreduce.notebook.overlog;"
-        "sys.exit('lark' in sys.modules or 'nbmapreduce.rules.engine' in sys.modules)"
-    )
+def test_starting_a_master_loads_neither_the_parser_nor_the_store():
+    code = "import sys, nbmapreduce.cluster.master.services; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "nbmapreduce.cluster.master.policies" in loaded
+    assert not loaded & {"lark", "nbmapreduce.rules.engine", "nbmapreduce.store.manifest"}
+
+
+def test_loading_the_magic_loads_no_parser():
+    code = "import sys, nbmapreduce.notebook.overlog; sys.exit('lark' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

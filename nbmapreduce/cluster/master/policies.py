@@ -12,7 +12,8 @@ from functools import cached_property
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from nbmapreduce.cluster.master.policies_snapshot import Columns, columns_of, take_snapshot
+from nbmapreduce.cluster.master.policies_snapshot import Columns, take_snapshot
+from nbmapreduce.cluster.master.relations import public_columns
 from nbmapreduce.cluster.master.service import MasterPort, MasterService
 from nbmapreduce.core.errors import UsageError
 
@@ -82,9 +83,10 @@ class PolicyService(MasterService):
 
     async def request(self, client: str, payload: bytes) -> bytes:
         """Install the rules in `payload`; with no rule in it, the default returns."""
-        await self._install(payload.decode(errors="replace"))
-        kinds = self._custom.kinds if self._custom else []
-        source = {kind: "your rules" if kind in kinds else _DEFAULTS[kind] for kind in _DEFAULTS}
+        rules = payload.decode(errors="replace")
+        policy = await self._in_thread(_compile, rules, self._columns)
+        self._switch(policy if policy.kinds else None, rules, "")
+        source = _DEFAULTS | dict.fromkeys(policy.kinds, "your rules")
         return f"Backups follow {source['backup']}. Placement follows {source['place']}.".encode()
 
     def tick(self, now: float, busy: bool) -> None:
@@ -106,16 +108,32 @@ class PolicyService(MasterService):
         """Its own, since the loop's threads may all be waiting for a paused worker's volume."""
         return futures.ThreadPoolExecutor(1, "policy")
 
+    @cached_property
+    def _columns(self) -> Columns:
+        """Not before every service has made its tables."""
+        return {**public_columns(self.master.db), "now": ["time"]}
+
     async def _in_thread(self, work: Callable[..., T], *arguments: object) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
 
-    async def _install(self, rules: str) -> None:
-        self._to_restore = None
-        policy = await self._in_thread(_compile, rules, columns_of(self.master))
-        self._switch(policy if policy.kinds else None, rules, "")
+    async def _restore(self, rules: str) -> None:
+        """Unless a user installs another policy meanwhile."""
+        try:
+            policy = await self._in_thread(_compile, rules, self._columns)
+        except Exception as error:  # whatever it was, placement must not stay held
+            if self._to_restore:
+                self._stop(error)
+        else:
+            if self._to_restore:
+                self._switch(policy, rules, "")
+
+    def _stop(self, error: Exception) -> None:
+        note = f"Your scheduling policy was stopped, and the default is back. {error}"
+        self._switch(None, "", note)
+        self.master.notice(note)
 
     def _switch(self, policy: "Policy | None", rules: str, note: str) -> None:
-        self._custom, self._starvation = policy, _Starvation()
+        self._custom, self._to_restore, self._starvation = policy, None, _Starvation()
         kinds = policy.kinds if policy else []
         self._record(kinds, rules, note)
         self.master.hold_placement("place" in kinds)
@@ -131,18 +149,16 @@ class PolicyService(MasterService):
 
     async def _run_policies(self, now: float) -> None:
         if self._to_restore:
-            await self._install(self._to_restore)
+            await self._restore(self._to_restore)
         if custom := self._custom:
             try:
                 await self._run_custom(custom, now)
             except Exception as error:  # whatever it was, placement must not stay held
                 if custom is self._custom:
-                    note = f"Your scheduling policy was stopped, and the default is back. {error}"
-                    self._switch(None, "", note)
-                    self.master.notice(note)
+                    self._stop(error)
         if self._late_may_act(now):
             if self._late is None:
-                self._late = await self._in_thread(_compile, None, columns_of(self.master))
+                self._late = await self._in_thread(_compile, None, self._columns)
             self._late_rested = now
             try:
                 if self._offer(await self._evaluate(self._late)):
@@ -166,8 +182,7 @@ class PolicyService(MasterService):
                 )
 
     async def _evaluate(self, policy: "Policy") -> "list[Proposal]":
-        columns = columns_of(self.master)
-        return await self._in_thread(_propose, policy, self.master.database, columns)
+        return await self._in_thread(_propose, policy, self.master.database, self._columns)
 
     def _free_slots(self) -> dict[str, int]:
         return {name: max(0, free) for name, free in self.master.db.execute(_FREE_SLOTS)}

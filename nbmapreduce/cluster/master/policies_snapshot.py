@@ -4,14 +4,11 @@ It is read on the policy's thread, through a connection of its own. Each query f
 and stops early, so the cost does not grow with the tasks that have finished or have yet to run.
 """
 
-import sqlite3
 import time
 from collections.abc import Iterable
-from contextlib import closing
-from pathlib import Path
 from typing import Any
 
-from nbmapreduce.cluster.master.service import MasterPort
+from nbmapreduce.cluster.master.relations import open_for_reading
 
 WINDOW = 200  # a job's latest attempts, and its first ready tasks
 
@@ -46,20 +43,10 @@ _FILTERS = {
 }
 
 
-def columns_of(master: MasterPort) -> Columns:
-    query = "SELECT name FROM pragma_table_info(?) WHERE substr(name, 1, 1) != '_'"
-    columns = {
-        name: [column for (column,) in master.db.execute(query, (name,))]
-        for name in master.relation_names()
-    }
-    return {**columns, "now": ["time"]}
-
-
 def take_snapshot(database: str, columns: Columns, names: Iterable[str], ready: bool) -> Snapshot:
     """These relations at one instant. Ready tasks are left out unless `ready`."""
     snapshot: Snapshot = {}
-    with closing(sqlite3.connect(f"{Path(database).absolute().as_uri()}?mode=ro", uri=True)) as db:
-        db.execute("BEGIN")
+    with open_for_reading(database) as db:
         for name in set(names) - {"now"}:
             selected = ", ".join(f'"{column}"' for column in columns[name])
             query = f'{_ACTIVE} SELECT {selected} FROM "{name}" WHERE {_FILTERS.get(name, "1")}'

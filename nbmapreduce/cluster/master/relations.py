@@ -8,8 +8,10 @@ not before a worker does: a restarted master just has its workers drop what it d
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from functools import cache
 from operator import attrgetter
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from msgspec import Struct
@@ -104,15 +106,7 @@ class Relations:
             yield kind(**dict(zip(names, values, strict=True)))
 
     def columns(self) -> dict[str, list[str]]:
-        """The public relations. Services add theirs by creating tables."""
-        names = self.db.execute(
-            "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') "
-            "AND name NOT GLOB '_*' AND name NOT GLOB 'sqlite_*' ORDER BY name"
-        )
-        return {
-            name: [column for column in self._columns_of(name) if not column.startswith("_")]
-            for (name,) in names.fetchall()
-        }
+        return public_columns(self.db)
 
     def rows(self, name: str) -> list[dict[str, object]]:
         columns = self.columns()[name]
@@ -120,12 +114,30 @@ class Relations:
         found = self.db.execute(f'SELECT {quoted} FROM "{name}"')
         return [dict(zip(columns, values, strict=True)) for values in found]
 
-    def _columns_of(self, table: str) -> list[str]:
-        return [
-            name for (name,) in self.db.execute("SELECT name FROM pragma_table_info(?)", [table])
-        ]
-
     def _make_writer(self, table: str) -> tuple[str, Callable[[Row], Any]]:
-        columns = self._columns_of(table)
+        columns = _columns_of(self.db, table)
         statement = f"REPLACE INTO {table} VALUES ({', '.join('?' * len(columns))})"
         return statement, attrgetter(*(column.lstrip("_") for column in columns))
+
+
+def public_columns(db: sqlite3.Connection) -> dict[str, list[str]]:
+    """Of every relation, those of services too. A leading underscore makes a name private."""
+    names = db.execute(
+        "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') "
+        "AND name NOT GLOB '_*' AND name NOT GLOB 'sqlite_*' ORDER BY name"
+    )
+    return {
+        name: [column for column in _columns_of(db, name) if not column.startswith("_")]
+        for (name,) in names.fetchall()
+    }
+
+
+def _columns_of(db: sqlite3.Connection, table: str) -> list[str]:
+    return [name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", [table])]
+
+
+def open_for_reading(database: str) -> "closing[sqlite3.Connection]":
+    """A connection for another thread, which sees the relations at one instant."""
+    db = sqlite3.connect(f"{Path(database).absolute().as_uri()}?mode=ro", uri=True)
+    db.execute("BEGIN")
+    return closing(db)

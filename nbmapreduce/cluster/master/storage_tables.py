@@ -15,29 +15,28 @@ if TYPE_CHECKING:
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS _tag(
     folder TEXT PRIMARY KEY, tag TEXT, generation INTEGER, version INTEGER, deleted INTEGER,
-    kind TEXT, records INTEGER, size INTEGER, id TEXT)
-CREATE TABLE IF NOT EXISTS fchunk(tag TEXT, position INTEGER, chunk TEXT, length INTEGER)
-CREATE INDEX IF NOT EXISTS _fchunk_tag ON fchunk(tag, position)
+    kind TEXT, records INTEGER, size INTEGER, id TEXT);
+CREATE TABLE IF NOT EXISTS fchunk(tag TEXT, position INTEGER, chunk TEXT, length INTEGER);
+CREATE INDEX IF NOT EXISTS _fchunk_tag ON fchunk(tag, position);
 CREATE VIEW IF NOT EXISTS file AS
-    SELECT tag, version, kind, records, size FROM _tag WHERE NOT deleted
+    SELECT tag, version, kind, records, size FROM _tag WHERE NOT deleted;
 CREATE VIEW IF NOT EXISTS fqpath AS
-    SELECT tag AS path, rtrim(rtrim(tag, replace(tag, ':', '')), ':') AS parent, tag FROM file
+    SELECT tag AS path, rtrim(rtrim(tag, replace(tag, ':', '')), ':') AS parent, tag FROM file;
 CREATE TABLE IF NOT EXISTS datanode(
-    volume TEXT PRIMARY KEY, worker TEXT, rack TEXT, folder TEXT, state TEXT)
+    volume TEXT PRIMARY KEY, worker TEXT, rack TEXT, folder TEXT, state TEXT);
 CREATE TABLE IF NOT EXISTS hb_chunk(
-    worker TEXT, volume TEXT, chunk TEXT, length INTEGER, PRIMARY KEY(chunk, volume))
-CREATE TABLE IF NOT EXISTS _storage_worker(name TEXT PRIMARY KEY, member BLOB)
+    worker TEXT, volume TEXT, chunk TEXT, length INTEGER, PRIMARY KEY(chunk, volume));
+CREATE TABLE IF NOT EXISTS _storage_worker(name TEXT PRIMARY KEY, member BLOB);
 """
 
 
 class StorageTables:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        for statement in _SCHEMA.split("\nCREATE")[1:]:
-            db.execute(f"CREATE{statement}")
+        db.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
 
     def _rows(self, query: str, *arguments: Any) -> list[tuple[Any, ...]]:
-        return [tuple(row) for row in self._db.execute(query, arguments)]
+        return self._db.execute(query, arguments).fetchall()
 
     def members(self) -> list[tuple[str, bytes]]:
         return self._rows("SELECT name, member FROM _storage_worker")
