@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from nbmapreduce.records import codec
 
-LF = ord("\n")
+CR, LF = b"\r\n"
 
 
 def texts(values: Sequence[str | None]) -> pa.Array:
@@ -34,6 +34,15 @@ def line_ends(data: bytes) -> np.ndarray:
 
 def count_lines(data: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == LF))
+
+
+def with_bare_lf(data: bytes) -> bytes:
+    """Each CRLF as LF. Deleting one byte is several times quicker than replacing two."""
+    if len(data) > 20_000:
+        codes = np.frombuffer(data, np.uint8)
+        if (codes.take(np.flatnonzero(codes == CR) + 1, mode="clip") == LF).all():
+            return data.replace(b"\r", b"")
+    return data.replace(b"\r\n", b"\n")
 
 
 def line_array(data: bytes) -> pa.Array:

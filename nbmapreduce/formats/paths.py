@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import glob
-import itertools
 import os
 import posixpath
 import re
@@ -143,8 +142,9 @@ class Paths:
         files: list[InputFile] = []
         for pattern in self.patterns:
             files += self._remote(pattern) if is_url(pattern) else self._local(pattern)
-        files.sort(key=_location)
-        return [next(same) for _, same in itertools.groupby(files, _location)]
+        files.reverse()  # so that the first pattern to match a file gives its path
+        found = dict(zip(map(_location, files), files, strict=True))
+        return list(map(found.__getitem__, sorted(found)))
 
     def _local(self, pattern: str) -> list[InputFile]:
         if os.path.lexists(os.path.join(self.folder, pattern)):

@@ -9,7 +9,7 @@ import pyarrow as pa
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats import blocks
-from nbmapreduce.formats.arrays import LF, is_utf8, line_array
+from nbmapreduce.formats.arrays import CR, LF, is_utf8, line_array, with_bare_lf
 from nbmapreduce.formats.blocks import (
     LineOrigin,
     Place,
@@ -24,7 +24,6 @@ from nbmapreduce.formats.streams import decompressed, is_seekable, open_stored, 
 from nbmapreduce.records.batch import Batch, Column, Origin, Rows
 from nbmapreduce.records.ports import Driver, Reading
 
-CR = ord("\r")
 WORTH_AN_ARRAY = 2000  # bytes; fewer are quicker to split in Python
 
 
@@ -37,7 +36,7 @@ def line_blocks(
         for piece in pieces:
             for data, position, _ in read_blocks(piece, encoding, reading.advance):
                 if CR in data:
-                    data = data.replace(b"\r\n", b"\n")
+                    data = with_bare_lf(data)
                 yield data if data[-1] == LF else data + b"\n", position
 
     return joined_blocks(each())

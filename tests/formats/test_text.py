@@ -210,6 +210,12 @@ def test_small_files_share_a_batch_where_the_job_cannot_ask_for_their_paths(writ
     assert list(map(batch.origin.locate, range(6))) == places
 
 
+@pytest.mark.parametrize("last", ["z", "z\r", "y\rz"])
+def test_only_a_cr_before_lf_is_dropped_from_a_large_block(write, last):
+    path = write("a.txt", "abc\r\n" * 10_000 + last)
+    assert mr.read_text(path, split_size=MB).collect() == ["abc"] * 10_000 + [last]
+
+
 def test_whole_files(write):
     packed = gzip.compress("\ufeffa\r\nb".encode())
     path = write("a.gz", packed)

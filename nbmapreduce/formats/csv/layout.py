@@ -44,13 +44,7 @@ class _Row(NamedTuple):
     first_line: int
     next_line: int
     after_gap: bool  # a blank or empty row stands above it
-
-    @property
-    def used(self) -> int:
-        count = len(self.cells)
-        while count and not self.cells[count - 1].strip():
-            count -= 1
-        return count
+    used: int  # its cells, up to the last that is filled
 
 
 class _Reading(NamedTuple):
@@ -159,10 +153,12 @@ def _rows(lines: Sequence[str], dialect: Dialect, offset: int = 0) -> list[_Row]
     rows, first, gap = [], 0, False
     reader = dialect.reader(lines, strict=False)
     for cells in reader:
-        empty = not "".join(cells).strip()
-        if not empty:
-            rows.append(_Row(cells, offset + first, offset + reader.line_num, gap))
-        first, gap = reader.line_num, empty and not dialect.is_quoted(lines[first])
+        used = len(cells)
+        while used and not cells[used - 1].strip():
+            used -= 1
+        if used:
+            rows.append(_Row(cells, offset + first, offset + reader.line_num, gap, used))
+        first, gap = reader.line_num, not used and not dialect.is_quoted(lines[first])
     return rows
 
 

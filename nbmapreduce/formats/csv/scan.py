@@ -21,7 +21,12 @@ from nbmapreduce.formats.csv.dialect import Quoting
 from nbmapreduce.formats.csv.layout import Layout, find_layout
 from nbmapreduce.formats.csv.options import CsvOptions
 from nbmapreduce.formats.csv.parsing import TEXT, parse_block
-from nbmapreduce.formats.csv.spellings import Spelling, date_spellings, number_spellings
+from nbmapreduce.formats.csv.spellings import (
+    Spelling,
+    date_spellings,
+    number_spellings,
+    short_number_spellings,
+)
 from nbmapreduce.formats.paths import InputFile
 from nbmapreduce.formats.splits import OPEN_COST, Cutter, Piece, default_split_size, pack, whole
 from nbmapreduce.formats.streams import is_seekable
@@ -170,9 +175,16 @@ def _scan_piece(piece: Piece, layout: Layout, options: CsvOptions) -> Scan:
             if doubted:  # it is slow to parse, and likely to have begun inside a quoted field
                 continue
             columns = parse_block(data, layout, options, undecided).columns if undecided else {}
+            undated = {n: c for n, c in columns.items() if declared[n] not in (date, datetime)}
+            short = short_number_spellings(undated, options.missing)
             for name, cells in columns.items():
                 seen = scan.columns[name]
-                for spelling, cell in spellings_of(cells, declared[name], options):
+                found = (
+                    short[name].items()
+                    if name in short
+                    else spellings_of(cells, declared[name], options)
+                )
+                for spelling, cell in found:
                     if spelling not in seen:
                         seen[spelling] = _example(spelling, cell, data, position)
                 if Spelling.TEXT in seen and declared[name] in (None, str):

@@ -2,7 +2,7 @@
 
 import enum
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 
 import numpy as np
@@ -49,13 +49,15 @@ class Spelling(enum.Enum):
     DAY_OR_MONTH_FIRST = 7
     YEAR_FIRST_OR_LAST = 8  # such as 24-01-02
 
+    __hash__ = object.__hash__  # Enum's own is in Python, and a scan hashes for every column
+
 
 _PATTERNS = {each: re.compile(each.value) for each in Spelling if isinstance(each.value, str)}
 _ANY = re.compile("|".join(f"(?P<{each.name}>{each.value})" for each in _PATTERNS))
 _BY_NAME = dict(Spelling.__members__)
-_DIGIT = re.compile("[0-9]")
 _ONES = bytes.maketrans(b"0123456789", b"1" * 10)
 _MOST_SHAPES = 200
+_MANY_CELLS = 2000  # in a column, for a pass over it alone to pay
 _NEIGHBOURS = 10  # the cells that show whether a column is mostly numbers
 _FRACTIONS = {
     Spelling.POINT: ".",
@@ -103,11 +105,6 @@ def number_spellings(
     if _are_plain_integers(cells):
         yield Spelling.INTEGER, ""
         return
-    if (typical := _one_of_each_shape(cells, missing)) is not None:
-        evident = _evident_spellings(typical, missing, past_text=True)
-        if evident is not None:
-            yield from evident.items()
-            return
     sample = cells[:_NEIGHBOURS]
     # One pass over the cells for each spelling that is present, which is seldom more than two.
     while len(cells):
@@ -168,35 +165,52 @@ def _is_amid_numbers(text: str, neighbours: list[str]) -> bool:
     return numbers > len(neighbours) / 2 and not text.isdigit()
 
 
-def _one_of_each_shape(cells: pa.Array, missing: Sequence[str]) -> list[str] | None:
-    """Cells that differ in more than their digits, if they look like short numbers.
+def short_number_spellings(
+    columns: Mapping[str, Values], missing: Sequence[str]
+) -> dict[str, dict[Spelling, str]]:
+    """The spellings of those of a block's columns that hold only short numbers, in one pass."""
+    arrays = {
+        name: cells
+        for name, cells in columns.items()
+        if not isinstance(cells, list) and _may_be_short_numbers(cells, missing)
+    }
+    if not arrays or any(map(str.isdigit, "".join(missing))):  # "-999" has the shape of "-123"
+        return {}
+    typical = _one_of_each_shape(list(arrays.values()))
+    found = (cells and _evident_spellings(cells, missing, past_text=True) for cells in typical)
+    return {name: seen for name, seen in zip(arrays, found, strict=True) if seen}
+
+
+def _may_be_short_numbers(cells: pa.Array, missing: Sequence[str]) -> bool:
+    if not len(cells) or (len(cells) > _MANY_CELLS and _are_plain_integers(cells)):
+        return False  # `number_spellings` is quicker
+    first = cells[0].as_py()
+    return first in missing or (len(first) <= EXACT_DIGITS and bool(_ANY.fullmatch(first)))
+
+
+def _one_of_each_shape(columns: Sequence[pa.Array]) -> Iterator[list[str] | None]:
+    """For each column, cells that differ in more than their digits, or None if many do.
 
     Only a leading zero bears on a spelling, so -3.25 stands for -7.01, though not for -0.25.
     """
-    offsets = codec.text_offsets(cells)
-    lengths = offsets[1:] - offsets[:-1]
-    if not 0 < lengths.max() <= EXACT_DIGITS or _DIGIT.search("".join(missing)):
-        return None
-    if (first := cells[0].as_py()) not in missing and not _ANY.fullmatch(first):
-        return None
-    data = text_bytes(cells).to_pybytes() + b"  "
-    codes, shapes = (
-        np.frombuffer(data, np.uint8),
-        np.frombuffer(bytearray(data.translate(_ONES)), np.uint8),
-    )
-    offsets = offsets - offsets[0]
+    cells = pa.concat_arrays(columns)
+    offsets = codec.text_offsets(cells) - codec.text_offsets(cells)[0]
+    data = text_bytes(cells).to_pybytes() + b"  "  # an empty last cell looks past the end
+    codes = np.frombuffer(data, np.uint8)
+    shapes = np.frombuffer(bytearray(data.translate(_ONES)), np.uint8)
     signs = codes[offsets[:-1]]
     leading = offsets[:-1] + ((signs == ord("-")) | (signs == ord("+")))
     shapes[leading[codes[leading] == ord("0")]] = ord("0")
     coded = codec.text_array(offsets, shapes).dictionary_encode()
-    if len(coded.dictionary) > _MOST_SHAPES:
-        return None
-    seen = np.maximum.accumulate(codec.to_numpy(coded.indices))  # shapes are numbered as they come
-    rows = seen.searchsorted(np.arange(len(coded.dictionary)))
-    return [
-        data[a:b].decode()
-        for a, b in zip(offsets[rows].tolist(), offsets[rows + 1].tolist(), strict=True)
-    ]
+    numbers, count = codec.to_numpy(coded.indices), len(coded.dictionary)
+    firsts = np.empty(count, np.intp)
+    height = len(columns[0])
+    for start in range(0, len(cells), height):
+        firsts.fill(len(cells))
+        np.minimum.at(firsts, numbers[start : start + height], np.arange(start, start + height))
+        rows = np.sort(firsts[firsts < len(cells)])
+        bounds = zip(offsets[rows].tolist(), offsets[rows + 1].tolist(), strict=True)
+        yield None if len(rows) > _MOST_SHAPES else [data[a:b].decode() for a, b in bounds]
 
 
 def _are_plain_integers(cells: pa.Array) -> bool:
