@@ -96,7 +96,7 @@ class Slot:
         self.attempt: int | None = None
         self.blobs: set[str] = set()  # those that the process holds: its latest attempt's
         self._pipe = _Pipe(self)
-        self._ready = self._stopping = self._working = False
+        self._ready = self.stopping = self._working = False
         self._began, self._slowdown = 0.0, 1.0
         self._held: deque[tuple[float, protocol.Progressed | protocol.Ended]] = deque()
         self._timer: asyncio.TimerHandle | None = None
@@ -131,9 +131,9 @@ class Slot:
             self._pipe.transport.write(framed(assignment))
 
     def stop(self) -> None:
-        if self._stopping:
+        if self.stopping:
             return
-        self._stopping = True
+        self.stopping = True
         self._cancel_timer()
         if self._working:
             self._board.ask_to_stop()
@@ -153,7 +153,7 @@ class Slot:
             return
         if isinstance(message, protocol.Ended):
             self._working = False
-        if self._stopping:
+        if self.stopping:
             if not self._working:
                 self._finish(None)
         elif self._slowdown == 1:
@@ -180,7 +180,7 @@ class Slot:
 
     def _finish(self, report: Report | None) -> None:
         assert self.attempt is not None
-        attempt, self.attempt, self._stopping, self._working = self.attempt, None, False, False
+        attempt, self.attempt, self.stopping, self._working = self.attempt, None, False, False
         self._cancel_timer()
         self._owner.slot_ended(attempt, report, time.monotonic() - self._began)
 
@@ -205,7 +205,7 @@ class Slot:
             return
         self.start_process()
         if self._working:
-            self._finish(None if self._stopping else Report(failure))
+            self._finish(None if self.stopping else Report(failure))
 
     def _obituary(self, child: Popen[bytes]) -> str:
         with open(self._settings.log, "rb") as log:

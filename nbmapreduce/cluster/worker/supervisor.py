@@ -77,7 +77,9 @@ class Supervisor:
         return next((each for each in waiting if all(b in self.blobs for b in each.needs)), None)
 
     def _catch_up(self, welcome: protocol.WorkerWelcome) -> None:
-        running = {slot.attempt for slot in self.slots if slot.attempt is not None}
+        # One that is stopping will never report, and a restarted master may not remember why.
+        held = (slot.attempt for slot in self.slots if not slot.stopping)
+        running = {attempt for attempt in held if attempt is not None}
         known = {*self.queue, *running, *self.outputs}
         self._drop([*known.difference(welcome.attempts, welcome.outputs)])
         for attempt in welcome.attempts:

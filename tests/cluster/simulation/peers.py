@@ -30,7 +30,7 @@ def checksum(ancestry):
 class Slot:
     def __init__(self, worker, owner):
         self.worker, self.owner, self.world = worker, owner, worker.world
-        self.process, self.attempt, self.blobs = True, None, set()
+        self.process, self.attempt, self.blobs, self.stopping = True, None, set(), False
 
     @property
     def free(self):
@@ -46,7 +46,7 @@ class Slot:
 
     def stop(self):
         self.world.clock.after(0.01, self._finish, self.attempt, None)
-        self.stopping = self.attempt
+        self.stopping = True
 
     def _read(self, assignment, remaining):
         if self.attempt != assignment.attempt or not self.worker.alive:
@@ -75,8 +75,7 @@ class Slot:
 
     def _finish(self, attempt, report):
         if self.attempt == attempt and self.worker.alive:
-            self.attempt = None
-            stopped = getattr(self, "stopping", None) == attempt
+            stopped, self.attempt, self.stopping = self.stopping, None, False
             self.owner.slot_ended(attempt, None if stopped else report, self.seconds)
 
 
