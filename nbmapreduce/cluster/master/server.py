@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import logging
+import math
 import os
 import socket
 import sqlite3
@@ -24,6 +25,7 @@ from nbmapreduce.cluster.versions import own_versions, version_conflict
 from nbmapreduce.core.errors import ClusterError, MapReduceError, UsageError
 
 BUSY_TICK, IDLE_TICK = 0.1, 1.0
+UNCLAIMED_SECONDS = 60.0  # an upload may arrive ahead of the news of its job
 PUBLISH_SECONDS = 0.02  # events that no client waits for share one transaction and one frame
 
 log = logging.getLogger("nbmapreduce.master")
@@ -44,7 +46,7 @@ class Master:
         self._lagging = False
         self.db = self._relations.db
         self._core = Core(self._relations, time.time(), settings.heartbeat_timeout)
-        self._remove_unused_blobs()
+        self._remove_unused_blobs(before=math.inf)
         self._peers: dict[str, dict[str, Control]] = {"worker": {}, "client": {}}
         self._versions = own_versions(with_packages=False)
         self._file_requests: dict[int, tuple[str, asyncio.Future[protocol.FileAnswer | None]]] = {}
@@ -191,6 +193,8 @@ class Master:
         self._core.tick(now)
         self._settle()
         self._publish()
+        if not busy:
+            self._guarded(self._remove_unused_blobs, now - UNCLAIMED_SECONDS)
         for service in self.services.values():
             self._guarded(service.tick, now, busy)
 
@@ -280,11 +284,13 @@ class Master:
                 self._current.unlink(missing_ok=True)
                 self.notice(f"The master cannot write to {self.settings.folder}: {error}.")
 
-    def _remove_unused_blobs(self) -> None:
-        used = {blob.file for blob in self._core.state.blobs.values()}
-        for path in self.blob_folder.iterdir():
-            if path.name not in used:
-                path.unlink()
+    def _remove_unused_blobs(self, before: float) -> None:
+        """A peer may die between an upload and the message that claims it."""
+        if paths := [*self.blob_folder.glob("*")]:
+            used = {blob.file for blob in self._core.state.blobs.values()}
+            for path in paths:
+                if path.name not in used and path.stat().st_mtime < before:
+                    path.unlink()
 
     def _guarded(self, hook: Callable[..., None], *arguments: object) -> None:
         try:

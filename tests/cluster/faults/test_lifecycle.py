@@ -6,6 +6,7 @@ import os
 import socket
 import sys
 import time
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy
@@ -107,6 +108,20 @@ def test_only_the_master_shares_its_port_and_each_process_has_its_own_session():
         assert holders == [master]
         if hasattr(os, "getsid"):
             assert [os.getsid(pid) for pid in (master, *workers)] == [master, *workers]
+
+
+def test_an_upload_that_nobody_claims_is_removed_and_a_cache_keeps_its_own():
+    with mr.start(workers=1, slots=1) as cluster:
+        table = os.urandom(2_000_000)
+        cached = mr.from_items([0]).map(lambda i: len(table) + i).cache()
+        assert cached.collect() == [2_000_000]
+        folder = Path(cluster.embedded.folder, "blobs")
+        claimed = set(folder.iterdir())
+        cluster.client.http.fetch("PUT", "/blobs/abc123", b"left behind")
+        for path in folder.iterdir():
+            os.utime(path, (0, 0))
+        until(lambda: not (folder / "abc123").exists())
+        assert claimed and set(folder.iterdir()) == claimed
 
 
 def test_a_task_process_that_outlives_its_worker_brings_no_folder_back(tmp_path):
