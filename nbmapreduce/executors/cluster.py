@@ -155,7 +155,7 @@ class Cluster(BaseExecutor):
 
         if self.stopped or self.client.error:
             return f"<Cluster at {self.url}, stopped>"
-        return cluster_text(self.id, self.url, self.relation("task_tracker"))
+        return cluster_text(self.url, self.relation("task_tracker"))
 
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
         from nbmapreduce.views.cluster import cluster_html

@@ -19,7 +19,7 @@ def capacity(workers: Workers) -> str:
     return f"{plural(len(alive), 'worker')}, {plural(slots, 'slot')}"
 
 
-def cluster_text(cluster_id: str, url: str, workers: Workers) -> str:
+def cluster_text(url: str, workers: Workers) -> str:
     columns = ["name", "state", "host", "slots", "running", "pid"]
     table = text_table(columns, [[worker[column] for column in columns] for worker in workers])
     return f"Cluster at {url}: {capacity(workers)}\n{table}"
