@@ -6,8 +6,6 @@ from contextlib import contextmanager
 
 from benchmarks.suite import Figure
 
-LEAST_ROUNDS = 3
-
 
 class Kernel:
     def __init__(self, client):
@@ -41,14 +39,14 @@ def running_kernel(bench, name="python3"):
         manager.shutdown_kernel()
 
 
-def best_in_turns(seconds, *variants):
-    """The least that each function returns in about `seconds`.
+def best_in_turns(seconds, *variants, least_rounds=3):
+    """The least that each function returns in about `seconds`, or in `least_rounds` if longer.
 
     The order rotates, so that none is favoured.
     """
     times, rounds = [[] for _ in variants], 0
     started = time.perf_counter()
-    while rounds < LEAST_ROUNDS or (time.perf_counter() - started) * (1 + 1 / rounds) < seconds:
+    while rounds < least_rounds or (time.perf_counter() - started) * (1 + 1 / rounds) < seconds:
         for turn in range(len(variants)):
             index = (rounds + turn) % len(variants)
             times[index].append(variants[index]())

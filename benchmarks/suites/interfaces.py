@@ -17,7 +17,11 @@ from benchmarks.suites._kernel import best_in_turns, ratio, running_kernel
 
 LINES = {"small": 200, "large": 400_000}  # of about 50 bytes each
 CHAIN = {"small": 10, "large": 300}  # links, whose closure has half their square
-SECONDS = 0.3  # for each comparison, unless its least number of rounds takes longer
+SECONDS = 0.3  # for each comparison, unless two rounds take longer
+
+
+def best(*variants):
+    return best_in_turns(SECONDS, *variants, least_rounds=2)
 
 
 def write_log(bench, size):
@@ -34,8 +38,6 @@ def write_log(bench, size):
     (bench.scratch / f"{size}.log").write_text("".join(lines), newline="\n")
     return f"{size}.log"
 
-
-# --- Magics
 
 LOAD = "import nbmapreduce as mr\n%load_ext nbmapreduce"
 INPUTS = """
@@ -144,7 +146,7 @@ def magics(bench):
                 kernel.run(f"expected = {answer}")
                 assert kernel.run(magic, f"({answer}) == expected"), name
                 turns = (partial(kernel.timed, cell) for cell in (magic, other))
-                yield ratio(f"{name}, {size}", *best_in_turns(SECONDS * bench.scale, *turns))
+                yield ratio(f"{name}, {size}", *best(*turns))
 
 
 def first_cell(bench):
@@ -160,8 +162,7 @@ def first_cell(bench):
             assert kernel.run("", "len(list(out))") == expected
             return seconds
 
-    unwatched, watched, as_magic = best_in_turns(
-        0,
+    unwatched, watched, as_magic = best(
         partial(first, f"with mr.options(progress=False): {job}"),
         partial(first, job),
         partial(first, magic),
@@ -169,8 +170,6 @@ def first_cell(bench):
     yield ratio("A kernel's first action / the same with no view", watched, unwatched)
     yield ratio("A kernel's first %%mapreduce / that action with no view", as_magic, unwatched)
 
-
-# --- Commands
 
 NBMAPREDUCE = [sys.executable, "-m", "nbmapreduce"]
 AWK_MAPPER = """awk '{ for (i = 1; i <= NF; i++) print $i "\\t1" }'"""
@@ -208,7 +207,7 @@ def compare(name, ours, theirs, agree=lambda ours, theirs: ours == theirs, befor
         printed[command is ours] = done.stdout.decode()
         return seconds
 
-    figure = ratio(name, *best_in_turns(0, partial(timed, ours), partial(timed, theirs)))
+    figure = ratio(name, *best(partial(timed, ours), partial(timed, theirs)))
     assert agree(printed[True], printed[False]), name
     return figure
 
