@@ -2,11 +2,11 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing
 from typing import Any
 
 from msgspec import msgpack
 
+from nbmapreduce.cluster.master.relations import open_for_reading, public_columns
 from nbmapreduce.core import events
 from nbmapreduce.core.tasks import Progress, Report
 from nbmapreduce.views.html import Table
@@ -48,13 +48,14 @@ WHERE a.job = :job AND a.state IN (:state, :other) ORDER BY a.id DESC LIMIT :lim
 
 def read_relation(database: str, name: str) -> Table:
     """The first rows of one of the master's own `relation_names()`, less its private columns."""
-    with closing(sqlite3.connect(database)) as db:
+    with open_for_reading(database) as db:
         (total,) = db.execute(f'SELECT count(*) FROM "{name}"').fetchone()
-        found = db.execute(f'SELECT * FROM "{name}" LIMIT ?', [LISTED_ROWS])
-        public = {i: each[0] for i, each in enumerate(found.description) if each[0][0] != "_"}
-        rows = [[_cell(row[i]) for i in public] for row in found]
+        columns = public_columns(db)[name]
+        listed = ", ".join(f'"{column}"' for column in columns)
+        found = db.execute(f'SELECT {listed} FROM "{name}" LIMIT ?', [LISTED_ROWS])
+        rows = [[_cell(value) for value in row] for row in found]
     first = f"The first {len(rows)} of " if total > len(rows) else ""
-    return Table(list(public.values()), rows, name, f"{first}{plural(total, 'row')}.")
+    return Table(columns, rows, name, f"{first}{plural(total, 'row')}.")
 
 
 def _cell(value: object) -> object:
@@ -65,9 +66,8 @@ def _cell(value: object) -> object:
 
 def read_jobs(database: str, chosen: str) -> tuple[list[dict[str, Any]], list[JobDetail]]:
     """The recent jobs; and in detail the chosen one, or else those running, or else the newest."""
-    with closing(sqlite3.connect(database, isolation_level=None)) as db:
+    with open_for_reading(database) as db:
         db.row_factory = sqlite3.Row
-        db.execute("BEGIN")  # one moment for every query
         jobs = [dict(row) for row in db.execute(JOBS, {"chosen": chosen, "limit": LISTED_JOBS})]
         detailed = (
             [job for job in jobs if job["id"] == chosen]
