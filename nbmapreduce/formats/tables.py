@@ -121,10 +121,14 @@ def _as_fields(record: Any) -> Mapping[Any, Any]:
     return {"value": record}
 
 
+def _without_columns(rows: int) -> pa.Table:
+    return pa.Table.from_arrays([pa.nulls(rows)], names=["value"]).select([])
+
+
 def batch_table(batch: Batch) -> pa.Table:
     columns = columns_of(batch)
     if not columns:
-        return pa.Table.from_arrays([pa.nulls(len(batch))], names=["value"]).select([])
+        return _without_columns(len(batch))
     arrays = [to_array(v, name) if isinstance(v, list) else v for name, v in columns.items()]
     return pa.Table.from_arrays(arrays, names=list(columns))
 
@@ -134,8 +138,7 @@ def to_table(batches: Iterable[Batch]) -> pa.Table:
     tables = [batch_table(batch) for batch in batches if len(batch)]
     schema = unify([table.schema for table in tables])
     if not len(schema):
-        count = sum(table.num_rows for table in tables)
-        return pa.Table.from_arrays([pa.nulls(count)], names=["value"]).select([])
+        return _without_columns(sum(table.num_rows for table in tables))
     return pa.concat_tables([conform(table, schema) for table in tables])
 
 
@@ -145,8 +148,7 @@ class TableSplit(Split):
 
     def read(self, reading: Reading) -> Iterator[Batch]:
         stream = pa.ipc.open_stream(task().host.blob(self.blob_id))
-        names = stream.schema.names
-        names = needed_fields(names, reading)
+        names = needed_fields(stream.schema.names, reading)
         for batch in stream:
             reading.advance(batch.nbytes)
             records = dict_batch({name: batch.column(name) for name in names}, batch.num_rows)

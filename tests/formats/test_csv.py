@@ -123,6 +123,9 @@ def test_titles_are_reported_and_can_be_overruled(write, shown):
             [{"name": n, "price, net": p} for n, p in [("x", 1.5), ("y", 2.5)]],
         ),
         ("a,b\nx;y,1\nz;w,2\n", [{"a": "x;y", "b": 1}, {"a": "z;w", "b": 2}]),
+        ("c,d\n" + "a;b;c,x;y;z\n" * 5, [{"c": "a;b;c", "d": "x;y;z"}] * 5),
+        ("Id,Tags\n" + "x\t3,e|f\n" * 5, [{"Id": "x\t3", "Tags": "e|f"}] * 5),
+        ('D\t"Price, net"\n' + "x\tDoe, Jo\n" * 5, [{"D": "x", "Price, net": "Doe, Jo"}] * 5),
         ("a,b\n\nx,1\ny,2\n", [{"a": "x", "b": 1}, {"a": "y", "b": 2}]),
         (
             "a,b,c\nx,,\ny,,\nz,1,2\n",

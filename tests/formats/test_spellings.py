@@ -15,6 +15,8 @@ cells = numbers | st.sampled_from(["NA", "x", " 1", "1e999", "nan", "true", "-99
 
 def decisive(seen):
     """Without a doubtful spelling where a certain one, whose pattern covers it, is present."""
+    if Spelling.INTEGER in seen:
+        seen.discard(Spelling.MISSING)  # such as -999
     if seen & {Spelling.POINT, Spelling.POINT_GROUPS}:
         seen.discard(Spelling.POINT_OR_THOUSANDS)
     if seen & {Spelling.COMMA, Spelling.COMMA_GROUPS}:

@@ -38,9 +38,8 @@ class Dialect:
             strict=strict,
         )
 
-    def is_quoted(self, line: str) -> bool:
-        """A quote makes a row of empty cells a record, and not a spreadsheet's padding."""
-        return self.quote is not None and self.quote in line
+    def has_quote(self, text: str) -> bool:
+        return self.quote is not None and self.quote in text
 
     def quoting(self, data: bytes) -> Quoting:
         """The state of data that begins with a record, as a strict `csv.reader` would see it."""

@@ -60,6 +60,21 @@ class _Reading(NamedTuple):
         header, *body = (len(row.cells) for row in self.rows[self.start :])
         return 2 * body.count(header) >= len(body)
 
+    @property
+    def header(self) -> _Row:
+        return self.rows[self.start]
+
+    @property
+    def splits_quoted_names(self) -> bool:
+        return any(map(self.dialect.has_quote, self.header.cells))
+
+    def holds(self, other: "_Reading") -> bool:
+        """Whether the other's header is an ordinary row here, as `1,a;b` is under `id,tags`."""
+        return not other.header.after_gap and any(
+            row.first_line == other.header.first_line and len(row.cells) == len(self.header.cells)
+            for row in self.rows[self.start + 1 :]
+        )
+
 
 def find_layout(file: InputFile, options: CsvOptions) -> Layout:
     skipped = options.skip_rows or 0
@@ -158,7 +173,7 @@ def _rows(lines: Sequence[str], dialect: Dialect, offset: int = 0) -> list[_Row]
             used -= 1
         if used:
             rows.append(_Row(cells, offset + first, offset + reader.line_num, gap, used))
-        first, gap = reader.line_num, not used and not dialect.is_quoted(lines[first])
+        first, gap = reader.line_num, not used and not dialect.has_quote(lines[first])
     return rows
 
 
@@ -173,10 +188,12 @@ def _best_reading(lines: Sequence[str], options: CsvOptions) -> _Reading:
         return reading(options.delimiter)
     text = "".join(lines)
     present = [mark for mark in DELIMITERS if mark in text and mark != options.quotechar]
-    tables = [r for r in map(reading, present) if r.rows and len(r.rows[r.start].cells) > 1]
+    tables = [r for r in map(reading, present) if r.rows and len(r.header.cells) > 1]
     if not tables:  # one column, in which a comma is more likely a fault than text
         return reading(";" if options.decimal == "," else ",")
     tables = [table for table in tables if table.is_even] or tables
+    tables = [table for table in tables if not table.splits_quoted_names] or tables
+    tables = [table for table in tables if not any(other.holds(table) for other in tables)]
     return tables[0] if len(tables) == 1 else _detected(tables, lines)
 
 
@@ -185,7 +202,7 @@ def _detected(tables: Sequence[_Reading], lines: Sequence[str]) -> _Reading:
     from clevercsv import Detector  # only where there is a choice: it takes 0.2 s to import
 
     by_delimiter = {table.dialect.delimiter: table for table in tables}
-    titles = min(table.rows[table.start].first_line for table in tables)
+    titles = min(table.header.first_line for table in tables)
     dialect = Detector().detect("".join(lines[titles:])[:SAMPLE_BYTES], list(by_delimiter))
     return by_delimiter.get(dialect.delimiter or "", tables[0]) if dialect else tables[0]
 

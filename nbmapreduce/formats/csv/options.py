@@ -1,6 +1,7 @@
 """The options of `read_csv`, checked when it is called."""
 
 import dataclasses
+import functools
 import string
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime
@@ -61,7 +62,11 @@ class CsvOptions:
         return options
 
     def declared(self, name: str) -> type | None:
-        return self.types if isinstance(self.types, type) else dict(self.types).get(name)
+        return self.types if isinstance(self.types, type) else self._by_name.get(name)
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, type]:
+        return {} if isinstance(self.types, type) else dict(self.types)
 
 
 def _types(types: Any) -> type | tuple[tuple[str, type], ...]:

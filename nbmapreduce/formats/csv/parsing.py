@@ -153,7 +153,7 @@ def _has_empty_row(columns: Collection[pa.Array]) -> bool:
 def checked_rows(
     data: bytes, layout: Layout, encoding: str
 ) -> Iterator[tuple[int, list[str] | Flaw]]:
-    """Each row that is not blank or padding, with its line in the block."""
+    """Each row with its line in the block, but for padding: empty cells, none of them quoted."""
     width, valid = len(layout.names), data.isascii() or is_utf8(data)
     for number, cells, text in layout.dialect.rows(data):
         line = number + layout.uncounted_lines
@@ -163,7 +163,7 @@ def checked_rows(
         elif cells is None:
             error = _stray_quote
         elif len(cells) == width:
-            if any(cells) or layout.dialect.is_quoted(text):
+            if any(cells) or layout.dialect.has_quote(text):
                 yield line, cells
             continue
         elif not "".join(cells).strip():

@@ -85,8 +85,7 @@ class CsvReader(Reader):
     def _read(
         self, pieces: Iterable[Piece], layout: Layout, extras: FolderColumns, reading: Reading
     ) -> Iterator[Batch]:
-        names = list(dict.fromkeys([*self.types, *extras]))
-        names = needed_fields(names, reading)
+        names = needed_fields(list(dict.fromkeys([*self.types, *extras])), reading)
         wanted, decimal = self._wanted(layout, set(names))
         for data, position in self._blocks(pieces, layout, reading):
             count, cells, flaws = parse_block(data, layout, self.options, wanted, decimal)

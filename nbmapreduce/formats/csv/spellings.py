@@ -177,7 +177,7 @@ def short_number_spellings(
     if not arrays or any(map(str.isdigit, "".join(missing))):  # "-999" has the shape of "-123"
         return {}
     typical = _one_of_each_shape(list(arrays.values()))
-    found = (cells and _evident_spellings(cells, missing, past_text=True) for cells in typical)
+    found = (_evident_spellings(cells, missing, past_text=True) for cells in typical)
     return {name: seen for name, seen in zip(arrays, found, strict=True) if seen}
 
 
@@ -188,8 +188,8 @@ def _may_be_short_numbers(cells: pa.Array, missing: Sequence[str]) -> bool:
     return first in missing or (len(first) <= EXACT_DIGITS and bool(_ANY.fullmatch(first)))
 
 
-def _one_of_each_shape(columns: Sequence[pa.Array]) -> Iterator[list[str] | None]:
-    """For each column, cells that differ in more than their digits, or None if many do.
+def _one_of_each_shape(columns: Sequence[pa.Array]) -> Iterator[list[str]]:
+    """For each column, cells that differ in more than their digits, or none if many do.
 
     Only a leading zero bears on a spelling, so -3.25 stands for -7.01, though not for -0.25.
     """
@@ -210,7 +210,7 @@ def _one_of_each_shape(columns: Sequence[pa.Array]) -> Iterator[list[str] | None
         np.minimum.at(firsts, numbers[start : start + height], np.arange(start, start + height))
         rows = np.sort(firsts[firsts < len(cells)])
         bounds = zip(offsets[rows].tolist(), offsets[rows + 1].tolist(), strict=True)
-        yield None if len(rows) > _MOST_SHAPES else [data[a:b].decode() for a, b in bounds]
+        yield [] if len(rows) > _MOST_SHAPES else [data[a:b].decode() for a, b in bounds]
 
 
 def _are_plain_integers(cells: pa.Array) -> bool:
