@@ -1,8 +1,9 @@
 """How each kind of action gets its result out of a job."""
 
 import contextvars
+import gc
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -11,6 +12,7 @@ from nbmapreduce.api import caches
 from nbmapreduce.api.driver import LOST_TOO_OFTEN, READ_ATTEMPTS, Driver
 from nbmapreduce.api.job import Job
 from nbmapreduce.api.lookahead import Inconsistent, Lookahead
+from nbmapreduce.core.collecting import collector_paused
 from nbmapreduce.core.errors import JobError
 from nbmapreduce.core.memory import total_memory
 from nbmapreduce.core.stages import Stage, TaskFailed, new_id
@@ -18,16 +20,23 @@ from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.drafts import Draft
 from nbmapreduce.plan.nodes import Node
 from nbmapreduce.records.batch import Batch
+from nbmapreduce.records.long_lists import as_list
 from nbmapreduce.records.ports import Sink
 
+DECODED_ROWS = (
+    4096  # at a time, so that the new objects are still in the CPU's cache when next used
+)
 LOOKAHEAD = 4  # `take` asks for at most this many times more partitions when it is still short
 
 
-def _records(batches: list[Batch]) -> list[Any]:
+def _records(batches: Iterable[Batch]) -> list[Any]:
     records: list[Any] = []
-    batches.reverse()
-    while batches:
-        records += batches.pop().rows()
+    for batch in batches:
+        with collector_paused() as was_collecting:
+            for piece in batch.pieces(DECODED_ROWS):
+                records += piece.rows()
+                if was_collecting:
+                    gc.collect(0)  # the new ones alone, where it would walk them all
     return records
 
 
@@ -41,7 +50,8 @@ def result_room() -> int:
     return min(psutil.virtual_memory().available, total_memory() // 2)
 
 
-def gather(driver: Driver, node: Node, as_objects: bool) -> list[Batch]:
+def _sized_result(driver: Driver, node: Node, as_objects: bool) -> Stage:
+    """The stage to bring into the notebook, unless it turns out to be too large."""
     draft = driver.plan(node)
     stage = _result_stage(draft, columnar=not as_objects)
     driver.tally.limit_result(stage.id, result_room, as_objects)
@@ -50,11 +60,15 @@ def gather(driver: Driver, node: Node, as_objects: bool) -> list[Batch]:
             driver.tally.count_result(task, output.size, output.records)
         if driver.tally.refusal:
             raise driver.tally.refusal
-    return driver.gather(stage)
+    return stage
+
+
+def gather(driver: Driver, node: Node) -> list[Batch]:
+    return driver.gather(_sized_result(driver, node, as_objects=False))
 
 
 def collect(driver: Driver, node: Node) -> list[Any]:
-    return _records(gather(driver, node, as_objects=True))
+    return driver.consume(_sized_result(driver, node, as_objects=True), _records)
 
 
 def per_partition(driver: Driver, node: Node, operator: op.Operator) -> list[Any]:
@@ -62,7 +76,7 @@ def per_partition(driver: Driver, node: Node, operator: op.Operator) -> list[Any
 
 
 def _per_partition(driver: Driver, draft: Draft, operator: op.Operator) -> list[Any]:
-    return _records(driver.gather(draft.then(operator).seal(op.Keep(columnar=False)).stage))
+    return as_list(driver.gather(draft.then(operator).seal(op.Keep(columnar=False)).stage))
 
 
 def best(driver: Driver, node: Node, choice: op.Best) -> list[Any]:
@@ -138,7 +152,7 @@ def stream(node: Node, pins: object) -> Iterator[list[Any]]:
     try:
         stage = _result_stage(driver.plan(node))
         for batch in chain.from_iterable(_stream_stage(driver, stage)):
-            yield batch.rows()
+            yield from (piece.rows() for piece in batch.pieces(DECODED_ROWS))
     except GeneratorExit:
         driver.end()
         raise
@@ -155,8 +169,7 @@ def write(driver: Driver, node: Node, sink: Sink) -> Any:
     sink.begin(driver, draft.seal(op.Keep()).draft.setup)
     try:
         if sink.local_folder is None or driver.executor.shares_folder(sink.local_folder):
-            stage = draft.then(op.Write(sink)).seal(op.Keep(columnar=False)).stage
-            receipts = _records(driver.gather(stage))
+            receipts = _per_partition(driver, draft, op.Write(sink))
         else:
             partitions = enumerate(_stream_stage(driver, _result_stage(draft, columnar=True)))
             receipts = [sink.write(number, new_id(), batches) for number, batches in partitions]

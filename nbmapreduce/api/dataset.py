@@ -13,6 +13,7 @@ from nbmapreduce.api.transformations import Function, Transformations
 from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import JobError, UsageError
+from nbmapreduce.core.stages import Blob
 from nbmapreduce.plan import nodes
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.items import Items
@@ -32,8 +33,8 @@ class Dataset(Transformations):
     """A recipe for records, which an action computes on the current cluster."""
 
     @classmethod
-    def from_source(cls, source: Source) -> Self:
-        return cls(nodes.Read((), source, keyed_by_path=source.keyed_by_path))
+    def from_source(cls, source: Source, setup: tuple[Blob, ...] = ()) -> Self:
+        return cls(nodes.Read((), source, keyed_by_path=source.keyed_by_path, setup=setup))
 
     def collect(self) -> list[Any]:
         """All records, as a list."""
@@ -72,7 +73,7 @@ class Dataset(Transformations):
 
     def _total(self, name: str, finish: Function) -> Any:
         def work(driver: Driver) -> Any:
-            parts = actions.per_partition(driver, self._node, op.Total(name))
+            parts = actions.per_partition(driver, nodes.as_now(self._node), op.Total(name))
             totals = [total for total, _ in parts]
             try:
                 return finish(sum(totals), sum(count for _, count in parts))
@@ -128,9 +129,7 @@ class Dataset(Transformations):
     def _table(self, action: str) -> "pyarrow.Table":
         from nbmapreduce.formats.tables import to_table
 
-        return Driver(action).run(
-            lambda driver: to_table(actions.gather(driver, self._node, as_objects=False))
-        )
+        return Driver(action).run(lambda driver: to_table(actions.gather(driver, self._node)))
 
     def to_arrow(self) -> "pyarrow.Table":
         """All records, as a table."""
@@ -146,7 +145,8 @@ class Dataset(Transformations):
     def write_to(self, sink: Sink) -> Any:
         """For nbmapreduce's own use: run a job into any sink."""
         name = sink.label.partition("(")[0]
-        return Driver(name).run(lambda driver: actions.write(driver, self._node, sink))
+        node = nodes.as_now(self._node)
+        return Driver(name).run(lambda driver: actions.write(driver, node, sink))
 
     def _write(self, kind: str, folder: StrPath, overwrite: bool, options: dict[str, Any]) -> Any:
         from nbmapreduce.formats.sinks import file_sink
@@ -230,4 +230,6 @@ def from_items(iterable: Iterable[Any], partitions: int | None = None) -> Datase
         raise UsageError(
             f"from_items takes a list or other iterable, not a {type(iterable).__name__}."
         )
-    return Dataset.from_source(Items(iterable, declare.partition_count(partitions)))
+    items = Items(iterable, declare.partition_count(partitions))
+    setup = dict.fromkeys(blob for part in items.parts for blob in part.setup)
+    return Dataset.from_source(items, tuple(setup))

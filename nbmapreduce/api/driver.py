@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 from msgspec import structs
@@ -26,6 +26,7 @@ from nbmapreduce.core.errors import JobCancelled, JobError, MapReduceError
 from nbmapreduce.core.events import AttemptEnded, Event, JobEnded, JobStarted, Notice, StageAdded
 from nbmapreduce.core.folder import working_folder
 from nbmapreduce.core.options import current_options
+from nbmapreduce.core.sizes import MB
 from nbmapreduce.core.stages import (
     Blob,
     Executor,
@@ -48,6 +49,8 @@ from nbmapreduce.records.ports import Split
 T = TypeVar("T")
 READ_ATTEMPTS = 10
 LOST_TOO_OFTEN = f"The result was lost {READ_ATTEMPTS} times before it could be read."
+EARLY_BYTES = 64 * MB  # no more, since the whole result may yet be refused as too large
+EARLY_WAITS = 16
 
 
 class Driver:
@@ -214,7 +217,7 @@ class Driver:
         splits = [CallSplit(label=name, size=0, function=function, item=item) for item in items]
         stage = Draft.reading(name, op.ReadSplit(None), splits).seal(op.Keep(columnar=False)).stage
         try:
-            return [record for batch in self.gather(stage) for record in batch.rows()]
+            return as_list(self.gather(stage))
         except TaskFailed as failed:
             error = self._job_error(failed)
             raise (
@@ -266,14 +269,32 @@ class Driver:
 
     def gather(self, stage: Stage) -> list[Batch]:
         """The output of its tasks, all from one consistent run."""
-        tasks = range(len(stage.tasks))
+        return self.consume(stage, list, early_bytes=0)
+
+    def consume(
+        self, stage: Stage, use: Callable[[Iterator[Batch]], T], early_bytes: int = EARLY_BYTES
+    ) -> T:
+        """`use` of that output, given up to `early_bytes` of it while later tasks still run."""
+        epochs: set[int] = set()
+
+        def arriving() -> Iterator[Batch]:
+            waiting, room = range(len(stage.tasks)), early_bytes
+            self.request(stage, waiting)
+            while waiting:
+                count = max(len(stage.tasks) // EARLY_WAITS, 1) if room > 0 else len(waiting)
+                tasks, waiting = waiting[:count], waiting[count:]
+                self.wait(stage, tasks)
+                epochs.add(self.epoch)
+                for batch in chain.from_iterable(self.read(stage, task) for task in tasks):
+                    room -= batch.memory() if room > 0 else 0
+                    yield batch
+
         for _ in range(READ_ATTEMPTS):
-            self.wait(stage, tasks)
-            epoch = self.epoch
+            epochs.clear()
             with suppress(InputLost):
-                batches = [batch for task in tasks for batch in self.read(stage, task)]
-                if epoch == self.epoch:
-                    return batches
+                result = use(arriving())
+                if epochs == {self.epoch}:
+                    return result
         raise JobError(LOST_TOO_OFTEN)
 
     def read(self, stage: Stage, task: int, gather: Gather = as_list) -> Iterator[Batch]:

@@ -2,14 +2,14 @@
 
 import dataclasses
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import structs
 
-from nbmapreduce.closures import Closure
+from nbmapreduce import closures
 from nbmapreduce.core.stages import Blob, Link, Stage, TaskInput
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.steps import Step
@@ -95,6 +95,16 @@ class Draft:
     def cached(self) -> bool:
         return (stored := self.stored) is not None and stored.stage.keep
 
+    def under(self, setup: tuple[Blob, ...]) -> "Draft":
+        """Ready for a step with this setup. A stage has one version of each class and module."""
+        if not setup:
+            return self
+        readers = (op.ReadSplit, op.ReadOutput)
+        calls = any(b.operators or not isinstance(b.head, readers) for b in self.branches)
+        ends = calls and closures.clash(self.setup, setup)
+        draft = self.seal(op.Keep()).reread() if ends else self
+        return draft.replace(setup=closures.merged(draft.setup, setup))
+
     def then(self, operator: op.Operator) -> "Draft":
         draft = self
         if max(branch.depth for branch in self.branches) > MAX_DEPTH * RUN_LENGTH:
@@ -136,13 +146,13 @@ class Draft:
             )
             first += count
         parts = [ending, *(part for b in self.branches for part in (b.head, *b.operators))]
-        closures = [closure for part in parts for closure in _closures(part)]
-        setup = tuple(dict.fromkeys([*self.setup, *(b for c in closures for b in c.setup)]))
+        captured = list(op.closures_in(parts))
+        setup = tuple(dict.fromkeys([*self.setup, *(b for c in captured for b in c.setup)]))
         program = op.Program(tuple(pipelines), ending, tuple(blob.id for blob in setup))
         stage = Stage(
             name=self._name(),
             program=Blob.of(pickle.dumps(program, pickle.HIGHEST_PROTOCOL)),
-            blobs=tuple(dict.fromkeys([*setup, *(b for c in closures for b in c.blobs)])),
+            blobs=tuple(dict.fromkeys([*setup, *(b for c in captured for b in c.blobs)])),
             tasks=tuple(task for branch in self.branches for task in branch.tasks),
             links=tuple(links),
             keep=keep,
@@ -179,11 +189,3 @@ def _task_input(split: Split) -> TaskInput:
     bare = dataclasses.replace(split, blobs=(), setup=()) if split.blobs or split.setup else split
     argument = pickle.dumps(bare, pickle.HIGHEST_PROTOCOL)
     return TaskInput(argument, split.label, split.size, split.blobs, split.chunks)
-
-
-def _closures(part: Step | Struct) -> Iterator[Closure]:
-    for value in [part.function] if isinstance(part, Step) else structs.astuple(part):
-        if isinstance(value, Closure):
-            yield value
-        elif isinstance(value, Step | op.Fold):
-            yield from _closures(value)

@@ -4,8 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from nbmapreduce.core.stages import inputs_first
-from nbmapreduce.plan.operators import Fold, How, Operator, Summarise
+from nbmapreduce import closures
+from nbmapreduce.core.stages import Blob, inputs_first
+from nbmapreduce.plan.operators import Fold, How, Operator, Summarise, closures_in
 from nbmapreduce.plan.steps import Allowance, Step
 from nbmapreduce.records.ports import Source
 
@@ -16,6 +17,14 @@ class Node:
     _: dataclasses.KW_ONLY
     allowance: Allowance | None = None
     keyed_by_path: bool = False  # its records are lines that still know their file
+    # The classes and local modules that it or its records may use, as at its declaration.
+    setup: tuple[Blob, ...] = ()
+
+    def __post_init__(self) -> None:
+        inherited = [blob for source in self.inputs for blob in source.setup]
+        own = [blob for closure in closures_in(vars(self).values()) for blob in closure.setup]
+        if not self.setup and (inherited or own):  # a copy keeps the original's
+            object.__setattr__(self, "setup", closures.renewed(inherited, own))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,6 +92,11 @@ class Sort(Wide):
 @dataclass(frozen=True, eq=False, repr=False)
 class Repartition(Wide):
     pass
+
+
+def as_now(node: Node) -> Node:
+    """For an action that calls its records' methods, such as `__add__` or `__str__`."""
+    return Union((node,)) if node.setup else node
 
 
 def in_order(root: Node, stop: Callable[[Node], bool]) -> list[Node]:

@@ -3,10 +3,10 @@
 `link` fields number the links of the operator's own branch.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from nbmapreduce.closures import Closure
 from nbmapreduce.plan.steps import Allowance, Step
@@ -41,7 +41,7 @@ class ReadSplit(Struct, frozen=True):
 
 
 class ReadOutput(Struct, frozen=True):
-    pass
+    """What an earlier stage wrote, as it is."""
 
 
 class ReadFolded(Struct, frozen=True):
@@ -246,3 +246,13 @@ class TaskSettings(Struct, frozen=True):
     combiner_passes: int | None
     log_level: int
     watched: bool  # someone will see the samples
+
+
+def closures_in(parts: Iterable[object]) -> Iterator[Closure]:
+    for part in parts:
+        if isinstance(part, Closure):
+            yield part
+        elif isinstance(part, Step):
+            yield from closures_in([part.function])
+        elif isinstance(part, Struct):
+            yield from closures_in(structs.astuple(part))

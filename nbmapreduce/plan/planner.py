@@ -42,7 +42,7 @@ class Planner:
                 self.caches[node] = self._cached[node]
                 drafts[node] = self.caches[node].reread()
                 continue
-            draft = self._plan(node, [drafts[source] for source in node.inputs])
+            draft = self._plan(node, [drafts[source].under(node.setup) for source in node.inputs])
             if node in self._to_cache:
                 self.caches[node] = draft.seal(op.Keep(result=node is root), keep=True)
                 draft = self.caches[node].reread()
