@@ -110,7 +110,7 @@ def map_reduce(
     if partitioner is not None:
         routing = Step("map", "partitioner", shipped(partitioner, "partitioner"))
         slips.check_takes(partitioner, 2, "A partitioner takes two parameters, (key, n)")
-    orders = [_order(key_order, "key_order"), _order(value_order, "value_order")]
+    orders = _order(key_order, "key_order"), _order(value_order, "value_order")
     grouped = nodes.Group((node,), partitions, "group", combine, routing, *orders)
     return nodes.Apply((grouped,), reducing)
 

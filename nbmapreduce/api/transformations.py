@@ -86,10 +86,8 @@ class Transformations:
 
     def map_batches(self, function: Function) -> Self:
         """The rows of `function(batch)`, for each `pyarrow.RecordBatch` of the records."""
-        label, shipped = (
-            declare.labelled("map_batches", function),
-            declare.shipped(function, "map_batches"),
-        )
+        label = declare.labelled("map_batches", function)
+        shipped = declare.shipped(function, "map_batches")
         return self._apply(op.MapBatches(label, shipped, is_task_class(function)))
 
     def map_stream(

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterator
 from functools import reduce
 from operator import length_hint
+from types import FunctionType
 from typing import Any
 
 import pyarrow as pa
@@ -83,10 +84,11 @@ class Folder:
         if not self._checked:
             self._check(lists)
         merge = self._merge
+        fold: Any = _reduce_by_loop if isinstance(merge, FunctionType) else reduce
         totals: list[Any] = []
         try:
             for members in lists:
-                totals.append(reduce(merge, remaining := iter(members)))
+                totals.append(fold(merge, remaining := iter(members)))
         except USER_ERRORS as error:
             # Either argument may be at fault, or hold many records, so nothing can be skipped.
             position = len(members) - length_hint(remaining) - 1
@@ -114,6 +116,14 @@ class Folder:
 
     def _record(self, keys: Batch, group: int, value: Any) -> Any:
         return (keys.slice(group, group + 1).rows()[0], value) if self._fold.keyed else value
+
+
+def _reduce_by_loop(merge: Callable[[Any, Any], Any], values: Iterator[Any]) -> Any:
+    """Python calls its own functions more cheaply than `reduce` can from C."""
+    total = next(values)
+    for value in values:
+        total = merge(total, value)
+    return total
 
 
 def _copier(zero: Any) -> Callable[[], Any]:

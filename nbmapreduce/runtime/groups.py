@@ -59,6 +59,8 @@ def _span(offsets: np.ndarray, order: np.ndarray, values: Batch, span: tuple[int
 
 def grouped_lists(groups: Grouping, values: Batch) -> Iterator[list[list[Any]]]:
     """A list of values per group, a batch of groups at a time."""
+    if len(groups.keys) == 1:  # as in `reduce` and `aggregate`
+        return iter([[list(values.rows())]])
     offsets = groups.offsets()
     if _all_the_same(values):  # as when counting, so they need no sorting
         value, cuts = values.slice(0, 1).rows(), spans(offsets, 8 * len(values))

@@ -20,6 +20,7 @@ from nbmapreduce.closures import at_task_end
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.context import increment, task
 from nbmapreduce.core.errors import JobError, UsageError
+from nbmapreduce.core.folder import working_folder
 from nbmapreduce.core.sizes import KB
 from nbmapreduce.formats.arrays import is_utf8, line_array
 from nbmapreduce.formats.writers import TextWriter
@@ -50,7 +51,7 @@ class Command:
         env = dict(env or {})
         if not all(isinstance(text, str) for pair in env.items() for text in pair):
             raise UsageError("The names and values of environment variables must be text.")
-        return cls(_words(command, role), os.getcwd(), env, role)
+        return cls(_words(command, role), working_folder(), env, role)
 
     def __str__(self) -> str:
         return f"The {self.role} `{shlex.join(self.words)}`"

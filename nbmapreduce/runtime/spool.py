@@ -11,8 +11,10 @@ from itertools import chain
 from operator import eq
 from typing import TYPE_CHECKING, Any
 
+from nbmapreduce.core.errors import UsageError
 from nbmapreduce.records.batch import Batch, Pairs, Repeated
 from nbmapreduce.records.long_lists import LongList, as_list, pack, unpack
+from nbmapreduce.runtime.failures import StepFailed
 
 if TYPE_CHECKING:
     from nbmapreduce.runtime.workspace import Workspace
@@ -82,7 +84,7 @@ class SpilledValues(LongList):
     def of(cls, space: "Workspace", batches: Iterable[Batch]) -> "SpilledValues":
         spool = Spool(space)
         for batch in batches:
-            spool.append(Pairs(Repeated(None, len(batch)), batch))
+            spool.append(_unkeyed(batch))
         return cls(spool)
 
     def __len__(self) -> int:
@@ -124,10 +126,18 @@ def weight(pairs: Pairs) -> int:
 def exhausted(space: "Workspace", batches: Iterator[Batch]) -> Iterator[Any]:
     """Read all their records now, and give them later. Those past the budget wait on disk."""
     held: list[Batch] = []
-    size = 0
+    spool, size = Spool(space), 0
     for batch in batches:
-        held.append(batch)
         size += batch.memory()
-        if size > space.buffer_bytes:
-            break
-    return chain(as_list(held), SpilledValues.of(space, batches))
+        if size <= space.buffer_bytes:
+            held.append(batch)
+            continue
+        try:
+            spool.append(_unkeyed(batch))
+        except (OSError, UsageError) as error:  # no fault of the record's, so never skipped
+            raise StepFailed(error, "keeping all that one call yields on disk") from None
+    return chain(as_list(held), SpilledValues(spool))
+
+
+def _unkeyed(values: Batch) -> Pairs:
+    return Pairs(Repeated(None, len(values)), values)

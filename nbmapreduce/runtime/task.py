@@ -28,13 +28,16 @@ def warm_up() -> None:
     gc.set_threshold(GC_ALLOCATIONS)
 
 
-def run_task(spec: TaskSpec, host: TaskHost, in_kernel: bool = False) -> Report:
-    """Raises only what the host raises. `in_kernel` leaves the standard streams to the debugger."""
-    return attempt(spec, host, in_kernel)[0]
+def run_task(spec: TaskSpec, host: TaskHost) -> Report:
+    """Raises only what the host raises."""
+    return attempt(spec, host, in_kernel=False)[0]
 
 
 def attempt(spec: TaskSpec, host: TaskHost, in_kernel: bool) -> tuple[Report, BaseException | None]:
-    """The report, and the exception behind its failure with the traceback intact."""
+    """The report, and the exception behind its failure with the traceback intact.
+
+    `in_kernel` leaves the standard streams to the debugger.
+    """
     space, raised = _try(spec, host, in_kernel, project=True)
     if isinstance(raised, StepFailed) and space.projected:
         # Read again with every field, so that the error shows the record as the user knows it.

@@ -185,11 +185,11 @@ class Workspace:
     def unobserved(self) -> Iterator[None]:
         """For trial calls of a user's function, whose prints and counters must not count."""
         counters, self.context.counters = self.context.counters, {}
-        self.prints.muted = True
+        muted, self.prints.muted = self.prints.muted, True
         try:
             yield
         finally:
-            self.context.counters, self.prints.muted = counters, False
+            self.context.counters, self.prints.muted = counters, muted
 
     def detach(self) -> None:
         """Report no more progress, and end the cycles that would keep captured values alive."""
