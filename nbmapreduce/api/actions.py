@@ -116,26 +116,30 @@ def _take(driver: Driver, draft: Draft, wanted: int) -> list[Any]:
     def limited(count: int) -> Stage:
         return _result_stage(draft if draft.stored else draft.then(op.Limit(count)))
 
-    stage = limited(wanted)
-    tasks, requested = Lookahead(driver, stage), 0
+    def read(task: int) -> None:
+        for batch in tasks.read(task):
+            records.extend(batch.slice(0, wanted - len(records)).rows())
+            if len(records) == wanted:
+                break
+
+    tasks, requested = Lookahead(driver, limited(wanted)), 0
     records: list[Any] = []
-    for task in range(len(stage.tasks)):
-        missing = wanted - len(records)
-        if not missing:
+    for task in range(draft.tasks):
+        found = len(records)
+        if found == wanted:
             break
         if task == requested:
-            requested = min(_enough_tasks(task, len(records), wanted), len(stage.tasks))
+            requested = min(_enough_tasks(task, found, wanted), draft.tasks)
             tasks.request(range(task, requested))
         try:
-            batches = list(tasks.read(task))
+            read(task)
         except TaskFailed as failed:
-            if draft.stored or not records or failed.stage != stage.id:
+            if draft.stored or not found or failed.stage != tasks.stage.id:
                 raise
             # It looked for more records than are missing, and so may have gone too far.
-            driver.resume()
-            batches = list(Lookahead(driver, limited(missing)).read(task))
-        for batch in batches:
-            records += batch.slice(0, wanted - len(records)).rows()
+            del records[found:]
+            tasks.switch(limited(wanted - found), task)
+            read(task)
     return records
 
 

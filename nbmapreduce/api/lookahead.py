@@ -21,14 +21,21 @@ class Inconsistent(JobError):
 
 class Lookahead:
     def __init__(self, driver: Driver, stage: Stage) -> None:
-        self._driver, self._stage = driver, stage
+        self._driver, self.stage = driver, stage
         self._failed: TaskFailed | None = None  # further on than the reader has come
+        self._passed: set[tuple[str, int]] = set()  # what was needed before a `switch`
         self._epoch: int | None = None
         driver.tally.stops_at_skip_limit = False
 
     def request(self, tasks: range) -> None:
         if self._failed is None:
-            self._driver.request(self._stage, tasks)
+            self._driver.request(self.stage, tasks)
+
+    def switch(self, stage: Stage, task: int) -> None:
+        """After `task` has failed: read it, and the rest, from another version of the stage."""
+        self._passed |= self._needed(range(task))
+        self.stage, self._failed = stage, None
+        self._driver.resume()
 
     def read(self, task: int) -> Iterator[Batch]:
         """A task's batches. If they are lost midway, the reading resumes where it was."""
@@ -39,7 +46,7 @@ class Lookahead:
             try:
                 with suppress(InputLost):
                     self._wait(task)
-                    for batch in islice(self._driver.read(self._stage, task), delivered, None):
+                    for batch in islice(self._driver.read(self.stage, task), delivered, None):
                         delivered += 1
                         yield batch
                     return
@@ -52,7 +59,7 @@ class Lookahead:
 
     def _wait(self, task: int) -> None:
         driver = self._driver
-        driver.wait(self._stage, [task])
+        driver.wait(self.stage, [task])
         if self._epoch not in (None, driver.epoch):
             raise Inconsistent(
                 "A worker was lost, and its part came out differently the second time, so the rest "
@@ -60,10 +67,10 @@ class Lookahead:
             )
         self._epoch = driver.epoch
         if driver.tally.skipped_too_many:
-            driver.tally.check_skipped(self._needed(range(task + 1)))
+            driver.tally.check_skipped(self._passed | self._needed(range(task + 1)))
 
     def _needed(self, tasks: range) -> set[tuple[str, int]]:
-        needed = needed_tasks(self._stage, tasks, lambda stage: ())
+        needed = needed_tasks(self.stage, tasks, lambda stage: ())
         return {(stage.id, task) for stage, task in needed}
 
     def _needs(self, task: int, failed: TaskFailed) -> bool:

@@ -245,3 +245,11 @@ def test_a_finished_job_lets_go_of_what_it_captured(inline, fails):
             assert tracemalloc.get_traced_memory()[0] < 4_000_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("collecting", [False, True])
+def test_collect_leaves_the_garbage_collector_as_it_was(executor, collecting):
+    lists = mr.from_items(range(20_000), 40).map(lambda n: [n])
+    with contextlib.nullcontext() if collecting else collector_paused():
+        assert lists.collect() == [[n] for n in range(20_000)]
+        assert gc.isenabled() == collecting

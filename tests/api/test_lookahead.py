@@ -70,6 +70,12 @@ def test_take_reads_no_further_into_its_last_partition_than_it_must(executor):
         inverses.take(4)
 
 
+def test_the_limit_on_skips_holds_when_take_tries_a_partition_again(inline):
+    lenient = mr.from_items(["x", "1", "2", "y", "4", "0"], 2).map(int).skip_bad_records(1)
+    with pytest.raises(mr.JobError, match="more than the 1 bad record"):
+        lenient.map(lambda x: 1 / x).take(3)
+
+
 @pytest.mark.parametrize("compiled", [False, True])
 def test_take_stops_just_short_of_a_bad_record(inline, compiled):
     def several(n):
