@@ -1,6 +1,6 @@
 """Python functions to Arrow kernels or one fused loop."""
 
-from nbmapreduce.compiler.acceleration import Accelerated, accelerate, forcing
+from nbmapreduce.compiler.acceleration import Accelerated, forcing
 from nbmapreduce.compiler.analysis import Analysis, Exposure, analyse
 from nbmapreduce.compiler.usage import Merge, known_merge, reducer_uses
 
@@ -9,7 +9,6 @@ __all__ = [
     "Analysis",
     "Exposure",
     "Merge",
-    "accelerate",
     "analyse",
     "forcing",
     "known_merge",

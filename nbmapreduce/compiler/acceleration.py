@@ -21,7 +21,6 @@ Fail = Callable[[int, Batch, int, BaseException], None]
 # Below both of these, the interpreter is done before the kernels have started.
 FEWEST_RECORDS = 1024
 FEWEST_BYTES = 64 << 10
-MOST_JSON_FIELDS = 64
 
 _forced: list[Tier | None] = []
 
@@ -37,7 +36,10 @@ def forcing(tier: Tier | None) -> Iterator[None]:
 
 
 class Accelerated:
-    """A run of consecutive steps, for the length of a task."""
+    """A run of consecutive steps, for the length of a task.
+
+    `interpret(start, stop, batch)` is tier three, and `fail` reports a record's error for it.
+    """
 
     def __init__(
         self,
@@ -101,8 +103,7 @@ class Accelerated:
                 except Unsupported:  # a module that it uses is different on this machine
                     continue
         texts = {text for program in programs.values() for text in program.texts}
-        keys = [text for text in sorted(texts) if text.isprintable() and not {*text} & {*'"\\'}]
-        wanted = Wanted(tuple(keys), whole=not 0 < len(keys) <= MOST_JSON_FIELDS)
+        wanted = Wanted(texts, {key for program in programs.values() for key in program.nested})
         return {
             index: Compiled(program, wanted, self._steps[index].emits_pairs, self._exposures[index])
             for index, program in programs.items()
@@ -159,14 +160,3 @@ class Accelerated:
             interpret = functools.partial(self._interpret, index, index + 1)
             for output in filter(len, complete(part, result, interpret)):
                 yield from self._from_flow(index + 1, output)
-
-
-def accelerate(
-    steps: Sequence[Step],
-    functions: Sequence[Any],
-    interpret: Interpret,
-    tiers: Counter[str],
-    fail: Fail,
-) -> Accelerated:
-    """`interpret(start, stop, batch)` is tier three, and `fail` reports a record's error for it."""
-    return Accelerated(steps, functions, interpret, tiers, fail)

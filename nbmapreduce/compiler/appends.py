@@ -1,4 +1,4 @@
-"""A function that fills a list and returns it, read as the generator that it amounts to."""
+"""Code that fills a list or keeps a total, read as the generator that it amounts to."""
 
 import ast
 import copy
@@ -50,3 +50,36 @@ class _Yielding(ast.NodeTransformer):
             case ast.Expr(ast.Call(ast.Attribute(ast.Name(self._name), "extend"), [items], [])):
                 return ast.Expr(ast.YieldFrom(items))
         return self.generic_visit(node)
+
+
+def totals(loop: ast.For) -> list[str]:
+    """The names that the loop only adds to, if it neither yields nor reports anything."""
+    nodes = list(ast.walk(loop))
+    if any(isinstance(node, ast.Expr | ast.Return) for node in nodes):
+        return []
+    added = [name for node in nodes if (name := _added_to(node))]
+    mentioned = [node.id for node in nodes if isinstance(node, ast.Name)]
+    return [name for name in sorted(set(added)) if added.count(name) == mentioned.count(name)]
+
+
+def terms(loop: ast.For, total: str, every_total: list[str]) -> ast.For:
+    """The loop with `total += x` as `yield x`, and without the other totals."""
+    rewritten: ast.For = _Terms(total, every_total).visit(copy.deepcopy(loop))
+    return rewritten
+
+
+def _added_to(node: ast.AST) -> str | None:
+    match node:
+        case ast.AugAssign(ast.Name(name), ast.Add()):
+            return name
+    return None
+
+
+class _Terms(ast.NodeTransformer):
+    def __init__(self, total: str, every_total: list[str]) -> None:
+        self._total, self._every_total = total, every_total
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.stmt:
+        if (name := _added_to(node)) == self._total:
+            return ast.Expr(ast.Yield(node.value))
+        return ast.Pass() if name in self._every_total else node

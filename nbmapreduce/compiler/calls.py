@@ -1,7 +1,10 @@
 """Translating calls: of builtins, of methods, and of the user's helpers, which are inlined."""
 
 import ast
+import collections
 import functools
+import inspect
+import itertools
 import operator
 import re
 from abc import abstractmethod
@@ -9,7 +12,7 @@ from collections.abc import Callable
 from types import BuiltinMethodType, FunctionType, MethodDescriptorType
 from typing import Any
 
-from nbmapreduce.compiler import python
+from nbmapreduce.compiler import classes, python
 from nbmapreduce.compiler.expressions import Expressions, refuse
 from nbmapreduce.compiler.source import is_users, parameters_of
 from nbmapreduce.compiler.tree import (
@@ -32,7 +35,8 @@ MAX_UNROLLED = 32
 
 Keywords = dict[str, Expression]
 
-_CONSUMERS = (sum, min, max, any, all, sorted, list, tuple, set, frozenset, dict, enumerate, zip)
+_CONSUMERS = {sum, min, max, any, all, sorted, list, tuple, set, frozenset, dict, enumerate, zip}
+_CONSUMERS |= {collections.Counter, itertools.combinations, itertools.pairwise}
 _OPERATORS: dict[Any, str] = {
     operator.add: "{} + {}",
     operator.sub: "{} - {}",
@@ -77,7 +81,11 @@ class Calls(Expressions):
             return special
         if function is isinstance and len(node.args) == 2 and not named:
             return self._isinstance(*node.args)
-        consumes = _among(function, _CONSUMERS) and (len(node.args) == 1 or function is zip)
+        match node.args, classes.constructor(function):
+            case [ast.Starred(items)], FunctionType() as made if not named:
+                return self._from_items(function, classes.parameters(made), self.iterable(items))
+        several = function is zip or function is itertools.combinations
+        consumes = _among(function, _CONSUMERS) and (len(node.args) == 1 or several)
         arguments = list(map(self.iterable if consumes else self.expression, node.args))
         return self.invoke(function, arguments, self._each(named), looped)
 
@@ -96,6 +104,12 @@ class Calls(Expressions):
             return self._regular(function, arguments, keywords, looped)
         elif is_users(function):
             return self.inline(function, arguments, keywords, looped)
+        elif made := classes.constructor(function):
+            given = bind_arguments(made, [Const(None), *arguments], keywords)
+            names = classes.parameters(made)
+            fields = [given[name] for name in names]
+            if all(python.is_plain(type(f.value)) for f in fields if isinstance(f, Const)):
+                return Build(function, fields, names)  # else one stands for a `default_factory`
         elif type(function) is functools.partial:
             fixed: Keywords = {name: Const(value) for name, value in function.keywords.items()}
             arguments = [*map(Const, function.args), *arguments]
@@ -112,6 +126,13 @@ class Calls(Expressions):
             owner = Const(function.__self__)
             return self._method(owner, function.__name__, arguments, keywords, looped)
         raise Unsupported(f"calls `{getattr(function, '__name__', type(function).__name__)}`")
+
+    def _from_items(self, kind: type, names: tuple[str, ...], items: Expression) -> Expression:
+        """`Row(*items)`."""
+        block: Block = []
+        whole = self.builder.hold(self.apply("unpack({}, {})", items, Const(len(names))), block)
+        fields = [self.apply("{}[{}]", whole, Const(position)) for position in range(len(names))]
+        return Value([*block, Emit(Build(kind, fields, names))])
 
     def _each(self, named: dict[str, ast.expr]) -> Keywords:
         return {name: self.expression(value) for name, value in named.items()}
@@ -173,6 +194,11 @@ class Calls(Expressions):
     def _iterator(
         self, function: Any, arguments: list[Expression], keywords: Keywords
     ) -> Expression | None:
+        match arguments:
+            case [items] if function is itertools.pairwise and not keywords:
+                return self.builder.neighbours(items)
+            case [items, Const(int(2))] if function is itertools.combinations and not keywords:
+                return self.builder.couples(items)
         if not _among(function, (range, zip, enumerate, reversed)) or not arguments:
             return None
         if function is enumerate and list(keywords) == ["start"]:
@@ -251,3 +277,22 @@ def is_short(value: Expression, *kinds: type) -> bool:
     if type(value.value) is range:
         return not value.value[MAX_UNROLLED:]
     return type(value.value) is int or len(value.value) <= MAX_UNROLLED
+
+
+def bind_arguments(
+    function: FunctionType, arguments: list[Expression], keywords: Keywords
+) -> Keywords:
+    code = function.__code__
+    if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+        raise Unsupported(f"goes through `{function.__name__}`, which takes `*` arguments")
+    positional = code.co_varnames[: code.co_argcount]
+    every = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    defaults = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
+    bound: Keywords = {
+        name: Const(value) for name, value in (defaults | (function.__kwdefaults__ or {})).items()
+    }
+    bound |= dict(zip(positional, arguments, strict=False)) | keywords
+    by_keyword = every[max(len(arguments), code.co_posonlyargcount) :]
+    if len(arguments) > len(positional) or set(keywords) - set(by_keyword) or set(every) - {*bound}:
+        raise Unsupported(f"gives `{function.__name__}` the wrong arguments")
+    return bound

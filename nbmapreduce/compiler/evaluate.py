@@ -13,7 +13,7 @@ import numpy as np
 
 from nbmapreduce.compiler import tree
 from nbmapreduce.compiler.forms import Piece, as_lists, interleave, merge, typed
-from nbmapreduce.compiler.nested import Lists, Mixed, Records
+from nbmapreduce.compiler.nested import Instances, Lists, Mixed, Records
 from nbmapreduce.compiler.operate import Operator
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
 from nbmapreduce.compiler.vectors import (
@@ -116,6 +116,8 @@ class _Run:
                 fields = [self.value(item, frame) for item in items]
                 if kind is list:
                     return interleave(fields, frame.size)
+                if kind not in (tuple, dict):
+                    return Instances(kind, dict(zip(keys, fields, strict=True)), frame.size)
                 return Records(fields, keys if kind is dict else None, frame.size)
             case tree.All():
                 return Numbers(self.test(node, frame))

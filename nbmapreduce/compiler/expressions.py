@@ -4,11 +4,11 @@ import ast
 from abc import ABC, abstractmethod
 from types import FunctionType
 
-from nbmapreduce.compiler import python
 from nbmapreduce.compiler.builder import Builder, attribute, is_match
 from nbmapreduce.compiler.source import UNBOUND, resolve
 from nbmapreduce.compiler.tree import (
     All,
+    Apply,
     Block,
     Build,
     Const,
@@ -132,8 +132,8 @@ class Expressions(ABC):
         if isinstance(owner, Const):
             if (value := attribute(owner.value, node.attr)) is not UNBOUND:
                 return Const(value)
-        elif node.attr in python.ATTRIBUTES:
-            return self.apply("{}." + node.attr, owner)
+        elif not node.attr.startswith("_"):
+            return Apply("field({}, {})", [owner, Const(node.attr)])
         raise refuse(node, "reads")
 
     def _name(self, name: str) -> Expression:
@@ -192,7 +192,7 @@ class Expressions(ABC):
     def _dict(self, keys: list[Expression], nodes: list[ast.expr]) -> Expression:
         values = list(map(self.expression, nodes))
         names = [key.value for key in keys if isinstance(key, Const) and type(key.value) is str]
-        if keys and len(set(names)) == len(keys):
+        if len(set(names)) == len(keys):
             return Build(dict, values, tuple(names))
         items: list[Expression] = [Build(tuple, [*item]) for item in zip(keys, values, strict=True)]
         return self.apply("dict({})", Build(list, items))

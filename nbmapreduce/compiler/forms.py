@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from nbmapreduce.compiler import python
-from nbmapreduce.compiler.nested import Lists, Mixed, Records
+from nbmapreduce.compiler.nested import Instances, Lists, Mixed, Records
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
 from nbmapreduce.compiler.unopened import Objects, Stored, has_nan
 from nbmapreduce.compiler.vectors import (
@@ -151,6 +151,12 @@ def as_lists(vector: Vector) -> tuple[Lists, Indexes]:
         return vector, none
     if isinstance(vector, Records) and vector.keys is None:
         return interleave(vector.fields, size), none
+    if isinstance(vector, Texts):
+        offsets, data = vector.bytes
+        firsts = np.flatnonzero(data & 0xC0 != 0x80)
+        _check_total(len(firsts))
+        characters = Texts.of(np.append(firsts, len(data)), data)
+        return Lists.of(np.diff(np.searchsorted(firsts, offsets)), characters), none
     if isinstance(vector, Mixed):
         pieces = [(rows, as_lists(piece)) for rows, piece in vector.pieces()]
         whole = merge([(rows, lists) for rows, (lists, _) in pieces], size)
@@ -195,4 +201,10 @@ def holds_nan(vector: Vector, inside: bool = False) -> bool:
         return holds_nan(items, inside=True)
     if isinstance(vector, Records):
         return any(holds_nan(field, inside=True) for field in vector.fields)
+    if isinstance(vector, Instances):
+        return any(holds_nan(field, inside=True) for field in vector.fields.values())
     return isinstance(vector, Mixed) and any(holds_nan(part, inside) for part in vector.parts)
+
+
+def other_rows(size: int, rows: Sequence[int]) -> Indexes:
+    return np.delete(np.arange(size), rows) if rows else np.arange(size)

@@ -2,6 +2,7 @@
 
 It fuses the call with what comes before and after. A dict row holds only the fields that the
 function reads, and `yield key, value` goes straight into a list of keys and a list of values.
+What came before an error is passed on first, since `take` may need no more.
 """
 
 import functools
@@ -25,32 +26,30 @@ def loop(rows, function, path, first, second, failed):
         try:
             {targets} = {call}
         except (Exception, SystemExit) as error:
-            failed(error)
+            if not failed(error):
+                return error
         else:
             {appends}
 """
 _MANY = """
-def loop(rows, function, path, first, second, failed, ends, limit):
+def loop(rows, function, path, first, second, ends, limit):
     for {names} in rows:
         try:
             for {targets} in {call}:
                 {appends}
-                if {streams} and len(first) >= limit:
+                if len(first) >= limit:
                     limit = yield
         except (Exception, SystemExit) as error:
-            failed(error)
+            return error
         ends.append(len(first))
-        if not {streams} and len(first) >= limit:
-            limit = yield
 """
 
 
 @functools.lru_cache(maxsize=256)
-def _generate(template: str, names: str, call: str, pairs: bool, streams: bool) -> Any:
+def _generate(template: str, names: str, call: str, pairs: bool) -> Any:
     source = template.format(
         names=names,
         call=call,
-        streams=streams,
         targets="a, b" if pairs else "a",
         appends="first.append(a); second.append(b)" if pairs else "first.append(a)",
     )
@@ -67,6 +66,8 @@ class Loop:
         self._rows = FIRST_ROWS
 
     def suits(self, batch: Batch) -> bool:
+        if self._step.kind in EXPANDING and self._step.allowance:
+            return False  # a skipped record must leave nothing behind, so none goes on in part
         if self._step.kind == "pair_mapper" and not isinstance(batch, Pairs):
             return False
         return self._pairs or (self._columns(batch) is not None and not self._step.emits_pairs)
@@ -79,7 +80,7 @@ class Loop:
         while start < len(batch):
             piece = batch.part(start, start + self._rows)
             start += len(piece)
-            yield self._one_each(piece)
+            yield from self._one_each(piece)
 
     def _columns(self, batch: Batch) -> dict[str, pa.Array] | None:
         """The fields that the function reads, if the records are dicts in Arrow."""
@@ -116,25 +117,31 @@ class Loop:
             self._rows = output.batch_rows()
         return output
 
-    def _one_each(self, batch: Batch) -> Batch:
+    def _one_each(self, batch: Batch) -> Iterator[Batch]:
         kind = self._step.kind
         first: list[Any] = []
         second: list[Any] = []
         bad: list[int] = []
 
-        def failed(error: BaseException) -> None:
-            bad.append(len(first) + len(bad))
-            self._fail(batch, bad[-1], error)
+        def failed(error: BaseException) -> bool:
+            """Whether to go on."""
+            if self._step.allowance:
+                bad.append(len(first) + len(bad))
+                self._fail(batch, bad[-1], error)
+            return bool(bad)
 
         rows, names, call = self._inputs(batch)
         call = f"not not {call}" if kind == "filter" else call
-        loop = _generate(_ONE_EACH, names, call, self._pairs, False)
-        loop(rows, self._function, None, first, second, failed)
+        loop = _generate(_ONE_EACH, names, call, self._pairs)
+        error = loop(rows, self._function, None, first, second, failed)
         good = batch.select(np.delete(np.arange(len(batch)), bad)) if bad else batch
-        output = self._output(first, second)
+        good, output = good.part(0, len(first)), self._output(first, second)
         if kind == "filter":
-            return good.select(np.flatnonzero(first))
-        return (Pairs(output, good) if kind == "key_by" else output).at(good.origin)
+            yield good.select(np.flatnonzero(first))
+        else:
+            yield (Pairs(output, good) if kind == "key_by" else output).at(good.origin)
+        if error is not None:
+            self._fail(batch, len(first), error)
 
     def _many(self, batch: Batch) -> Iterator[Batch]:
         first: list[Any] = []
@@ -142,26 +149,23 @@ class Loop:
         ends: list[int] = []  # how much output there was after each row, from row `done`
         done = 0
 
-        def failed(error: BaseException) -> None:
-            del first[ends[-1] if ends else 0 :], second[len(first) :]
-            self._fail(batch, done + len(ends), error)
-
         rows, names, call = self._inputs(batch)
-        # A skipped record must leave nothing behind, so its output is never passed on in part.
-        loop = _generate(_MANY, names, call, self._pairs, self._step.allowance is None)
+        loop = _generate(_MANY, names, call, self._pairs)
         path = batch.origin.path if batch.origin else ""
-        running = loop(rows, self._function, path, first, second, failed, ends, self._rows)
-        limit, finished = None, False
+        running = loop(rows, self._function, path, first, second, ends, self._rows)
+        limit, finished, error = None, False, None
         while not finished:
             try:
                 running.send(limit)
-            except StopIteration:
-                finished = True
+            except StopIteration as stop:
+                finished, error = True, stop.value
             source_row = functools.partial(_source_row, done, ends.copy())
             output = self._output(first.copy(), second.copy())
             done, limit = done + len(ends), self._rows
             del first[:], second[:], ends[:]
             yield output.at(batch.origin and batch.origin.through(source_row))
+        if error is not None:
+            self._fail(batch, done, error)
 
 
 def _source_row(done: int, ends: list[int], row: int) -> int:

@@ -1,6 +1,6 @@
-"""Vectors made of other vectors: tuples and dicts, lists, and values of several forms."""
+"""Vectors made of other vectors: tuples, dicts, instances, lists, and values of several forms."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import repeat
 from typing import Any
@@ -44,6 +44,26 @@ class Records(Vector):
         return Records([field.take(rows) for field in self.fields], self.keys, len(rows))
 
 
+class Instances(Vector):
+    """Named tuples or dataclass instances that have not been made yet."""
+
+    stays_apart = True
+
+    def __init__(self, maker: type, fields: Mapping[str, Vector], size: int) -> None:
+        self.maker, self.fields, self.size = maker, fields, size
+
+    @property
+    def kinds(self) -> frozenset[type]:
+        return frozenset([self.maker])
+
+    def objects(self) -> list[Any]:
+        return list(map(self.maker, *(field.objects() for field in self.fields.values())))
+
+    def gather(self, rows: Indexes) -> Vector:
+        fields = {name: field.take(rows) for name, field in self.fields.items()}
+        return Instances(self.maker, fields, len(rows))
+
+
 class Lists(Vector):
     """Row i is `items[starts[i] : starts[i] + lengths[i]]`."""
 
@@ -78,7 +98,7 @@ class Lists(Vector):
             return None
         return codec.list_array(np.append(0, np.cumsum(self.lengths)), items)
 
-    def gather(self, rows: Indexes) -> Vector:
+    def gather(self, rows: Indexes) -> "Lists":
         return Lists(self.starts[rows], self.lengths[rows], self.items)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from nbmapreduce.compiler import python
-from nbmapreduce.compiler.documents import Documents, Wanted
-from nbmapreduce.compiler.forms import holds_nan, merge, typed
+from nbmapreduce.compiler.documents import Wanted
+from nbmapreduce.compiler.forms import holds_nan, merge, other_rows, typed
 from nbmapreduce.compiler.kernels import TABLE
 from nbmapreduce.compiler.kernels.table import KINDS
 from nbmapreduce.compiler.nested import Lists, Mixed, Records
@@ -20,7 +20,6 @@ from nbmapreduce.compiler.vectors import (
     FAILED,
     MAX_TEXT,
     Constant,
-    Indexes,
     Mask,
     Numbers,
     Taken,
@@ -28,7 +27,6 @@ from nbmapreduce.compiler.vectors import (
     Vector,
     is_constant,
 )
-from nbmapreduce.records import json_lines
 from nbmapreduce.records.batch import Rows
 from nbmapreduce.records.codec import to_numpy
 
@@ -42,9 +40,15 @@ JSON_GAIN = 1_000
 
 _SAMPLE = 512
 _TRIAL = 4  # results whose size stands for the rest
-_SELECTIONS = ("{}[{}]", "{}.get(", "unpack(", "pair(")  # these give objects that already exist
+_SELECTIONS = (
+    "{}[{}]",
+    "{}.get(",
+    "field(",
+    "unpack(",
+    "pair(",
+)  # these give objects that already exist
 # These call the items' own operators, which may change them, and a row may be worked out twice.
-_FOLDS = ("sum(", "math.prod(")
+_FOLDS = ("sum(", "add_up(", "math.prod(")
 # On Python objects, these are quicker than converting them for a kernel.
 _QUICK = ("bool({})", "{} is None", "immutable({})", "str.__str__({})")
 
@@ -76,11 +80,13 @@ class Operator:
             return self._python(operation, arguments)
         self.gain -= CALL_LOSS
         if operation == "json.loads({})" and arguments[0].kinds == {str}:
-            return self._json(arguments[0])
-        result = self._kernel(operation, arguments)
-        if result is None:
-            result = self._once_each(operation, arguments)
-        return self._python(operation, arguments) if result is None else result
+            self.gain += JSON_GAIN * size
+            return self.wanted.loads(arguments[0])
+        return (
+            self._kernel(operation, arguments)
+            or self._once_each(operation, arguments)
+            or self._python(operation, arguments)
+        )
 
     def _before_repeating(self, operation: str, arguments: Sequence[Vector]) -> Vector | None:
         """What is the same in every turn of a loop is worked out once for the record."""
@@ -146,7 +152,7 @@ class Operator:
         if len(rows) > 2 * len(others):
             if len(rows) > _SAMPLE:
                 self._futile.add(_site(operation, arguments))
-            return self._python(operation, arguments)
+            return self._once_each(operation, arguments) or self._python(operation, arguments)
         redone = self._python(operation, [argument.take(rows) for argument in arguments])
         return merge([(others, result.take(others)), (rows, redone)], result.size)
 
@@ -181,8 +187,7 @@ class Operator:
             map(holds_nan, arguments)
         ):
             raise Unsupported("compares containers that hold NaN")
-        unboxed = sum(not argument.boxed for argument in arguments)
-        self.gain -= size * (PYTHON_LOSS + CONVERSION_LOSS * unboxed)
+        self.gain -= size * (PYTHON_LOSS + CONVERSION_LOSS * sum(map(_objects_to_make, arguments)))
         values = [a.value if isinstance(a, Constant) else a.objects() for a in arguments]
         varying = tuple(not isinstance(argument, Constant) for argument in arguments)
         if size > _TRIAL:
@@ -191,32 +196,22 @@ class Operator:
             if not operation.startswith(_SELECTIONS) and trial.memory() * size > MAX_TEXT * _TRIAL:
                 raise TooLarge
         results, failed = python.each(operation, values, varying, size)
-        return merge([(_others(size, failed), Objects(results))], size)
-
-    def _json(self, lines: Vector) -> Vector:
-        size, texts = lines.size, lines.objects()
-        self.gain += JSON_GAIN * size
-        pieces: list[tuple[Indexes, Vector]] = []
-        odd: Sequence[int] = range(size)
-        if not self.wanted.whole:
-            columns, odd = json_lines.decode_fields(texts, self.wanted.fields)
-            fields = {name: Objects(column) for name, column in columns.items()}
-            documents, rows = Documents(lines, fields, None, self.wanted), _others(size, odd)
-            if not odd:
-                return documents
-            self.wanted.whole = 2 * len(odd) > size
-            kept = {name: Objects(column.take(rows).objects()) for name, column in fields.items()}
-            pieces.append((rows, Documents(lines.take(rows), kept, None, self.wanted)))
-            texts = [texts[row] for row in odd]
-        values, errors = json_lines.decode_lines(texts)
-        parsed = _others(len(values), list(errors))
-        good = Objects(values).gather(parsed) if errors else Objects(values)
-        return merge([*pieces, (np.array(odd)[parsed], good)], size)
+        return merge([(other_rows(size, failed), Objects(results))], size)
 
 
 def _site(operation: str, arguments: Sequence[Vector]) -> Hashable:
     patterns = [a.value for a in arguments if isinstance(a, Constant) and a.kind is re.Pattern]
     return operation, *patterns
+
+
+def _objects_to_make(vector: Vector) -> int:
+    """About how many for each row."""
+    match vector.base if isinstance(vector, Taken) else vector:
+        case Records(fields=fields):
+            return 1 + sum(map(_objects_to_make, fields))
+        case Lists(lengths=lengths, items=items):
+            return 1 + int(lengths.sum()) * max(_objects_to_make(items), 1) // max(len(lengths), 1)
+    return int(not vector.boxed)
 
 
 def _item_kinds(containers: Vector) -> frozenset[type]:
@@ -226,20 +221,16 @@ def _item_kinds(containers: Vector) -> frozenset[type]:
     return frozenset(map(type, chain.from_iterable(filled)))
 
 
-def _others(size: int, rows: Sequence[int]) -> Indexes:
-    return np.delete(np.arange(size), rows) if rows else np.arange(size)
-
-
 def _can_share(result: Vector, operation: str) -> bool:
     """Whether rows may have one object between them, as they would from Python itself."""
     if operation.startswith(_SELECTIONS):
         return True
-    if isinstance(result, Documents):
-        return False  # the lists and dicts in its fields are made once
     if isinstance(result, Taken):
         return _can_share(result.base, operation)
     if isinstance(result, Mixed):
         return all(_can_share(part, operation) for part in result.parts)
     if isinstance(result, Records):
         return all(_can_share(field, operation) for field in result.fields)
-    return not isinstance(result, Objects) or result.kinds <= python.IMMUTABLE
+    # Other forms make their lists and dicts anew for each row.
+    keeps_objects = isinstance(result, Objects) or result.stays_apart
+    return not keeps_objects or result.kinds <= python.IMMUTABLE

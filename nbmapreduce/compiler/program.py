@@ -27,6 +27,7 @@ MAPPERS = ("mapper", "pair_mapper", "path_mapper")
 class Program:
     body: Block
     texts: frozenset[str]  # every constant that may be a key of a JSON object
+    nested: frozenset[str]  # those whose value is in turn read by key
     pure: bool  # it neither counts nor prints
     changes: bool  # as written, it may change a record in place
 
@@ -76,4 +77,10 @@ def translate_step(kind: str, function: Any, find: Finder) -> Program:
             emit_each(call("mapper", RECORD))
         case _:
             emit_each(call("pair_mapper" if kind == "pair_mapper" else "mapper", key, value))
-    return Program(body, frozenset(builder.texts), not builder.has_effects, builder.changes)
+    return Program(
+        body,
+        frozenset(builder.texts),
+        frozenset(builder.nested),
+        not builder.has_effects,
+        builder.changes,
+    )

@@ -11,6 +11,7 @@ import fractions
 import functools
 import json
 import math
+import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -22,7 +23,7 @@ MAX_RANGE = 10_000
 IMMUTABLE: frozenset[type] = frozenset(
     {NoneType, bool, int, float, complex, str, bytes, range, slice, re.Pattern, re.Match}
     | {datetime.date, datetime.time, datetime.datetime, datetime.timedelta, datetime.timezone}
-    | {decimal.Decimal, fractions.Fraction}
+    | {decimal.Decimal, fractions.Fraction, type(datetime.date.min.isocalendar())}
 )
 # No operation below runs a user's code on these or changes them. A defaultdict is not one.
 PLAIN = IMMUTABLE | {tuple, list, dict, set, frozenset, collections.Counter}
@@ -34,12 +35,9 @@ METHODS = frozenset(
     | {"search", "match", "fullmatch", "findall", "sub"}
     | {"group", "groups", "groupdict", "start", "end", "span"}
     | {"date", "time", "weekday", "isoweekday", "isoformat", "strftime", "total_seconds"}
-    | {"timestamp", "toordinal"}
+    | {"timestamp", "toordinal", "isocalendar"}
 )
 VIEWS = frozenset({"keys", "values", "items", "finditer"})  # only as something to loop over
-ATTRIBUTES = frozenset(
-    {"year", "month", "day", "hour", "minute", "second", "microsecond", "days", "seconds"}
-)
 
 _BUILTINS = (
     "abs all any ascii bin bool chr dict divmod float format frozenset hex int len list max min "
@@ -83,7 +81,7 @@ def unpack(value: Any, count: int) -> tuple[Any, ...]:
 
 
 def pair(value: Any) -> tuple[Any, ...]:
-    if type(value) not in (tuple, list):
+    if not isinstance(value, tuple | list):
         raise TypeError
     return unpack(value, 2)
 
@@ -99,6 +97,18 @@ def immutable(value: Any) -> Any:
     if type(value) not in IMMUTABLE and type(value) is not tuple:
         raise TypeError
     return value
+
+
+def field(value: Any, name: str) -> Any:
+    """An attribute that is data. A method would be bound to a copy of the value."""
+    if callable(found := getattr(value, name)):
+        raise TypeError
+    return found
+
+
+def add_up(items: list[Any], total: Any) -> Any:
+    """`total += item` in a loop. From 3.12, `sum` rounds floats differently."""
+    return functools.reduce(operator.add, items, total)
 
 
 def looped(numbers: range) -> list[int]:
@@ -119,7 +129,7 @@ def sorted_by(items: list[Any], keys: list[Any], reverse: bool) -> list[Any]:
 _NAMES = {
     value.__name__: value
     for value in (collections, datetime, decimal, json, math)
-    + (unpack, pair, returned, immutable, looped, first_by, sorted_by)
+    + (unpack, pair, returned, immutable, field, add_up, looped, first_by, sorted_by)
 }
 
 

@@ -14,8 +14,8 @@ from typing import Any
 import pyarrow as pa
 
 from nbmapreduce.compiler import python, tree
-from nbmapreduce.compiler.documents import Documents
-from nbmapreduce.compiler.nested import Lists, Mixed, Records
+from nbmapreduce.compiler.builder import LOOKUPS
+from nbmapreduce.compiler.nested import Instances, Lists, Mixed, Records
 from nbmapreduce.compiler.unopened import Objects, Stored, has_nan
 from nbmapreduce.compiler.vectors import Constant, Failed, Numbers, Taken, Vector
 from nbmapreduce.records import codec
@@ -37,17 +37,18 @@ def has_identity(vector: Vector, changing: bool) -> bool:
         case Records():
             mutable = changing and vector.kind is not tuple
             return mutable or any(has_identity(field, changing) for field in vector.fields)
+        case Instances():  # a step that only reads may still call a method that changes one
+            mutable = not issubclass(vector.maker, tuple)
+            return mutable or any(has_identity(field, changing) for field in vector.fields.values())
         case Lists():
             return changing or has_identity(vector.items, changing)
-        case Documents():
-            return changing
         case Numbers() | Stored():
             return vector.kind not in (int, bool) and _in_array(vector.arrow(), changing)
         case Constant():
             return _in_objects([vector.value], vector.kinds, changing or vector.kind is tuple)
         case Objects():
             return not vector.is_encoded and _in_objects(vector.values, vector.kinds, changing)
-    return False
+    return changing and not vector.kinds <= python.IMMUTABLE
 
 
 def _in_array(array: pa.Array, changing: bool) -> bool:
@@ -85,7 +86,9 @@ class _Use:
     way: Way
 
     def meets(self, other: "_Use") -> bool:
-        overlap = all(a == b for a, b in zip(self.keys, other.keys, strict=False))
+        # A named tuple's field has both a name and a number.
+        pairs = zip(self.keys, other.keys, strict=False)
+        overlap = all(a == b or type(a) is not type(b) for a, b in pairs)
         return overlap and all(other.way.get(at, side) == side for at, side in self.way.items())
 
 
@@ -136,9 +139,10 @@ class Sharing:
                 return self._reuses(number, _Use(keys, way))
             case tree.Value(body) | tree.Collect(body):
                 return self._in_block(body, way)
-            case tree.Apply(
-                "{}[{}]" | "{}.get({})" | "{}.get({}, {})", [whole, tree.Const(key), *defaults]
-            ) if self._selects(whole, key):
+            case tree.Apply(operation, [whole, tree.Const(key), *defaults]) if operation in (
+                *LOOKUPS,
+                "field({}, {})",
+            ) and self._selects(whole, key):
                 return self._shares(whole, way, (key, *keys)) or self._any(defaults, way)
             case tree.Apply(operation, arguments):
                 copied = operation.startswith(_COPIES) and all(map(self._is_flat, self._of(node)))
@@ -166,11 +170,14 @@ class Sharing:
         return plain and not any(isinstance(vector, Stored) for vector in self._of(whole))
 
     def _is_flat(self, containers: Vector) -> bool:
-        if isinstance(containers, Lists):
-            return not has_identity(containers.items, self._changing)
-        if isinstance(containers, Objects) and containers.kinds <= {list, set}:
-            return not _in_items(containers.values, self._changing)
-        return False
+        match containers.resolve():
+            case Mixed(parts=parts):
+                return all(map(self._is_flat, parts))
+            case Lists(items=items):
+                return not has_identity(items, self._changing)
+            case Objects(values=values) if containers.kinds <= {list, set}:
+                return not _in_items(values, self._changing)
+        return not has_identity(containers, self._changing)
 
 
 def _name(node: tree.Expression) -> Hashable:

@@ -8,9 +8,10 @@ import warnings
 from types import FunctionType
 from typing import Literal
 
-from nbmapreduce.compiler.appends import as_generator
-from nbmapreduce.compiler.builder import Builder
-from nbmapreduce.compiler.calls import Calls, Keywords, is_short
+from nbmapreduce.compiler import python
+from nbmapreduce.compiler.appends import as_generator, terms, totals
+from nbmapreduce.compiler.builder import Builder, settled
+from nbmapreduce.compiler.calls import Calls, Keywords, bind_arguments, is_short
 from nbmapreduce.compiler.expressions import Names, refuse
 from nbmapreduce.compiler.source import is_generator, own_nodes, statements_of
 from nbmapreduce.compiler.tree import (
@@ -82,10 +83,7 @@ class Translator(Calls):
             case ast.AnnAssign(ast.Name() as target, _, value) if value:
                 self._bind(target, self.expression(value), block)
             case ast.AugAssign(ast.Name(name) as target, operator, value):
-                # `+=` changes a list in place, so it is only `+` on what cannot change.
-                self.builder.changes = True
-                before = self.apply("immutable({})", self.expression(ast.Name(name)))
-                self.names[name] = self.builder.hold(before, block)
+                self.names[name] = self._unchangeable(name, block)
                 after = self.expression(ast.BinOp(ast.Name(name), operator, value))
                 self._bind(target, after, block)
             case ast.Expr(ast.Yield(value)):
@@ -123,6 +121,14 @@ class Translator(Calls):
             case _:
                 raise refuse(node)
         return True
+
+    def _unchangeable(self, name: str, block: Block) -> Expression:
+        """`+=` changes a list in place, so it is only `+` on what cannot change."""
+        value = self.expression(ast.Name(name))
+        if isinstance(value, Const) and python.is_immutable(value.value):
+            return value
+        self.builder.changes = True
+        return self.builder.hold(self.apply("immutable({})", value), block)
 
     def _return(self, node: ast.expr, block: Block, place: Place) -> None:
         if place.use == "generator":
@@ -200,7 +206,7 @@ class Translator(Calls):
         return bool(survivors)
 
     def _loop(self, node: ast.For, block: Block, place: Place, unroll: bool) -> bool:
-        items = self.iterable(node.iter)
+        items = settled(self.iterable(node.iter))
         for part in _lazy_parts(node.iter) if unroll else ():
             read = {name.id for name in ast.walk(part) if isinstance(name, ast.Name)}
             if any(self.names.get(name) for name in read & _assigned(node)):
@@ -214,6 +220,17 @@ class Translator(Calls):
                 if not self.block(node.body, block, place):
                     return False
             return True
+        if not (names := totals(node)):
+            self._turns(node, items, block, place)
+            return True
+        items = self.builder.hold(items, block)
+        for name in names:
+            start, added = self._unchangeable(name, block), Collect([])
+            self._turns(terms(node, name, names), items, added.body, place)
+            self.names[name] = self.builder.hold(self.apply("add_up({}, {})", added, start), block)
+        return True
+
+    def _turns(self, node: ast.For, items: Expression, block: Block, place: Place) -> None:
         # All turns of all records run at once, so none may see what another has assigned.
         self.names = self.names | dict.fromkeys(_assigned(node))
         after = dict(self.names)
@@ -222,7 +239,6 @@ class Translator(Calls):
         self.block(node.body, loop.body, dataclasses.replace(place, in_loop=True))
         block.append(loop)
         self.names = after
-        return True
 
     def _effect(self, call: ast.Call, block: Block, place: Place) -> None:
         """A call whose result is not used. Those that only report something can be put off."""
@@ -310,7 +326,7 @@ def translate_call(
         raise Unsupported("has no source" if outermost else f"calls `{name}`, which has no source")
     block: Block = []
     names: Names = dict.fromkeys(code.co_varnames + code.co_cellvars)
-    for parameter, value in _bind_arguments(function, arguments, keywords).items():
+    for parameter, value in bind_arguments(function, arguments, keywords).items():
         names[parameter] = builder.hold(value, block)
     generator, body = is_generator(node), statements_of(node)
     if generator and use in ("value", "condition"):
@@ -336,22 +352,3 @@ def translate_call(
     finally:
         builder.inlining.pop()
     return Collect(block) if generator else Value(block)
-
-
-def _bind_arguments(
-    function: FunctionType, arguments: list[Expression], keywords: Keywords
-) -> Keywords:
-    code = function.__code__
-    if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
-        raise Unsupported(f"goes through `{function.__name__}`, which takes `*` arguments")
-    positional = code.co_varnames[: code.co_argcount]
-    every = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    defaults = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
-    bound: Keywords = {
-        name: Const(value) for name, value in (defaults | (function.__kwdefaults__ or {})).items()
-    }
-    bound |= dict(zip(positional, arguments, strict=False)) | keywords
-    by_keyword = every[max(len(arguments), code.co_posonlyargcount) :]
-    if len(arguments) > len(positional) or set(keywords) - set(by_keyword) or set(every) - {*bound}:
-        raise Unsupported(f"gives `{function.__name__}` the wrong arguments")
-    return bound

@@ -35,7 +35,7 @@ class Apply:
 
 @dataclass(slots=True)
 class Build:
-    """A tuple, a list, or a dict with these keys."""
+    """A tuple, a list, a dict with these keys, or an instance of a class with these fields."""
 
     kind: type
     items: "list[Expression]"

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from nbmapreduce.compiler.nested import Lists, Mixed, Records
 from nbmapreduce.compiler.python import NoneType
+from nbmapreduce.compiler.times import Times
 from nbmapreduce.compiler.vectors import SCALARS, Constant, Indexes, Numbers, Texts, Vector, pick
 from nbmapreduce.records import codec
 from nbmapreduce.records.codec import to_numpy
@@ -120,7 +121,7 @@ class Stored(Vector):
             keys = None if codec.is_tuple(kind) else tuple(kind.names)
             if keys is None or len(set(keys)) == len(keys):
                 return Records(fields, keys, self.size)
-        return None
+        return Times.of(array) if pa.types.is_temporal(kind) else None
 
 
 def has_nan(array: pa.Array) -> bool:

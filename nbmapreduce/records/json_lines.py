@@ -12,11 +12,16 @@ from operator import attrgetter
 from typing import Any
 
 import msgspec
+import numpy as np
+import pyarrow as pa
+
+from nbmapreduce.records import codec
 
 MISSING: Any = msgspec.UNSET  # in a column: the line has no such key
 
 Errors = dict[int, Exception]  # by position among the lines
 
+_REFUSALS = msgspec.MsgspecError, ValueError, RecursionError
 _decode = msgspec.json.Decoder().decode
 
 
@@ -40,26 +45,69 @@ def decode_fields(
     Every other line is an object that `json.loads` accepts. Give the odd ones to `decode_lines`.
     """
     try:
-        shape, decode = _projection(tuple(fields))
-    except ValueError:  # msgspec cannot name a field that holds a quote or a control character
+        projection = projection_of(tuple(fields))
+    except ValueError:
         return {name: [MISSING] * len(lines) for name in fields}, list(range(len(lines)))
-    objects, odd = _each(decode, lines, shape())
-    for row in _with_huge_integers(lines):
-        objects[row] = shape()
-        odd.append(row)
-    columns = {
-        name: list(map(attrgetter(slot), objects))
-        for name, slot in zip(fields, shape.__struct_fields__, strict=True)
-    }
-    return columns, sorted(set(odd))
+    objects, odd = projection.decode(lines)
+    return {name: projection.column(objects, name) for name in fields}, odd
+
+
+class Projection:
+    """Decodes only some fields of JSON objects, and likewise of the objects in the `nested` ones.
+
+    Raises ValueError for a name with a quote or a control character, which msgspec cannot take.
+    """
+
+    def __init__(self, fields: tuple[str, ...], nested: frozenset[str]) -> None:
+        self.slots = {name: f"field{position}" for position, name in enumerate(fields)}
+        self.inner = {name: projection_of(fields, nested - {name}) for name in nested}
+        types = {name: inner.shape | None for name, inner in self.inner.items()}
+        self.shape: Any = msgspec.defstruct(
+            "Fields",
+            [(slot, types.get(name, Any), MISSING) for name, slot in self.slots.items()],
+            rename={slot: name for name, slot in self.slots.items()},
+            gc=False,
+        )
+
+    @functools.cached_property
+    def _decoder(self) -> Any:
+        return msgspec.json.Decoder(self.shape)
+
+    def decode(self, lines: Sequence[str]) -> tuple[list[Any], list[int]]:
+        """An object for each line, and the positions of the odd lines, whose objects are blank."""
+        objects, odd = _each(self._decoder.decode, lines, self.shape())
+        for row in _with_huge_integers(lines):
+            objects[row] = self.shape()
+            odd.append(row)
+        return objects, sorted(set(odd))
+
+    def decode_regular(self, lines: pa.Array) -> list[Any] | None:
+        """The same from Arrow, and quicker, but None if any line may be odd."""
+        offsets = codec.text_offsets(lines)
+        lengths, data = np.diff(offsets), np.frombuffer(lines.buffers()[2] or b"", np.uint8)
+        if not lengths.all() or lengths.max() > (sys.get_int_max_str_digits() or sys.maxsize):
+            return None
+        # No JSON value holds `}{` outside a string, or a line break inside one. So no object runs
+        # on into the next line, and if there are as many as lines, each line has one.
+        if (data[offsets[:-1]] != ord("{")).any() or (data[offsets[1:] - 1] != ord("}")).any():
+            return None
+        import pyarrow.compute as pc  # slow to import, and a small job never needs it
+
+        together = codec.list_array(np.array([0, len(lines)]), lines)
+        text = pc.binary_join(together, pa.scalar("\n", pa.string()))[0].as_buffer()
+        try:
+            objects: list[Any] = self._decoder.decode_lines(text)
+        except _REFUSALS:
+            return None
+        return objects if len(objects) == len(lines) else None
+
+    def column(self, objects: list[Any], name: str) -> list[Any]:
+        return list(map(attrgetter(self.slots[name]), objects))
 
 
 @functools.lru_cache(maxsize=64)
-def _projection(fields: tuple[str, ...]) -> tuple[type[msgspec.Struct], Callable[[str], Any]]:
-    names = {f"field{position}": name for position, name in enumerate(fields)}
-    slots = [(slot, Any, MISSING) for slot in names]
-    shape = msgspec.defstruct("Fields", slots, rename=names, gc=False)
-    return shape, msgspec.json.Decoder(shape).decode
+def projection_of(fields: tuple[str, ...], nested: frozenset[str] = frozenset()) -> Projection:
+    return Projection(fields, nested)
 
 
 def _each(
@@ -71,7 +119,7 @@ def _each(
     while len(values) < len(lines):
         try:
             values.extend(remaining)
-        except (msgspec.MsgspecError, ValueError, RecursionError):
+        except _REFUSALS:
             refused.append(len(values))
             values.append(filler)
     return values, refused

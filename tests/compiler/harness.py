@@ -19,7 +19,9 @@ from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Column, Origin, Rows
 from nbmapreduce.runtime.steps import StepRun
 
-MODULES = {m.__name__: m for m in (collections, datetime, json, math, operator, re)} | {"mr": mr}
+MODULES = {m.__name__: m for m in (collections, datetime, itertools, json, math, operator, re)} | {
+    "mr": mr
+}
 _cells = itertools.count()
 
 

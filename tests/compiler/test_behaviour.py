@@ -67,7 +67,7 @@ def test_everyday_functions_run_on_the_kernels(kind, function, records):
         ("lambda x: (y for y in x)", "uses `(y for y in x)`"),
         ("lambda x: id(x)", "calls `id`"),
         ("def f(x):\n    print(x)\n    return x", "always calls `print`"),
-        ("def f(x):\n    t = 0\n    for y in x:\n        t += y\n    return t", "carries `t`"),
+        ("def f(x):\n    t = 0\n    for y in x:\n        t += t * y\n    return t", "carries `t`"),
         ("def f(x):\n    return f(x - 1) if x else 0", "recursively"),
         (
             "def f(x):\n    try:\n        return int(x)\n    except:\n        seen.append(x)",
@@ -126,8 +126,8 @@ def test_one_odd_record_costs_only_itself():
     assert found.tiers == {"kernels": 100, "interpreter": 1}
 
 
-@pytest.mark.parametrize("tier", ["kernels", "fused"])
-def test_side_effects_happen_once_for_each_record(tier, capsys):
+@pytest.mark.parametrize(("tier", "bad"), [("kernels", [""]), ("fused", [])])
+def test_side_effects_happen_once_for_each_record(tier, bad, capsys):
     source = """def f(s):
         mr.increment("seen")
         try:
@@ -135,10 +135,11 @@ def test_side_effects_happen_once_for_each_record(tier, capsys):
         except ValueError:
             print("bad", s)
             yield s, 1 // len(s)"""
-    found = run(tier, [("mapper", define(source))], ["1", "x", "", "2"])
+    found = run(tier, [("mapper", define(source))], ["1", "x", *bad, "2"], skipping=bool(bad))
     assert found.records == [("1", 1), ("x", 1), ("2", 2)]
-    assert (found.counters, capsys.readouterr().out) == ({"seen": 4}, "bad x\nbad \n")
-    assert found.tiers[tier] > 0 and [error[-1] for error in found.errors] == ["row 2"]
+    assert found.counters == {"seen": 3 + len(bad)}
+    assert capsys.readouterr().out == "bad x\n" + "bad \n" * len(bad)
+    assert found.tiers[tier] > 0 and [error[-1] for error in found.errors] == ["row 2"] * len(bad)
 
 
 def test_objects_with_their_own_operators_are_called_once():
@@ -284,11 +285,18 @@ def test_a_step_that_multiplies_its_input_gives_bounded_batches(kind, source, to
     assert all(len(b) <= 2 * MAX_ROWS and b.memory() <= 8 * BATCH_BYTES for b in batches)
 
 
-def test_take_need_not_meet_a_later_bad_record(inline):
-    numbers = mr.from_items(["1"] * 5000 + ["x"], partitions=1).map(int)
-    assert numbers.take(3) == [1, 1, 1]
-    with pytest.raises(mr.JobError, match="invalid literal"):
-        numbers.collect()
+@pytest.mark.parametrize("tier", ["kernels", "fused"])
+@pytest.mark.parametrize(
+    ("verb", "source"),
+    [("map", "lambda s: (int(s), 1)"), ("flat_map", "def f(s): yield int(s), 1")],
+)
+def test_take_need_not_meet_a_later_bad_record(inline, tier, verb, source):
+    texts = mr.from_items(["", "", "1", "1", "1", "x"], partitions=1).filter(len)
+    numbers = getattr(texts, verb)(define(source))
+    with compiler.forcing(tier):
+        assert numbers.take(3) == [(1, 1)] * 3
+        with pytest.raises(mr.JobError, match="(?s)invalid literal.*'x'"):
+            numbers.collect()
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, namedtuple
+from dataclasses import make_dataclass
 from functools import partial
 from random import Random
 
@@ -10,7 +11,7 @@ import pytest
 
 from nbmapreduce import compiler
 from tests.compiler import awkward
-from tests.compiler.harness import compare, define
+from tests.compiler.harness import compare, define, run
 
 SEEDS = int(os.environ.get("NBMAPREDUCE_FUZZ_SEEDS", 8))
 CAPTURED = {
@@ -20,6 +21,8 @@ CAPTURED = {
     "WORD": re.compile(r"[a-z']+"),
     "PAIR": re.compile(r"(\w+)[ ,](\w+)"),
     "LIMIT": 3,
+    "Pair": namedtuple("Pair", "p q", defaults=[0]),
+    "Box": make_dataclass("Box", ["p", "q"]),
 }
 HELPERS = """
 def clamp(value, low=0):
@@ -49,7 +52,9 @@ GRAMMAR = {
         ' '.join(L); S or S; S.replace('a', 'é'); NAMES[I]; S if B else S;
         re.sub(r'\\W+', ' ', S); '%s' % S; max(L); re.sub('[^a-z]', '', S);
         PAIR.search(S).group(2); max(L, key=len); S.partition(',')[2]; T[1];
-        json.loads(j)['s']; json.loads(j).get('t', S)""",
+        json.loads(j)['s']; json.loads(j).get('t', S); '%s:%d' % (S, I);
+        '{}-{}'.format(S, I); ''.join(sorted(S)); dict(zip(['p', 'q'], L))['q']; Box(I, q=S).q;
+        Pair(S)[0]; Pair(*L).p""",
     "B": """I < I; I == F; F >= F; F != F; S == S; S < S; I <= I < I; B and B; B or B; not A;
         S in STOP; S not in L; 'a' in S; I in (1, 2); S.isdigit(); S.isalpha();
         S.startswith('a'); A is None; S.endswith(('b', 'é')); bool(WORD.search(S));
@@ -58,13 +63,15 @@ GRAMMAR = {
     "L": """S.split(); S.split(','); S.split(' ', 1); WORD.findall(S); re.split(r'\\s+', S);
         L[1:]; L[:I]; sorted(L); [S, S]; [w.upper() for w in L if len(w) > 1];
         list(pieces(S)); L + L; list(set(L)); sorted(L, key=len, reverse=True);
-        [a + b for a, b in zip(L, L[1:])]; L if B else []""",
+        [a + b for a, b in zip(L, L[1:])]; L if B else []; [c for c in S]; sorted(set(L));
+        [a + b for a, b in itertools.combinations(L, 2)]; re.findall(r'\\b[a-z]{2,}', S)""",
     "N": """[len(w) for w in L]; [k * I for k in N if k != I]; sorted(N); [I, I];
         list(map(int, L)); list(range(I % 4)); N[:2]; [k for k, w in enumerate(L)];
-        [a + b for a in N for b in N]""",
+        [a + b for a in N for b in N]; [b - a for a, b in itertools.pairwise(N)];
+        [k for w, k in collections.Counter(L).items()]; [len(c) for k, c in enumerate(S)]""",
     "T": "(I, S); (I, S) if B else (I, S, F); (I,) + (S,); tuple([I, S])",
     "A": """I; F; S; B; L; N; T; (A, A); {'p': A, 'q': A}; A if B else None; A and A; A or A;
-        [A]; json.loads(j); {w: I for w in L}""",
+        [A]; json.loads(j); {w: I for w in L}; Pair(A, A); Box(A, A); {}; collections.Counter(L)""",
 }
 LEAVES = {
     "I": ["i", "i", "m", "2", "0", "LIMIT", "-1"],
@@ -86,6 +93,9 @@ BODIES = [
     ("map", "for k in (1, 2, 3):\n    if I > k:\n        i = i + k\nreturn i"),
     ("map", "out = []\nfor w in L:\n    if B:\n        out.append((w, I))\nreturn out"),
     ("map", "found = PAIR.match(S)\nif not found:\n    return None\nreturn found.groups(), I"),
+    ("map", "u, v = 0, F\nfor k in N:\n    if B:\n        continue\n    u += k * F\n"
+     "    for w in L:\n        v += len(w)\nreturn u, v"),
+    ("map", "for k, w in [(0, 'x'), (5, 'y')]:\n    if I < k:\n        return w\nreturn S"),
     ("filter", "return B"),
     ("filter", "return A"),
     ("key_by", "return A"),
@@ -155,6 +165,10 @@ def test_all_tiers_give_the_same_values_types_errors_and_counters(seed):
         try:
             assert compiler.analyse(kind, function).tier == "kernels"
             counted += compare([(kind, function)], rows)
+            # Only where no record may be skipped does a generator have a fused loop.
+            bad = {error[-1] for error in run("interpreter", [(kind, function)], rows).errors}
+            good = [row for number, row in enumerate(rows) if f"row {number}" not in bad]
+            counted += compare([(kind, function)], good, tiers=["fused"], skipping=False)
             compare([(kind, function), random.choice(FOLLOWERS)], rows, tiers=["kernels"])
         except BaseException:
             print(source.removesuffix(HELPERS), compiler.analyse(kind, function))

@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections import Counter, namedtuple
+from dataclasses import make_dataclass
 from functools import partial
 from random import Random
 
@@ -12,6 +14,7 @@ import pytest
 from nbmapreduce.compiler import python
 from nbmapreduce.compiler.documents import Wanted
 from nbmapreduce.compiler.kernels import TABLE
+from nbmapreduce.compiler.nested import Instances
 from nbmapreduce.compiler.operate import Operator
 from nbmapreduce.compiler.unopened import Objects, Stored
 from nbmapreduce.compiler.vectors import Constant
@@ -27,6 +30,20 @@ PATTERNS = [
     r"(\w+)[ ,](\w*)", r"^(\d+|-)(\.\d+)?", r"(?P<a>\S+?)(?P<b>,| )(.*)$", r"(.*?) (a|ab)?",
     r"(.*),(.)", r"(a{1,2})(?:b|(,))", r"(.+?)b", r"([^ ]{2})(-)?",
 ]  # fmt: skip
+
+TEMPLATES = ["%s", "%d é", "%s-%d", "%s%s", "%%s", "%5s", "{}", "{} {}", "<{}{}|{}>", "{{}}", "{0}"]
+FORMATS = ["%Y-%m", "%a %H", "%H:%M", "%S", "%%", "%", ""]
+TEXTS = {  # for operations that take only certain constants
+    "field({}, {})": ["a", "b", "year", "day", "hour", "second", "weekday"],
+    "{} % {}": TEMPLATES[:6],
+    "{}.format({})": TEMPLATES[6:],
+    "{}.format({}, {})": TEMPLATES[6:],
+    "{}.format({}, {}, {})": TEMPLATES[6:],
+    "{}.strftime({})": FORMATS,
+    "format({}, {})": [*FORMATS, "03d", "03d", "4", "d"],
+}
+Point = namedtuple("Point", "a b")
+Box = make_dataclass("Box", ["a", "b"])
 
 
 def scalar_maker(random, name="scalar"):
@@ -54,16 +71,19 @@ def constant(random, name):
         "container": [set(keys), keys, tuple(keys), dict.fromkeys(keys)],
         "pattern": [re.compile(pattern) for pattern in PATTERNS],
     }
+    options["number"] = [0, 0, 0.0, -0.0, 3, 0.5]
+    options["moment"] = [awkward.time(random), awkward.time(random).date()]
     options["dict"].append(str.maketrans("aT", "b\x00", ",."))
     return random.choice(options[name])
 
 
-def argument(random, name, lengths):
+def argument(random, name, lengths, operation):
     """A vector that fits the name, and its values."""
     if name.startswith("="):
-        value = constant(random, name[1:])
+        texts = TEXTS.get(operation) if name == "=str" else None
+        value = random.choice(texts) if texts else constant(random, name[1:])
         return Constant(value, SIZE), [value] * SIZE
-    name = random.choice(["list", "tuple", "int"]) if name == "any" else name
+    name = random.choice(["list", "tuple", "int", "str"]) if name == "any" else name
     first, second = scalar_maker(random, name), scalar_maker(random)
     if name == "list":
         if random.random() < 0.2:
@@ -76,12 +96,24 @@ def argument(random, name, lengths):
         values = [{"a": first(random), "b": second(random)} for _ in range(SIZE)]
     else:
         values = awkward.column(random, awkward.time if name == "time" else first, SIZE)
+    if name == "time":
+        values = random.choices(values[:9], k=SIZE)
+        values = random.choice([values, [value.date() for value in values]])
+    if name == "tallies":
+        lists = [random.choices(["a", "b", "é"], k=length) for length in lengths]
+        counting = Operator(Wanted()).apply("collections.Counter({})", [Stored(pa.array(lists))])
+        return counting, list(map(Counter, lists))
+    if name == "instances":
+        maker = random.choice([Point, Point, Box])
+        columns = {field: awkward.column(random, first, SIZE) for field in "ab"}
+        fields = {field: Objects(column) for field, column in columns.items()}
+        return Instances(maker, fields, SIZE), list(map(maker, *columns.values()))
     if name == "objects":
         return Objects(values), values
     if name == "matches":
         pattern = re.compile(r"(?P<a>\d+)(?P<b>-)?")
         lines = [f"x{row}{'-' * (row % 2)}" for row in range(SIZE)]
-        found = Operator(Wanted(())).apply(
+        found = Operator(Wanted()).apply(
             "{}.search({})", [Constant(pattern, SIZE), Stored(pa.array(lines))]
         )
         return found.resolve(), list(map(pattern.search, lines))
@@ -94,15 +126,18 @@ def argument(random, name, lengths):
     return Stored(array).resolve(), values
 
 
-ENTRIES = [entry for entries in TABLE.values() for entry in entries]
+# test_dates.py has the texts that these need.
+PARSERS = [operation for operation in TABLE if operation.startswith("datetime.")]
+ENTRIES = [entry for name, entries in TABLE.items() if name not in PARSERS for entry in entries]
 
 
 @pytest.mark.parametrize("entry", ENTRIES, ids=lambda e: f"{e.operation} on {e.signature}")
 def test_a_kernel_agrees_with_python_wherever_its_guard_passes(entry):
     random, checked = Random(entry.operation), 0
-    for _ in range(120 if "=pattern" in entry.signature or "join" in entry.operation else 25):
+    choosy = "=pattern" in entry.signature or re.search("join|format|%", entry.operation)
+    for _ in range(120 if choosy else 25):
         lengths = [random.choice([0, 1, 2, 2, 2, 2, 5]) for _ in range(SIZE)]
-        made = [argument(random, name, lengths) for name in entry.signature]
+        made = [argument(random, name, lengths, entry.operation) for name in entry.signature]
         vectors, columns = zip(*made, strict=True)
         assert entry.accepts(vectors)
         with np.errstate(all="ignore"):
@@ -117,7 +152,7 @@ def test_a_kernel_agrees_with_python_wherever_its_guard_passes(entry):
             assert exact([found[row]]) == exact(expected), values
             if expected and isinstance(expected[0], re.Match):
                 one = outcome[0].take(np.array([row]))
-                groups = Operator(Wanted(())).apply("{}.groups()", [one]).objects()
+                groups = Operator(Wanted()).apply("{}.groups()", [one]).objects()
                 assert groups == [expected[0].groups()], values
             checked += 1
     assert checked >= 10
@@ -125,7 +160,15 @@ def test_a_kernel_agrees_with_python_wherever_its_guard_passes(entry):
 
 @pytest.mark.parametrize(
     "operation",
-    ["{}.lower()", "{}.upper()", "{}.split()", "{}.strip()", "{}.isalpha()", "{}.isdigit()"],
+    [
+        "{}.lower()",
+        "{}.upper()",
+        "{}.casefold()",
+        "{}.split()",
+        "{}.strip()",
+        "{}.isalpha()",
+        "{}.isdigit()",
+    ],
 )
 def test_text_kernels_on_every_character_of_the_basic_plane_that_has_a_case_or_is_a_space(
     operation,
@@ -134,7 +177,7 @@ def test_text_kernels_on_every_character_of_the_basic_plane_that_has_a_case_or_i
     special = [c for c in characters if c.lower() != c or c.upper() != c or not c.isalpha()][:6000]
     special += filter(str.isspace, characters)
     values = [f"{c}a{c}" for c in special] + special
-    found = Operator(Wanted(())).apply(operation, [Stored(pa.array(values))]).objects()
+    found = Operator(Wanted()).apply(operation, [Stored(pa.array(values))]).objects()
     assert found == python.each(operation, [values], (True,), len(values))[0]
 
 
@@ -150,5 +193,5 @@ def test_floats_agree_to_the_last_bit(operation):
     name = re.sub(r"[\d.]*\d", "{}", operation)
     arguments = [Stored(pa.array(values)), *(Constant(value, len(values)) for value in constants)]
     assert name in TABLE
-    found = Operator(Wanted(())).apply(name, arguments).objects()
+    found = Operator(Wanted()).apply(name, arguments).objects()
     assert found == python.each(operation, [values], (True,), len(values))[0]

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import namedtuple
 
 import pytest
 
@@ -13,7 +14,12 @@ POSTS = [
     {"id": n, "tags": ["a", "b"], "seen": [n], "parts": [[1], [2, 3]], "x": math.nan}
     for n in range(6)
 ]
-CAPTURED = {"TABLE": {0: [0], 1: [1]}, "ROWS": [[0], [1]], "PAIR": ([0], 1)}
+CAPTURED = {
+    "TABLE": {0: [0], 1: [1]},
+    "ROWS": [[0], [1]],
+    "PAIR": ([0], 1),
+    "Point": namedtuple("Point", "x"),
+}
 MARK = """def f(record):
     def mark(value):
         for item in value.values() if type(value) is dict else value:
@@ -60,6 +66,8 @@ def compiled_records(*sources):
         ("map", "def f(r):\n    mine = [r['id']]\n    return {'a': mine, 'b': mine}"),
         ("map", "def f(r):\n    y = []\n    if r['id']:\n        y = r['seen']\n    return y, r"),
         ("map", "def f(r):\n    d = json.loads('{\"a\": [%d]}' % r['id'])\n    return d, d['a']"),
+        ("map", "def f(r):\n    p = Point(r['seen'])\n    return p.x, p[0]"),
+        ("flat_map", "lambda r: itertools.combinations(r['parts'] + [r['seen']], 2)"),
         ("flat_map", "lambda r: [(k, r) for k in r['tags']]"),
         ("flat_map", "lambda r: [(a, b) for a in r['parts'] for b in r['parts']]"),
         ("flat_map", "def f(r):\n    w = [1]\n    for k in r['tags']:\n        yield k, w"),

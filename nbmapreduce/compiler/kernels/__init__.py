@@ -2,9 +2,13 @@
 
 from nbmapreduce.compiler.kernels import (  # noqa: F401
     containers,
+    dates,
+    formatting,
+    instances,
     lookups,
     matching,
     numbers,
+    ordering,
     patterns,
     splitting,
     text,

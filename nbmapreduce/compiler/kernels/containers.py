@@ -1,22 +1,20 @@
 """Tuples, dicts and lists."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from nbmapreduce.compiler import python
 from nbmapreduce.compiler.forms import as_lists, merge, typed
 from nbmapreduce.compiler.kernels.numbers import SAFE, magnitude
 from nbmapreduce.compiler.kernels.table import Outcome, kernel
 from nbmapreduce.compiler.nested import Lists, Records, ranges
-from nbmapreduce.compiler.unopened import Objects
-from nbmapreduce.compiler.vectors import Constant, Indexes, Mask, Numbers, Vector
-from nbmapreduce.records.codec import to_numpy
+from nbmapreduce.compiler.unopened import Objects, Stored
+from nbmapreduce.compiler.vectors import Constant, Indexes, Mask, Numbers, Texts, Vector
 
 
 def _is(value: bool | None, a: Vector) -> Outcome:
@@ -26,9 +24,9 @@ def _is(value: bool | None, a: Vector) -> Outcome:
 
 
 for _value in None, True, False:
-    kernel(f"{{}} is {_value}", "scalar", "tuple", "dict", "list", "documents")(
-        partial(_is, _value)
-    )
+    kernel(
+        f"{{}} is {_value}", "scalar", "tuple", "dict", "list", "documents", "instances", "time"
+    )(partial(_is, _value))
 
 
 @kernel("{}[{}]", "tuple, =int")
@@ -125,9 +123,18 @@ def to_tuple(a: Lists) -> Outcome:
     return unpack(a, width) if 0 < width <= 16 else None
 
 
-@kernel("list({})", "tuple")
-def to_list(a: Records) -> Outcome:
+@kernel("list({})", "tuple", "str")
+def to_list(a: Records | Texts) -> Outcome:
     return as_lists(a)[0]
+
+
+@kernel("dict(zip({}, {}))", "=tuple, list", "=list, list")
+def name_items(keys: Sequence[Any], a: Lists) -> Outcome:
+    if set(map(type, keys)) != {str} or len(set(keys)) < len(keys):
+        return None
+    short = a.lengths < len(keys)
+    fields = [_items(a, a.starts + position, short) for position in range(len(keys))]
+    return Records(fields, tuple(keys), a.size), short
 
 
 @kernel("looped(range({}))", "int")
@@ -140,15 +147,16 @@ def count_up(*bounds: Vector) -> Outcome:
     return Lists.of(lengths, Numbers(ranges(start, lengths))), too_long
 
 
-def _sequence(a: Vector) -> Lists | None:
-    structured = isinstance(a, Lists | Records | Constant) and a.kind in (list, tuple)
-    return as_lists(a)[0] if structured else None
+def sequence(a: Vector) -> Lists | None:
+    """The items, if every value is a list, a tuple or text."""
+    is_sequence = not isinstance(a, Stored) and a.kinds <= {list, tuple, str}
+    return as_lists(a)[0] if is_sequence else None
 
 
 @kernel("list(zip({}, {}))", "any, any")
 @kernel("list(zip({}, {}, {}))", "any, any, any")
 def zip_lists(*arguments: Vector) -> Outcome:
-    lists = [found for found in map(_sequence, arguments) if found is not None]
+    lists = [found for found in map(sequence, arguments) if found is not None]
     if len(lists) != len(arguments):
         return None
     lengths = np.minimum.reduce([part.lengths for part in lists])
@@ -156,10 +164,10 @@ def zip_lists(*arguments: Vector) -> Outcome:
     return Lists.of(lengths, Records(fields, None, fields[0].size))
 
 
-@kernel("list(enumerate({}))", "list")
-@kernel("list(enumerate({}, {}))", "list, =int")
-def number_items(a: Lists, start: int = 0) -> Outcome:
-    if abs(start) >= SAFE:
+@kernel("list(enumerate({}))", "any")
+@kernel("list(enumerate({}, {}))", "any, =int")
+def number_items(values: Vector, start: int = 0) -> Outcome:
+    if abs(start) >= SAFE or (a := sequence(values)) is None:
         return None
     numbers = Numbers(ranges(np.full(a.size, start), a.lengths))
     return Lists.of(a.lengths, Records([numbers, a.flat], None, numbers.size))
@@ -172,16 +180,22 @@ def _reduce(function: np.ufunc, a: Lists, values: np.ndarray) -> np.ndarray:
     return result
 
 
+@kernel("add_up({}, {})", "list, =number")
+def add_up(a: Lists, start: float) -> Outcome:
+    items = typed(a.flat)
+    if items.kind in (int, bool) and type(start) is int and abs(start) < SAFE:
+        sums = _reduce(np.add, a, items.numbers().astype(np.int64, copy=False))
+        return Numbers(sums + start), a.lengths * float(magnitude(items)) >= SAFE
+    if items.kind in (int, float) and repr(start) in ("0", "0.0"):
+        sums = np.bincount(a.parents, items.numbers(), a.size)  # from left to right
+        return Numbers(sums * 1.0), a.lengths == 0 if type(start) is int else None
+    return None
+
+
 @kernel("sum({})", "list")
 def total(a: Lists) -> Outcome:
-    items = typed(a.flat)
-    if items.kind in (int, bool):
-        sums = Numbers(_reduce(np.add, a, items.numbers().astype(np.int64, copy=False)))
-        return sums, a.lengths * float(magnitude(items)) >= SAFE
-    # bincount adds from left to right. From 3.12, Python also carries the rounding error along.
-    if items.kind is float and sys.version_info < (3, 12):
-        return Numbers(np.bincount(a.parents, items.numbers(), a.size) * 1.0), a.lengths == 0
-    return None
+    # From 3.12, `sum` carries the rounding error of floats along.
+    return None if sys.version_info >= (3, 12) and typed(a.flat).kind is float else add_up(a, 0)
 
 
 def _quantify(function: np.ufunc, a: Lists) -> Outcome:
@@ -210,55 +224,6 @@ _extreme: Callable[..., Outcome]
 for _name, _function in ("min", np.minimum), ("max", np.maximum):
     _extreme = kernel(_name + "({})", "list")(partial(_first_by, _function))
     kernel(f"first_by({_name}, {{}}, {{}})", "list, list")(_extreme)
-
-
-@kernel("sorted({})", "list")
-@kernel("sorted({}, reverse={})", "list, =bool")
-def sort_items(a: Lists, reverse: bool = False) -> Outcome:
-    return sort_by(a, a, reverse)
-
-
-@kernel("sorted_by({}, {}, {})", "list, list, =bool")
-def sort_by(a: Lists, keys: Lists, reverse: bool) -> Outcome:
-    if not np.array_equal(a.lengths, keys.lengths):
-        return None
-    if (ranks := _ranks(typed(keys.flat))) is None:
-        return None
-    width = int(ranks.max(initial=0)) + 1
-    combined = a.parents * width + (width - 1 - ranks if reverse else ranks)
-    if (combined[1:] >= combined[:-1]).all():
-        return a
-    return Lists.of(a.lengths, a.flat.take(np.argsort(combined, kind="stable")))
-
-
-def _ranks(keys: Vector) -> Indexes | None:
-    """Small ints from zero that order as the keys do."""
-    if isinstance(keys, Records) and keys.keys is None:
-        combined: Indexes | None = np.zeros(keys.size, np.int64)
-        for field in keys.fields:
-            if combined is None or (ranks := _ranks(typed(field))) is None:
-                return None
-            combined = _ranks(Numbers(combined * (int(ranks.max(initial=0)) + 1) + ranks))
-        return combined
-    if keys.kind is int and magnitude(keys) < 2**29:
-        return np.asarray(keys.numbers() - keys.numbers().min(initial=0))
-    if keys.kind is str:
-        coded = pc.dictionary_encode(keys.arrow())
-        order = to_numpy(pc.rank(coded.dictionary)).astype(np.int64)
-        return np.asarray(order[to_numpy(coded.indices)])
-    if keys.kind in (int, float) and not np.isnan(keys.numbers()).any():
-        return np.unique(keys.numbers(), return_inverse=True)[1]
-    return None
-
-
-@kernel("len(set({}))", "list")
-def count_distinct(a: Lists) -> Outcome:
-    if (ranks := _ranks(typed(a.flat))) is None:
-        return None
-    width = int(ranks.max(initial=0)) + 1
-    ordered = np.sort(a.parents * width + ranks)
-    distinct = ordered[np.diff(ordered, prepend=-1) != 0]
-    return Numbers(np.bincount(distinct // width, minlength=a.size))
 
 
 def with_default(values: Vector, missing: Mask, default: Vector) -> Vector:

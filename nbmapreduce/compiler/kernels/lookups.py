@@ -82,3 +82,13 @@ def document_has(key: str, a: Documents) -> Outcome:
     if (found := a.field(key)) is None:
         return None
     return Constant(True, a.size) if found[1] is None else Numbers(~found[1])
+
+
+@kernel("bool({})", "documents")
+def document_is_filled(a: Documents) -> Outcome:
+    return Constant(True, a.size), a.blank()
+
+
+@kernel("isinstance({}, (dict,))", "documents")
+def document_is_dict(a: Documents) -> Outcome:
+    return Constant(True, a.size)

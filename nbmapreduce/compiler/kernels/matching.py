@@ -1,23 +1,25 @@
-"""The groups of a regular expression, found by moving one cursor per row through the pattern.
-
-`re` first tries each repeat at its greediest, and backtracks only if that fails. So where the first
-try succeeds, as it does for most patterns that parse lines, it is `re`'s own answer. The other rows
-are left to `re`.
-"""
+"""The matches and groups of a regular expression, from the attempts that cursor.py makes."""
 
 import functools
 import re
+from itertools import islice, takewhile
 from re import _parser
 from typing import Any
 
 import numpy as np
 
-from nbmapreduce.compiler.kernels.characters import Characters, non_ascii, spans
+from nbmapreduce.compiler.kernels.characters import spans
 from nbmapreduce.compiler.kernels.containers import with_default
-from nbmapreduce.compiler.kernels.patterns import ONE_CHARACTER, Differs, characters_of, parse
+from nbmapreduce.compiler.kernels.cursor import BEGINNING, BOUNDARY, Attempts, Scanner, first
+from nbmapreduce.compiler.kernels.patterns import Differs, one_class, ungrouped
+from nbmapreduce.compiler.kernels.splitting import run_bounds, runs
 from nbmapreduce.compiler.kernels.table import FORMS, Outcome, kernel
-from nbmapreduce.compiler.nested import Records
+from nbmapreduce.compiler.nested import Lists, Mixed, Records
 from nbmapreduce.compiler.vectors import Constant, Indexes, Mask, Texts, Vector
+
+_FEW = 16  # if one row in this many needs a second attempt at a search, `re` makes it
+# With more attempts times items than these allow, `re` is the quicker.
+_STEPS_FOR_A_BYTE, _STEPS_FOR_A_ROW = 1, 50
 
 
 class Matches(Vector):
@@ -44,117 +46,112 @@ class Matches(Vector):
 FORMS["matches"] = Matches
 
 
-class _Cursor:
-    def __init__(self, pattern: re.Pattern[str], texts: Texts) -> None:
-        self._pattern, self._texts = pattern, texts
-        offsets = texts.bytes[0].astype(np.int64)
-        self.starts, self.stops = offsets[:-1], offsets[1:]
-        self.place = self.starts
-        self.lost = np.zeros(texts.size, bool)  # the first try failed
-        self.groups: dict[int, tuple[Indexes, Indexes, Mask]] = {}
-        self._run_lasts: dict[tuple[Characters, bool], Indexes] = {}
+def _candidates(scanner: Scanner) -> tuple[Indexes, Indexes, Mask | None]:
+    """The rows and places where a match may begin, in order.
 
-    def members(self, item: Any) -> Characters:
-        return characters_of(item, self._pattern.flags)
-
-    def sees(self, members: Characters) -> Mask:
-        here = self._texts.bytes[1].take(self.place, mode="clip")
-        return np.asarray(members.ascii_table.take(here) & (self.place < self.stops))
-
-    def run_end(self, members: Characters, inside: bool) -> Indexes:
-        """Where the run of members, or of others, that begins at the cursor ends."""
-        if (members, inside) not in self._run_lasts:
-            mask = members.ascii_mask(self._texts.bytes[1])
-            lasts = np.ones(len(mask), bool)
-            (np.greater if inside else np.less)(mask[:-1], mask[1:], out=lasts[:-1])
-            self._run_lasts[members, inside] = np.flatnonzero(lasts)
-        lasts = self._run_lasts[members, inside]
-        end = lasts.take(np.searchsorted(lasts, self.place), mode="clip") + 1
-        return np.where(self.sees(members) == inside, np.minimum(end, self.stops), self.place)
-
-    def advance(self, place: Indexes, passed: Mask, active: Mask) -> None:
-        self.lost |= active & ~passed
-        self.place = np.where(active & passed, place, self.place)
-
-    def follow(self, items: list[Any], active: Mask, then: Any = None) -> None:
-        """Move the active rows through the items. `then` is the item that comes after them."""
-        for item, following in zip(items, [*items[1:], then], strict=False):
-            code, detail = item
-            if code in ONE_CHARACTER:
-                self.advance(self.place + 1, self.sees(self.members(item)), active)
-            elif code is _parser.AT and detail in (_parser.AT_BEGINNING, _parser.AT_END):
-                edge = self.starts if detail is _parser.AT_BEGINNING else self.stops
-                self.advance(self.place, self.place == edge, active)
-            elif code is _parser.SUBPATTERN and not detail[1] and not detail[2]:
-                start = self.place
-                self.follow(list(detail[3]), active, following)
-                self.groups[detail[0]] = start, self.place, active
-            elif code is _parser.BRANCH:
-                # A branch whose first character is absent cannot match, however it is tried.
-                waiting = active
-                for branch in detail[1]:
-                    chosen = waiting & self.sees(self.members(_first(list(branch))))
-                    waiting = waiting & ~chosen
-                    self.follow(list(branch), chosen)
-                self.lost |= waiting
-            elif code in (_parser.MAX_REPEAT, _parser.MIN_REPEAT):
-                self._repeat(code is _parser.MAX_REPEAT, detail, active, following)
-            else:
-                raise Differs
-
-    def _repeat(self, greedy: bool, detail: Any, active: Mask, following: Any) -> None:
-        least, most, inner = detail[0], int(detail[1]), list(detail[2])
-        if len(inner) == 1 and inner[0][0] in ONE_CHARACTER:
-            start = self.place
-            end = np.minimum(self.run_end(self.members(inner[0]), True), start + most)
-            passed = end >= start + least
-            if not greedy:  # it stops at the first place where what follows can begin
-                self.place = np.minimum(start + least, self.stops)
-                stop = self.run_end(self.members(_first([following] if following else [])), False)
-                self.place, passed, end = start, passed & (stop <= end), stop
-            self.advance(end, passed, active)
-        elif greedy and (least, most) == (0, 1):
-            self.follow(inner, active & self.sees(self.members(_first(inner))))
-        else:
-            raise Differs
-
-
-def _first(items: list[Any]) -> Any:
-    """The one-character item that any match of the items must begin with."""
-    if not items:
+    For a pattern that opens with a run, such as `[0-9]+`, only the start of each run is tried. The
+    mask is then that of the run's characters.
+    """
+    texts, items = scanner.texts, list(ungrouped(scanner.items))
+    data, bounded = texts.bytes[1], items[:1] == [BOUNDARY]
+    item = first(items[bounded:])
+    mask, run = scanner.members(item).mask(texts), None
+    match items[0]:
+        case _parser.MAX_REPEAT, (_, _parser.MAXREPEAT, inner) if list(inner) == [item]:
+            places, run = run_bounds(texts, mask)[0], mask
+        case _:
+            if bounded:
+                mask &= scanner.boundaries()
+            elif not texts.is_ascii:
+                mask &= data & 0xC0 != 0x80
+            places = np.flatnonzero(mask)
+    if not scanner.pattern.flags & re.IGNORECASE:
+        prefix = takewhile(lambda item: item[0] is _parser.LITERAL and item[1] < 128, items)
+        for distance, (_, code) in islice(enumerate(prefix), 1, None):
+            places = places[data.take(places + distance, mode="clip") == code]
+    if len(places) * len(items) > _STEPS_FOR_A_BYTE * len(data) + _STEPS_FOR_A_ROW * texts.size:
         raise Differs
-    code, detail = items[0]
-    if code in ONE_CHARACTER:
-        return items[0]
-    if code is _parser.SUBPATTERN and not detail[1] and not detail[2]:
-        return _first(list(detail[3]))
-    if code in (_parser.MAX_REPEAT, _parser.MIN_REPEAT) and detail[0]:
-        return _first(list(detail[2]))
-    raise Differs
+    counts = np.diff(np.searchsorted(places, scanner.offsets))
+    return np.repeat(np.arange(texts.size), counts), places, run
+
+
+def _first_matches(method: str, scanner: Scanner) -> tuple[Attempts, Mask]:
+    """For each row its deciding attempt, and whether that is in doubt."""
+    rows, starts = np.arange(scanner.texts.size), scanner.offsets[:-1]
+    items = scanner.items
+    if method != "search" or items[:1] == [BEGINNING]:
+        attempts = Attempts(scanner, rows, starts)
+        if method == "fullmatch":
+            attempts.alive &= attempts.place == attempts.stops
+        return attempts, attempts.had_choice & ~attempts.alive
+    stops = scanner.offsets[1:]
+    places = np.minimum(scanner.next(first(items[items[:1] == [BOUNDARY] :]), True, starts), stops)
+    attempts = Attempts(scanner, rows, places)
+    doubtful = ~attempts.alive & (places < stops)
+    if np.count_nonzero(doubtful) * _FEW <= len(rows):
+        return attempts, doubtful
+    within, places, _ = _candidates(scanner)
+    every = Attempts(scanner, within, places)
+    deciding = np.flatnonzero(every.alive | every.had_choice)
+    deciding = deciding[np.diff(within[deciding], prepend=-1) != 0]
+    chosen = stops.copy()
+    chosen[within[deciding]] = places[deciding]
+    attempts = Attempts(scanner, rows, chosen)
+    return attempts, ~attempts.alive & (chosen < stops)
 
 
 def _match(method: str, pattern: re.Pattern[str], texts: Texts) -> Outcome:
-    data, everyone = texts.bytes[1], np.ones(texts.size, bool)
-    if not len(data):
+    if not len(data := texts.bytes[1]):
         return None
-    cursor, absent = _Cursor(pattern, texts), ~everyone
     try:
-        items = list(parse(pattern))
-        if method == "search" and items[:1] != [(_parser.AT, _parser.AT_BEGINNING)]:
-            cursor.place = cursor.run_end(cursor.members(_first(items)), False)
-            absent = cursor.place == cursor.stops
-        cursor.follow([(_parser.SUBPATTERN, (0, 0, 0, items))], everyone)
+        attempts, doubtful = _first_matches(method, Scanner(pattern, texts))
     except Differs:
         return None
-    doubtful = (cursor.lost & ~absent) | (method == "fullmatch") & (cursor.place != cursor.stops)
-    if (wide := non_ascii(texts)) is not None:
-        doubtful |= wide
+    found = np.flatnonzero(attempts.alive)
     groups = []
     for number in range(pattern.groups + 1):
-        start, end, entered = cursor.groups[number]
-        bounds = (np.where(doubtful, cursor.starts, bound) for bound in (start, end))
-        groups.append(_or_none(spans(data, *bounds), ~entered))
-    return _or_none(Matches(pattern, method, texts, groups), absent), doubtful
+        start, end, entered = attempts.groups[number]
+        group = spans(data, start[found], end[found])
+        groups.append(group if entered is None else _or_none(group, ~entered[found]))
+    matches = Matches(pattern, method, texts.take(found), groups)
+    if len(found) == texts.size:
+        return matches
+    parts = [matches, Constant(None, texts.size)]
+    positions = np.maximum(np.cumsum(attempts.alive) - 1, 0)
+    return Mixed(parts, (~attempts.alive).view(np.int8), positions), doubtful
+
+
+@kernel("{}.findall({})", "=pattern, str")
+def find_all(pattern: re.Pattern[str], texts: Texts) -> Outcome:
+    if (simple := one_class(pattern)) and simple[1]:
+        return runs(texts, simple[0].mask(texts))
+    if not len(data := texts.bytes[1]):
+        return None
+    try:
+        scanner = Scanner(pattern, texts)
+        rows, places, run = _candidates(scanner)
+        attempts = Attempts(scanner, rows, places)
+    except Differs:
+        return None
+    # A match that begins after all earlier ones have ended is found, and hides what is inside it.
+    kept = attempts.alive & (places >= _farthest_before(attempts.place, attempts.alive))
+    hidden = places < _farthest_before(attempts.place, kept)
+    unsure = (attempts.alive | attempts.had_choice) & ~kept & ~hidden
+    if run is not None:  # `re` would go on from the middle of a run
+        inside = run.take(attempts.place, mode="clip") & run.take(attempts.place - 1)
+        unsure |= kept & inside & (attempts.place < attempts.stops)
+    found = np.flatnonzero(kept)
+    groups = [
+        spans(data, *(bound[found] for bound in attempts.groups[number][:2]))
+        for number in range(1, pattern.groups + 1) or [0]
+    ]
+    items = groups[0] if len(groups) == 1 else Records(groups, None, len(found))
+    doubtful = np.bincount(rows[unsure], minlength=texts.size) > 0
+    return Lists.of(np.bincount(rows[found], minlength=texts.size), items), doubtful
+
+
+def _farthest_before(ends: Indexes, counted: Mask) -> Indexes:
+    return np.maximum.accumulate(np.append(0, ends * counted))[:-1]
 
 
 def _or_none(values: Vector, missing: Mask) -> Vector:

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from nbmapreduce.compiler.forms import merge
 from nbmapreduce.compiler.kernels.table import Outcome, kernel
-from nbmapreduce.compiler.unopened import Stored
 from nbmapreduce.compiler.vectors import Constant, Mask, Numbers, Vector
 from nbmapreduce.records.codec import to_numpy
 
@@ -204,16 +203,3 @@ def _extreme(wins: Callable[[Any, Any], Any], a: Vector, b: Vector) -> Outcome:
 
 kernel("min({}, {})", "number, number")(partial(_extreme, operator.lt))
 kernel("max({}, {})", "number, number")(partial(_extreme, operator.gt))
-
-
-def _calendar(part: str, a: Stored) -> Outcome:
-    is_date = a.array.type == pa.date32() and part in ("year", "month", "day", "day_of_week")
-    if not is_date and a.array.type not in [pa.timestamp(unit) for unit in ("s", "ms", "us")]:
-        return None
-    years = to_numpy(pc.year(a.array))
-    return Numbers(to_numpy(pc.call_function(part, [a.array]))), (years < 1) | (years > 9999)
-
-
-for _name in "year", "month", "day", "hour", "minute":
-    kernel("{}." + _name, "time")(partial(_calendar, _name))
-kernel("{}.weekday()", "time")(partial(_calendar, "day_of_week"))

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nbmapreduce.compiler.kernels.characters import Characters, non_ascii, rows_with, without
-from nbmapreduce.compiler.kernels.splitting import between, run_bounds, runs
+from nbmapreduce.compiler.kernels.splitting import between, run_bounds
 from nbmapreduce.compiler.kernels.table import Outcome, kernel
 from nbmapreduce.compiler.vectors import Indexes, Numbers, Texts
 from nbmapreduce.records.codec import to_numpy
@@ -90,10 +90,10 @@ def _re2(pattern: re.Pattern[Any], method: str) -> str | None:
     return translated
 
 
-def _ungrouped(parsed: Any) -> Iterator[Any]:
+def ungrouped(parsed: Any) -> Iterator[Any]:
     for code, detail in parsed:
         if code is _parser.SUBPATTERN and not detail[1] and not detail[2]:
-            yield from _ungrouped(detail[3])
+            yield from ungrouped(detail[3])
         else:
             yield code, detail
 
@@ -102,7 +102,7 @@ def _ungrouped(parsed: Any) -> Iterator[Any]:
 def _landmarks(pattern: re.Pattern[Any]) -> list[tuple[int, int]]:
     """Up to three bytes that every match in ASCII text has, with their distance from the first."""
     best: list[tuple[int, int]] = []
-    for fixed, items in groupby(_ungrouped(parse(pattern)), lambda item: item[0] in ONE_CHARACTER):
+    for fixed, items in groupby(ungrouped(parse(pattern)), lambda item: item[0] in ONE_CHARACTER):
         if fixed:
             codes = (characters_of(item, pattern.flags).only_ascii for item in items)
             marks = [(place, code) for place, code in enumerate(codes) if code is not None]
@@ -146,7 +146,7 @@ for _method in _SURROUNDINGS:
 
 
 @functools.lru_cache(maxsize=64)
-def _one_class(pattern: re.Pattern[Any]) -> tuple[Characters, bool] | None:
+def one_class(pattern: re.Pattern[Any]) -> tuple[Characters, bool] | None:
     r"""For a pattern like `[a-z]`, `\w+` or `\b\w+\b`: its characters, and whether it repeats."""
     try:
         parsed = parse(pattern)
@@ -162,15 +162,9 @@ def _one_class(pattern: re.Pattern[Any]) -> tuple[Characters, bool] | None:
     return None
 
 
-@kernel("{}.findall({})", "=pattern, str")
-def find_all(pattern: re.Pattern[Any], texts: Texts) -> Outcome:
-    found = _one_class(pattern)
-    return runs(texts, found[0].mask(texts)) if found and found[1] else None
-
-
 @kernel("{}.split({})", "=pattern, str")
 def split(pattern: re.Pattern[Any], texts: Texts) -> Outcome:
-    if (found := _one_class(pattern)) is None:
+    if (found := one_class(pattern)) is None:
         return None
     mask = found[0].mask(texts)
     if found[1]:
@@ -181,7 +175,7 @@ def split(pattern: re.Pattern[Any], texts: Texts) -> Outcome:
 
 @kernel("{}.sub({}, {})", "=pattern, =str, str")
 def substitute(pattern: re.Pattern[Any], new: str, texts: Texts) -> Outcome:
-    if (found := _one_class(pattern)) is None or len(new.encode()) > 1 or new == "\\":
+    if (found := one_class(pattern)) is None or len(new.encode()) > 1 or new == "\\":
         return None
     data = texts.bytes[1]
     dropped = found[0].mask(texts)

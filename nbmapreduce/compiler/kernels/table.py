@@ -11,6 +11,7 @@ The tests compare every entry with its source.
 """
 
 import dataclasses
+import datetime
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -19,8 +20,10 @@ import numpy as np
 import pyarrow as pa
 
 from nbmapreduce.compiler.documents import Documents
+from nbmapreduce.compiler.nested import Instances
 from nbmapreduce.compiler.python import NoneType
-from nbmapreduce.compiler.unopened import Objects, Stored
+from nbmapreduce.compiler.times import Times
+from nbmapreduce.compiler.unopened import Objects
 from nbmapreduce.compiler.vectors import SCALARS, Constant, Mask, Texts, Vector
 
 Outcome = Vector | tuple[Vector, Mask | None] | None
@@ -39,12 +42,14 @@ KINDS: dict[str, tuple[type, ...]] = {
     "dict": (dict,),
     "container": (list, tuple, set, frozenset, dict),
     "pattern": (re.Pattern,),
+    "moment": (datetime.date, datetime.datetime),
 }
 FORMS: dict[str, type[Vector]] = {
     "any": Vector,
     "objects": Objects,
     "documents": Documents,
-    "time": Stored,
+    "instances": Instances,
+    "time": Times,
 }
 
 

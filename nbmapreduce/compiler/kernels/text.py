@@ -1,8 +1,8 @@
 """Strings. UTF-8 orders and matches as code points do, so most need no guard."""
 
-import re
-from collections.abc import Sequence
-from functools import partial
+import operator
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,29 +10,35 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nbmapreduce.compiler.forms import typed
-from nbmapreduce.compiler.kernels.characters import Characters, non_ascii, rows_with, without
+from nbmapreduce.compiler.kernels.characters import (
+    NEVER_IN_UTF8,
+    Characters,
+    PairTable,
+    non_ascii,
+    rows_with,
+    without,
+)
 from nbmapreduce.compiler.kernels.table import Outcome, kernel
 from nbmapreduce.compiler.nested import Lists, Records
 from nbmapreduce.compiler.tree import TooLarge
-from nbmapreduce.compiler.vectors import MAX_TEXT, Constant, Mask, Numbers, Texts, Vector
+from nbmapreduce.compiler.vectors import MAX_TEXT, Constant, Numbers, Texts, Vector
 from nbmapreduce.records.codec import to_numpy
 
 _WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
-_NEVER_IN_UTF8 = 255
 _FARTHEST = 2**30  # Arrow's slices overflow on bounds near the ends of int64
 
 
-def _text(value: str) -> pa.Scalar:
+def text_scalar(value: str) -> pa.Scalar:
     """With its type: inferring one makes pyarrow import pandas, which takes a second."""
     return pa.scalar(value, pa.string())
 
 
 def _operand(vector: Vector) -> Any:
-    return _text(vector.value) if isinstance(vector, Constant) else vector.arrow()
+    return text_scalar(vector.value) if isinstance(vector, Constant) else vector.arrow()
 
 
 def _compare(name: str, a: Texts, b: Texts | str) -> Outcome:
-    other = b.array if isinstance(b, Texts) else _text(b)
+    other = b.array if isinstance(b, Texts) else text_scalar(b)
     return Numbers(to_numpy(pc.call_function(name, [a.array, other])))
 
 
@@ -73,7 +79,7 @@ def join_fields(separator: str, parts: Records) -> Outcome:
     fixed = [separator, *(field.value for field in fields if isinstance(field, Constant))]
     if sum(map(len, fixed)) * parts.size > MAX_TEXT:
         raise TooLarge
-    return Texts(pc.binary_join_element_wise(*map(_operand, fields), _text(separator)))
+    return Texts(pc.binary_join_element_wise(*map(_operand, fields), text_scalar(separator)))
 
 
 def _is_constant(vector: Vector) -> bool:
@@ -84,33 +90,50 @@ def _is_constant(vector: Vector) -> bool:
 def join_items(separator: str, parts: Lists) -> Outcome:
     if typed(parts.flat).kind is not str or (array := parts.arrow()) is None:
         return None
-    return Texts(pc.binary_join(array, _text(separator)))
+    return Texts(pc.binary_join(array, text_scalar(separator)))
 
 
-def _change_case(method: str, differing: Characters, a: Texts) -> Outcome:
-    if a.is_ascii:
-        return Texts(pc.call_function(f"ascii_{method}", [a.array]))
-    return Texts(pc.call_function(f"utf8_{method}", [a.array])), differing.in_rows(a)
+class _Case:
+    """`lower`, `upper` or `casefold`, which change text a character at a time."""
+
+    def __init__(self, method: Callable[[str], str], ascii_kernel: str) -> None:
+        self._method, self._ascii_kernel = method, ascii_kernel
+        self._changed = Characters(lambda character: method(character) != character)
+
+    @cached_property
+    def _flips(self) -> PairTable:
+        return PairTable(self._flipped_bits)
+
+    def _flipped_bits(self, character: str) -> bytes:
+        old, new = character.encode(), self._method(character).encode()
+        # A capital sigma's lower case depends on its place in the word.
+        if len(old) != len(new) or (self._method, character) == (str.lower, "Σ"):
+            new = bytes([NEVER_IN_UTF8]) * len(old)
+        return bytes(map(operator.xor, old, new))
+
+    def __call__(self, a: Texts) -> Outcome:
+        if a.is_ascii:
+            return Texts(pc.call_function(self._ascii_kernel, [a.array]))
+        offsets, data = a.bytes
+        changed = data ^ self._flips.look_up(data)
+        doubtful = changed == NEVER_IN_UTF8
+        np.copyto(changed, data, where=doubtful)
+        long = np.flatnonzero(data >= 0xE0)
+        doubtful[long] = self._changed.at(a, long)
+        return Texts.of(offsets, changed), rows_with(a, doubtful)
 
 
-def _differs(method: str, character: str) -> bool:
-    """A capital sigma's lower case depends on its place in the word."""
-    arrows = pc.call_function(f"utf8_{method}", [_text(character)]).as_py()
-    return (method, character) == ("lower", "Σ") or arrows != getattr(character, method)()
-
-
-for _name in "lower", "upper":
-    kernel(f"{{}}.{_name}()", "str")(
-        partial(_change_case, _name, Characters(partial(_differs, _name)))
-    )
+kernel("{}.lower()", "str")(_Case(str.lower, "ascii_lower"))
+kernel("{}.upper()", "str")(_Case(str.upper, "ascii_upper"))
+kernel("{}.casefold()", "str")(_Case(str.casefold, "ascii_lower"))
 
 
 def _ascii_only(name: str, a: Texts) -> Outcome:
     return Texts(pc.call_function(name, [a.array])), non_ascii(a)
 
 
-for _name, _arrows in ("title", "title"), ("capitalize", "capitalize"), ("casefold", "lower"):
-    kernel(f"{{}}.{_name}()", "str")(partial(_ascii_only, f"ascii_{_arrows}"))
+for _name in "title", "capitalize":
+    kernel(f"{{}}.{_name}()", "str")(partial(_ascii_only, f"ascii_{_name}"))
 
 
 def _all_are(others: Characters, a: Texts) -> Outcome:
@@ -198,9 +221,9 @@ def translate(a: Texts, table: dict[Any, Any]) -> Outcome:
             type(code) is int and 0 <= code < 128 for code in (old, 0 if new is None else new)
         ):
             return None
-        replacements[old] = _NEVER_IN_UTF8 if new is None else new
+        replacements[old] = NEVER_IN_UTF8 if new is None else new
     data = np.frombuffer(a.bytes[1].tobytes().translate(replacements.tobytes()), np.uint8)
-    return without(a, data, data == _NEVER_IN_UTF8)
+    return without(a, data, data == NEVER_IN_UTF8)
 
 
 @kernel("{}[{}:{}]", "str, =bound, =bound")
@@ -217,51 +240,3 @@ def cut(a: Texts, start: int | None, stop: int | None) -> Outcome:
 def character(a: Texts, index: int) -> Outcome:
     result = cut(a, index, index + 1 or None)
     return (result, np.diff(result.bytes[0]) == 0) if isinstance(result, Texts) else None
-
-
-@kernel("str({})", "int")
-@kernel("format({})", "int")
-def digits(a: Vector) -> Outcome:
-    return Texts(pa.array(np.ascontiguousarray(a.numbers())).cast(pa.string()))
-
-
-@kernel("format({}, {})", "int, =str")
-def padded_digits(a: Vector, specification: str) -> Outcome:
-    texts, parts = digits(a), re.fullmatch(r"(0?)([1-9][0-9]?)?d?", specification)
-    if parts is None or not isinstance(texts, Texts):
-        return None
-    return Texts(pc.ascii_lpad(texts.array, int(parts[2] or 0), parts[1] or " ")), a.numbers() < 0
-
-
-def _parse(a: Texts, kind: pa.DataType, doubtful: Mask) -> Outcome:
-    array = pc.if_else(pa.array(doubtful), _text("0"), a.array) if doubtful.any() else a.array
-    return Numbers(to_numpy(array.cast(kind))), doubtful
-
-
-def _unusual(a: Texts, usual: Mask) -> Mask:
-    """Rows that are not a minus sign or none, then a digit, then usual bytes."""
-    offsets, data = a.bytes
-    if not len(data):
-        return np.ones(a.size, bool)
-    signed = (data.take(offsets[:-1], mode="clip") == ord("-")) & (np.diff(offsets) > 0)
-    usual[offsets[:-1][signed]] = True
-    first = offsets[:-1] + signed
-    no_digit = (first >= offsets[1:]) | (data.take(first, mode="clip") - np.uint8(48) > 9)
-    return np.asarray(no_digit | rows_with(a, ~usual))
-
-
-@kernel("int({})", "str")
-def parse_int(a: Texts) -> Outcome:
-    offsets, data = a.bytes
-    return _parse(a, pa.int64(), _unusual(a, data - np.uint8(48) <= 9) | (np.diff(offsets) > 18))
-
-
-@kernel("float({})", "str")
-def parse_float(a: Texts) -> Outcome:
-    offsets, data = a.bytes
-    doubtful = _unusual(a, (data - np.uint8(48) <= 9) | (data == ord(".")))
-    doubtful |= np.diff(offsets) > 40
-    try:
-        return _parse(a, pa.float64(), doubtful)
-    except pa.ArrowInvalid:
-        return _parse(a, pa.float64(), doubtful | (to_numpy(pc.count_substring(a.array, ".")) > 1))

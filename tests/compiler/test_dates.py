@@ -1,0 +1,53 @@
+"""Parsing dates and times, against Python, on good text and on text that is nearly good."""
+
+import datetime
+from random import Random
+
+import pytest
+
+from tests.compiler.harness import compare, define, run
+
+FORMATS = [
+    "%Y-%m-%d", "%Y%m%d", "%d/%b/%Y:%H:%M:%S", "%d/%b/%Y:%H:%M:%S %z", "%m/%d/%y %H:%M",
+    "%Y-%m-%dT%H:%M:%S.%fZ", "%Y-%m-%d %H:%M:%S.%f%z", "%Y年%m月%d日", "%H%M%S%d%m%Y",
+]  # fmt: skip
+ZONE = datetime.timezone(datetime.timedelta(hours=-5))
+
+
+def texts(form):
+    random, start = Random(form), datetime.datetime(1960, 1, 1, tzinfo=ZONE)
+    moments = (start + datetime.timedelta(days=random.uniform(0, 40_000)) for _ in range(200))
+    good = [moment.strftime(form) for moment in moments]
+    nearly = []
+    for text in good * 2:
+        place = random.randrange(len(text))
+        nearly.append(text[:place] + random.choice([*"012369 a", "", "00"]) + text[place + 1 :])
+    return ["", *good, *nearly, *good]
+
+
+@pytest.mark.parametrize("form", [*FORMATS, "%d %B %Y", "%Y-%m-%d %I%p", "%Y %y %m %d"])
+def test_strptime(form):
+    function = define(f"lambda s: datetime.datetime.strptime(s, {form!r})")
+    assert compare([("map", function)], texts(form), tiers=["kernels"])["kernels"] > 800
+
+
+@pytest.mark.parametrize("kind", ["date", "datetime"])
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S.%f", "%Y-%m-%dT%H:%M:%S+02:00"]
+)
+def test_fromisoformat(kind, form):
+    compare([("map", getattr(datetime, kind).fromisoformat)], texts(form), tiers=["kernels"])
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_what_follows_parsing(form):
+    source = f"""def f(s):
+        t = datetime.datetime.strptime(s, {form!r})
+        return t.hour, t.date(), t.strftime("%Y %z"), t.isocalendar()[1], t.date() < DAY, t - t"""
+    function = define(source, DAY=datetime.date(2000, 1, 1))
+    compare([("map", function)], texts(form), tiers=["kernels"])
+
+
+def test_parsed_dates_stay_in_arrow():
+    found = run("kernels", [("map", datetime.date.fromisoformat)], ["2024-02-29"] * 3)
+    assert str(found.batches[0].native().type) == "date32[day]"
