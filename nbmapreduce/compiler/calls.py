@@ -95,6 +95,9 @@ class Calls(Expressions):
         """A call of a known object."""
         if looped and (items := self._iterator(function, arguments, keywords)) is not None:
             return items
+        if function is dict and keywords and len(arguments) <= 1:
+            given = Build(dict, list(keywords.values()), tuple(keywords))
+            return self.updated(self.apply("dict({})", *arguments), given) if arguments else given
         if _among(function, python.FUNCTIONS):
             return self._operation(python.FUNCTIONS[function], [], arguments, keywords)
         if _among(function, _OPERATORS) and not keywords:

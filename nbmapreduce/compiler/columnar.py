@@ -11,7 +11,7 @@ from nbmapreduce.compiler.documents import Wanted
 from nbmapreduce.compiler.evaluate import Result, evaluate
 from nbmapreduce.compiler.forms import append, from_batch, to_batch
 from nbmapreduce.compiler.nested import Records
-from nbmapreduce.compiler.operate import Operator
+from nbmapreduce.compiler.operate import PATIENCE, Operator
 from nbmapreduce.compiler.program import Program
 from nbmapreduce.compiler.sharing import Sharing, has_identity
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
@@ -25,7 +25,6 @@ INPUT_GAIN = 35  # for each one that it would first have to make into an object
 OUTPUT_GAIN = 60  # for each that it would have left as an object, to be taken apart later
 REJECTION_LOSS = 400
 REFUSAL_LOSS = 300_000
-PATIENCE = 500_000  # a step that has lost this much stays off the kernels for the task
 
 
 @dataclasses.dataclass

@@ -173,6 +173,9 @@ class _Run:
                     frame, rows = self.branch(statement, frame, rows, pieces)
                 case tree.For():
                     self.loop(statement, frame, rows, pieces)
+                case tree.Own(value):
+                    if not _is_unmade_dict(self.value(value, frame)):
+                        raise Unsupported("changes objects in place")
                 case tree.Count():
                     self.counted.append((statement, frame))
                 case tree.Reject() | tree.Exit():
@@ -234,6 +237,12 @@ def _failures(vector: Vector) -> Mask | None:
                 failed[here] = inner[vector.positions[here]]
         return failed
     return np.ones(vector.size, bool) if is_constant(vector, FAILED) else None
+
+
+def _is_unmade_dict(vector: Vector) -> bool:
+    if isinstance(vector := vector.resolve(), Mixed):
+        return all(_is_unmade_dict(piece) for _, piece in vector.pieces())
+    return isinstance(vector, Records) and vector.kind is dict
 
 
 def _truths(vector: Vector) -> Mask:

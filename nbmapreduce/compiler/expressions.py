@@ -1,6 +1,7 @@
 """Translating expressions. Calls are in calls.py, and statements in statements.py."""
 
 import ast
+import functools
 from abc import ABC, abstractmethod
 from types import FunctionType
 
@@ -98,6 +99,9 @@ class Expressions(ABC):
                 return Build(list, list(map(self.expression, items)))
             case ast.Dict(keys, values) if None not in keys:
                 return self._dict([self.expression(key) for key in keys if key], values)
+            case ast.Dict(keys, values):
+                parts = (ast.Dict([k], [v]) if k else v for k, v in zip(keys, values, strict=True))
+                return functools.reduce(self.updated, map(self.expression, parts), Build(dict, []))
             case ast.ListComp(element, loops):
                 return self.comprehension(element, loops)
             case ast.SetComp(element, loops):
@@ -127,6 +131,9 @@ class Expressions(ABC):
             case ast.BoolOp(ast.Or(), operands):
                 return negate(All([negate(self.condition(operand)) for operand in operands]))
         return self.builder.truth(self.expression(node))
+
+    def updated(self, old: Expression, new: Expression) -> Expression:
+        return self.apply("updated({}, {})", old, new)
 
     def attribute(self, owner: Expression, node: ast.Attribute) -> Expression:
         if isinstance(owner, Const):

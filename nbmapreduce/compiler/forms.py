@@ -63,6 +63,12 @@ def merge(pieces: Sequence[Piece], size: int) -> Vector:
     for rows, vector in _unmixed(pieces):
         groups.setdefault(_form(vector), []).append((rows, vector))
     groups.pop(FAILED, None)
+    for form in int, float, bool:
+        if sum(len(rows) for rows, _ in groups.get(form, ())) == size > 0:
+            values = np.empty(size, form)
+            for rows, vector in groups[form]:
+                values[rows] = typed(vector).numbers()
+            return Numbers(values)
     parts: list[Vector] = [Constant(FAILED, size)]
     which, positions = np.zeros(size, np.int16), np.zeros(size, np.int64)
     for group in groups.values():

@@ -12,6 +12,8 @@ from nbmapreduce.compiler.tree import TooLarge
 from nbmapreduce.compiler.vectors import MAX_ITEMS, Indexes, Vector, is_constant
 from nbmapreduce.records import codec
 
+CONTAINER_WEIGHT = 8  # with its share of the garbage collector's work
+
 
 class Records(Vector):
     """Tuples, or dicts if there are keys."""
@@ -22,6 +24,10 @@ class Records(Vector):
     @property
     def kind(self) -> type:
         return tuple if self.keys is None else dict
+
+    @property
+    def weight(self) -> int:
+        return CONTAINER_WEIGHT + sum(field.weight for field in self.fields)
 
     def objects(self) -> list[Any]:
         columns = [field.objects() for field in self.fields]
@@ -79,6 +85,11 @@ class Lists(Vector):
     @property
     def kind(self) -> type:
         return list
+
+    @property
+    def weight(self) -> int:
+        total = int(self.lengths.sum()) * max(self.items.weight, 1)
+        return CONTAINER_WEIGHT + total // max(self.size, 1)
 
     @cached_property
     def parents(self) -> Indexes:

@@ -37,6 +37,8 @@ PYTHON_LOSS = 45
 CONVERSION_LOSS = 35
 CALL_LOSS = 12_000  # for each operation on a batch
 JSON_GAIN = 1_000
+PATIENCE = 500_000  # a step that has lost this much stays off the kernels for the task
+_HEAVY = 400  # for each value: more than the rest of a step is likely to win back
 
 _SAMPLE = 512
 _TRIAL = 4  # results whose size stands for the rest
@@ -118,7 +120,11 @@ class Operator:
 
     def _kernel(self, operation: str, arguments: list[Vector]) -> Vector | None:
         size = arguments[0].size
-        if operation in _QUICK and isinstance(arguments[0], Objects):
+        if (
+            operation in _QUICK
+            and isinstance(arguments[0], Objects)
+            and not arguments[0].is_encoded
+        ):
             return None
         if self._futile and _site(operation, arguments) in self._futile:
             return None
@@ -187,7 +193,10 @@ class Operator:
             map(holds_nan, arguments)
         ):
             raise Unsupported("compares containers that hold NaN")
-        self.gain -= size * (PYTHON_LOSS + CONVERSION_LOSS * sum(map(_objects_to_make, arguments)))
+        conversion = CONVERSION_LOSS * sum(argument.weight for argument in arguments)
+        self.gain -= size * (PYTHON_LOSS + conversion)
+        if conversion > _HEAVY and self.gain < -PATIENCE:
+            raise Unsupported("would spend its time on making objects")
         values = [a.value if isinstance(a, Constant) else a.objects() for a in arguments]
         varying = tuple(not isinstance(argument, Constant) for argument in arguments)
         if size > _TRIAL:
@@ -202,16 +211,6 @@ class Operator:
 def _site(operation: str, arguments: Sequence[Vector]) -> Hashable:
     patterns = [a.value for a in arguments if isinstance(a, Constant) and a.kind is re.Pattern]
     return operation, *patterns
-
-
-def _objects_to_make(vector: Vector) -> int:
-    """About how many for each row."""
-    match vector.base if isinstance(vector, Taken) else vector:
-        case Records(fields=fields):
-            return 1 + sum(map(_objects_to_make, fields))
-        case Lists(lengths=lengths, items=items):
-            return 1 + int(lengths.sum()) * max(_objects_to_make(items), 1) // max(len(lengths), 1)
-    return int(not vector.boxed)
 
 
 def _item_kinds(containers: Vector) -> frozenset[type]:

@@ -39,7 +39,8 @@ def translate_step(kind: str, function: Any, find: Finder) -> Program:
 
     def call(use: Use, *arguments: Expression) -> Expression:
         if is_users(function):
-            return translate_call(builder, function, list(arguments), {}, use)
+            owns = kind not in ("filter", "key_by")  # these pass the record on
+            return translate_call(builder, function, list(arguments), {}, use, owns)
         looped = use not in ("value", "condition")
         result = Translator(builder, None, {}).invoke(function, list(arguments), {}, looped)
         if use == "condition":

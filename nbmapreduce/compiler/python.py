@@ -106,6 +106,10 @@ def field(value: Any, name: str) -> Any:
     return found
 
 
+def updated(old: Any, new: Any) -> dict[Any, Any]:
+    return {**old, **new}
+
+
 def add_up(items: list[Any], total: Any) -> Any:
     """`total += item` in a loop. From 3.12, `sum` rounds floats differently."""
     return functools.reduce(operator.add, items, total)
@@ -129,7 +133,7 @@ def sorted_by(items: list[Any], keys: list[Any], reverse: bool) -> list[Any]:
 _NAMES = {
     value.__name__: value
     for value in (collections, datetime, decimal, json, math)
-    + (unpack, pair, returned, immutable, field, add_up, looped, first_by, sorted_by)
+    + (unpack, pair, returned, immutable, field, updated, add_up, looped, first_by, sorted_by)
 }
 
 

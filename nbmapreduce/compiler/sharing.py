@@ -21,7 +21,16 @@ from nbmapreduce.compiler.vectors import Constant, Failed, Numbers, Taken, Vecto
 from nbmapreduce.records import codec
 
 # Each makes a new container, which has at most items in common with its arguments.
-_COPIES = ("{}[{}:", "{} + {}", "list(", "sorted", "set(", "dict(", "collections.Counter(")
+_COPIES = (
+    "{}[{}:",
+    "{} + {}",
+    "list(",
+    "sorted",
+    "set(",
+    "dict(",
+    "updated(",
+    "collections.Counter(",
+)
 
 # The loops (None) and the branches (True or False) that lead somewhere, by their statement's id.
 Way = dict[int, bool | None]
@@ -173,6 +182,8 @@ class Sharing:
         match containers.resolve():
             case Mixed(parts=parts):
                 return all(map(self._is_flat, parts))
+            case Records(fields=fields):
+                return not any(has_identity(field, self._changing) for field in fields)
             case Lists(items=items):
                 return not has_identity(items, self._changing)
             case Objects(values=values) if containers.kinds <= {list, set}:

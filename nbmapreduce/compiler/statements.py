@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import inspect
 import logging
+import re
 import warnings
 from types import FunctionType
 from typing import Literal
@@ -12,11 +13,13 @@ from nbmapreduce.compiler import python
 from nbmapreduce.compiler.appends import as_generator, terms, totals
 from nbmapreduce.compiler.builder import Builder, settled
 from nbmapreduce.compiler.calls import Calls, Keywords, bind_arguments, is_short
+from nbmapreduce.compiler.changes import is_new_dict, unshared
 from nbmapreduce.compiler.expressions import Names, refuse
 from nbmapreduce.compiler.source import is_generator, own_nodes, statements_of
 from nbmapreduce.compiler.tree import (
     Assign,
     Block,
+    Build,
     Collect,
     Const,
     Count,
@@ -25,6 +28,7 @@ from nbmapreduce.compiler.tree import (
     Expression,
     For,
     If,
+    Own,
     Reject,
     Unsupported,
     Value,
@@ -48,6 +52,8 @@ class Place:
 
 
 class Translator(Calls):
+    changeable: frozenset[str] = frozenset()  # names of dicts that nothing else holds
+
     def inline(
         self, function: FunctionType, arguments: list[Expression], keywords: Keywords, looped: bool
     ) -> Expression:
@@ -65,7 +71,7 @@ class Translator(Calls):
         block: Block = []
         inner = Translator(self.builder, self.function, dict(self.names))
         assert isinstance(statement, ast.For)
-        inner._loop(statement, block, Place("generator", always=False), unroll=False)
+        inner._loop(statement, block, Place("generator", always=False), is_statement=False)
         return Collect(block)
 
     def block(self, nodes: list[ast.stmt], block: Block, place: Place) -> bool:
@@ -77,7 +83,10 @@ class Translator(Calls):
             case ast.Pass() | ast.Expr(ast.Constant()):
                 pass
             case ast.Assign(targets, value):
-                held = self.builder.hold(self.expression(value), block)
+                made = self.expression(value)
+                if isinstance(targets[0], ast.Name) and not is_new_dict(made):
+                    self.changeable -= {targets[0].id}
+                held = self.builder.hold(made, block)
                 for target in targets:
                     self._bind(target, held, block)
             case ast.AnnAssign(ast.Name() as target, _, value) if value:
@@ -104,7 +113,7 @@ class Translator(Calls):
             case ast.If():
                 return self._if(node, block, place)
             case ast.For(orelse=[]):
-                return self._loop(node, block, place, unroll=True)
+                return self._loop(node, block, place, is_statement=True)
             case ast.Assert(test, message):
                 self.expression(message or ast.Constant(None))
                 block.append(self.require(self.condition(test)))
@@ -149,6 +158,14 @@ class Translator(Calls):
         match target:
             case ast.Name(name):
                 self.names[name] = self.builder.hold(value, block)
+            case ast.Subscript(ast.Name(name) as owner, ast.Constant(str(key))) if (
+                name in self.changeable
+            ):
+                old = self.expression(owner)
+                block.append(Own(old))
+                self.builder.changes = True
+                new = self.updated(old, Build(dict, [value], (key,)))
+                self.names[name] = self.builder.hold(new, block)
             case ast.Tuple(parts) | ast.List(parts):
                 stars = [i for i, part in enumerate(parts) if isinstance(part, ast.Starred)]
                 if stars:
@@ -205,15 +222,15 @@ class Translator(Calls):
                     body.append(Assign(joined, value))
         return bool(survivors)
 
-    def _loop(self, node: ast.For, block: Block, place: Place, unroll: bool) -> bool:
+    def _loop(self, node: ast.For, block: Block, place: Place, is_statement: bool) -> bool:
         items = settled(self.iterable(node.iter))
-        for part in _lazy_parts(node.iter) if unroll else ():
+        for part in _lazy_parts(node.iter) if is_statement else ():
             read = {name.id for name in ast.walk(part) if isinstance(name, ast.Name)}
             if any(self.names.get(name) for name in read & _assigned(node)):
                 raise refuse(part, "changes a variable of")
         inside = list(own_nodes([node]))
         jumps = any(isinstance(part, ast.Continue | ast.Break) for part in inside)
-        if unroll and not jumps and is_short(items, list, tuple, range, str, dict):
+        if not jumps and _is_worth_unrolling(items, is_statement):
             assert isinstance(items, Const)
             for item in items.value:
                 self._bind(node.target, Const(item), block)
@@ -280,7 +297,16 @@ class Translator(Calls):
         anything = self.builder.variable()
         names: Names = dict.fromkeys(self.names, anything)
         place = dataclasses.replace(place, always=False, in_loop=False)
-        Translator(self.builder, self.function, names).block(handler.body, [], place)
+        translator = Translator(self.builder, self.function, names)
+        translator.changeable = self.changeable
+        translator.block(handler.body, [], place)
+
+
+def _is_worth_unrolling(items: Expression, is_statement: bool) -> bool:
+    """In a comprehension, only for texts and patterns, which kernels want as constants."""
+    if not isinstance(items, Const) or not is_short(items, list, tuple, range, str, dict):
+        return False
+    return is_statement or all(type(item) in (str, re.Pattern) for item in items.value)
 
 
 def _lazy_parts(items: ast.expr) -> list[ast.expr]:
@@ -291,13 +317,15 @@ def _lazy_parts(items: ast.expr) -> list[ast.expr]:
 
 
 def _assigned(node: ast.For) -> set[str]:
-    """The names that a loop binds. Those of comprehensions inside it are their own."""
+    """The names that a loop binds or sets items of, but not those of its comprehensions."""
     names = set()
     pending: list[ast.AST] = [node.target, *node.body]
     while pending:
         part = pending.pop()
         if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
             names.add(part.id)
+        elif isinstance(part, ast.Subscript) and isinstance(part.ctx, ast.Store):
+            names.add(ast.unparse(part.value))
         elif not isinstance(part, ast.comprehension):
             pending.extend(ast.iter_child_nodes(part))
     return names
@@ -316,7 +344,9 @@ def translate_call(
     arguments: list[Expression],
     keywords: Keywords,
     use: Use,
+    owns_arguments: bool = False,
 ) -> Expression:
+    """`owns_arguments`: the caller does not use them again."""
     code, name = function.__code__, function.__name__
     outermost = not builder.inlining
     if code in builder.inlining or len(builder.inlining) >= MAX_INLINED:
@@ -340,11 +370,11 @@ def translate_call(
         and (filling := as_generator(body))
     ):
         generator, body = True, filling
+    translator = Translator(builder, function, names)
+    translator.changeable = unshared(node, owns_arguments)
     builder.inlining.append(code)
     try:
-        Translator(builder, function, names).block(
-            [*body, ast.Return(None)], block, Place("generator" if generator else use)
-        )
+        translator.block([*body, ast.Return(None)], block, Place("generator" if generator else use))
     except Unsupported as reason:
         if outermost or len(builder.inlining) > 2:
             raise

@@ -100,6 +100,16 @@ class Reject:
 
 
 @dataclass(slots=True)
+class Own:
+    """The function changes this dict in place, and the block makes copies instead.
+
+    That is the same only for one that is not yet a Python object, which nothing else can hold.
+    """
+
+    value: "Expression"
+
+
+@dataclass(slots=True)
 class Count:
     """`mr.increment`."""
 
@@ -108,7 +118,7 @@ class Count:
 
 
 Expression = Const | Local | Apply | Build | All | Value | Collect
-Statement = Assign | If | For | Emit | Exit | Reject | Count
+Statement = Assign | If | For | Emit | Exit | Reject | Own | Count
 Block = list[Statement]
 
 RECORD = Local(0)

@@ -23,7 +23,7 @@ class Objects(Vector):
     @property
     def kinds(self) -> frozenset[type]:
         if self._kinds is None:
-            self._kinds = frozenset(map(type, self.values))
+            self._kinds = frozenset(codec.types_of(self.values))
         return self._kinds
 
     @property
@@ -73,6 +73,10 @@ class Stored(Vector):
     @property
     def kinds(self) -> frozenset[type]:
         return self._decoded.kinds
+
+    @property
+    def weight(self) -> int:
+        return self._opened.weight if self._opened else 1
 
     @property
     def is_text(self) -> bool:

@@ -46,6 +46,11 @@ class Vector:
         return False
 
     @property
+    def weight(self) -> int:
+        """About what `objects` costs for each row, where a number or a short text is 1."""
+        return 0 if self.boxed else 1
+
+    @property
     def is_text(self) -> bool:
         """Whether it resolves to `Texts`, as far as is known without copying."""
         return False
@@ -201,6 +206,10 @@ class Taken(Vector):
     @property
     def boxed(self) -> bool:
         return self.base.boxed
+
+    @property
+    def weight(self) -> int:
+        return self.base.weight
 
     def objects(self) -> list[Any]:
         base = self.base.resolve()

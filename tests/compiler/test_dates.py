@@ -1,6 +1,7 @@
 """Parsing dates and times, against Python, on good text and on text that is nearly good."""
 
 import datetime
+import time
 from random import Random
 
 import pytest
@@ -51,3 +52,20 @@ def test_what_follows_parsing(form):
 def test_parsed_dates_stay_in_arrow():
     found = run("kernels", [("map", datetime.date.fromisoformat)], ["2024-02-29"] * 3)
     assert str(found.batches[0].native().type) == "date32[day]"
+
+
+@pytest.mark.parametrize("local", ["UTC0", "EST5EDT,M3.2.0,M11.1.0"])
+@pytest.mark.parametrize("zone", ["", ", ZONE", ", tz=datetime.timezone.utc"])
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="The local zone cannot be changed")
+def test_fromtimestamp(local, zone, monkeypatch):
+    function = define(f"lambda n: datetime.datetime.fromtimestamp(n{zone})", ZONE=ZONE)
+    autumn = range(1_698_500_000, 1_700_000_000, 1700)
+    fractions = [n + (0.0000005, 0.9999996, 0.25)[n % 3] for n in autumn]
+    try:
+        with monkeypatch.context() as patch:
+            patch.setenv("TZ", local)
+            time.tzset()
+            for numbers in [*autumn, 0, -1, 10**15], [*fractions, float("nan")]:
+                assert compare([("map", function)], numbers, tiers=["kernels"])["kernels"]
+    finally:
+        time.tzset()

@@ -59,6 +59,7 @@ GRAMMAR = {
         S in STOP; S not in L; 'a' in S; I in (1, 2); S.isdigit(); S.isalpha();
         S.startswith('a'); A is None; S.endswith(('b', 'é')); bool(WORD.search(S));
         re.match(r'\\d+$', S) is not None; T < T; A == A; any(w in STOP for w in L);
+        any(w in S for w in NAMES);
         all(k > 0 for k in N); 't' in json.loads(j); isinstance(A, int)""",
     "L": """S.split(); S.split(','); S.split(' ', 1); WORD.findall(S); re.split(r'\\s+', S);
         L[1:]; L[:I]; sorted(L); [S, S]; [w.upper() for w in L if len(w) > 1];

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from nbmapreduce.compiler.kernels import TABLE
+from nbmapreduce.compiler.kernels import TABLE, patterns
 from nbmapreduce.compiler.vectors import Constant, Texts
 
 SEEDS = int(os.environ.get("NBMAPREDUCE_FUZZ_SEEDS", 8))
+SIMPLE = patterns.find_all, patterns.split
 CHARACTERS = ["a", "b", "1", " ", "-", "é", "語", r"\w", r"\d", r"\S", r"\W", "[ab]", "[^ ]", "."]
 REPEATS = ["", "", "", "", "+", "+", "+", "*", "?", "+?", "*?", "{2}", "{1,2}", "{2,}"]
 
@@ -48,15 +49,22 @@ def test_matches_and_groups_are_those_of_re(seed):
         lines[7] *= 12
         lines[7] = lines[7] if len(pattern.pattern) < 12 else "a"  # `re` may take very long
         arguments = [Constant(pattern, 30), Texts(pa.array(["x", *lines], pa.string())[1:])]
-        for method in "match", "fullmatch", "search", "findall":
-            (entry,) = TABLE[f"{{}}.{method}({{}})"]
+        for method in "match", "fullmatch", "search", "findall", "finditer", "split":
+            operation = f"{{}}.{method}({{}})"
+            entries = TABLE.get(operation) or TABLE[f"list({operation})"]
+            entry = next(e for e in entries if e.function not in SIMPLE and e.accepts(arguments))
             if (outcome := entry.run(arguments)) is None:
                 continue
             found, doubtful = outcome
             for row in range(30) if doubtful is None else np.flatnonzero(~doubtful):
                 expected, case = getattr(pattern, method)(lines[row]), (pattern, method, lines[row])
-                if method == "findall":
+                if method in ("findall", "split"):
                     assert found.take(np.array([row])).objects() == [expected], case
+                elif method == "finditer":
+                    matches, expected = found.gather(np.array([row])).flat, list(expected)
+                    each = [found_groups(matches, turn) for turn in range(matches.size)]
+                    assert each == list(map(groups, expected)), case
+                    assert repr(matches.objects()) == repr(expected), case
                 else:
                     assert found_groups(found, row) == groups(expected), case
                 checked += bool(expected)

@@ -124,3 +124,25 @@ def test_a_merge_in_place_meets_the_shared_record(inline):
         expected = total()
     with compiler.forcing("kernels"):
         assert total() == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "compiles"),
+    [
+        ("map", "r['id'] = r['id'] + 1; r['new'] = 0; return r", True),
+        ("map", "if r['id']: r['new'] = 1 // (r['id'] - 9)\n    return r.get('new'), r", True),
+        ("map", "d = {}; d['a'] = 1; d['b'] = r['id']; return {**d, 'c': 2}, dict(d, a=0)", True),
+        ("flat_map", "r['new'] = 1; yield r", True),
+        ("filter", "r['new'] = 1; return True", False),
+        ("map", "s = r; r['new'] = 1; return s", False),
+        ("map", "s = [r]; r['new'] = 1; return s", False),
+        ("map", "d = {'a': {}}; e = d.get('a'); e['b'] = 1; return d", False),
+        ("map", "g(r); return r\ndef g(r):\n    r['new'] = 1", False),
+        ("map", "for t in r['tags']: r['last'] = t\n    return r", False),
+        ("flat_map", "yield r; r['new'] = 1", False),
+    ],
+)
+def test_setting_an_item_compiles_where_nothing_else_holds_the_dict(kind, body, compiles):
+    step = kind, f"def f(r):\n    {body}"
+    assert compiled_records(step) == compiles * len(POSTS)
+    compiled_records(("flat_map", "lambda r: [r, r]"), step)

@@ -45,6 +45,13 @@ def dict_get(a: Records, key: str, default: Vector | None = None) -> Outcome:
     return dict_item(a, key) or default or Constant(None, a.size)
 
 
+@kernel("updated({}, {})", "dict, dict")
+@kernel("{} | {}", "dict, dict")
+def update(old: Records, new: Records) -> Outcome:
+    fields = {k: v for a in (old, new) for k, v in zip(a.keys or (), a.fields, strict=True)}
+    return Records(list(fields.values()), tuple(fields), old.size)
+
+
 @kernel("{} in {}", "=str, dict")
 def has_key(key: str, a: Records) -> Outcome:
     return Constant(key in (a.keys or ()), a.size)

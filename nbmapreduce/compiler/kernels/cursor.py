@@ -54,6 +54,8 @@ class Scanner:
     """What the attempts at one pattern in the same texts share."""
 
     def __init__(self, pattern: re.Pattern[str], texts: Texts) -> None:
+        if not len(texts.bytes[1]):
+            raise Differs
         self.pattern, self.texts = pattern, texts
         self.items = list(parse(pattern))
         self.offsets = texts.bytes[0].astype(np.int64)
@@ -201,6 +203,18 @@ def first(items: list[Any]) -> Any:
     code, detail = next(ungrouped(items), _FINISH)
     if code in (_parser.MAX_REPEAT, _parser.MIN_REPEAT) and detail[0]:
         return first(list(detail[2]))
+    if code is _parser.BRANCH:
+        return _parser.IN, [part for branch in detail[1] for part in _in_class(first(list(branch)))]
     if code not in ONE_CHARACTER:
         raise Differs
     return code, detail
+
+
+def _in_class(item: Any) -> list[Any]:
+    """The item as it would be written between square brackets."""
+    code, detail = item
+    if code is _parser.LITERAL:
+        return [item]
+    if code is not _parser.IN or detail[0][0] is _parser.NEGATE:
+        raise Differs
+    return list(detail)

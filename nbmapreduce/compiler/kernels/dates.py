@@ -19,10 +19,11 @@ from nbmapreduce.compiler.kernels.numbers import COMPARISONS
 from nbmapreduce.compiler.kernels.table import Outcome, kernel
 from nbmapreduce.compiler.times import Times
 from nbmapreduce.compiler.unopened import Objects
-from nbmapreduce.compiler.vectors import Constant, Indexes, Mask, Numbers, Texts
+from nbmapreduce.compiler.vectors import Constant, Indexes, Mask, Numbers, Texts, Vector
 from nbmapreduce.records.codec import to_numpy
 
 _EXAMPLES = 8  # rows in which to look for one that Python can parse
+_DAY = 86_400
 _DIGITS = {"Y": 4, "y": 2, "m": 2, "d": 2, "H": 2, "M": 2, "S": 2}
 _CLOCK = {"H": (24, 3600), "M": (60, 60), "S": (60, 1)}  # how many there are, and their seconds
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(?:(:\d\d)(\.\d{1,6})?)?(Z|[+-]\d\d:\d\d)?)?")
@@ -109,7 +110,7 @@ def _parse(a: Texts, form: str, text: str, example: datetime.date) -> Outcome:
     doubtful |= (parts["d"] < 1) | (days >= starts[months - earliest + 1])
     if not isinstance(example, datetime.datetime):
         return Times(np.where(doubtful, 0, days).view("M8[D]")), doubtful
-    seconds = days * 86400
+    seconds = days * _DAY
     for name, (count, length) in _CLOCK.items():
         if name in parts:
             doubtful |= parts[name] >= count
@@ -136,6 +137,30 @@ def _parse_iso(kind: type[datetime.date], a: Texts) -> Outcome:
 
 for _kind in datetime.date, datetime.datetime:
     kernel(f"datetime.{_kind.__name__}.fromisoformat({{}})", "str")(partial(_parse_iso, _kind))
+
+
+@kernel("datetime.datetime.fromtimestamp({})", "number")
+@kernel("datetime.datetime.fromtimestamp({}, {})", "number, =zone")
+@kernel("datetime.datetime.fromtimestamp({}, tz={})", "number, =zone")
+def from_seconds(a: Vector, zone: datetime.timezone | None = None) -> Outcome:
+    doubtful = ~((a.numbers() >= 2 * _DAY) & (a.numbers() < 2**32))
+    fractions, whole = np.modf(np.where(doubtful, 2 * _DAY, a.numbers()))
+    seconds = whole.astype(np.int64)
+    coded = pc.dictionary_encode(pa.array(seconds // _DAY))
+    days, codes = to_numpy(coded.dictionary), to_numpy(coded.indices)
+    if len(days) > 64 + a.size // 8 or (zone and zone.utcoffset(None).microseconds):
+        return None
+    # The clocks are left to Python from a day before they change until a day after.
+    offsets = np.array([[_offset(day + k, zone) for k in range(-1, 3)] for day in days.tolist()])
+    doubtful |= (offsets != offsets[:, :1]).any(axis=1)[codes]
+    values = (seconds + offsets[codes, 0]) * 10**6 + np.rint(fractions * 1e6).astype(np.int64)
+    return Times(values.view("M8[us]"), zone), doubtful
+
+
+def _offset(day: int, zone: datetime.timezone | None) -> int:
+    """How many seconds the zone, or else this machine, is ahead of UTC as the day begins."""
+    clock = datetime.datetime.fromtimestamp(day * _DAY, zone).replace(tzinfo=datetime.UTC)
+    return int(clock.timestamp()) - day * _DAY
 
 
 @kernel("field({}, {})", "time, =str")

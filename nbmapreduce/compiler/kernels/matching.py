@@ -1,5 +1,9 @@
-"""The matches and groups of a regular expression, from the attempts that cursor.py makes."""
+"""The matches and groups of a regular expression, from the attempts that cursor.py makes.
 
+The kernels of patterns.py, which are quicker where they apply, are tried before these.
+"""
+
+import dataclasses
 import functools
 import re
 from itertools import islice, takewhile
@@ -11,36 +15,46 @@ import numpy as np
 from nbmapreduce.compiler.kernels.characters import spans
 from nbmapreduce.compiler.kernels.containers import with_default
 from nbmapreduce.compiler.kernels.cursor import BEGINNING, BOUNDARY, Attempts, Scanner, first
-from nbmapreduce.compiler.kernels.patterns import Differs, one_class, ungrouped
-from nbmapreduce.compiler.kernels.splitting import run_bounds, runs
+from nbmapreduce.compiler.kernels.patterns import Differs, ungrouped
+from nbmapreduce.compiler.kernels.splitting import between, run_bounds
 from nbmapreduce.compiler.kernels.table import FORMS, Outcome, kernel
-from nbmapreduce.compiler.nested import Lists, Mixed, Records
-from nbmapreduce.compiler.vectors import Constant, Indexes, Mask, Texts, Vector
+from nbmapreduce.compiler.kernels.text import join_items
+from nbmapreduce.compiler.nested import Lists, Mixed, Records, ranges
+from nbmapreduce.compiler.vectors import Constant, Indexes, Mask, Numbers, Texts, Vector
 
 _FEW = 16  # if one row in this many needs a second attempt at a search, `re` makes it
 # With more attempts times items than these allow, `re` is the quicker.
 _STEPS_FOR_A_BYTE, _STEPS_FOR_A_ROW = 1, 50
 
 
+@dataclasses.dataclass(eq=False)
 class Matches(Vector):
     """Match objects, as the text of each group. Group 0 is the whole match."""
 
-    stays_apart = True
+    pattern: re.Pattern[str]
+    method: str
+    lines: Vector
+    groups: list[Vector]
+    turns: Indexes | None = None  # for `finditer`: which of its line's matches each one is
 
-    def __init__(self, pattern: re.Pattern[str], method: str, lines: Vector, groups: list[Vector]):
-        self.pattern, self.groups, self.size = pattern, groups, lines.size
-        self._method, self._lines = method, lines
+    def __post_init__(self) -> None:
+        self.size, self.stays_apart = self.lines.size, True
 
     @property
     def kinds(self) -> frozenset[type]:
         return frozenset([re.Match])
 
     def objects(self) -> list[Any]:
-        return list(map(getattr(self.pattern, self._method), self._lines.objects()))
+        method, lines = getattr(self.pattern, self.method), self.lines.objects()
+        if self.turns is None:
+            return list(map(method, lines))
+        found = {line: list(method(line)) for line in set(lines)}
+        return [found[line][turn] for line, turn in zip(lines, self.turns.tolist(), strict=True)]
 
     def gather(self, rows: Indexes) -> Vector:
         groups = [group.take(rows) for group in self.groups]
-        return Matches(self.pattern, self._method, self._lines.take(rows), groups)
+        turns = None if self.turns is None else self.turns[rows]
+        return Matches(self.pattern, self.method, self.lines.take(rows), groups, turns)
 
 
 FORMS["matches"] = Matches
@@ -100,20 +114,26 @@ def _first_matches(method: str, scanner: Scanner) -> tuple[Attempts, Mask]:
     return attempts, ~attempts.alive & (chosen < stops)
 
 
+def _groups(
+    attempts: Attempts, found: Indexes, texts: Texts, optional: bool = True
+) -> list[Vector]:
+    """A group that took no part is None if they are `optional`, and else empty."""
+    groups = []
+    for _, (start, end, entered) in sorted(attempts.groups.items()):
+        group = spans(texts.bytes[1], start[found], end[found])
+        if entered is not None and optional:
+            group = with_default(group, ~entered[found], Constant(None, len(found)))
+        groups.append(group)
+    return groups
+
+
 def _match(method: str, pattern: re.Pattern[str], texts: Texts) -> Outcome:
-    if not len(data := texts.bytes[1]):
-        return None
     try:
         attempts, doubtful = _first_matches(method, Scanner(pattern, texts))
     except Differs:
         return None
     found = np.flatnonzero(attempts.alive)
-    groups = []
-    for number in range(pattern.groups + 1):
-        start, end, entered = attempts.groups[number]
-        group = spans(data, start[found], end[found])
-        groups.append(group if entered is None else _or_none(group, ~entered[found]))
-    matches = Matches(pattern, method, texts.take(found), groups)
+    matches = Matches(pattern, method, texts.take(found), _groups(attempts, found, texts))
     if len(found) == texts.size:
         return matches
     parts = [matches, Constant(None, texts.size)]
@@ -121,12 +141,20 @@ def _match(method: str, pattern: re.Pattern[str], texts: Texts) -> Outcome:
     return Mixed(parts, (~attempts.alive).view(np.int8), positions), doubtful
 
 
-@kernel("{}.findall({})", "=pattern, str")
-def find_all(pattern: re.Pattern[str], texts: Texts) -> Outcome:
-    if (simple := one_class(pattern)) and simple[1]:
-        return runs(texts, simple[0].mask(texts))
-    if not len(data := texts.bytes[1]):
-        return None
+@dataclasses.dataclass
+class _Found:
+    """Every match, but for those in doubtful rows."""
+
+    attempts: Attempts
+    chosen: Indexes
+    rows: Indexes
+    doubtful: Mask
+
+    def counts(self) -> Indexes:
+        return np.bincount(self.rows, minlength=len(self.doubtful))
+
+
+def _find(pattern: re.Pattern[str], texts: Texts) -> _Found | None:
     try:
         scanner = Scanner(pattern, texts)
         rows, places, run = _candidates(scanner)
@@ -140,26 +168,66 @@ def find_all(pattern: re.Pattern[str], texts: Texts) -> Outcome:
     if run is not None:  # `re` would go on from the middle of a run
         inside = run.take(attempts.place, mode="clip") & run.take(attempts.place - 1)
         unsure |= kept & inside & (attempts.place < attempts.stops)
-    found = np.flatnonzero(kept)
-    groups = [
-        spans(data, *(bound[found] for bound in attempts.groups[number][:2]))
-        for number in range(1, pattern.groups + 1) or [0]
-    ]
-    items = groups[0] if len(groups) == 1 else Records(groups, None, len(found))
     doubtful = np.bincount(rows[unsure], minlength=texts.size) > 0
-    return Lists.of(np.bincount(rows[found], minlength=texts.size), items), doubtful
+    chosen = np.flatnonzero(kept & ~doubtful[rows])
+    return _Found(attempts, chosen, rows[chosen], doubtful)
 
 
 def _farthest_before(ends: Indexes, counted: Mask) -> Indexes:
     return np.maximum.accumulate(np.append(0, ends * counted))[:-1]
 
 
-def _or_none(values: Vector, missing: Mask) -> Vector:
-    return with_default(values, missing, Constant(None, values.size)) if missing.any() else values
+@kernel("{}.findall({})", "=pattern, str")
+def find_all(pattern: re.Pattern[str], texts: Texts) -> Outcome:
+    if (found := _find(pattern, texts)) is None:
+        return None
+    groups = _groups(found.attempts, found.chosen, texts, optional=False)
+    items = groups[-1] if len(groups) <= 2 else Records(groups[1:], None, len(found.rows))
+    return Lists.of(found.counts(), items), found.doubtful
+
+
+@kernel("list({}.finditer({}))", "=pattern, str")
+def find_each(pattern: re.Pattern[str], texts: Texts) -> Outcome:
+    if (found := _find(pattern, texts)) is None:
+        return None
+    counts, groups = found.counts(), _groups(found.attempts, found.chosen, texts)
+    turns = ranges(np.zeros_like(counts), counts)
+    matches = Matches(pattern, "finditer", texts.take(found.rows), groups, turns)
+    return Lists.of(counts, matches), found.doubtful
+
+
+def _pieces(pattern: re.Pattern[str], texts: Texts) -> tuple[Lists, Mask] | None:
+    if (found := _find(pattern, texts)) is None:
+        return None
+    starts, ends, _ = found.attempts.groups[0]
+    return between(texts, starts[found.chosen], ends[found.chosen]), found.doubtful
+
+
+@kernel("{}.split({})", "=pattern, str")
+def split(pattern: re.Pattern[str], texts: Texts) -> Outcome:
+    return None if pattern.groups else _pieces(pattern, texts)
+
+
+@kernel("{}.sub({}, {})", "=pattern, =str, str")
+def substitute(pattern: re.Pattern[str], new: str, texts: Texts) -> Outcome:
+    if "\\" in new or (found := _pieces(pattern, texts)) is None:
+        return None
+    joined = join_items(new, found[0])
+    return joined and (joined, found[1])
+
+
+def _is_found(method: str, pattern: re.Pattern[str], texts: Texts) -> Outcome:
+    """For the text that RE2 is not given."""
+    try:
+        attempts, doubtful = _first_matches(method, Scanner(pattern, texts))
+    except Differs:
+        return None
+    return Numbers(attempts.alive), doubtful
 
 
 for _method in "search", "match", "fullmatch":
     kernel(f"{{}}.{_method}({{}})", "=pattern, str")(functools.partial(_match, _method))
+    kernel(f"bool({{}}.{_method}({{}}))", "=pattern, str")(functools.partial(_is_found, _method))
 
 
 @kernel("{}.group()", "matches")

@@ -131,6 +131,7 @@ kernel("abs({})", "number")(partial(_signed, abs))
 @kernel("list({})", "list")
 @kernel("returned({})", "list")
 @kernel("tuple({})", "tuple")
+@kernel("dict({})", "dict")
 def unchanged(a: Vector) -> Outcome:
     return a
 

@@ -92,6 +92,10 @@ class Tallies(Vector):
     def kinds(self) -> frozenset[type]:
         return frozenset([Counter])
 
+    @property
+    def weight(self) -> int:
+        return 2 * self.lists.weight
+
     @cached_property
     def _counters(self) -> Objects:
         return Objects(list(map(Counter, self.lists.objects())), self.kinds)

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nbmapreduce.compiler.kernels.characters import Characters, non_ascii, rows_with, without
-from nbmapreduce.compiler.kernels.splitting import between, run_bounds
+from nbmapreduce.compiler.kernels.splitting import between, run_bounds, runs
 from nbmapreduce.compiler.kernels.table import Outcome, kernel
 from nbmapreduce.compiler.vectors import Indexes, Numbers, Texts
 from nbmapreduce.records.codec import to_numpy
@@ -146,7 +146,7 @@ for _method in _SURROUNDINGS:
 
 
 @functools.lru_cache(maxsize=64)
-def one_class(pattern: re.Pattern[Any]) -> tuple[Characters, bool] | None:
+def _one_class(pattern: re.Pattern[Any]) -> tuple[Characters, bool] | None:
     r"""For a pattern like `[a-z]`, `\w+` or `\b\w+\b`: its characters, and whether it repeats."""
     try:
         parsed = parse(pattern)
@@ -162,9 +162,15 @@ def one_class(pattern: re.Pattern[Any]) -> tuple[Characters, bool] | None:
     return None
 
 
+@kernel("{}.findall({})", "=pattern, str")
+def find_all(pattern: re.Pattern[Any], texts: Texts) -> Outcome:
+    found = _one_class(pattern)
+    return runs(texts, found[0].mask(texts)) if found and found[1] else None
+
+
 @kernel("{}.split({})", "=pattern, str")
 def split(pattern: re.Pattern[Any], texts: Texts) -> Outcome:
-    if (found := one_class(pattern)) is None:
+    if (found := _one_class(pattern)) is None:
         return None
     mask = found[0].mask(texts)
     if found[1]:
@@ -175,7 +181,7 @@ def split(pattern: re.Pattern[Any], texts: Texts) -> Outcome:
 
 @kernel("{}.sub({}, {})", "=pattern, =str, str")
 def substitute(pattern: re.Pattern[Any], new: str, texts: Texts) -> Outcome:
-    if (found := one_class(pattern)) is None or len(new.encode()) > 1 or new == "\\":
+    if (found := _one_class(pattern)) is None or len(new.encode()) > 1 or new == "\\":
         return None
     data = texts.bytes[1]
     dropped = found[0].mask(texts)

@@ -42,6 +42,7 @@ KINDS: dict[str, tuple[type, ...]] = {
     "dict": (dict,),
     "container": (list, tuple, set, frozenset, dict),
     "pattern": (re.Pattern,),
+    "zone": (datetime.timezone,),
     "moment": (datetime.date, datetime.datetime),
 }
 FORMS: dict[str, type[Vector]] = {

@@ -87,9 +87,11 @@ def _is_constant(vector: Vector) -> bool:
 
 
 @kernel("{}.join({})", "=str, list")
-def join_items(separator: str, parts: Lists) -> Outcome:
+def join_items(separator: str, parts: Lists) -> Texts | None:
     if typed(parts.flat).kind is not str or (array := parts.arrow()) is None:
         return None
+    if len(separator) * parts.flat.size > MAX_TEXT:
+        raise TooLarge
     return Texts(pc.binary_join(array, text_scalar(separator)))
 
 
