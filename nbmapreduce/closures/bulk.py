@@ -5,6 +5,7 @@ import inspect
 import io
 import pickle
 import types
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from nbmapreduce.closures import classes
@@ -14,6 +15,7 @@ from nbmapreduce.closures.places import Place, home_of, place_of
 from nbmapreduce.records import pickling
 
 VALUE_MARK = b"V"  # starts a large value's blob, which tells it from the other setup blobs
+Fragile = Callable[[type], bool]  # says which classes' instances must not be copied
 
 
 class Packed(NamedTuple):
@@ -36,9 +38,9 @@ def is_individual(value: object) -> bool:
 class _DataPickler(pickle.Pickler):
     """Gives up at anything that needs dill."""
 
-    def __init__(self, file: io.BytesIO, packed: Packed) -> None:
+    def __init__(self, file: io.BytesIO, packed: Packed, fragile: Fragile | None) -> None:
         super().__init__(file, pickling.PROTOCOL)
-        self._packed = packed
+        self._packed, self._fragile = packed, fragile
         self._individual_kinds: dict[type, bool] = {}
         self._functions: dict[tuple[types.CodeType, int], Any] = {}
 
@@ -50,7 +52,7 @@ class _DataPickler(pickle.Pickler):
                 return self._reduce_named(value)
             if issubclass(kind, BaseException):
                 return pickling.reduce_exception(value)
-            if hasattr(kind, "_refuse_capture"):
+            if hasattr(kind, "_refuse_capture") or (self._fragile and self._fragile(kind)):
                 raise pickle.PicklingError
             if kind.__name__ in ("Random", "RandomState"):
                 return reduce_hidden_generator(value) or NotImplemented
@@ -94,12 +96,12 @@ def _stands_alone(function: types.FunctionType) -> bool:
     return all(place_of(home) is Place.INSTALLED for home in homes)
 
 
-def pack(value: object) -> Packed | None:
+def pack(value: object, fragile: Fragile | None) -> Packed | None:
     """None if the value holds code, or anything else that plain pickle cannot write."""
     file, packed = io.BytesIO(), Packed(b"", [], set(), {})
     file.write(VALUE_MARK)
     try:
-        _DataPickler(file, packed).dump(value)
+        _DataPickler(file, packed, fragile).dump(value)
     except MemoryError:
         raise
     except Exception:

@@ -17,6 +17,7 @@ TRANSPARENT_MODULES = {"builtins", "collections", "array", "itertools", "numpy",
 UNCHANGING: tuple[type, ...] = (int, float, str, bytes, type(None), ModuleType, *pickling.NAMED)
 # A large value is compared in full after its first task, then for at most this share of the time.
 CHECKING_SHARE = 0.05
+NEGLIGIBLE = 0.001  # seconds
 # `from random import random` is a method of one of these. A copy would give every task one stream.
 HIDDEN_GENERATORS = (("random", "_inst"), ("numpy.random.mtrand", "_rand"))
 
@@ -30,29 +31,37 @@ def reduce_hidden_generator(value: object) -> Any:
     return None
 
 
-def _is_own_generator(value: object) -> bool:
+def is_own_generator(value: object) -> bool:
     module = type(value).__module__
     generator = module == "random" or module.startswith("numpy.random.")
     return generator and not reduce_hidden_generator(value)
 
 
-class _Digester(pickle.Pickler):
+class Digester(pickle.Pickler):
     """Hashes a pickle that is never loaded."""
 
     def __init__(self, leave_out: Collection[int] = ()) -> None:
-        self.hash = xxhash.xxh3_64()
+        hashed = self._hash = xxhash.xxh3_64()
         self._leave_out = leave_out
         self._notebook_classes = set(pickling.classes.values())
-        super().__init__(SimpleNamespace(write=self._write), pickling.PROTOCOL)
 
-    def _write(self, data: Any) -> None:
-        self.hash.update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
+        def write(data: Any) -> None:  # as a method, it would keep the memo alive in a cycle
+            hashed.update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
+
+        super().__init__(SimpleNamespace(write=write), pickling.PROTOCOL)
+
+    def digest(self, value: object) -> int | None:
+        try:
+            self.dump(value)
+        except Exception:  # it holds something, such as a lock, whose contents cannot be compared
+            return None
+        return self._hash.intdigest()
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if value is int or value is tuple or kind in self._notebook_classes:
             return NotImplemented
-        if _is_own_generator(value):
+        if is_own_generator(value):
             return NotImplemented
         if kind is MethodType or (kind is BuiltinMethodType and value.__self__ is not None):
             return tuple, (value.__self__,)
@@ -62,7 +71,7 @@ class _Digester(pickle.Pickler):
         return NotImplemented
 
 
-class _PartialDigester(_Digester):
+class _PartialDigester(Digester):
     def persistent_id(self, value: Any) -> int | None:
         return 0 if id(value) in self._leave_out else None
 
@@ -70,12 +79,29 @@ class _PartialDigester(_Digester):
 def _digest(value: object, leave_out: Collection[int] = ()) -> int | None:
     if isinstance(value, UNCHANGING):
         return None
-    digester = _PartialDigester(leave_out) if leave_out else _Digester()
-    try:
-        digester.dump(value)
-    except Exception:  # it holds something, such as a lock, whose contents cannot be compared
-        return None
-    return digester.hash.intdigest()
+    return (_PartialDigester(leave_out) if leave_out else Digester()).digest(value)
+
+
+def warning_about(name: str, value: object, advice: str = "") -> str:
+    if is_own_generator(getattr(value, "__self__", value)):
+        return (
+            f"Each task has its own copy of the generator `{name}`, so all draw the same "
+            "numbers. Use the random module's functions, or make a generator in the task, "
+            "seeded with mr.task().partition."
+        )
+    return (
+        f"A function changed `{name}`, but each task works on its own copy, so neither "
+        "the notebook nor other tasks see the change. To count, use counters: "
+        f"mr.increment(name). To get values back, return them as records.{advice}"
+    )
+
+
+def shared_value_changed(name: str) -> UsageError:
+    return UsageError(
+        f"A function changed `{name}`. Captured values are read-only, and tasks share "
+        "those over 1 MB, so the result would depend on which tasks ran together. Change "
+        "a copy, made in a task class's __init__. Read a defaultdict with .get(key)."
+    )
 
 
 class Variable:
@@ -94,17 +120,24 @@ class Variable:
         return value is not self._value or _digest(value, self._large) != self._digest
 
     def warning(self) -> str:
-        if _is_own_generator(getattr(self._value, "__self__", self._value)):
-            return (
-                f"Each task has its own copy of the generator `{self.name}`, so all draw the same "
-                "numbers. Use the random module's functions, or make a generator in the task, "
-                "seeded with mr.task().partition."
-            )
-        return (
-            f"A function changed `{self.name}`, but each task works on its own copy, so neither "
-            "the notebook nor other tasks see the change. To count, use counters: "
-            "mr.increment(name). To get values back, return them as records."
-        )
+        return warning_about(self.name, self._value)
+
+
+class Pace:
+    """Surrounds a comparison, and keeps those to a share of the time."""
+
+    def __init__(self) -> None:
+        self._due = self._started = 0.0
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def __enter__(self) -> None:
+        self._started = time.thread_time()
+
+    def __exit__(self, *_: object) -> None:
+        spent = time.thread_time() - self._started
+        self._due = time.monotonic() + (spent / CHECKING_SHARE if spent > NEGLIGIBLE else 0)
 
 
 class LargeValue:
@@ -114,7 +147,7 @@ class LargeValue:
         self.name, self.value = name, value
         self._length = self._measure()
         self._digest = _digest(value)
-        self._next_comparison = 0.0
+        self._pace = Pace()
         self._changed = False
 
     def _measure(self) -> int:
@@ -122,13 +155,8 @@ class LargeValue:
 
     def check(self) -> None:
         self._changed |= self._measure() != self._length
-        started = time.monotonic()
-        if not self._changed and started >= self._next_comparison:
-            self._changed = _digest(self.value) != self._digest
-            self._next_comparison = started + (time.monotonic() - started) / CHECKING_SHARE
+        if not self._changed and self._pace.is_due():
+            with self._pace:
+                self._changed = _digest(self.value) != self._digest
         if self._changed:
-            raise UsageError(
-                f"A function changed `{self.name}`. Captured values are read-only, and tasks share "
-                "those over 1 MB, so the result would depend on which tasks ran together. Change "
-                "a copy, made in a task class's __init__. Read a defaultdict with .get(key)."
-            )
+            raise shared_value_changed(self.name)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeGuard
 from nbmapreduce.closures import classes, importer, rebuild
 from nbmapreduce.closures.importer import ShippedModule
 from nbmapreduce.closures.rebuild import Fetch
-from nbmapreduce.closures.scope import current_scope, in_notebook
+from nbmapreduce.closures.scope import current_scope
 from nbmapreduce.core.stages import Blob
 from nbmapreduce.records import pickling
 
@@ -79,11 +79,17 @@ def install(blob_ids: Iterable[str], fetch: Fetch) -> None:
             modules[item.name] = item
         elif item:
             defined[item.token] = blob_id, item
-    importer.offer(list(modules.values()), in_notebook())
+    if scope and modules:
+        from nbmapreduce.closures.live import activate
+
+        activate(modules, fetch, scope)
+    elif modules:
+        importer.offer(list(modules.values()), in_notebook=True)
     for blob_id, definition in defined.values():
         with classes_lock(definition.stateful):
             cls = pickling.classes.get(definition.token)
-            fresh_state = definition.stateful and scope is not None
+            # Its methods may hold on to a module that has been imported again since.
+            fresh_state = scope is not None and (definition.stateful or bool(modules))
             current = cls and (cls not in classes.rebuilt or _applied.get(cls) == blob_id)
             if cls is None or fresh_state or not current:
                 cls = rebuild.load(definition.data, fetch, definition.stateful)

@@ -1,9 +1,8 @@
 """Importing local modules from the source that came with a job."""
 
-import pickle
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ class ShippedModule(NamedTuple):
     path: str | None  # None for a namespace package
     folders: tuple[str, ...] | None  # a package's `__path__`
     source: str
-    settings: dict[str, bytes]  # pickles of its plain variables, as the notebook had them
+    state: dict[str, Any]  # the fields of a `slots.State`. Stored modules have none
 
 
 class ShippedLoader:
@@ -30,19 +29,10 @@ class ShippedLoader:
         return self.module.source
 
     def exec_module(self, module: ModuleType) -> None:
-        shipped, variables = self.module, vars(module)
+        shipped = self.module
         if shipped.path:
             receive_source(shipped.path, 1, shipped.source)
-            exec(compile(shipped.source, shipped.path, "exec", dont_inherit=True), variables)
-        for name, data in shipped.settings.items():
-            value, present = pickle.loads(data), variables.get(name)
-            if type(present) is not type(value) or not isinstance(value, dict | list | set):
-                variables[name] = value
-            elif isinstance(present, list):  # in place, since its functions may hold on to it
-                present[:] = value
-            elif isinstance(present, dict | set):
-                present.clear()
-                present.update(value)
+            exec(compile(shipped.source, shipped.path, "exec", dont_inherit=True), vars(module))
 
 
 class _Finder:
@@ -68,14 +58,26 @@ def offer(modules: Sequence[ShippedModule], in_notebook: bool) -> None:
     """Make these the versions that an import gives. The notebook's own files stay ahead."""
     finder = _last_resort if in_notebook else _preferred
     with _lock:
-        new = {module.name: module for module in modules}
-        new = {name: module for name, module in new.items() if finder.modules.get(name) != module}
-        if not new:
-            return
-        if finder not in sys.meta_path:
+        if modules and finder not in sys.meta_path:
             sys.meta_path.insert(len(sys.meta_path) if in_notebook else 0, finder)
-        finder.modules.update(new)
-        if not in_notebook and not new.keys().isdisjoint(sys.modules):
-            # All of them, since any may hold names from the one that changed.
-            for name in finder.modules:
-                sys.modules.pop(name, None)
+        replaces = not in_notebook and would_replace(modules)
+        finder.modules.update({module.name: module for module in modules})
+        if replaces:
+            forget_imports()
+
+
+def would_replace(modules: Iterable[ShippedModule]) -> bool:
+    return any(m.name in sys.modules and _preferred.modules.get(m.name) != m for m in modules)
+
+
+def forget_imports() -> None:
+    """Of all shipped modules, since any may hold names from another."""
+    unload(list(_preferred.modules))
+
+
+def unload(names: Iterable[str]) -> None:
+    for name in names:
+        module = sys.modules.pop(name, None)
+        package, _, attribute = name.rpartition(".")
+        if module and getattr(sys.modules.get(package), attribute, None) is module:
+            delattr(sys.modules[package], attribute)

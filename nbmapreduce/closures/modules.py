@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from nbmapreduce.closures.code import Import, facts_of, nested
 from nbmapreduce.closures.importer import ShippedLoader, ShippedModule
-from nbmapreduce.closures.places import Place, place_of_spec
+from nbmapreduce.closures.places import Place, place_of, place_of_spec
 from nbmapreduce.core.errors import MapReduceWarning
 
 
@@ -51,9 +51,9 @@ def _find_spec(name: str) -> ModuleSpec | None:
     return PathFinder.find_spec(name.rpartition(".")[2], list(parent.submodule_search_locations))
 
 
-def local_modules(names: Iterable[str]) -> list[ShippedModule]:
+def local_modules(names: Iterable[str], known: Iterable[str] = ()) -> list[ShippedModule]:
     """Those of the modules that are local, with their packages and the local ones they import."""
-    found: dict[str, ShippedModule | None] = {}
+    found: dict[str, ShippedModule | None] = dict.fromkeys(known)
     waiting = list(names)
     while waiting:
         name = waiting.pop()
@@ -65,21 +65,25 @@ def local_modules(names: Iterable[str]) -> list[ShippedModule]:
             continue
         found[name] = packed = _pack(name, spec)
         waiting += modules_used_by(packed)
-    return [module for _, module in sorted(found.items()) if module]
+    modules = {name: module for name, module in sorted(found.items()) if module}
+    # A module enters `sys.modules` for good when its import ends, so after those that it uses.
+    imported = (
+        [modules.pop(name) for name in list(sys.modules) if name in modules] if modules else []
+    )
+    return [*imported, *modules.values()]
 
 
-def modules_used_by(module: ShippedModule) -> list[str]:
-    """Its package, and all that its source may import."""
+def modules_used_by(module: ShippedModule, from_only: bool = False) -> list[str]:
+    """Its package, and all that its source may import, or just that with `from`."""
     parent = module.name.rpartition(".")[0]
     imports = _analyse(module.source, module.path or module.name).imports
+    imports = tuple(each for each in imports if each[2] or not from_only)
     return [parent, *imported_names(imports, parent if module.folders is None else module.name)]
 
 
 class _Source(NamedTuple):
     text: str
     imports: tuple[Import, ...]
-    rebound: frozenset[str]
-    constants: frozenset[str]
     functions: dict[str, list[object]]  # by qualified name, which several may share
 
 
@@ -96,14 +100,11 @@ def _analyse(text: str, path: str) -> _Source:
     try:
         code = compile(text, path, "exec", dont_inherit=True)
     except SyntaxError:  # importing it reports this
-        return _Source(text, (), frozenset(), frozenset(), {})
+        return _Source(text, (), {})
     functions: dict[str, list[object]] = {}
     for part in nested(code):
         functions.setdefault(part.co_qualname, []).append(_behaviour(part))
-    from nbmapreduce.closures.settings import constants_in
-
-    facts = facts_of(code)
-    return _Source(text, facts.imports, facts.rebound, constants_in(text), functions)
+    return _Source(text, facts_of(code).imports, functions)
 
 
 def _is_running(source: _Source, module: ModuleType) -> bool:
@@ -143,13 +144,18 @@ def _running_source(name: str, spec: ModuleSpec, path: str) -> _Source:
 
 def _pack(name: str, spec: ModuleSpec) -> ShippedModule:
     if isinstance(spec.loader, ShippedLoader):
-        return spec.loader.module
+        return spec.loader.module._replace(state={})
     locations = spec.submodule_search_locations
     folders = None if locations is None else tuple(locations)
     if not spec.has_location or spec.origin is None:
         return ShippedModule(name, None, folders, "", {})
-    from nbmapreduce.closures.settings import settings_of
+    text = _running_source(name, spec, spec.origin).text
+    return ShippedModule(name, spec.origin, folders, text, {})
 
-    source, module = _running_source(name, spec, spec.origin), sys.modules.get(name)
-    settings = settings_of(module, source.rebound, source.constants) if module else {}
-    return ShippedModule(name, spec.origin, folders, source.text, settings)
+
+def running_source(name: str, checked: bool = False) -> str | None:
+    """Of a local module that is imported. Unless `checked`, the last one packed will do."""
+    if place_of(name) is not Place.LOCAL or not (spec := sys.modules[name].__spec__):
+        return None
+    last_spec, last = _last_packed.get(spec.origin or "", (None, None))
+    return last.text if last and last_spec is spec and not checked else _pack(name, spec).source

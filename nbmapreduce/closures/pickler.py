@@ -8,14 +8,16 @@ import abc
 import enum
 import functools
 import io
+import operator
 import pickle
 import sys
 import threading
 import types
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
-from nbmapreduce.closures import bulk, classes, modules, rebuild
+from nbmapreduce.closures import bulk, classes, modules, rebuild, recipes
 from nbmapreduce.closures.changes import reduce_hidden_generator
 from nbmapreduce.closures.code import facts_of, source_of
 from nbmapreduce.closures.places import Place, home_of, module_of, place_of
@@ -30,6 +32,11 @@ ENUM_INTERNALS = {"_value_", "_name_", "__objclass__", "_sort_order_", "_inverte
 LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 CONTAINERS = (tuple, list, set, frozenset, str, bytes)
 Plain: Any = pickle._Pickler  # dill's base class
+# By an object's id, the module and the variable that hold it, and its index if that is a list.
+References = Mapping[int, tuple[str, str, int | None]]
+
+# Each step captures a large value anew, but while it is unchanged they keep one copy.
+_large_blobs: weakref.WeakValueDictionary[str, Blob] = weakref.WeakValueDictionary()
 
 
 class Pickled:
@@ -39,6 +46,8 @@ class Pickled:
         self.classes: dict[str, type] = {}  # by token
         self.modules: set[str] = set()
         self.stateful = False  # some class depends on variables
+        self.objects: Collection[int] = ()  # the ids of those that it copies
+        self.individuals: list[object] = []
 
 
 class Manner(NamedTuple):
@@ -47,6 +56,16 @@ class Manner(NamedTuple):
     packed: dict[int, tuple[bulk.Packed, object]]
     private: type | None = None  # a task class, of which each load makes its own copy
     in_record: bool = False  # it has no blobs beside it, and its classes were defined ahead of it
+    references: References = types.MappingProxyType({})  # what is not copied
+    copied: Collection[int] = ()  # the ids of functions that are, though they seem importable
+    fragile: bulk.Fragile | None = None
+
+
+class Variables(dict[str, object]):
+    """Values by label, which large ones and refusals are named by. It loads as a dict.
+
+    Under `rebuild.INDIVIDUALS`, that also lists the objects in them that are compared by identity.
+    """
 
 
 def dump(root: object, manner: Manner) -> Pickled:
@@ -98,8 +117,10 @@ class _Pickler(Plain):  # type: ignore[misc]
         self._postponed: list[Callable[[], None]] = []
 
     def run(self, root: object) -> Pickled:
+        self._lists = type(root) is Variables  # its individuals, which a packed value would hide
         self.dump(root)
         self._result.data = self._file.getvalue()
+        self._result.objects = self.memo.keys() | self._packed_individuals
         return self._result
 
     def save(self, value: Any, save_persistent_id: bool = True) -> None:
@@ -125,7 +146,13 @@ class _Pickler(Plain):  # type: ignore[misc]
         kind = type(value)
         if id(value) in self._packed_individuals:
             raise _SharedIndividual
-        if issubclass(kind, pickling.NAMED):
+        if reference := self._manner.references.get(id(value)):
+            self.save_reduce(
+                rebuild.variable, (sys.modules[reference[0]], *reference[1:]), obj=value
+            )
+        elif kind is Variables:
+            self._save_variables(value)
+        elif issubclass(kind, pickling.NAMED):
             self._save_named(value)
         elif issubclass(kind, types.ModuleType):
             self._save_module(value)
@@ -140,6 +167,8 @@ class _Pickler(Plain):  # type: ignore[misc]
             self.save_reduce(getattr, (sys, "stdout" if value is sys.stdout else "stderr"))
         elif hasattr(kind, "_refuse_capture") or _is_file(kind):
             raise Refusal(value)  # dill would open the file again, emptying one made for writing
+        elif self._manner.fragile and self._manner.fragile(kind):
+            raise Refusal(value)
         elif self._packs and not any(value is part for part in self._scaffolding):
             self._save_data(value)
         else:
@@ -179,7 +208,7 @@ class _Pickler(Plain):  # type: ignore[misc]
 
     def _save_data(self, value: object) -> None:
         known = self._manner.packed.get(id(value))
-        packed = known[0] if known else bulk.pack(value)
+        packed = known[0] if known else bulk.pack(value, self._manner.fragile)
         if packed is None or self._manner.private in packed.classes:
             self._save_in_parts(value)
             return
@@ -190,14 +219,15 @@ class _Pickler(Plain):  # type: ignore[misc]
         self._packs = False  # none of its parts needs another try
         if id(value) in self.memo:  # a method of one of those classes refers to it
             Plain.save(self, value)
-        elif len(packed.data) < PACK_FROM:
+        elif len(packed.data) < (LARGE_FROM if self._lists and packed.individuals else PACK_FROM):
             self._save_in_parts(value)
         else:
             self._save_packed(value, packed)
         self._packs = True
 
     def _save_packed(self, value: object, packed: bulk.Packed) -> None:
-        if any(key in self.memo or key in self._packed_individuals for key in packed.individuals):
+        elsewhere = (self.memo, self._packed_individuals, self._manner.references)
+        if any(key in known for key in packed.individuals for known in elsewhere):
             raise _SharedIndividual
         self._packed_individuals.update(packed.individuals)
         self._result.modules |= packed.modules
@@ -205,7 +235,7 @@ class _Pickler(Plain):  # type: ignore[misc]
             self.save_reduce(pickle.loads, (packed.data[1:],), obj=value)
         else:
             blob = Blob.of(packed.data)
-            self._result.large[blob.id] = blob
+            self._result.large[blob.id] = _large_blobs.setdefault(blob.id, blob)
             self.save_reduce(rebuild.large_value, (blob.id, self._variable), obj=value)
 
     def _call(self, function: Callable[..., object], *args: object) -> None:
@@ -231,13 +261,30 @@ class _Pickler(Plain):  # type: ignore[misc]
             raise
         self._variable = outer
 
+    def _save_variables(self, values: Variables) -> None:
+        self.save_reduce(dict, (), obj=values)
+        for label, value in values.items():
+            try:
+                self._assign(label, operator.setitem, values, label, value)
+            except Refusal as refusal:
+                refusal.label = label
+                raise
+        self._result.individuals = [
+            value
+            for key, (_, value) in self.memo.items()
+            if bulk.is_individual(value) and type(value) is not _Namespace
+            if key not in self._manner.references
+        ]
+        self._packs = False
+        self._call(operator.setitem, values, rebuild.INDIVIDUALS, self._result.individuals)
+
     def _first_time(self, owner: object, name: str = "") -> bool:
         count = len(self._written)
         self._written.add((id(owner), name))
         return len(self._written) > count
 
     def _save_named(self, value: Any) -> None:
-        if home := home_of(value):
+        if id(value) not in self._manner.copied and (home := home_of(value)):
             self._result.modules.add(home)
             Plain.save_global(self, value, getattr(value, "__qualname__", value.__name__))
         elif isinstance(value, types.FunctionType):
@@ -247,7 +294,7 @@ class _Pickler(Plain):  # type: ignore[misc]
             parts = (value.__wrapped__, options["maxsize"], options["typed"])
             self.save_reduce(rebuild.cached_function, parts, obj=value)
         elif not isinstance(value, type):
-            self.save_reduce(rebuild.type_variable, _type_variable_parts(value), obj=value)
+            self.save_reduce(rebuild.type_variable, recipes.type_variable_parts(value), obj=value)
         elif classes.travels_by_value(value):
             self._save_class(value)
         elif value in (type(None), type(...), type(NotImplemented)):
@@ -300,7 +347,7 @@ class _Pickler(Plain):  # type: ignore[misc]
                 self._note_use(variables[name], own, facts.names)
                 if self._first_time(variables, name):
                     self._assign(name, rebuild.set_global, scope, name, variables[name])
-        for name, value in _function_attributes(function).items():
+        for name, value in recipes.function_attributes(function).items():
             label = f"{function.__name__}.{name}" if name.endswith("defaults__") else None
             self._assign(label, setattr, function, name, value)
 
@@ -320,7 +367,7 @@ class _Pickler(Plain):  # type: ignore[misc]
                 return
         packs, self._packs = self._packs, False
         self._open_classes.append(cls)
-        self.save_reduce(*_empty_class(cls, token), obj=cls)
+        self.save_reduce(*recipes.empty_class(cls, token), obj=cls)
         if self._first_time(cls):  # its base's methods may have led here already
             self._fill_class(cls)
         self._open_classes.pop()
@@ -358,47 +405,3 @@ class _Namespace:
 
 def _is_file(kind: type) -> bool:
     return issubclass(kind, io.IOBase) and not issubclass(kind, io.StringIO | io.BytesIO)
-
-
-def _function_attributes(function: types.FunctionType) -> dict[str, object]:
-    """Those that differ from what a new function with the same code has."""
-    code = function.__code__
-    usual = {
-        "__name__": code.co_name,
-        "__qualname__": code.co_qualname,
-        "__module__": function.__globals__.get("__name__"),
-    }
-    attributes = {name: getattr(function, name) for name in usual}
-    attributes = {name: value for name, value in attributes.items() if value != usual[name]}
-    for name in ("__doc__", "__defaults__", "__kwdefaults__", "__annotations__"):
-        if value := getattr(function, name):
-            attributes[name] = value
-    return attributes | vars(function)
-
-
-def _empty_class(cls: type, token: str | None) -> tuple[Callable[..., type], tuple[Any, ...]]:
-    body = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
-    body |= {name: vars(cls)[name] for name in ("__slots__", "__orig_bases__") if name in vars(cls)}
-    ancestry = (type(cls), *cls.__bases__)
-    if not isinstance(cls, enum.EnumType):
-        return rebuild.empty_class, (token, cls.__name__, body, *ancestry)
-    native = rebuild.native_base(cls)
-    members: list[tuple[str, Any, tuple[Any, ...]]] = []
-    member: enum.Enum
-    for name, member in cls.__members__.items():
-        if hasattr(native, "__getnewargs__"):
-            args = native.__getnewargs__(member)
-        else:
-            args = () if native is object else native.__reduce__(member)[1]
-        members.append((name, member._value_, args))
-    boundary = getattr(cls, "_boundary_", None)
-    return rebuild.empty_enum, (token, cls.__name__, body, members, boundary, *ancestry)
-
-
-def _type_variable_parts(value: Any) -> tuple[Any, ...]:
-    kind = type(value).__name__
-    if kind == "NewType":
-        return kind, value.__name__, (value.__supertype__,), {}
-    if kind == "TypeAliasType":  # its value may refer to the alias itself, and nothing runs it
-        return kind, value.__name__, (object,), {"type_params": value.__type_params__}
-    return kind, value.__name__, (), {}

@@ -27,6 +27,7 @@ from nbmapreduce.core.errors import UsageError
 from nbmapreduce.records import pickling
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+INDIVIDUALS = "__nbmapreduce_individuals__"  # in a local module, for others to refer to
 Fetch = Callable[[str], bytes]
 
 
@@ -102,6 +103,10 @@ def module(name: str) -> types.ModuleType:
     return importlib.import_module(name)
 
 
+def variable(module: types.ModuleType, name: str, index: int | None) -> Any:
+    return getattr(module, name) if index is None else getattr(module, name)[index]
+
+
 def empty_module(name: str) -> types.ModuleType:
     return types.ModuleType(name)
 
@@ -156,7 +161,8 @@ def set_cell(cell: types.CellType, watched: bool, name: str, value: object) -> N
 def _known_class(token: str | None, module: str, qualname: str) -> type | None:
     if token is None:
         return None
-    if known := pickling.classes.get(token):
+    known = pickling.classes.get(token)
+    if known and not _has_outdated_base(known):
         classes.keep(known)
         return known
     # A new kernel may have run the cell that defines a stored record's class.
@@ -165,6 +171,12 @@ def _known_class(token: str | None, module: str, qualname: str) -> type | None:
         classes.register(found, token)
         return found
     return None
+
+
+def _has_outdated_base(cls: type) -> bool:
+    """Whether it inherits from a local module that has been imported again since."""
+    bases = (*cls.__mro__, type(cls)) if cls in classes.rebuilt and not in_notebook() else ()
+    return any(base not in classes.tokens and classes.travels_by_value(base) for base in bases)
 
 
 def _adopt(cls: type, token: str | None) -> type:

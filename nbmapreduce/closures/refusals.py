@@ -11,6 +11,12 @@ from nbmapreduce.core.errors import UsageError
 OPEN_IT_THERE = "Create it inside the function, or once per task in the __init__ of a task class."
 
 
+class VariableRefused(UsageError):
+    def __init__(self, label: str, problem: str) -> None:
+        super().__init__(label, problem)
+        self.label, self.problem = label, problem
+
+
 class Refusal(Exception):
     """Gathers, as the pickler unwinds, the objects between a variable and what cannot travel."""
 
@@ -18,6 +24,7 @@ class Refusal(Exception):
         self.culprit, self.reason = culprit, reason
         self.trail: list[object] = []  # innermost first
         self.variable: str | None = None
+        self.label: str | None = None  # of the module's variable that it was found in
 
     def explain(self, role: str) -> UsageError:
         kind = type(self.culprit)
@@ -33,10 +40,14 @@ class Refusal(Exception):
         elif isinstance(self.reason, RecursionError):
             what, advice = "nested too deeply to be pickled", "Use a flatter structure."
         path = self._path()
-        if self.variable:
+        if self.variable == self.label and self.label and not path:
+            problem = f"it is {what}"
+        elif self.variable:
             problem = f"it uses `{self.variable}{path}`, which is {what}"
         else:
             problem = f"its `{path.lstrip('.')}` is {what}" if path else f"it is {what}"
+        if self.label:
+            return VariableRefused(self.label, f"{problem}. {advice}")
         return UsageError(f"Cannot send {role} to the workers: {problem}. {advice}")
 
     def _path(self) -> str:

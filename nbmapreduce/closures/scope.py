@@ -48,7 +48,7 @@ class TaskScope:
 
     def changes(self) -> list[str]:
         """Warnings about what the task did to captured values. Raises if it changed a large one."""
-        warnings = [warning for check in self.checks for warning in check()]
+        warnings = [warning for check in list(self.checks) for warning in check()]
         for value in self.large.values():
             value.check()
         warnings += [each.warning() for each in self.variables.values() if each.changed()]

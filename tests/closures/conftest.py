@@ -1,3 +1,4 @@
+import importlib
 import linecache
 import pickle
 import subprocess
@@ -91,7 +92,24 @@ def cell(monkeypatch):
     def run_cell(source):
         source, name = textwrap.dedent(source), f"<cell {uuid.uuid4().hex}>"
         linecache.cache[name] = (len(source), None, source.splitlines(True), name)
+        vars(main).setdefault("In", []).append(source)
         exec(compile(source, name, "exec"), vars(main))
         return main
 
     return run_cell
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Writes modules into a folder that only this process has on its path."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write_module(name, source=""):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(textwrap.dedent(source))
+        importlib.invalidate_caches()
+
+    yield write_module
+    for name in [name for name in sys.modules if name.startswith("beside")]:
+        del sys.modules[name]

@@ -4,6 +4,7 @@ import io
 import operator
 import pickle
 import sqlite3
+import subprocess
 import sys
 import threading
 from collections import Counter, defaultdict
@@ -282,3 +283,19 @@ def test_reading_what_a_callable_holds_gives_no_warning(run, cell):
             def __call__(self, x, plus=[1]): return x * self.by[0] + plus[0]
     """)
     assert run(main.Scale(), 3) == 7 and run.warnings == []
+
+
+def test_a_plain_lambda_needs_no_dill_and_loading_needs_no_pickler():
+    script = """
+import sys
+from nbmapreduce import closures
+assert "nbmapreduce.closures.pickler" not in sys.modules
+K = {"a": [1, (2.5, None)]}
+closure = closures.capture(lambda x: (x % 10, K, sys.maxsize), "f")
+assert closure.load(lambda _: closure.blobs[0].data)(13) == (3, K, sys.maxsize)
+assert "dill" not in sys.modules
+K = property(lambda self: 1), slice(2)
+closure = closures.capture(lambda: K[1], "f")
+assert closure.load(lambda _: closure.blobs[0].data)() == slice(2)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

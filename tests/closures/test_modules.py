@@ -1,7 +1,5 @@
 import dataclasses
-import importlib
 import sys
-import textwrap
 
 import pytest
 
@@ -16,22 +14,6 @@ from nbmapreduce.closures.closure import MODULE_TOKEN
 from nbmapreduce.closures.references import references
 from nbmapreduce.core.errors import MapReduceWarning
 from nbmapreduce.records import pickling
-
-
-@pytest.fixture
-def write(tmp_path, monkeypatch):
-    """Writes modules into a folder that only this process has on its path."""
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-
-    def write_module(name, source=""):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(textwrap.dedent(source))
-        importlib.invalidate_caches()
-
-    yield write_module
-    for name in [name for name in sys.modules if name.startswith("beside")]:
-        del sys.modules[name]
 
 
 def test_packages_and_their_imports_travel(run, cell, write):
@@ -210,13 +192,6 @@ def test_a_value_set_on_a_module_reaches_workers(remote, cell, write, value):
         beside_limit.LIMIT = {value}
     """)
     assert remote(main.beside_limit.limit) == main.beside_limit.limit()
-
-
-def test_a_setting_that_cannot_travel_gives_a_warning(cell, write):
-    write("beside_hook.py", "HOOK = None\ndef apply(x): return HOOK(x) if HOOK else x")
-    main = cell("import beside_hook\nbeside_hook.HOOK = lambda x: -x")
-    with pytest.warns(MapReduceWarning, match="beside_hook.HOOK has been set to a function"):
-        capture(main.beside_hook.apply, "the mapper")
 
 
 def test_a_stored_module_gives_way_to_the_one_that_the_notebook_runs(remote, cell, write):

@@ -1,0 +1,295 @@
+"""A task gets a local module as the notebook had it, whatever its process ran before."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from nbmapreduce.closures import capture, install, task_scope
+from nbmapreduce.core.errors import UsageError
+
+SETTABLE = """
+    import functools
+    class Model:
+        bias = 0
+        def __init__(self, k): self.k = k
+        def predict(self): return self.k + self.bias
+    MODEL, HOOK, DATA = Model(1), None, [0]
+    def twice(f):
+        @functools.wraps(f)
+        def wrapper(): return 2 * f()
+        return wrapper
+    def base(): return 1
+    @twice
+    def wrapped(): return 0
+    @functools.cache
+    def cached(): return DATA[0]
+    def f(): return (HOOK or MODEL.predict)() * base() + wrapped() + int(DATA[-1])
+"""
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "beside.MODEL = beside.Model(5)",
+        "beside.MODEL.k = 5",
+        "beside.Model.bias = 4",
+        "beside.Model.predict = lambda self: 5",
+        "class Own:\n def predict(self): return K\nK = 5\nbeside.MODEL = Own()",
+        "K = [5]\nbeside.HOOK = lambda: K[0]",
+        "beside.base = lambda: 5",
+        "beside.base = functools.wraps(beside.base)(lambda old=beside.base: old() + 4)",
+        "beside.base = beside.twice(beside.base); beside.MODEL.k = 2.5",
+        "beside.wrapped = beside.base; beside.MODEL.k = 4",
+        "import numpy; beside.DATA = numpy.full(300_000, 4)",
+        "import pandas; beside.DATA = pandas.Series([4], index=[-1])",
+    ],
+)
+def test_what_a_cell_sets_reaches_the_task(run, cell, write, change):
+    write("beside.py", SETTABLE)
+    main = cell("import beside, functools\nf = lambda: beside.f()")
+    assert run(main.f) == 1
+    cell(change)
+    closure = capture(main.f, "f")
+    assert [run(closure), run(closure), main.f()] == [5, 5, 5] and run.warnings == []
+
+
+def test_values_are_fixed_at_capture_in_cached_functions_too(run, cell, write):
+    write("beside.py", SETTABLE)
+    main = cell("import beside\nf = lambda: beside.cached()")
+    before = capture(main.f, "f")
+    cell("beside.DATA = [7]")
+    assert [run(before), run(main.f), run(before), main.f()] == [0, 7, 0, 7]
+
+
+def test_what_is_one_object_in_the_notebook_is_one_in_a_task(run, cell, write):
+    write("beside_base.py", "class Unset: pass\nUNSET, NAMES = Unset(), []")
+    write(
+        "beside.py",
+        """
+        import beside_base
+        from beside_base import NAMES, UNSET
+        from os import environ
+        MISSING = object()
+        NAMES.append("beside")
+        def get(a=MISSING, b=UNSET): return a is MISSING, b is beside_base.UNSET, NAMES, MISSING
+        """,
+    )
+    main = cell("""
+        import beside, beside_base, os
+        from beside import MISSING
+        def f():
+            a, b, names, missing = beside.get()
+            same = names is beside_base.NAMES, missing is MISSING, beside.environ is os.environ
+            return a, b, *same, names
+    """)
+    assert run(main.f) == (True, True, True, True, True, ["beside"])
+
+
+def test_an_object_that_two_modules_hold_stays_one(run, cell, write):
+    write("beside_base.py", "ALL = list(range(2000))\nclass Colour: pass\nColour.NONE = Colour()")
+    write(
+        "beside.py",
+        """
+        from beside_base import ALL, Colour
+        RED = Colour()
+        ALL.append(RED)
+        def f(red, none=Colour.NONE): return ALL[-1] is RED is red, none is Colour.NONE
+        """,
+    )
+    assert run(cell("import beside\nred = beside.RED\nf = lambda: beside.f(red)").f) == (True, True)
+
+
+CONNECTED = """
+    import sqlite3
+    class Client:
+        def __init__(self): self.conn, self.limit = sqlite3.connect(":memory:"), 1
+    class Settings:
+        def __init__(self): self.values = {"k": 1}
+        def __getattr__(self, name): return self.values[name]
+    conn, spare, client, settings = sqlite3.connect(":memory:"), None, Client(), Settings()
+    def reconnect():
+        global conn
+        conn = sqlite3.connect(":memory:")
+    def f():
+        try:
+            return (spare or conn).execute("select 1").fetchone()[0] * client.limit * settings.k
+        except Exception:
+            return None
+    def unrelated(): return 2
+"""
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.parametrize(
+    "change, name",
+    [
+        ("beside.spare = sqlite3.connect(':memory:')", "spare"),
+        ("beside.conn = sqlite3.connect(':memory:')", "conn"),
+        ("beside.reconnect()", "conn"),
+        ("client = beside.client; client.limit = 2", "client"),
+    ],
+)
+def test_what_cannot_travel_fails_the_tasks_that_use_it(remote, cell, write, change, name):
+    write("beside.py", CONNECTED)
+    main = cell("import beside, sqlite3")
+    assert remote(main.beside.f) == 1
+    cell(change)
+    assert remote(main.beside.unrelated) == 2
+    with pytest.raises(remote.Error, match=f"`beside.{name}` is not what.*sqlite3.Connection"):
+        remote(main.beside.f)
+
+
+@pytest.mark.parametrize(
+    "source, name",
+    [
+        ("S = []\ndef f():\n S.append(1)\n return len(S)", "S"),
+        ("n = 0\ndef f():\n global n\n n += 1\n return n", "n"),
+        ("def f():\n global n\n n = globals().get('n', 0) + 1\n return n", "n"),
+        ("import itertools\nS = itertools.count(1)\ndef f(): return next(S)", "S"),
+        ("def f(s=[]):\n s.append(1)\n return len(s)", "f.__defaults__"),
+        ("def f():\n f.n += 1\n return f.n\nf.n = 0", "f.n"),
+        ("class C:\n n = 0\ndef f():\n C.n += 1\n return C.n", "C.n"),
+        ("class C:\n n = 0\n def __call__(s):\n  s.n += 1\n  return s.n\nf = C()", "f"),
+        ("def m(n):\n def g():\n  nonlocal n\n  n += 1\n  return n\n return g\nf = m(0)", "f"),
+        ("S = [0] * 900_000\ndef f():\n S[5] += 1\n return S[5]", "S"),
+        (
+            "n, M = 0, {}\ndef new():\n global n\n n += 1\n return n\n"
+            "def f(k='a'):\n if k not in M: M[k] = new()\n return M[k] * n",
+            "n",
+        ),
+    ],
+)
+def test_each_task_starts_from_the_captured_state(run, cell, write, source, name):
+    write("beside.py", source)
+    main = cell("import beside\nf = lambda: beside.f()")
+    closure = capture(main.f, "f")
+    assert [run(closure, job="a"), run(closure, job="a"), run(closure)] == [1, 1, 1]
+    assert [f"changed `beside.{name}`" in warning for warning in run.warnings] == [True]
+    assert main.f() == 1
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "S = (n for n in range(1, 9))\ndef f(): return next(S)",
+        "import pandas\nS = pandas.Series([0])\ndef f():\n S[0] += 1\n return S[0]",
+    ],
+)
+def test_state_inside_other_objects_does_not_last(remote, cell, write, source):
+    write("beside.py", source)
+    closure = capture(cell("import beside").beside.f, "f")
+    assert [remote(closure), remote(closure)] == [1, 1]
+
+
+def test_neither_a_failed_task_nor_a_late_import_leaves_state(run, cell, write):
+    source = "S = []\ndef f(x):\n S.append(1)\n return len(S) / x"
+    write("beside.py", source)
+    write("beside_late.py", source)
+    main = cell(
+        "import beside\ndef f(x):\n import beside_late\n return beside_late.f(1), beside.f(x)"
+    )
+    with pytest.raises(run.Error, match="ZeroDivisionError"):
+        run(main.f, 0)
+    assert run(main.f, 1) == (1, 1)
+
+
+CACHES = """
+    import functools, os, sqlite3
+    calls, _model, _memo, _conn, ready = 0, None, {}, None, False
+    def model():
+        global _model
+        if _model is None:
+            _model = os.urandom(8)
+        return _model
+    def connection():
+        global _conn, ready
+        if not ready:
+            _conn, ready = (sqlite3.connect(":memory:"), os.urandom(8)), True
+        return _conn[1]
+    def memo(key="a"):
+        if key not in _memo:
+            _memo[key] = os.urandom(8)
+        return _memo[key]
+    @functools.cache
+    def cached(key="a"): return os.urandom(8)
+    class Pipeline:
+        def __init__(self): self.weights = None
+        def __call__(self):
+            if self.weights is None:
+                self.weights = os.urandom(8)
+            return self.weights
+    pipeline = Pipeline()
+    def counted():
+        global calls
+        calls += 1
+        return model()
+"""
+
+
+@pytest.mark.parametrize("name", ["model", "connection", "memo", "cached", "pipeline", "counted"])
+def test_a_cache_is_filled_once_per_process(run, cell, write, name):
+    write("beside.py", f"{CACHES}    VERSION = {name!r}")
+    closure = capture(cell(f"import beside\nf = lambda: beside.{name}()").f, "f")
+    assert len({run(closure) for _ in range(3)}) == 1
+    assert len(run.warnings) == (name == "counted")
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_worker_makes_its_own_of_what_the_notebook_loaded_and_cannot_send(remote, cell, write):
+    write("beside.py", CACHES)
+    main = cell("import beside")
+    assert main.beside.connection() != remote(main.beside.connection)
+
+
+def test_a_cache_that_tasks_change_is_state_after_all(run, cell, write):
+    write("beside.py", "S = None\ndef get():\n global S\n if S is None: S = [0] * 2\n return S")
+    closure = capture(
+        cell("import beside\nf = lambda: beside.get().append(1) or len(beside.S)").f, "f"
+    )
+    assert run(closure) == 3
+    with pytest.raises(run.Error, match="OSError: `beside.S` looked like a cache"):
+        run(closure)  # the kind of error after which a task runs again
+    assert [run(closure), run(closure)] == [3, 3]
+
+
+def test_an_unseeded_generator_gives_each_task_its_own_numbers(remote, cell, write):
+    write("beside.py", "import random\nRNG = random.Random()\ndef f(): return RNG.random()")
+    closure = capture(cell("import beside").beside.f, "f")
+    assert remote(closure) != remote(closure) and remote.warnings == []
+
+
+def test_a_class_follows_its_base_in_a_module(run, cell, write):
+    write("beside.py", "K = 1\nclass Base:\n def k(self): return K")
+    main = cell("import beside\nclass Row(beside.Base):\n def f(self): return self.k(), beside.K")
+    for main.beside.K in (2, 3):
+        assert run(lambda row: row.f(), main.Row()) == (main.beside.K,) * 2
+
+
+def test_the_notebook_cannot_run_code_that_it_has_replaced(cell, write):
+    write("beside.py", "def f(): return 1")
+    main = cell("import beside, importlib")
+    closure = capture(main.beside.f, "f")
+    write("beside.py", "def f(): return 2")
+    cell("importlib.reload(beside)")
+    blobs = {blob.id: blob.data for blob in closure.setup}
+    with pytest.raises(UsageError, match="Declare it again"), task_scope("job", True):
+        install(blobs, blobs.__getitem__)
+
+
+def test_threads_do_not_share_a_modules_state(cell, write):
+    write("beside.py", "K, S = 0, []\ndef f():\n S.append(K)\n return S")
+    main, captured, together = cell("import beside"), [], threading.Barrier(4)
+    for main.beside.K in range(4):
+        captured.append(capture(main.beside.f, "f"))
+
+    def task(k):
+        blobs = {blob.id: blob.data for blob in (*captured[k].blobs, *captured[k].setup)}
+        together.wait(60)
+        with task_scope(f"job {k}", in_notebook=True):
+            install([blob.id for blob in captured[k].setup], blobs.__getitem__)
+            f = captured[k].load(blobs.__getitem__)
+            return [f() for _ in range(50_000)][0] == [k] * 50_000
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(task, [0, 1, 2, 3] * 2))
