@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 from distributed import Reschedule, get_worker
-from distributed.utils import sync
 
 from nbmapreduce.core.memory import total_memory
 from nbmapreduce.core.sizes import GB, KB, MB
 from nbmapreduce.core.tasks import Failure, InputLost, Progress, Report, Suspect, TaskSpec
 from nbmapreduce.executors.dask.agent import NAME, Agent, install_agent
+from nbmapreduce.executors.dask.fetching import on_loop
 from nbmapreduce.executors.dask.isolated import CANCEL_CHECK, run_isolated
 from nbmapreduce.executors.dask.messages import Ended, Order, Progressed, Source, hash_seed, process
 from nbmapreduce.executors.dask.outputs import Output, OutputWriter
@@ -52,7 +52,8 @@ class DaskHost:
         self.cancelled = threading.Event()
 
     def blob(self, blob_id: str) -> bytes:
-        data: bytes | None = sync(self._agent.worker.loop, self._agent.blob, self._order, blob_id)
+        agent = self._agent
+        data: bytes | None = on_loop(agent.worker.loop, agent.blob, self._order, blob_id)
         if data is None:
             raise OSError("The Dask scheduler no longer holds this job's code.")
         return data
@@ -91,7 +92,7 @@ def run_attempt(pickled_order: bytes, *narrow_inputs: Output) -> Output:
 
     worker = get_worker()
     order: Order = pickle.loads(pickled_order)
-    begun = sync(worker.loop, _begin, worker, order)
+    begun = on_loop(worker.loop, _begin, worker, order)
     if begun is None:
         raise Reschedule  # the job ended while this task was on its way
     attempt, after_a_death = begun

@@ -7,6 +7,7 @@ reducers edges. So a reducer has none, and asks the holders for its part by key.
 import asyncio
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextvars import Context
 from itertools import islice
 from typing import Any
 
@@ -24,6 +25,11 @@ PATIENCE = 1.0  # seconds between checks that a silent holder is still in the cl
 # Per source: its next frames, and whether they are its last. A reply may cover fewer sources than
 # were asked for, and is empty if the holder lacks the first.
 Reply = Sequence[tuple[Sequence[Any], bool]]
+
+
+def on_loop(loop: Any, function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+    """In an empty context: a connection keeps its opener's, and a task's holds what it captured."""
+    return Context().run(sync, loop, function, *arguments, **named)
 
 
 def serve(
@@ -86,7 +92,7 @@ class Fetcher:
                     queue = list(islice(waiting[holders[index]], KEYS_PER_REQUEST))
                     wanted = [(sources[each].key, sources[each].checksum) for each in queue]
                     request = {"wanted": wanted, "part": part, "skip": given, "limit": limit}
-                    reply = sync(self._loop, self._ask, holders[index], request)
+                    reply = on_loop(self._loop, self._ask, holders[index], request)
                     fetched.update(zip(queue, reply, strict=False))
                 if index in fetched:
                     frames, complete = fetched.pop(index)
@@ -96,7 +102,7 @@ class Fetcher:
                     raise InputLost(source.stage, source.task)
                 else:
                     keys = [each.key for each in sources[index:]]
-                    holders[index:] = sync(
+                    holders[index:] = on_loop(
                         self._loop, self._scheduler.nbmapreduce_locate, keys=keys
                     )
                     if not holders[index]:
