@@ -86,13 +86,15 @@ def install(blob_ids: Iterable[str], fetch: Fetch) -> None:
     elif modules:
         importer.offer(list(modules.values()), in_notebook=True)
     for blob_id, definition in defined.values():
-        with classes_lock(definition.stateful):
+        # The notebook's own class may have been given other methods since.
+        stateful = definition.stateful or bool(scope and scope.in_notebook)
+        with classes_lock(stateful):
             cls = pickling.classes.get(definition.token)
             # Its methods may hold on to a module that has been imported again since.
-            fresh_state = scope is not None and (definition.stateful or bool(modules))
+            fresh_state = scope is not None and (stateful or bool(modules))
             current = cls and (cls not in classes.rebuilt or _applied.get(cls) == blob_id)
             if cls is None or fresh_state or not current:
-                cls = rebuild.load(definition.data, fetch, definition.stateful)
+                cls = rebuild.load(definition.data, fetch, stateful)
                 _applied[cls] = blob_id
             classes.keep(cls)
 

@@ -89,3 +89,16 @@ def test_each_step_has_a_module_as_it_was_declared(executor, cell, write):
         beside.K = 0
     """)
     assert main.sizes.collect() == [30, 60] and main.beside.K == 0
+
+
+def test_a_method_that_is_replaced_later_changes_no_earlier_step(executor, cell):
+    main = cell("""
+        import nbmapreduce as mr
+        class Q:
+            def f(self): return 1
+        first = mr.from_items([Q()]).map(lambda q: (q, q.f()))
+        Q.f = lambda self: 2
+        both = first.map(lambda pair: (pair[1], pair[0].f()))
+        Q.f = lambda self: 3
+    """)
+    assert main.both.collect() == [(1, 2)] and main.Q().f() == 3
