@@ -42,11 +42,14 @@ class Digester(pickle.Pickler):
 
     def __init__(self, leave_out: Collection[int] = ()) -> None:
         hashed = self._hash = xxhash.xxh3_64()
+        sizes = self.sizes = list[int]()  # of the pieces written
         self._leave_out = leave_out
         self._notebook_classes = set(pickling.classes.values())
 
         def write(data: Any) -> None:  # as a method, it would keep the memo alive in a cycle
-            hashed.update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
+            piece = data.raw() if isinstance(data, pickle.PickleBuffer) else data
+            hashed.update(piece)
+            sizes.append(len(piece))
 
         super().__init__(SimpleNamespace(write=write), pickling.PROTOCOL)
 

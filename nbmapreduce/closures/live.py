@@ -57,15 +57,19 @@ class _Live:
         self._stale, self._loads = True, 0
         self._after: dict[str, tuple[_Live, int]] = {}  # with the load that this one refers to
         self._users, self._overlapped = 0, False
+        self._job: weakref.ref[JobValues] | None = None  # of the last task since the load
 
     def is_stale(self, job: JobValues) -> bool:
         if self._stale or sys.modules.get(self.shipped.name) is not self._module:
             return True
         if any(_live[n] is not it or it._loads != loads for n, (it, loads) in self._after.items()):
             return True
-        if self._watch.unchecked and self._job() is not job:
+        if self._watch.unchecked and not self.last_ran(job):
             self._stale = self._watch.differs()
         return self._stale
+
+    def last_ran(self, job: JobValues) -> bool:
+        return self._job is not None and self._job() is job
 
     def load(self, module: ModuleType, fetch: Fetch, scope: TaskScope) -> None:
         state, name = self.state, self.shipped.name
@@ -103,12 +107,13 @@ class _Live:
         self._after = {n: (_live[n], _live[n]._loads) for n in state.after if n in _live}
         self._loads += 1
         self._stale = self._overlapped = False
+        self._job = None
 
     def lend(self, scope: TaskScope) -> None:
         """For one task. The notebook's own module gets its values back at the end."""
         module = self._module
         assert module
-        for slot, value in self._values.items() if not self._users else ():
+        for slot, value in self._values.items() if scope.in_notebook or self._job is None else ():
             if scope.in_notebook:
                 scope.cleanup.callback(slot.put, module, slot.get(module))
             slot.put(module, value)
@@ -186,6 +191,7 @@ def activate(modules: Mapping[str, ShippedModule], fetch: Fetch, scope: TaskScop
         for name, shipped in modules.items():
             if name not in _live or _live[name].shipped != shipped:
                 _live[name] = _Live(shipped)
+            _live[name].shipped = shipped  # the job's own, which its next task compares at once
         lives = [_live[name] for name in _in_order(modules)]
         if any(live.needs_import for live in lives) and not scope.in_notebook:
             importer.forget_imports()
@@ -237,7 +243,7 @@ def _lend(lives: list[_Live], fetch: Fetch, scope: TaskScope) -> None:
             with suppress(ImportError):  # a task that needs it will say so
                 imported[live] = importlib.import_module(live.shipped.name)
     for live, module in imported.items():
-        if scope.in_notebook:
+        if scope.in_notebook and not live.last_ran(scope.job):
             from nbmapreduce.closures.variables import require_same_code
 
             require_same_code(live.shipped, live.state)

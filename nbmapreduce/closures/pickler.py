@@ -326,7 +326,8 @@ class _Pickler(Plain):  # type: ignore[misc]
     def _save_function(self, function: types.FunctionType) -> None:
         code, variables, cells = function.__code__, function.__globals__, function.__closure__ or ()
         facts = facts_of(code)
-        module = module_of(function)
+        # A lambda that uses only built-ins needs none of the module that it was written in.
+        module = module_of(function) if recipes.needs_globals(function) else None
         package = variables.get("__package__")
         scope = module or self._namespaces.setdefault(
             id(variables), _Namespace(variables.get("__name__"), package)

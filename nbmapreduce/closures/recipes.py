@@ -1,11 +1,15 @@
 """The arguments from which `rebuild` makes a function, an empty class or a type variable."""
 
+import builtins
 import enum
 import types
 from collections.abc import Callable
 from typing import Any
 
 from nbmapreduce.closures import rebuild
+from nbmapreduce.closures.code import facts_of
+
+SEEING_GLOBALS = {"eval", "exec", "globals"}
 
 
 def function_attributes(function: types.FunctionType) -> dict[str, object]:
@@ -50,3 +54,11 @@ def type_variable_parts(value: Any) -> tuple[Any, ...]:
     if kind == "TypeAliasType":  # its value may refer to the alias itself, and nothing runs it
         return kind, value.__name__, (object,), {"type_params": value.__type_params__}
     return kind, value.__name__, (), {}
+
+
+def needs_globals(function: types.FunctionType) -> bool:
+    facts, variables = facts_of(function.__code__), function.__globals__
+    return bool(facts.rebound) or any(
+        name in variables or name in SEEING_GLOBALS or not hasattr(builtins, name)
+        for name in facts.globals
+    )

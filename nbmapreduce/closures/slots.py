@@ -38,6 +38,8 @@ class Slot(NamedTuple):
         return holder
 
     def get(self, module: types.ModuleType) -> Any:
+        if not self.path:
+            return module.__dict__.get(self.name, ABSENT)
         holder = self.holder(module)
         if isinstance(holder, types.ModuleType | type):
             return vars(holder).get(self.name, ABSENT)

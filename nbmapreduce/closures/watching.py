@@ -1,16 +1,21 @@
 """Noticing what a task did to a local module's state."""
 
+import re
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
+from pathlib import PurePath
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from nbmapreduce.closures.changes import Digester, Pace, warning_about
 from nbmapreduce.closures.classes import is_constant
 from nbmapreduce.closures.slots import CachesOf, Slot, attributes_but_caches, outline
+from nbmapreduce.core.sizes import MB
 
-CHEAP = 0.01  # seconds of CPU, about what 1 MB takes: such a value is compared after every task
+# A value is compared after every task if it is under 1 MB, and that takes less CPU time than this.
+CHEAP = 0.05
+FIXED = (type, ModuleType, re.Pattern, PurePath)
 SHOWN = 3  # of a module's changed variables
 ADVICE = " A cache can stay: write it with functools.cache."
 
@@ -57,7 +62,7 @@ class StateWatch:
     ) -> None:
         self._module, self._values, self._imported = module, values, imported
         self._caches_of = caches_of
-        self._lengths = {slot: _length(value) for slot, value in values.items()}
+        self._lengths = {s: len(value) for s, value in values.items() if _length(value) is not None}
         self._holders = {(): module} | {
             slot.path: holder for slot in values if isinstance(holder := slot.holder(module), type)
         }
@@ -66,21 +71,25 @@ class StateWatch:
         self._slow: set[Slot] = set()
         for slot in [*values, *imported]:
             value, started = values.get(slot, self), time.thread_time()
-            if not (slot.use == "borrowed" or id(value) in watched_elsewhere or is_constant(value)):
+            if not (slot.use == "borrowed" or id(value) in watched_elsewhere or _is_fixed(value)):
                 self._digests[slot] = self._digest(slot)
-                if time.thread_time() - started > CHEAP and slot.name not in written:
+                slow = self._size >= MB or time.thread_time() - started > CHEAP
+                if slow and slot.name not in written:
                     self._slow.add(slot)
         self._pace, self.unchecked = Pace(), False
 
     def _digest(self, slot: Slot) -> tuple[object, object]:
         """Without and with what is inside libraries' objects."""
         if slot not in self._values:
+            self._size = 0
             return outline(slot.get(self._module), self._caches_of), None
         value, digester = self._values[slot], _ModuleDigester(self._caches_of)
-        own = digester.digest(value)
-        if not digester.met_library_object:
-            return own, None
-        return own, _ModuleDigester(self._caches_of, deep=True).digest(value)
+        own, whole = digester.digest(value), None
+        if digester.met_library_object:
+            digester = _ModuleDigester(self._caches_of, deep=True)
+            whole = digester.digest(value)
+        self._size = sum(digester.sizes)
+        return own, whole
 
     def _differing(self, slots: Iterable[Slot]) -> dict[Slot, bool]:
         """For each, whether the difference is outside libraries' objects."""
@@ -95,6 +104,7 @@ class StateWatch:
         return [
             Slot(path, name)
             for path, holder in self._holders.items()
+            if len(vars(holder)) != len(self._names[path])
             for name in sorted(vars(holder).keys() - self._names[path])
             if not (
                 name.startswith("__") or name in caches or type(vars(holder)[name]) is ModuleType
@@ -111,23 +121,30 @@ class StateWatch:
         module, late = self._module, False
         differing = self._differing(slot for slot in self._digests if slot not in self._slow)
         differing |= dict.fromkeys(new := self.new_variables(), True)
-        for slot, value in self._values.items():
-            if slot.get(module) is not value or _length(value) != self._lengths[slot]:
-                differing[slot] = True
-        if differing or self._pace.is_due():
+        differing |= {s: True for s, value in self._values.items() if s.get(module) is not value}
+        differing |= {s: True for s, n in self._lengths.items() if _length(self._values[s]) != n}
+        if self._slow and (differing or self._pace.is_due()):
             with self._pace:
                 slow = self._differing(self._slow - differing.keys())
             late, self.unchecked = self.unchecked and any(slow.values()), False
             differing |= slow
         else:
             self.unchecked = bool(self._slow)
+        if not differing:
+            return None
         changed = [slot for slot, is_own in differing.items() if is_own]
         warnings = [
             warning_about(slot.label(module.__name__), self._values.get(slot), ADVICE)
             for slot in changed[:SHOWN]
         ]
         in_imported = bool(new) or not differing.keys().isdisjoint(self._imported)
-        return Change(changed, warnings, late, in_imported) if differing else None
+        return Change(changed, warnings, late, in_imported)
+
+
+def _is_fixed(value: Any) -> bool:
+    if type(value) is FunctionType:
+        return not value.__closure__
+    return is_constant(value) or issubclass(type(value), FIXED)
 
 
 def _length(value: Any) -> int | None:
@@ -148,7 +165,7 @@ class CacheWatch:
         return None if length == 0 else _ModuleDigester(self._caches_of).digest(value)
 
     def changed(self, values: Mapping[Slot, object]) -> Slot | None:
-        if not self._pace.is_due():
+        if not values or not self._pace.is_due():
             return None
         with self._pace:
             for slot, value in values.items():

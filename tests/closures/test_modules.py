@@ -207,3 +207,10 @@ def test_a_stored_module_gives_way_to_the_one_that_the_notebook_runs(remote, cel
     assert size() == 3
     del sys.modules["beside_unit"]
     assert size() == 1
+
+
+def test_a_lambda_brings_its_module_only_if_it_uses_it(run, cell, write):
+    write("beside.py", "K = 2\nplain, scaled = [lambda x: abs(x), lambda x: x * K]")
+    module = cell("import beside").beside
+    assert (run(module.plain, -3), run(module.scaled, -3)) == (3, -6)
+    assert [len(capture(f, "f").setup) for f in (module.plain, module.scaled)] == [0, 1]
