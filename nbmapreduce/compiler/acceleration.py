@@ -64,9 +64,10 @@ class Accelerated:
     def expose(self, after: Exposure) -> Exposure:
         """Note what may befall the output, before any batch. Gives what may befall the input."""
         self._exposures.clear()
-        for facts in reversed(self._facts):
+        for step, facts in zip(reversed(self._steps), reversed(self._facts), strict=True):
             self._exposures.insert(0, after)
-            after = max(after, Exposure.CHANGE if facts.changes else Exposure.READ)
+            if step.function is not None:
+                after = max(after, Exposure.CHANGE if facts.changes else Exposure.READ)
         return after
 
     @property

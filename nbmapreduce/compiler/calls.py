@@ -108,9 +108,9 @@ class Calls(Expressions):
         elif is_users(function):
             return self.inline(function, arguments, keywords, looped)
         elif made := classes.constructor(function):
-            given = bind_arguments(made, [Const(None), *arguments], keywords)
+            bound = bind_arguments(made, [Const(None), *arguments], keywords)
             names = classes.parameters(made)
-            fields = [given[name] for name in names]
+            fields = [bound[name] for name in names]
             if all(python.is_plain(type(f.value)) for f in fields if isinstance(f, Const)):
                 return Build(function, fields, names)  # else one stands for a `default_factory`
         elif type(function) is functools.partial:

@@ -16,7 +16,7 @@ def constructor(kind: Any) -> FunctionType | None:
     if type(kind) is not type or _HOOKS & set(members := vars(kind)):
         return None
     if kind.__bases__ == (tuple,) and "__init__" not in members:
-        made = kind.__new__
+        made: Any = kind.__new__
         generated = getattr(made, "__globals__", {}).get("__name__", "").startswith("namedtuple_")
         fields = members.get("_fields", ())
     elif kind.__bases__ == (object,) and dataclasses.is_dataclass(kind):

@@ -101,7 +101,8 @@ class Expressions(ABC):
                 return self._dict([self.expression(key) for key in keys if key], values)
             case ast.Dict(keys, values):
                 parts = (ast.Dict([k], [v]) if k else v for k, v in zip(keys, values, strict=True))
-                return functools.reduce(self.updated, map(self.expression, parts), Build(dict, []))
+                empty: Expression = Build(dict, [])
+                return functools.reduce(self.updated, map(self.expression, parts), empty)
             case ast.ListComp(element, loops):
                 return self.comprehension(element, loops)
             case ast.SetComp(element, loops):

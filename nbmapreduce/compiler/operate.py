@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from itertools import chain
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from nbmapreduce.compiler import python
@@ -14,16 +15,15 @@ from nbmapreduce.compiler.forms import holds_nan, merge, other_rows, typed
 from nbmapreduce.compiler.kernels import TABLE
 from nbmapreduce.compiler.kernels.table import KINDS
 from nbmapreduce.compiler.nested import Lists, Mixed, Records
+from nbmapreduce.compiler.times import Times
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
-from nbmapreduce.compiler.unopened import Objects
+from nbmapreduce.compiler.unopened import Objects, Stored
 from nbmapreduce.compiler.vectors import (
     FAILED,
     MAX_TEXT,
     Constant,
     Mask,
-    Numbers,
     Taken,
-    Texts,
     Vector,
     is_constant,
 )
@@ -166,13 +166,15 @@ class Operator:
         """Where values repeat, as dates and names do, Python sees each of them once."""
         varying = [argument for argument in arguments if not isinstance(argument, Constant)]
         column = varying[0]
-        if len(varying) > 1 or column.size < 4 * _SAMPLE or column.kind not in (str, int):
+        repeatable = column.kind in (str, int) or isinstance(column, Times)
+        if len(varying) > 1 or column.size < 4 * _SAMPLE or not repeatable:
             return None
-        if len(pc.unique(column.take(np.arange(_SAMPLE)).arrow())) > 0.8 * _SAMPLE:
+        if len(pc.unique(_hashable(column.take(np.arange(_SAMPLE))))) > 0.8 * _SAMPLE:
             return None
-        coded = pc.dictionary_encode(column.arrow())
-        found, rows = coded.dictionary, to_numpy(coded.indices)
-        distinct = Texts(found) if column.kind is str else Numbers(to_numpy(found))
+        coded = pc.dictionary_encode(_hashable(column))
+        distinct, rows = Stored(coded.dictionary).resolve(), to_numpy(coded.indices)
+        if isinstance(column, Times) and isinstance(distinct, Times):
+            distinct = Times(distinct.values, column.zone)
         some = [distinct if a is column else a.take(rows[: distinct.size]) for a in arguments]
         result = self._python(operation, some)
         if not _can_share(result, operation):
@@ -211,6 +213,11 @@ class Operator:
 def _site(operation: str, arguments: Sequence[Vector]) -> Hashable:
     patterns = [a.value for a in arguments if isinstance(a, Constant) and a.kind is re.Pattern]
     return operation, *patterns
+
+
+def _hashable(column: Vector) -> pa.Array:
+    column = column.resolve()
+    return column.naive() if isinstance(column, Times) else column.arrow()
 
 
 def _item_kinds(containers: Vector) -> frozenset[type]:

@@ -11,7 +11,6 @@ import fractions
 import functools
 import json
 import math
-import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -112,7 +111,9 @@ def updated(old: Any, new: Any) -> dict[Any, Any]:
 
 def add_up(items: list[Any], total: Any) -> Any:
     """`total += item` in a loop. From 3.12, `sum` rounds floats differently."""
-    return functools.reduce(operator.add, items, total)
+    for item in items:
+        total += item
+    return total
 
 
 def looped(numbers: range) -> list[int]:

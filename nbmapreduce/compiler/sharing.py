@@ -112,7 +112,7 @@ class Sharing:
         self._uses: dict[int, list[_Use]] = defaultdict(list)
 
     def see(self, node: tree.Expression, vector: Vector) -> None:
-        if has_identity(vector, self._changing):
+        if not isinstance(node, tree.Const) and has_identity(vector, self._changing):
             self._seen[_name(node)].append(vector)
 
     def found(self) -> bool:
@@ -141,6 +141,8 @@ class Sharing:
                         way = way | {id(statement): False}
 
     def _shares(self, node: tree.Expression, way: Way, keys: tuple[Hashable, ...] = ()) -> bool:
+        if isinstance(node, tree.Const):  # every record gets this very object
+            return has_identity(Constant(node.value, 1), self._changing)
         if _name(node) not in self._seen:
             return False
         match node:
@@ -158,7 +160,7 @@ class Sharing:
                 return not copied and self._any(arguments, way)
             case tree.Build(_, items):
                 return self._any(items, way)
-        return True  # every record gets the same captured object
+        return False
 
     def _any(self, nodes: list[tree.Expression], way: Way) -> bool:
         return any(self._shares(node, way) for node in nodes)

@@ -72,6 +72,7 @@ def run(tier, chain, records, form="arrow", skipping=True, emits_pairs=False, ke
         tick=lambda: None,
         shuffles=True,
         limited=False,
+        buffer_bytes=1 << 30,
         pipeline=SimpleNamespace(operators=tuple(steps)),
         reject=reject,
     )

@@ -69,3 +69,9 @@ def test_fromtimestamp(local, zone, monkeypatch):
                 assert compare([("map", function)], numbers, tiers=["kernels"])["kernels"]
     finally:
         time.tzset()
+
+
+def test_python_sees_each_repeated_time_with_its_zone():
+    source = "lambda s: datetime.datetime.fromisoformat(s).timestamp()"
+    lines = [f"2024-01-0{1 + n % 9}T10:00:00+02:00" for n in range(2100)]
+    assert compare([("map", define(source))], lines, tiers=["kernels"])["kernels"] == 4200

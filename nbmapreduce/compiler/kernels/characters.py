@@ -137,7 +137,7 @@ def _code_points(data: np.ndarray, firsts: Indexes) -> Indexes:
     for position in range(1, int(widths.max(initial=0))):
         longer = codes << 6 | data.take(firsts + position, mode="clip") & 0x3F
         codes = np.where(position < widths, longer, codes)
-    return codes
+    return np.asarray(codes)
 
 
 def rows_with(texts: Texts, mask: Mask) -> Mask:

@@ -27,7 +27,7 @@ BOUNDARY = _parser.AT, _parser.AT_BOUNDARY
 BEGINNING = _parser.AT, _parser.AT_BEGINNING
 _END = _parser.AT, _parser.AT_END
 _WORD = _parser.IN, [(_parser.CATEGORY, _parser.CATEGORY_WORD)]
-_FINISH = _parser.SUCCESS, None  # what follows the whole pattern
+_FINISH: Any = _parser.SUCCESS, None  # what follows the whole pattern
 
 
 class _Bits:
@@ -101,13 +101,13 @@ class Attempts:
     def _after(self, count: int) -> Indexes:
         """The place this many characters on, which may be past the end."""
         if self._texts.is_ascii:
-            return self.place + count
+            return np.asarray(self.place + count)
         if count > MOST_STEPS:
             raise Differs
         place = self.place
         for _ in range(count):
             place = place + WIDTHS.take(self._texts.bytes[1].take(place, mode="clip"))
-        return place
+        return np.asarray(place)
 
     def _advance(self, place: Indexes, passed: Mask, active: Mask | None) -> None:
         self.alive &= passed if active is None else passed | ~active

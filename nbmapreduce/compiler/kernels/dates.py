@@ -70,7 +70,7 @@ class _Layout:
 
     def _next(self, count: int) -> np.ndarray:
         self._place += count
-        return self._columns[self._place - count : self._place]
+        return np.asarray(self._columns[self._place - count : self._place])
 
     def _expect(self, text: bytes) -> None:
         for column, byte in zip(self._next(len(text)), text, strict=False):
@@ -81,7 +81,7 @@ class _Layout:
         for digit in self._next(width) - np.uint8(ord("0")):
             self.doubtful |= digit > 9
             number = 10 * number + digit
-        return number
+        return np.asarray(number)
 
     def _month(self) -> Indexes:
         names = [name.encode() for name in calendar.month_abbr[1:]]

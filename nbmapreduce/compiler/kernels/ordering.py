@@ -114,7 +114,7 @@ FORMS["tallies"] = Tallies
 @kernel("collections.Counter({})", "list", "str")
 def tally(values: Lists | Texts) -> Outcome:
     a = as_lists(values)[0]
-    return Tallies(a) if a.flat.kinds in ({str}, {int}) else None
+    return Tallies(a) if typed(a.flat).kind in (str, int) else None
 
 
 @kernel("list({}.items())", "tallies")
