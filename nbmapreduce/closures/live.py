@@ -7,7 +7,7 @@ import importlib
 import sys
 import threading
 import weakref
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from types import ModuleType
 from typing import Any, NoReturn
@@ -54,19 +54,19 @@ class _Live:
         self._module: ModuleType | None = None
         self._caches = [slot for slot in self.state.slots if slot.use in ("lazy", "memo")]
         self._values: dict[Slot, Any] = {}
-        self._stale, self._loads = True, 0
+        self.stale, self._loads = True, 0
         self._after: dict[str, tuple[_Live, int]] = {}  # with the load that this one refers to
         self._users, self._overlapped = 0, False
         self._job: weakref.ref[JobValues] | None = None  # of the last task since the load
 
     def is_stale(self, job: JobValues) -> bool:
-        if self._stale or sys.modules.get(self.shipped.name) is not self._module:
+        if self.stale or sys.modules.get(self.shipped.name) is not self._module:
             return True
         if any(_live[n] is not it or it._loads != loads for n, (it, loads) in self._after.items()):
             return True
         if self._watch.unchecked and not self.last_ran(job):
-            self._stale = self._watch.differs()
-        return self._stale
+            self.stale = self._watch.differs()
+        return self.stale
 
     def last_ran(self, job: JobValues) -> bool:
         return self._job is not None and self._job() is job
@@ -106,7 +106,7 @@ class _Live:
         self._watch = StateWatch(module, data, imported, shared, self._written, _caches_of)
         self._after = {n: (_live[n], _live[n]._loads) for n in state.after if n in _live}
         self._loads += 1
-        self._stale = self._overlapped = False
+        self.stale = self._overlapped = False
         self._job = None
 
     def lend(self, scope: TaskScope) -> None:
@@ -145,7 +145,7 @@ class _Live:
     def _check(self, module: ModuleType) -> list[str]:
         """An OSError has the task run again, now that this process knows better."""
         change = self._watch.change()
-        self._stale |= self._for_one_task or change is not None
+        self.stale |= self._for_one_task or change is not None
         self.needs_import |= bool(change and change.in_imported)
         if spoiled := self._cache_watch.changed({s: s.get(module) for s in self._caches}):
             self._empty(self._caches)
@@ -168,7 +168,7 @@ class _Live:
     def _empty(self, caches: list[Slot]) -> None:
         for slot in caches if self._module else ():
             self._values.pop(slot, None)
-            self._stale = True
+            self.stale = True
             self.needs_import |= slot not in self._captured
 
 
@@ -213,11 +213,13 @@ def _may_start(modules: Mapping[str, ShippedModule], scope: TaskScope) -> bool:
         return True
     if any(others) or scope.in_notebook or importer.would_replace(modules.values()):
         return False
-    return not any(
-        live.alone or live.needs_import or (live.state.data and live.is_stale(scope.job))
-        for live in map(_live.get, modules)
-        if live
-    ) and not any(State(**shipped.state).written for shipped in modules.values())
+    for name, shipped in modules.items():
+        state, live = State(**shipped.state), _live.get(name)
+        if state.written or (live and (live.alone or live.needs_import)):
+            return False
+        if state.data and (live is None or live.is_stale(scope.job)):
+            return False
+    return True
 
 
 def _leave(entry: object) -> None:
@@ -240,8 +242,13 @@ def _lend(lives: list[_Live], fetch: Fetch, scope: TaskScope) -> None:
     # All of them first, since importing one may change another, as it did in the notebook.
     for live in lives:
         if live.state.data:
+            for other in () if live.shipped.name in sys.modules else _live.values():
+                other.stale = True
             with suppress(ImportError):  # a task that needs it will say so
                 imported[live] = importlib.import_module(live.shipped.name)
+    scope.cleanup.callback(
+        _unloader([live for live in lives if live not in imported], lives, scope)
+    )
     for live, module in imported.items():
         if scope.in_notebook and not live.last_ran(scope.job):
             from nbmapreduce.closures.variables import require_same_code
@@ -250,7 +257,16 @@ def _lend(lives: list[_Live], fetch: Fetch, scope: TaskScope) -> None:
         if live.is_stale(scope.job):
             live.load(module, fetch, scope)
         live.lend(scope)
-    # Of a module that only tasks import, no state was captured: importing it again gives that.
-    absent = [live for live in lives if live.shipped.name not in sys.modules]
-    if any(live.state.written for live in absent):
-        scope.cleanup.callback(importer.unload, [live.shipped.name for live in absent])
+
+
+def _unloader(bare: list[_Live], lives: list[_Live], scope: TaskScope) -> Callable[[], None]:
+    """For modules that only tasks import: no state was captured, but importing again gives it."""
+    names = [live.shipped.name for live in bare]
+    names = [name for name in names if not (scope.in_notebook and name in sys.modules)]
+
+    def unload() -> None:
+        # One may also have entered itself in the state of another, which is about to be put back.
+        if any(live.state.written if live in bare else live.stale for live in lives):
+            importer.unload(names)
+
+    return unload

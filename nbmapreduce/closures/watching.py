@@ -62,7 +62,7 @@ class StateWatch:
     ) -> None:
         self._module, self._values, self._imported = module, values, imported
         self._caches_of = caches_of
-        self._lengths = {s: len(value) for s, value in values.items() if _length(value) is not None}
+        self._lengths = {s: n for s, value in values.items() if (n := _length(value)) is not None}
         self._holders = {(): module} | {
             slot.path: holder for slot in values if isinstance(holder := slot.holder(module), type)
         }

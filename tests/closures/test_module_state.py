@@ -194,6 +194,17 @@ def test_neither_a_failed_task_nor_a_late_import_leaves_state(run, cell, write):
     assert run(main.f, 1) == (1, 1)
 
 
+@pytest.mark.parametrize("imported", [True, False])
+def test_a_module_that_registers_itself_does_so_once(run, cell, write, imported):
+    write("beside.py", f"ALL = []\nIMPORTED = {imported}")
+    write("beside_plugin.py", "import beside\nbeside.ALL.append(1)")
+    main = cell("import beside\ndef f():\n import beside_plugin\n return beside.ALL")
+    if imported:
+        main.f()
+    assert run(cell("g = lambda: len(beside.ALL)").g) == imported
+    assert [run(main.f), run(main.f), main.f()] == [[1]] * 3
+
+
 CACHES = """
     import functools, os, sqlite3
     calls, _model, _memo, _conn, ready = 0, None, {}, None, False
