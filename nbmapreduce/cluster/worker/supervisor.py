@@ -137,6 +137,8 @@ class Supervisor:
                 self._send(protocol.Returned(assignment.attempt), True)
 
     def _drop_blobs(self, blob_ids: list[str]) -> None:
+        for slot in self.slots:  # if one comes again, its file will have another name
+            slot.blobs.difference_update(blob_ids)
         for blob_id in blob_ids:
             self.downloads.pop(blob_id, None)
             if (blob := self.blobs.pop(blob_id, None)) and blob.file:

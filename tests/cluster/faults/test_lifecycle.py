@@ -124,6 +124,14 @@ def test_an_upload_that_nobody_claims_is_removed_and_a_cache_keeps_its_own():
         assert claimed and set(folder.iterdir()) == claimed
 
 
+def test_a_large_value_that_was_dropped_is_sent_again_to_the_same_process():
+    with mr.start(workers=1, slots=1) as cluster:
+        table = os.urandom(2_000_000)
+        for _ in range(3):
+            assert mr.from_items([7]).map(lambda i: table[i]).collect() == [table[7]]
+            until(lambda: not [*Path(cluster.embedded.scratch).rglob("*.blob")])
+
+
 def test_a_task_process_that_outlives_its_worker_brings_no_folder_back(tmp_path):
     gone = str(tmp_path / "gone")
     worker = WorkerSettings(Access("id", "http://127.0.0.1:1", "token"), "w", 1, 1, gone, gone)
