@@ -107,6 +107,8 @@ class Calls(Expressions):
             return self._regular(function, arguments, keywords, looped)
         elif is_users(function):
             return self.inline(function, arguments, keywords, looped)
+        elif name := python.library_name(function):
+            return self._operation(name, [], arguments, keywords)
         elif made := classes.constructor(function):
             bound = bind_arguments(made, [Const(None), *arguments], keywords)
             names = classes.parameters(made)

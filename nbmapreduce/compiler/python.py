@@ -12,6 +12,7 @@ import functools
 import json
 import math
 import re
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -61,6 +62,21 @@ FUNCTIONS: dict[Any, str] = {
     datetime.datetime.fromisoformat: "datetime.datetime.fromisoformat",
     datetime.datetime.fromtimestamp: "datetime.datetime.fromtimestamp",
 }
+# These are known by name, since a job that has no use for them should not import their modules.
+_BY_NAME = {
+    "unicodedata": ("normalize", "category", "combining", "name"),
+    "html": ("unescape",),
+    "urllib.parse": ("unquote", "unquote_plus"),
+}
+
+
+def library_name(function: Any) -> str | None:
+    """What an operation calls one of the functions that are known by name."""
+    for module, names in _BY_NAME.items():
+        for name in names:
+            if getattr(sys.modules.get(module), name, None) is function and callable(function):
+                return f"{module}.{name}"
+    return None
 
 
 def is_plain(kind: type) -> bool:
@@ -144,6 +160,8 @@ def _loop(operation: str, varying: tuple[bool, ...]) -> Callable[..., None]:
     columns = ", ".join(name for name, varies in zip(names, varying, strict=True) if varies)
     fixed = ", ".join(name for name, varies in zip(names, varying, strict=True) if not varies)
     namespace: dict[str, Any] = dict(_NAMES)
+    if (package := operation.partition(".")[0]) in {name.partition(".")[0] for name in _BY_NAME}:
+        namespace[package] = sys.modules[package]
     exec(
         f"def loop(rows, results, failed, {fixed}):\n"
         f"    for {columns or '_'} in rows:\n"

@@ -7,6 +7,8 @@ import pickle
 import subprocess
 import sys
 import textwrap
+import unicodedata
+import urllib.parse
 from pathlib import Path
 
 import pytest
@@ -29,6 +31,8 @@ LINES = ["the cat", "", "Ünï cödé  x", "a,b 3", " 12 "] * 4
         ("map", len, LINES),
         ("map", define("lambda s: s.translate(str.maketrans('a', 'b', ', '))"), LINES),
         ("filter", str.strip, LINES),
+        ("map", urllib.parse.unquote, ["a%20b", "%"]),
+        ("map", define("lambda s: u.normalize('NFKD', s).split()", u=unicodedata), LINES),
         ("map", json.loads, ['{"a": 1}', "NaN", "{"]),
         ("map", operator.itemgetter("b", "a"), [{"a": 1, "b": "x"}]),
         ("map", {"the cat": 1}.get, LINES),
