@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from nbmapreduce.api.readers import read_jsonl as read_jsonl
     from nbmapreduce.api.readers import read_parquet as read_parquet
     from nbmapreduce.api.readers import read_text as read_text
-    from nbmapreduce.api.store import Store
     from nbmapreduce.api.store import load as load
     from nbmapreduce.api.store import load_index as load_index
+    from nbmapreduce.api.store_admin import Store
     from nbmapreduce.core.context import increment as increment
     from nbmapreduce.core.context import task as task
     from nbmapreduce.core.errors import *  # noqa: F403
