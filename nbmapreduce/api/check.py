@@ -2,25 +2,29 @@
 
 import _thread
 import dataclasses
+import inspect
 import itertools
 import numbers
 import random
 import textwrap
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
 from nbmapreduce.api.current import current
-from nbmapreduce.api.dataset import Dataset, from_items
+from nbmapreduce.api.dataset import Dataset
 from nbmapreduce.api.differences import Comparison
+from nbmapreduce.api.readers import from_arrow
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import JobCancelled, MapReduceError, UsageError
 from nbmapreduce.core.options import options
 from nbmapreduce.plan import nodes
+from nbmapreduce.plan.items import Items
 from nbmapreduce.plan.operators import MapStream
 from nbmapreduce.records.batch import Batch, Origin, Rows
+from nbmapreduce.records.ports import Driver, Split
 from nbmapreduce.runtime.failures import StepFailed, describe
 from nbmapreduce.views.text import plural
 
@@ -79,6 +83,20 @@ class _Trial:
         return ""
 
 
+class _Input(Items):
+    """A job that reads a variable in place of its parameter would escape every trial."""
+
+    was_read = False
+
+    def splits(self, driver: Driver) -> Sequence[Split]:
+        self.was_read = True
+        return super().splits(driver)
+
+    def dataset(self) -> Dataset:
+        setup = dict.fromkeys(blob for part in self.parts for blob in part.setup)
+        return Dataset.from_source(self, tuple(setup))
+
+
 def _trials(count: int, reorder: bool) -> list[_Trial]:
     """Each group varies one more thing, so the first failure shows which one matters."""
     splits = sorted({2, 3, min(max(count, 3), MOST_SPLITS)})
@@ -103,17 +121,18 @@ def check(
 
     It runs with different splits, orders of the input, and numbers of combiner passes.
 
-    records: a list, or a small Dataset.
+    records: a list, a small Dataset, or a table, which stands for a dict per row.
     expected: the records in any order; a dict stands for its pairs.
     timeout: seconds for each run.
     tolerance: the relative difference allowed between floats.
     ordered: the result's order counts too.
     reorder: False for a job whose answer rightly depends on the input's order.
     """
-    if not callable(job):
+    if not callable(job) or inspect.isgeneratorfunction(job):
+        given = "mapper or reducer" if callable(job) else type(job).__name__
         raise UsageError(
-            f"check needs a function that takes a Dataset and returns one, not a "
-            f"{type(job).__name__}. Write: lambda records: records.map_reduce(mapper, reducer)"
+            f"check needs a function that takes a Dataset and returns one, not a {given}. "
+            "Write: lambda records: records.map_reduce(mapper, reducer)"
         )
     if not isinstance(tolerance, numbers.Real) or not tolerance >= 0:
         raise UsageError(f"tolerance is a number from 0 up, not {brief(tolerance)}.")
@@ -127,9 +146,15 @@ def check(
     current()  # the time limit is not for starting a cluster
     trials = _trials(len(items), reorder)
     for trial in trials:
-        source = from_items(trial.arrange(items), trial.splits)
+        given_input = _Input(trial.arrange(items), trial.splits)
+        source = given_input.dataset()
         with options(progress=False, timeout=timeout, combiner_passes=trial.passes):
             got = _attempt(job, _from_files(source) if by_path else source, trial, timeout)
+        if items and not given_input.was_read:
+            raise _failure(
+                "The job never read the Dataset that it was given.",
+                "Start from the function's parameter, not from a variable outside it.",
+            )
         if lines := Comparison(tolerance).explain(got, wanted, ordered):
             raise _failure(f"The answer is wrong with {trial}.", *lines, advice=trial.lesson)
     return Passed(len(trials))
@@ -143,6 +168,8 @@ def _failure(*lines: str, advice: str = "") -> CheckFailed:
 def _listed(records: Any, name: str) -> list[Any]:
     if isinstance(records, str | bytes) or not isinstance(records, Iterable):
         raise UsageError(f"{name} is a list of records. For just one, write [{brief(records)}].")
+    if hasattr(records, "__arrow_c_stream__") and hasattr(records, "columns"):
+        return from_arrow(records).collect()  # iterating over a table gives its columns
     return list(records.items() if isinstance(records, Mapping) else records)
 
 
@@ -160,7 +187,7 @@ def _attempt(job: Callable[[Dataset], Any], source: Dataset, trial: _Trial, time
             f"The job did not finish within {timeout:g} seconds, with {trial}.",
             "Look for a loop that never ends.",
         ) from None
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # an exit would end a grader as if all were well
         known = isinstance(error, MapReduceError)
         message = str(error) if known else describe(StepFailed(error, "the job itself")).message
         raise _failure(f"The job failed with {trial}.", message, advice=trial.lesson) from error

@@ -5,7 +5,7 @@ import math
 import numbers
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence, Set
 from decimal import Decimal
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -35,10 +35,13 @@ class _Unhashable:
         return isinstance(other, _Unhashable) and bool(self.value == other.value)
 
 
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
 def _shape(value: Any, found: list[Any]) -> Hashable:
     """The value without its finite numbers, which are appended to `found`."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
+    value = _plain(value)
     if isinstance(value, str):
         return value
     if isinstance(value, numbers.Real | Decimal):
@@ -77,7 +80,10 @@ class Comparison:
     def _close(self, a: Any, b: Any) -> bool:
         if a == b or not (isinstance(a, float) or isinstance(b, float)):
             return bool(a == b)
-        return math.isclose(a, b, rel_tol=self.tolerance, abs_tol=self.tolerance * NEAR_ZERO)
+        try:
+            return math.isclose(a, b, rel_tol=self.tolerance, abs_tol=self.tolerance * NEAR_ZERO)
+        except OverflowError:  # an int beyond every float
+            return False
 
     def same(self, a: Any, b: Any) -> bool:
         left: list[Any] = []
@@ -119,7 +125,8 @@ class Comparison:
         extra, missing = self.unmatched(got, expected)
         if extra or missing:
             sizes = f"Expected {plural(len(expected), 'record')} and got {len(got):,}."
-            return [sizes] * (len(got) != len(expected)) + _listing(extra, missing, got)
+            lines = [sizes] * (len(got) != len(expected)) + _listing(extra, missing, got)
+            return lines + self._hidden_difference(extra, missing)
         for position, (a, b) in enumerate(zip(got, expected, strict=True) if ordered else ()):
             if not self.same(a, b):
                 return [
@@ -127,6 +134,34 @@ class Comparison:
                     f"at position {position}, expected {brief(b)} and got {brief(a)}."
                 ]
         return []
+
+    def _hidden_difference(self, extra: list[Any], missing: list[Any]) -> list[str]:
+        """Where two records differ that look alike once they are shortened."""
+        shortened = {brief(record): record for record in extra}
+        for wanted in missing[:SHOWN]:
+            if (text := brief(wanted)) in shortened:
+                return [self._first_difference(shortened[text], wanted)]
+        return []
+
+    def _first_difference(self, got: Any, wanted: Any, path: str = "record") -> str:
+        got, wanted = _plain(got), _plain(wanted)
+        if isinstance(got, Mapping) and isinstance(wanted, Mapping):
+            if got.keys() != wanted.keys():
+                return self._first_difference(set(got), set(wanted), f"{path}.keys()")
+            for key in wanted:
+                if not self.same(got[key], wanted[key]):
+                    return self._first_difference(got[key], wanted[key], f"{path}[{brief(key)}]")
+        if isinstance(got, Set) and isinstance(wanted, Set):
+            extra, missing = self.unmatched(list(got), list(wanted))
+            return f"In {path}, missing: {brief(missing)}; not expected: {brief(extra)}."
+        if type(got) is type(wanted) and isinstance(got, tuple | list | str | bytes):
+            common = min(len(got), len(wanted))
+            at = next((i for i in range(common) if not self.same(got[i], wanted[i])), common)
+            if at < common and isinstance(got, tuple | list):
+                return self._first_difference(got[at], wanted[at], f"{path}[{at}]")
+            if at:
+                got, wanted, path = got[at:], wanted[at:], f"{path}[{at}:]"
+        return f"At {path}, expected {brief(wanted)} and got {brief(got)}."
 
 
 def _key(record: Any) -> Hashable | None:

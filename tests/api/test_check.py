@@ -1,8 +1,10 @@
 import dataclasses
 import operator
 import random
+import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import nbmapreduce as mr
@@ -90,6 +92,8 @@ def test_lines_keep_their_files(executor, tmp_path, monkeypatch):
     [
         (lambda data: data.collect(), "must return a Dataset.\nLeave out collect"),
         (lambda data: None, "Add a `return`"),
+        (lambda data: sys.exit(0), "SystemExit"),
+        (lambda data: mr.from_items(MARKS).reduce_by_key(operator.add), "never read the Dataset"),
         (lambda data: data.map(lambda pair: pair[2]), r"(?s)IndexError.*\('a', 1\)"),
         (lambda data: data.mapp(len), r"(?s)AttributeError.*data.mapp\(len\)"),
         (lambda data: data, "The key 'a' is in 4 records"),
@@ -122,6 +126,40 @@ def test_a_wrong_call_is_not_a_wrong_answer(inline):
     for arguments in [(mr.from_items([1]), [1], [1]), (len, "text", [1]), (len, [1], 1)]:
         with pytest.raises(mr.UsageError):
             mr.check(*arguments)
+    with pytest.raises(mr.UsageError, match="not a mapper or reducer"):
+        mr.check(mean, MARKS, MEANS)
+
+
+def test_a_job_may_read_its_input_with_an_action_or_have_none(inline):
+    assert mr.check(lambda data: mr.from_items([data.sum()]), [1, 2], [3])
+    assert mr.check(lambda _: mr.from_items([3]), [], [3])
+
+
+def test_a_table_stands_for_its_rows(inline):
+    table = pd.DataFrame({"x": [1, 2]})
+    assert mr.check(lambda rows: rows.map(lambda row: {"x": 2 * row["x"]}), table, table * 2)
+
+
+HUNDRED = list(range(100))
+
+
+@pytest.mark.parametrize(
+    "got, expected, line",
+    [
+        ([*HUNDRED, 1], [*HUNDRED, 2], "At record[1][100], expected 2 and got 1."),
+        (HUNDRED, [*HUNDRED, 2], "At record[1][100:], expected [2] and got []."),
+        (set(HUNDRED), set(range(99)), "In record[1], missing: []; not expected: [99]."),
+        (
+            dict.fromkeys(HUNDRED, 0),
+            dict.fromkeys(HUNDRED, 0) | {50: 1},
+            "At record[1][50], expected 1 and got 0.",
+        ),
+        ("x" * 99 + "a" + "x" * 99, "x" * 99 + "b" + "x" * 99, "At record[1][99:], expected 'bx"),
+    ],
+)
+def test_a_difference_deep_in_a_long_value_is_pointed_out(got, expected, line):
+    lines = Comparison(1e-6).explain([("k", got)], [("k", expected)], ordered=False)
+    assert lines[-1].startswith(line)
 
 
 @dataclasses.dataclass
@@ -139,6 +177,7 @@ class Point:
         ([(1.0, 2), (1.0 + 1e-9, 1)], [(1.0, 1), (1.0 + 1e-9, 2)], True),
         ([bytearray(b"a")], [bytearray(b"a")], True),
         ([10**12], [10**12 + 1], False),
+        ([10**400], [1.0], False),
         ([1e-7], [2e-7], False),
         ([1, 1, 2], [1, 2, 2], False),
         ([[1, 2]], [[2, 1]], False),
