@@ -1,21 +1,25 @@
 """Keeping the result of an `--inline` magic, whose cache ends with its executor."""
 
+import dataclasses
 from collections.abc import Iterator
 
 import pyarrow as pa
 
-from nbmapreduce.api.dataset import Dataset, from_items
+from nbmapreduce.api.dataset import Dataset
 from nbmapreduce.api.job import unlisted
 from nbmapreduce.core.options import options
+from nbmapreduce.plan.items import Items
 from nbmapreduce.records.batch import Batch, Column, Rows
 from nbmapreduce.records.codec import is_pickled
+from nbmapreduce.records.ports import Reading, Split
 
 
 def kept_in_kernel(cached: Dataset) -> Dataset:
     """The same records in the same partitions. Columns stay columns, and never become objects."""
     with unlisted(), options(progress=False):
-        partitions = cached.map_stream("pack", _pack).collect()
-        kept = from_items(partitions, len(partitions)).map_stream("unpack", _unpack).cache()
+        source = _Kept(cached.map_stream("pack", _pack).collect())
+        setup = dict.fromkeys(blob for part in source.parts for blob in part.setup)
+        kept = Dataset.from_source(source, tuple(setup)).cache()
         kept.count()  # so that it shows its records, as any cached result does
     return kept
 
@@ -26,7 +30,7 @@ def _pack(batches: Iterator[Batch]) -> Iterator[Batch]:
 
 
 def _self_contained(batch: Batch) -> Batch:
-    # `from_items` ships the notebook's classes only if it sees their instances.
+    # `Items` ships the notebook's classes only if it sees their instances.
     array = batch.worthwhile_native()
     return Rows(batch.rows()) if array is None or _has_pickles(array.type) else Column(array)
 
@@ -35,5 +39,29 @@ def _has_pickles(kind: pa.DataType) -> bool:
     return is_pickled(kind) or any(_has_pickles(kind.field(i).type) for i in range(kind.num_fields))
 
 
-def _unpack(packed: Iterator[Batch]) -> Iterator[Batch]:
-    return (batch for each in packed for batches in each.rows() for batch in batches)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _KeptSplit(Split):
+    packed: Split
+
+    def read(self, reading: Reading) -> Iterator[Batch]:
+        for packed in self.packed.read(reading):
+            for batches in packed.rows():
+                yield from batches
+
+
+class _Kept(Items):
+    """It unpacks as it reads, so that samples and traces show records, not batches."""
+
+    def __init__(self, partitions: list[list[Batch]]) -> None:
+        super().__init__(partitions, len(partitions))
+        self.label = "result kept in the kernel"
+        self.parts = [
+            _KeptSplit(
+                label=f"partition {number}",
+                size=part.size,
+                blobs=part.blobs,
+                setup=part.setup,
+                packed=dataclasses.replace(part, blobs=(), setup=()),
+            )
+            for number, part in enumerate(self.parts)
+        ]

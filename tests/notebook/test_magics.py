@@ -142,6 +142,8 @@ def test_lazy_runs_nothing_and_inline_runs_once_in_the_kernel(kernel):
     assert "2 records." in kernel.run("out").displays[-1]["text/plain"]
     placed = kernel.value("out.map(lambda r: (r[0] == mr.task().partition, r[1])).collect()")
     assert placed == [(True, kernel.pid)] * 2
+    trace = kernel.value("str(out.trace())")
+    assert f", {kernel.pid})" in trace and " object at " not in trace
 
 
 def test_an_inline_result_keeps_columns_and_the_notebooks_classes(kernel):
