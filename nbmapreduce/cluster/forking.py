@@ -50,6 +50,7 @@ def fork(
 ) -> Forked:
     """Run a module's `main` in a child, which closes its copies of `private` first."""
     main = load_main(module)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if our parent ignored it, `wait` would fail
     reading, writing = os.pipe()
     pid = os.fork()
     if pid == 0:
