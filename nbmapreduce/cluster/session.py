@@ -9,11 +9,13 @@ from nbmapreduce.cluster.protocol import CloseJob
 from nbmapreduce.cluster.retries import MAX_LOSSES
 from nbmapreduce.core.errors import ClusterError, JobCancelled
 from nbmapreduce.core.events import Event
-from nbmapreduce.core.stages import JobSettings, Stage
+from nbmapreduce.core.stages import JobSettings, Stage, TaskFailed
 from nbmapreduce.core.tasks import InputLost
 
 if TYPE_CHECKING:
     from nbmapreduce.cluster.client import Client
+
+RESUMED = "A task failed that might not be needed, so the work went on as the next job."
 
 
 class ClusterSession:
@@ -24,6 +26,7 @@ class ClusterSession:
         self._client, self._mirror = client, client.mirror
         self._failed_reads: dict[tuple[str, int], int] = {}
         self._job = JobMirror(settings, emit)
+        self._gave_up = False
         client.post(self._mirror.open, self._job, now=False)  # it leaves with the first request
 
     @property
@@ -73,6 +76,8 @@ class ClusterSession:
         if error is not None:
             stopped = isinstance(error, JobCancelled | KeyboardInterrupt)
             ending.state, ending.error = "cancelled" if stopped else "failed", str(error) or None
+        elif self._gave_up:
+            ending.state, ending.error = "cancelled", RESUMED
         reason = JobCancelled(f"The job {self._job.settings.name} was cancelled.")
         self._job.error = self._job.error or reason  # no event is emitted from here on
         # Nobody waits for a job that has nothing left to stop.
@@ -80,4 +85,5 @@ class ClusterSession:
 
     def _check(self) -> None:
         if self._job.error:
+            self._gave_up = isinstance(self._job.error, TaskFailed)
             raise self._job.error

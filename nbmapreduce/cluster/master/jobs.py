@@ -133,7 +133,8 @@ def fail_job(state: State, job: Job, verdict: protocol.Failed) -> None:
 def close_job(state: State, job: Job, ending: protocol.CloseJob) -> None:
     job.wanted.clear()
     lineage.replan(state, [job])
-    if job.state == "running":
+    # Only the client knows whether a task that failed was needed, or just computed ahead.
+    if job.state == "running" or ending.state != "failed":
         job.state, job.error = ending.state, ending.error
     job.finish, job.settings, job.verdict = state.now, b"", None
     state.changed(job)

@@ -3,8 +3,10 @@
 import gc
 import multiprocessing
 import os
+import signal
 import socket
 import sys
+import threading
 import time
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -108,6 +110,58 @@ def test_only_the_master_shares_its_port_and_each_process_has_its_own_session():
         assert holders == [master]
         if hasattr(os, "getsid"):
             assert [os.getsid(pid) for pid in (master, *workers)] == [master, *workers]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no SIGCHLD")
+def test_a_master_is_restarted_though_the_notebook_ignores_its_children():
+    earlier = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        cluster = mr.start(workers=1, slots=1)
+    finally:
+        signal.signal(signal.SIGCHLD, earlier)
+    with cluster, mr.options(timeout=PATIENCE):
+        cluster.master.kill()
+        assert mr.from_items(range(10)).sum() == 45
+
+
+def test_where_forking_is_unsafe_the_first_processes_are_spawned(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys, threading\n"
+        "if 'nbmapreduce.cluster.launcher' in sys.orig_argv:\n"
+        "    threading.Thread(target=threading.Event().wait, daemon=True).start()\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    with mr.start(workers=1, slots=1) as cluster:
+        assert mr.from_items(range(10)).sum() == 45
+        family = psutil.Process(cluster.embedded.launcher_pid).children(recursive=True)
+        assert "nbmapreduce.cluster.master.server" in psutil.Process(cluster.master.pid).cmdline()
+    until(lambda: all(map(is_gone, family)))
+
+
+def test_a_failure_that_was_only_computed_ahead_lists_no_failed_job(breakable, gated):
+    hold, gate = gated
+
+    def rows(name):
+        jobs = sorted(breakable.relation("job"), key=lambda job: job["start"])
+        return [job["state"] for job in jobs if job["name"] == name]
+
+    def first_is_slow(x):
+        return hold(x) or x if x == 0 else 1 // 0
+
+    def open_after_the_failure():
+        until(lambda: len(rows("ahead")) == 2)
+        gate.open()
+
+    opener = threading.Thread(target=open_after_the_failure)
+    opener.start()
+    with mr.options(job_name="ahead"):
+        assert next(iter(mr.from_items(range(2), partitions=2).map(first_is_slow))) == 0
+    opener.join()
+    until(lambda: rows("ahead") == ["cancelled", "succeeded"])
+
+    with mr.options(job_name="needed"), pytest.raises(mr.JobError):
+        list(mr.from_items(range(2), partitions=2).map(first_is_slow))
+    until(lambda: rows("needed")[-1:] == ["failed"])
 
 
 def test_an_upload_that_nobody_claims_is_removed_and_a_cache_keeps_its_own():
