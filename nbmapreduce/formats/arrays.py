@@ -21,6 +21,8 @@ def text_scalar(value: str) -> pa.Scalar:
 
 
 def is_utf8(data: bytes) -> bool:
+    if data.isascii():
+        return True
     try:
         codec.text_array(np.array([0, len(data)], np.int32), data).validate(full=True)
     except pa.ArrowInvalid:

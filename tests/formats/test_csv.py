@@ -426,3 +426,15 @@ def test_a_quote_that_never_closes_meets_the_limit(write, monkeypatch):
     monkeypatch.setattr(blocks, "RECORD_LIMIT", 2 * blocks.BLOCK)
     with pytest.raises(mr.MapReduceError, match="line 3: .*limit of 2 MB"):
         mr.read_csv(write("a.csv", 'a,b\n1,2\n3,"\n' + "1234,5678\n" * 300_000)).count()
+
+
+@pytest.mark.parametrize("mark", ";\t|")
+def test_a_title_above_a_ragged_table_is_pointed_out(write, shown, mark):
+    text = "Sales report\nid;name;qty\n1;ann\n2;bo\n3;cy;4\n5;di\n".replace(";", mark)
+    path = write("a.csv", text)
+    assert list(mr.read_csv(path).first()) == ["Sales report"]
+    assert f"pass delimiter={mark!r} and skip_rows=1" in shown()
+    rows = mr.read_csv(path, delimiter=mark, skip_rows=1).skip_bad_records(3).collect()
+    assert rows == [{"id": 3, "name": "cy", "qty": 4}]
+    assert mr.read_csv(write("b.csv", text.replace("Sales report", "tags"))).count() == 5
+    assert "one column" not in shown()

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import dataclasses
+import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from nbmapreduce.core.errors import InputError
 from nbmapreduce.core.sizes import KB, MB
 from nbmapreduce.formats import blocks
 from nbmapreduce.formats.arrays import is_utf8
-from nbmapreduce.formats.csv.dialect import Dialect
+from nbmapreduce.formats.csv.dialect import Dialect, Quoting
 from nbmapreduce.formats.csv.options import DELIMITERS, MISSING, CsvOptions
 from nbmapreduce.formats.inference import position_names
 from nbmapreduce.formats.paths import InputFile
@@ -21,6 +22,7 @@ from nbmapreduce.formats.streams import is_cuttable, open_text, read_if_small, t
 
 SAMPLE_LINES = 60
 SAMPLE_BYTES = 64 * KB
+LIKELY_TITLES = 5  # the most rows that are suspected of being titles on slight evidence
 QUOTE_REMEDY = "Correct it, or pass quotechar=None if quotes in this file are ordinary characters."
 _LONG_REMEDY = "Check that the file is CSV, and that its lines end."
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
@@ -37,6 +39,8 @@ class Layout:
     unnamed: frozenset[str] = frozenset()  # names given to columns that had none
     renamed: tuple[str, ...] = ()  # names given to columns that had another's
     uncounted_lines: int = 0  # lines above the body that end with a bare CR
+    # For a single column: a delimiter and a number of title lines that may make a table of it.
+    other_reading: tuple[str, int] | None = None
 
 
 class _Row(NamedTuple):
@@ -107,9 +111,23 @@ def find_layout(file: InputFile, options: CsvOptions) -> Layout:
     where = f"{file.path}, line {skipped + top.first_line + 1}"
     if not is_utf8(header) or b"\0" in header:
         raise blocks.undecodable(where, options.encoding)
-    if any(cells is None for _, cells, _ in dialect.rows(header)):
+    if dialect.quoting(header) is not Quoting.SOUND:
         raise InputError(f"{where}: the header has a stray quote. {QUOTE_REMEDY}")
-    return _with_names(layout, [cell.strip() for cell in top.cells])
+    if len(top.cells) == 1 and options.skip_rows is None and not _is_names(top):
+        layout = dataclasses.replace(layout, other_reading=_ragged_table(lines, options))
+    return _with_names(layout, tuple(map(str.strip, top.cells)))
+
+
+def _ragged_table(lines: Sequence[str], options: CsvOptions) -> tuple[str, int] | None:
+    """The delimiter and first line of what may be a table, though too uneven to be taken as one."""
+    for mark in () if options.delimiter else DELIMITERS:
+        if mark not in (",", options.quotechar):  # with commas, its rows are errors
+            rows = _rows(lines, Dialect(mark, options.quotechar))
+            wide = [row for row in rows if row.used > 1]
+            is_titled = len(wide) > 1 and wide[0] in rows[1 : LIKELY_TITLES + 1]
+            if is_titled and all(map(is_label, wide[0].cells)):
+                return mark, wide[0].first_line
+    return None
 
 
 def _head(file: InputFile, encoding: str, skipped: int) -> tuple[int, list[bytes]]:
@@ -146,7 +164,8 @@ def _first_lines(file: InputFile, encoding: str, skipped: int) -> bytes:
     return b"".join(chunks)[:length]
 
 
-def _with_names(layout: Layout, written: Sequence[str]) -> Layout:
+@functools.lru_cache(maxsize=16)  # small files that are alike then share one, also when pickled
+def _with_names(layout: Layout, written: tuple[str, ...]) -> Layout:
     names: dict[str, None] = {}
     taken, unnamed, renamed = set(written), set(), []
     for cell, default in zip(written, layout.names, strict=True):
@@ -191,6 +210,8 @@ def _best_reading(lines: Sequence[str], options: CsvOptions) -> _Reading:
     tables = [r for r in map(reading, present) if r.rows and len(r.header.cells) > 1]
     if not tables:  # one column, in which a comma is more likely a fault than text
         return reading(";" if options.decimal == "," else ",")
+    if len(tables) == 1:
+        return tables[0]
     tables = [table for table in tables if table.is_even] or tables
     tables = [table for table in tables if not table.splits_quoted_names] or tables
     tables = [table for table in tables if not any(other.holds(table) for other in tables)]
@@ -209,6 +230,8 @@ def _detected(tables: Sequence[_Reading], lines: Sequence[str]) -> _Reading:
 
 def _count_titles(rows: Sequence[_Row]) -> int:
     """Rows above the header. When in doubt there are none, and a misfit row is then an error."""
+    if len({len(row.cells) for row in rows} | {rows[0].used}) == 1 and not rows[1].after_gap:
+        return 0  # the usual table, and there may be thousands
     wide = [row for row in rows if row.used > 1]
     count = 0
     if wide:

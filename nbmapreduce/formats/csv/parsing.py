@@ -48,7 +48,7 @@ def parse_block(
     """The wanted columns of the rows that are neither padding nor flawed."""
     # Arrow would pass over bad quotes, and drop a BOM in the middle of a file.
     suits_arrow = not layout.dialect.spaced and not data.startswith(codecs.BOM_UTF8)
-    small, valid = len(data) < SMALL_BLOCK, data.isascii() or is_utf8(data)
+    small, valid = len(data) < SMALL_BLOCK, is_utf8(data)
     if suits_arrow and valid and not small and layout.dialect.quoting(data) is Quoting.SOUND:
         with contextlib.suppress(pa.ArrowInvalid):
             return _by_arrow(data, layout, options, wanted, decimal)
@@ -154,7 +154,7 @@ def checked_rows(
     data: bytes, layout: Layout, encoding: str
 ) -> Iterator[tuple[int, list[str] | Flaw]]:
     """Each row with its line in the block, but for padding: empty cells, none of them quoted."""
-    width, valid = len(layout.names), data.isascii() or is_utf8(data)
+    width, valid = len(layout.names), is_utf8(data)
     for number, cells, text in layout.dialect.rows(data):
         line = number + layout.uncounted_lines
         error: Callable[[str], InputError]

@@ -83,13 +83,19 @@ def _notices(
     layouts: Mapping[str, Layout], columns: Mapping[str, Spellings], has_header: bool
 ) -> list[str]:
     """What was decided for the user, once for each kind of decision."""
-    titled, numeric, renamed, lacking = [], [], [], []
+    titled, unsplit, numeric, renamed, lacking = [], [], [], [], []
     for path, layout in layouts.items():
         if count := len(layout.titles):
             titled.append(
                 f"{path}: skipped {count} title line{'s' * (count > 1)} above the header, from "
                 f"{brief(layout.titles[0])}. The columns are {brief(list(layout.names))}. "
                 "To choose the header yourself, pass skip_rows=."
+            )
+        if layout.other_reading:
+            delimiter, lines = layout.other_reading
+            unsplit.append(
+                f"{path} is read as the one column {brief(layout.names[0])}. If that is a title "
+                f"above a table, pass delimiter={delimiter!r} and skip_rows={lines}."
             )
         if has_header and not all(map(is_label, layout.names)):
             numeric.append(
@@ -106,6 +112,6 @@ def _notices(
             )
     return [
         alike[0] + f" The same goes for {len(alike) - 1} more of the files." * (len(alike) > 1)
-        for alike in (titled, numeric, renamed, lacking)
+        for alike in (titled, unsplit, numeric, renamed, lacking)
         if alike
     ]
