@@ -137,6 +137,10 @@ class Dataset(Transformations):
 
     def to_pandas(self) -> "pandas.DataFrame":
         """All records, as a DataFrame."""
+        from importlib.util import find_spec
+
+        if find_spec("pandas") is None:
+            raise UsageError("to_pandas needs pandas. Run: pip install pandas")
         return self._table("to_pandas").to_pandas()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
@@ -227,9 +231,7 @@ def from_items(iterable: Iterable[Any], partitions: int | None = None) -> Datase
     if hasattr(iterable, "__arrow_c_stream__") and hasattr(iterable, "columns"):
         raise UsageError("from_items cannot take a table. For its rows, use mr.from_arrow(table).")
     if isinstance(iterable, Dataset) or not isinstance(iterable, Iterable):
-        raise UsageError(
-            f"from_items takes a list or other iterable, not a {type(iterable).__name__}."
-        )
+        given = "a Dataset" if isinstance(iterable, Dataset) else brief(iterable)
+        raise UsageError(f"from_items takes a list or other iterable, not {given}.")
     items = Items(iterable, declare.partition_count(partitions))
-    setup = dict.fromkeys(blob for part in items.parts for blob in part.setup)
-    return Dataset.from_source(items, tuple(setup))
+    return Dataset.from_source(items, items.setup)

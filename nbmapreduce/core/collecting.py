@@ -9,7 +9,8 @@ from contextlib import contextmanager
 def collector_paused() -> Iterator[bool]:
     """Gives whether it was on."""
     collecting = gc.isenabled()
-    gc.disable()
+    if collecting:  # or it might undo what another thread has just restored
+        gc.disable()
     try:
         yield collecting
     finally:

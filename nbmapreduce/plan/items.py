@@ -68,6 +68,11 @@ class Items:
             for start, stop in pairwise(total * index // count for index in range(count + 1))
         ]
 
+    @property
+    def setup(self) -> tuple[Blob, ...]:
+        """The definitions of the items' classes."""
+        return tuple(dict.fromkeys(blob for part in self.parts for blob in part.setup))
+
     def splits(self, driver: Driver) -> Sequence[Split]:
         return self.parts
 

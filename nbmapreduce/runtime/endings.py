@@ -10,8 +10,8 @@ import numpy as np
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.plan import operators as op
-from nbmapreduce.records.batch import BATCH_BYTES, Batch, Origin, Pairs, Rows, concat
-from nbmapreduce.records.grouping import group_keys
+from nbmapreduce.records.batch import BATCH_BYTES, Batch, Column, Origin, Pairs, Rows, concat
+from nbmapreduce.records.grouping import group_keys, has_plain_values
 from nbmapreduce.records.hashing import hash_keys, portable_hash
 from nbmapreduce.runtime.combining import combined
 from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed
@@ -54,9 +54,11 @@ def finish(space: Workspace, ending: op.Ending, batches: Iterable[Batch]) -> Non
 def _keep(space: Workspace, ending: op.Keep, batches: Iterable[Batch]) -> None:
     sampler = KeySampler(space.index) if ending.notes == "samples" else None
     consumed = any(isinstance(o, op.Count | op.Total | op.Write) for o in space.pipeline.operators)
+    head = space.pipeline.head
+    padded = isinstance(head, op.ReadFolded) and not head.fold.keyed  # as for `reduce`
     for batch in coalesced(batches):
         if ending.result:
-            space.sample("result", batch)
+            space.sample("result", batch.values if padded and isinstance(batch, Pairs) else batch)
         if sampler:
             batch = pairs = as_pairs(space, batch, "sort", None).columnar()
             sampler.add(pairs.keys)
@@ -118,6 +120,9 @@ def _by_hash(ending: op.ShuffleByKey) -> Callable[[Pairs], np.ndarray]:
         return np.asarray(hash_keys(keys).view(np.int64) % ending.partitions)
 
     def route(pairs: Pairs) -> np.ndarray:
+        alone = ending.partitions == 1 and isinstance(pairs.keys, Column)
+        if alone and has_plain_values(pairs.keys.array(), nulls=True):  # hashing refuses bad keys
+            return np.zeros(len(pairs), np.int32)
         if isinstance(ending.combine, op.Fold) or pairs.keys.is_integers():
             return partitions(pairs.keys)
         groups = group_keys(pairs.keys)

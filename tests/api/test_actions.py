@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 import random
+import sys
 import time
 import tracemalloc
 
@@ -253,3 +254,14 @@ def test_collect_leaves_the_garbage_collector_as_it_was(executor, collecting):
     with contextlib.nullcontext() if collecting else collector_paused():
         assert lists.collect() == [[n] for n in range(20_000)]
         assert gc.isenabled() == collecting
+
+
+def test_reduce_shows_its_result_without_a_key(inline):
+    assert mr.from_items(range(7), 2).reduce(max) == 6
+    assert mr.last_job().stages[-1].samples["result"] == ["6"]
+
+
+def test_to_pandas_without_pandas_runs_nothing(inline, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(mr.UsageError, match="pip install pandas"):
+        mr.from_items([0]).map(lambda n: 1 / n).to_pandas()
