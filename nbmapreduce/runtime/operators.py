@@ -25,11 +25,11 @@ from nbmapreduce.runtime.workspace import Interrupted, Workspace
 def apply(space: Workspace, operator: op.Operator, batches: Iterator[Batch]) -> Iterator[Batch]:
     match operator:
         case op.MapPartitions():
-            return _map_partitions(space, operator, batches)
+            return _regrouped(space, _map_partitions(space, operator, batches))
         case op.MapBatches():
             return _map_batches(space, operator, batches)
         case op.MapStream():
-            return operator.function(batches)
+            return _regrouped(space, operator.function(batches))
         case op.SampleRecords():
             random = np.random.default_rng([operator.seed, operator.first + space.index])
             return (
@@ -67,6 +67,13 @@ def _sampled(space: Workspace, batches: Iterable[Batch]) -> Iterator[Batch]:
             space.sample("result", batch)
         space.report.records_out += len(batch)
         yield batch
+
+
+def _regrouped(space: Workspace, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Records that may come from any file that was read so far, and not only from the latest."""
+    for batch in batches:
+        with space.naming_file(space.only_file):
+            yield batch
 
 
 def _pad(batch: Batch, pad: op.Pad) -> Pairs:
@@ -156,14 +163,16 @@ def _map_batches(
     for batch in coalesced(batches):
         table = _as_record_batch(batch)
         try:
-            yield from _from_arrow(function(table))
+            # To know that a batch is complete, the next was read, perhaps from another file.
+            with space.naming_file(batch.origin.path if batch.origin else space.only_file):
+                yield from _from_arrow(function(table))
         except USER_ERRORS as error:
             where = batch.origin.path if batch.origin else ""
             label = f"{operator.label}, on a batch of {len(batch):,} records"
             raise StepFailed(original(error), label, where=where) from None
     if operator.task_class and hasattr(function, "close"):
         try:
-            yield from _from_arrow(function.close())
+            yield from _regrouped(space, _from_arrow(function.close()))
         except USER_ERRORS as error:
             raise StepFailed(original(error), f"{operator.label}.close") from None
 

@@ -146,7 +146,8 @@ def _in_pieces(space: Workspace, batches: Iterable[Batch]) -> Iterator[Batch]:
     watched = may_be_slow and space.settings.watched
     rows = last.count if isinstance(last, op.Limit) else 1 if watched else MAX_ROWS
     for number, batch in enumerate(filter(len, batches)):
-        space.context.path = batch.origin.path if batch.origin else None
+        path = space.context.path = batch.origin.path if batch.origin else None
+        space.only_file = path if not number or path == space.only_file else None
         start, before, after = 0, space.passed_fraction, space.fraction
         sliver = len(batch) < FEW and after - before < SLIVER
         pieces = PIECES if may_be_slow and not sliver else 1

@@ -57,6 +57,7 @@ class Workspace:
         self.report = Report(counters=self.context.counters, tiers=self.tiers)
         self.prints = Prints(self.tick)
         self.fraction = 0.0  # of the input, as far as the head has read
+        self.only_file: str | None = None  # where all records so far came from, if from one file
         self.passed_fraction = 0.0  # as far as the operators have finished
         self.shuffles = False  # its records end as pairs, by key
         # It ends in `take`, which may have enough before it comes to a bad record.
@@ -124,6 +125,15 @@ class Workspace:
             self.report.samples.append(Sample(kind, list(shown)))
             if self.settings.watched and kind == "input":
                 self._due = 0.0  # the first function may be slow
+
+    @contextmanager
+    def naming_file(self, path: str | None) -> Iterator[None]:
+        """What `mr.task().path` gives for a while, in place of the file being read."""
+        being_read, self.context.path = self.context.path, path
+        try:
+            yield
+        finally:
+            self.context.path = being_read
 
     def tick(self) -> None:
         """Report progress if it is due. This is also where a host can cancel the task."""

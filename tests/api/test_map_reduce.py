@@ -227,6 +227,25 @@ def test_a_generator_that_reuses_its_record_gets_a_warning(recwarn):
         mr.from_items([]).flat_map(reuses)
 
 
+def test_the_path_is_never_that_of_another_file_of_the_split(inline, tmp_path):
+    for number in range(100):
+        (tmp_path / f"{number:03}.txt").write_text(f"{tmp_path / f'{number:03}.txt'}\n")
+    lines = mr.read_text(tmp_path / "*.txt")
+
+    def named(dataset):
+        return dataset.map(lambda line: (line, mr.task().path)).collect()
+
+    for regrouped in (lines.map_partitions(list), lines.map_partitions(iter), lines.pipe("cat")):
+        assert all(path in (line, None) for line, path in named(regrouped))
+    rows = lines.map(lambda line: {"line": line})
+    inside = rows.map_batches(lambda batch: {"line": batch["line"], "path": [mr.task().path]})
+    assert [row["path"] for row in inside.collect()] == lines.collect()
+    after = rows.map_batches(lambda batch: batch).map(lambda row: row["line"])
+    assert all(path == line for line, path in named(after))
+    one = str(tmp_path / "000.txt")
+    assert named(mr.read_text(one).map_partitions(list)) == [(one, one)]
+
+
 def test_small_files_are_read_together_only_where_no_function_can_tell(inline, tmp_path):
     for number in range(100):
         (tmp_path / f"{number:03}.txt").write_text(f"{number:03}\n")
