@@ -119,6 +119,10 @@ def test_titles_are_reported_and_can_be_overruled(write, shown):
         ("a,\n1,2\n", [{"a": 1, "column_2": 2}]),
         ("a,a,a_2\n1,2,3\n", [{"a": 1, "a_3": 2, "a_2": 3}]),
         (
+            "Sales, 2024\nname;price, net\nx;1,5\ny;2,5\n",
+            [{"name": n, "price, net": p} for n, p in [("x", 1.5), ("y", 2.5)]],
+        ),
+        (
             "name;price, net\nx;1,5\ny;2,5\n",
             [{"name": n, "price, net": p} for n, p in [("x", 1.5), ("y", 2.5)]],
         ),

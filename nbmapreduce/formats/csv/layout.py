@@ -72,6 +72,16 @@ class _Reading(NamedTuple):
     def splits_quoted_names(self) -> bool:
         return any(map(self.dialect.has_quote, self.header.cells))
 
+    def is_title_of(self, other: "_Reading") -> bool:
+        """Whether the header is prose above the other's table, as `Sales, 2024` may be."""
+        header, last = (row.cells[1:] for row in (self.header, self.rows[-1]))
+        return (
+            other.header.first_line > self.header.first_line
+            and all(cell.startswith(" ") for cell in header)
+            and not any(cell.startswith(" ") for cell in last)
+            and _heads_numbers(other.rows[other.start :])
+        )
+
     def holds(self, other: "_Reading") -> bool:
         """Whether the other's header is an ordinary row here, as `1,a;b` is under `id,tags`."""
         return not other.header.after_gap and any(
@@ -214,6 +224,7 @@ def _best_reading(lines: Sequence[str], options: CsvOptions) -> _Reading:
         return tables[0]
     tables = [table for table in tables if table.is_even] or tables
     tables = [table for table in tables if not table.splits_quoted_names] or tables
+    tables = [table for table in tables if not any(map(table.is_title_of, tables))]
     tables = [table for table in tables if not any(other.holds(table) for other in tables)]
     return tables[0] if len(tables) == 1 else _detected(tables, lines)
 
