@@ -5,6 +5,7 @@ rules are strict. Variables and attributes are known by their last name alone.
 """
 
 import ast
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -23,6 +24,8 @@ from nbmapreduce.closures.syntax import (
 )
 
 RECEIVERS = {"self", "cls"}
+EVICTING = {"clear", "pop", "popitem"}
+CALLED_A_CACHE = re.compile("cache|memo(?!ry)", re.IGNORECASE)
 
 
 class Writes(NamedTuple):
@@ -174,6 +177,10 @@ class _Function:
             return [*branch, *rest] if opposite and isinstance(opposite[-1], ast.Return) else branch
 
         match node:
+            case ast.Assign(
+                targets=[target], value=ast.BoolOp(op=ast.Or(), values=[first, ast.Call()])
+            ) if (name := self.shared(target)) and name == self.shared(first):
+                return _Guard(first, name, None, [node], [], rest)
             case ast.Try(
                 body=[
                     ast.Return(value=ast.Subscript() as item)
@@ -268,23 +275,65 @@ class _Function:
             n for n in inside if isinstance(n, ast.Call) and last_name(n.func) == self.node.name
         ]
         uses.update(a for call in calls for a in call.args if self.shared(a) == guard.name)
-        keyed = self._parts_of(guard.key) | names_stored(inside) | self._lookups(guard.name)
-        keyed -= self.parameters - self._parts_of(guard.key)
+        uses |= self._upkeep(guard.name)
+        # Its author's word will do for a key such as `word.lower()`.
+        trusted = CALLED_A_CACHE.search(guard.name) and all(map(self._is_computed, stored))
+        parts = self._mentioned_in(guard.key) if trusted else self._parts_of(guard.key)
+        keyed = parts | names_stored(inside) | self._lookups(guard.name)
+        keyed -= self.parameters - parts
         follows = names_loaded(nodes_except(guard.miss, key)) & self._locals <= keyed
         useful = stored and not any(isinstance(v, ast.Constant) or is_collector(v) for v in stored)
         unseen = self._is_unseen(guard, {guard.name}, set(map(ast.dump, stored)))
         return uses if useful and follows and unseen else set()
 
-    def _parts_of(self, key: ast.expr) -> set[str]:
+    def _parts_of(self, key: ast.expr, follow: bool = True) -> set[str]:
         """The variables that the key holds whole."""
-        if isinstance(key, ast.Tuple):
-            return {name for part in key.elts for name in self._parts_of(part)}
-        if not isinstance(key, ast.Name):
-            return set()
-        values = self._assigned.get(key.id, [])
-        is_tuple = len(values) == 1 and isinstance(values[0], ast.Tuple)
-        parts = values[0].elts if is_tuple else []  # type: ignore[attr-defined]
-        return {key.id, *(part.id for part in parts if isinstance(part, ast.Name))}
+        match key:
+            case ast.Tuple(elts=parts):
+                return {name for part in parts for name in self._parts_of(part, follow)}
+            case ast.Call(func=ast.Attribute(value=whole, attr="items")):
+                return self._parts_of(whole, follow)
+            case ast.Call(
+                func=ast.Name(id="tuple" | "frozenset" | "sorted"), args=[ast.Call() as c]
+            ):
+                return self._parts_of(c, follow)  # as in `frozenset(options.items())`
+            case ast.Name(id=name):
+                values = self._assigned.get(name, []) if follow else []
+                return {name, *(self._parts_of(values[0], False) if len(values) == 1 else ())}
+        return set()
+
+    def _mentioned_in(self, key: ast.expr) -> set[str]:
+        names = names_loaded(ast.walk(key))
+        values = [value for name in names for value in self._assigned.get(name, ())]
+        return names | names_loaded(own_nodes(values))
+
+    def _is_computed(self, value: ast.expr) -> bool:
+        """By a call, as opposed to being a part of the first record that had the key."""
+        values = self._assigned.get(value.id, []) if isinstance(value, ast.Name) else [value]
+        return bool(values) and isinstance(values[-1], ast.Call)
+
+    def _upkeep(self, name: str) -> set[ast.AST]:
+        """The nodes that name a memo only to bound its size."""
+
+        def evicts(node: ast.stmt, methods: set[str]) -> bool:
+            match node:
+                case ast.Expr(value=ast.Call(func=ast.Attribute(value=table, attr=method))):
+                    return method in methods and self.shared(table) == name
+                case ast.Delete(targets=[ast.Subscript(value=table)]):
+                    return methods is EVICTING and self.shared(table) == name
+            return False
+
+        statements = [
+            node
+            for node in self.nodes
+            if (isinstance(node, ast.Expr) and evicts(node, {"move_to_end"}))
+            or (
+                isinstance(node, ast.If | ast.While)
+                and "len" in names_loaded(ast.walk(node.test))
+                and all(evicts(each, EVICTING) for each in [*node.body, *node.orelse])
+            )
+        ]
+        return {node for node in own_nodes(statements) if self.shared(node) == name}
 
     def _lookups(self, name: str) -> set[str]:
         """The local variables that get the cached value."""

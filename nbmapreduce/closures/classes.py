@@ -57,6 +57,14 @@ def is_notebook_code(function: types.FunctionType) -> bool:
     return not generated and module_of(function) is None
 
 
+def implementations(function: Any) -> dict[type, Any]:
+    """Of a `functools.singledispatch` function, by class. Any other value has none."""
+    is_function = type(function) is types.FunctionType
+    if is_function and function.__code__.co_qualname == "singledispatch.<locals>.wrapper":
+        return dict(function.registry)
+    return {}
+
+
 def attributes_of(cls: type) -> dict[str, Any]:
     """Those to set once the empty class exists."""
     attributes = {

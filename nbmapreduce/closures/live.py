@@ -10,37 +10,20 @@ import weakref
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
-from nbmapreduce.closures import importer, rebuild
+from nbmapreduce.closures import classes, importer, lending, rebuild, stand_ins
 from nbmapreduce.closures.changes import shared_value_changed
 from nbmapreduce.closures.closure import classes_lock
 from nbmapreduce.closures.importer import ShippedModule
 from nbmapreduce.closures.rebuild import Fetch
-from nbmapreduce.closures.scope import JobValues, TaskScope, current_scope
-from nbmapreduce.closures.slots import ABSENT, Slot, State, outline
+from nbmapreduce.closures.scope import JobValues, TaskScope
+from nbmapreduce.closures.slots import ABSENT, Behind, Slot, State, outline
 from nbmapreduce.closures.watching import CacheWatch, StateWatch
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.stages import inputs_first
 
 WAKE_UP = 0.2  # seconds; a waiting thread must be able to notice that its task was cancelled
-_OPERATORS = "getattribute setattr call bool len iter next contains getitem setitem enter eq str"
-_OPERATORS += " repr format hash add radd mul rmul lt gt"
-
-
-def _missing(label: str, problem: str) -> object:
-    """Stands for a value that stayed in the notebook. It fails only a task that uses it."""
-    message = (
-        f"`{label}` is not what importing its module gives, and cannot be sent to the workers: "
-        f"{problem} If the module filled it by itself, reload the module and declare this again."
-    )
-
-    def fail(*_: object, **__: object) -> NoReturn:
-        if scope := current_scope.get():
-            scope.checks.append(fail)  # in case the function catches it
-        raise UsageError(message)
-
-    return type("Missing", (), {f"__{name}__": fail for name in _OPERATORS.split()})()
 
 
 class _Live:
@@ -75,6 +58,11 @@ class _Live:
         state, name = self.state, self.shipped.name
         if module is not self._module:
             self._module, self._values, self._cache_watch = module, {}, CacheWatch(_caches_of)
+            self._stand_ins: dict[Slot, object] = {}
+            self._notices: list[str] = []  # for every task
+            self._used: set[str] = set()  # notices for the tasks now running
+            for slot, behind in () if scope.in_notebook else state.behind.items():
+                self._stand_in(module, slot, behind)
         large_before, scope.large, variables_before = scope.large, {}, len(scope.variables)
         with classes_lock(state.stateful):
             loaded = rebuild.load(state.data, fetch, state.stateful)
@@ -89,9 +77,7 @@ class _Live:
         data = {slot: value for slot, value in fresh.items() if slot not in self._caches}
         self._captured = set(fresh)
         self._values = fresh | {s: self._values[s] for s in self._caches if s in self._values}
-        for slot, behind in () if scope.in_notebook else state.behind.items():
-            if outline(slot.get(module), _caches_of) != behind.outline:
-                self._values[slot] = _missing(slot.label(name), behind.problem)
+        self._values |= self._stand_ins
         imported = [s for s in state.slots if s not in self._values and s not in self._caches]
         # Values that outlast the task are the module's alone, and it watches them itself.
         filled = {id(value) for slot, value in fresh.items() if slot in self._caches}
@@ -109,14 +95,28 @@ class _Live:
         self.stale = self._overlapped = False
         self._job = None
 
+    def _stand_in(self, module: ModuleType, slot: Slot, behind: Behind) -> None:
+        label, own = slot.label(module.__name__), slot.get(module)
+        notice = stand_ins.warning_of_own(label, behind.problem)
+        if behind.outline is None or own is ABSENT:
+            self._stand_ins[slot] = stand_ins.missing(label, behind.problem)
+        elif outline(own, _caches_of) == behind.outline:
+            return
+        elif classes.is_constant(own):  # nothing can stand in for None
+            self._notices.append(notice)
+        else:
+            self._stand_ins[slot] = stand_ins.workers_own(own, lambda: self._used.add(notice))
+
     def lend(self, scope: TaskScope) -> None:
         """For one task. The notebook's own module gets its values back at the end."""
         module = self._module
         assert module
-        for slot, value in self._values.items() if scope.in_notebook or self._job is None else ():
-            if scope.in_notebook:
-                scope.cleanup.callback(slot.put, module, slot.get(module))
-            slot.put(module, value)
+        if scope.in_notebook:
+            scope.cleanup.callback(lending.lend(module, self._values))
+        elif self._job is None:
+            for slot, value in self._values.items():
+                slot.put(module, value)
+        spec = module.__spec__
         self._job = weakref.ref(scope.job)
         self._users += 1
         self._overlapped |= self._users > 1
@@ -126,18 +126,23 @@ class _Live:
         def check() -> list[str]:
             nonlocal checked
             checked = True
-            return self._check(module)
+            return [*self._check(module), *self._notices, *sorted(self._used)]
 
         def end() -> None:
             if not checked:  # it failed, perhaps halfway through a change
                 with suppress(OSError, UsageError):
                     check()
             with _gate:
+                self._users -= 1
+                if not self._users:
+                    self._used.clear()
+                if module.__spec__ is not spec:  # a cell has reloaded it meanwhile
+                    self._module = None
+                    return
                 self._values |= {s: s.get(module) for s in self._caches if s in self._values}
                 for slot in self._watch.new_variables():
                     if not callable(slot.get(module)):  # code that it generated may be in use
                         slot.put(module, ABSENT)
-                self._users -= 1
 
         scope.checks.append(check)
         scope.cleanup.callback(end)
@@ -188,6 +193,10 @@ def activate(modules: Mapping[str, ShippedModule], fetch: Fetch, scope: TaskScop
     with _gate:
         while not _may_start(modules, scope):
             _gate.wait(WAKE_UP)
+        if scope.in_notebook and any(
+            _live[n].shipped != modules[n] for n in _live.keys() & modules
+        ):
+            _live.clear()  # as a worker imports them all again: a cache may follow from any
         for name, shipped in modules.items():
             if name not in _live or _live[name].shipped != shipped:
                 _live[name] = _Live(shipped)

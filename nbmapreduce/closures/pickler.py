@@ -35,8 +35,12 @@ Plain: Any = pickle._Pickler  # dill's base class
 # By an object's id, the module and the variable that hold it, and its index if that is a list.
 References = Mapping[int, tuple[str, str, int | None]]
 
-# Each step captures a large value anew, but while it is unchanged they keep one copy.
-_large_blobs: weakref.WeakValueDictionary[str, Blob] = weakref.WeakValueDictionary()
+_blobs: weakref.WeakValueDictionary[str, Blob] = weakref.WeakValueDictionary()
+
+
+def one_copy(blob: Blob) -> Blob:
+    """Each step captures a value anew, but while it is unchanged they share its blob."""
+    return _blobs.setdefault(blob.id, blob)
 
 
 class Pickled:
@@ -235,7 +239,7 @@ class _Pickler(Plain):  # type: ignore[misc]
             self.save_reduce(pickle.loads, (packed.data[1:],), obj=value)
         else:
             blob = Blob.of(packed.data)
-            self._result.large[blob.id] = _large_blobs.setdefault(blob.id, blob)
+            self._result.large[blob.id] = one_copy(blob)
             self.save_reduce(rebuild.large_value, (blob.id, self._variable), obj=value)
 
     def _call(self, function: Callable[..., object], *args: object) -> None:
@@ -287,6 +291,10 @@ class _Pickler(Plain):  # type: ignore[misc]
         if id(value) not in self._manner.copied and (home := home_of(value)):
             self._result.modules.add(home)
             Plain.save_global(self, value, getattr(value, "__qualname__", value.__name__))
+        elif registered := classes.implementations(value):
+            self.save_reduce(functools.singledispatch, (value.__wrapped__,), obj=value)
+            for cls, function in registered.items():
+                self._call(rebuild.register_implementation, value, cls, function)
         elif isinstance(value, types.FunctionType):
             self._save_function(value)
         elif isinstance(value, functools._lru_cache_wrapper):

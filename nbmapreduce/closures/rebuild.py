@@ -271,3 +271,7 @@ def set_member_attribute(member: enum.Enum, name: str, value: object) -> None:
 
 def register_virtual(cls: abc.ABCMeta, subclass: type) -> None:
     abc.ABCMeta.register(cls, subclass)
+
+
+def register_implementation(function: Any, cls: type, implementation: object) -> None:
+    function.register(cls, implementation)

@@ -9,12 +9,15 @@ from typing import Any, Literal, NamedTuple
 import xxhash
 
 from nbmapreduce.closures.classes import SCALARS
+from nbmapreduce.closures.scope import current_scope
 
 ABSENT = object()
 OUTLINE_DEPTH = 5
 # By a local module's name, what its functions use as caches. None for any other module.
 CachesOf = Callable[[str], Collection[str] | None]
 Use = Literal["data", "lazy", "memo", "borrowed"]  # borrowed: another module's own
+# The notebook's values of the modules that a task has borrowed, by `Slot.place`.
+kept_aside: dict[types.ModuleType, dict[tuple[tuple[str, ...], str, bool], Any]] = {}
 
 
 class Slot(NamedTuple):
@@ -24,6 +27,10 @@ class Slot(NamedTuple):
     name: str
     use: Use = "data"
     in_cell: bool = False
+
+    @property
+    def place(self) -> tuple[tuple[str, ...], str, bool]:
+        return self.path, self.name, self.in_cell
 
     def label(self, module: str) -> str:
         return ".".join([module, *self.path, self.name])
@@ -45,6 +52,11 @@ class Slot(NamedTuple):
             return vars(holder).get(self.name, ABSENT)
         return getattr(holder, "cell_contents" if self.in_cell else self.name, ABSENT)
 
+    def get_own(self, module: types.ModuleType) -> Any:
+        """The notebook's value, though a task in another thread may have borrowed the module."""
+        aside = kept_aside.get(module, {}) if current_scope.get() is None else {}
+        return aside[self.place] if self.place in aside else self.get(module)
+
     def put(self, module: types.ModuleType, value: object) -> None:
         if self.get(module) is not value:
             holder, name = self.holder(module), "cell_contents" if self.in_cell else self.name
@@ -57,7 +69,7 @@ class Slot(NamedTuple):
 class Behind(NamedTuple):
     """A value that cannot be pickled. The one that importing gives may do in its place."""
 
-    outline: str | None  # which that one must have. None if it cannot be the same
+    outline: str | None  # which that one should have. None if a cell has set the variable
     problem: str
 
 
@@ -69,6 +81,7 @@ class State(NamedTuple):
     after: tuple[str, ...] = ()  # the local modules whose variables it refers to
     caches: tuple[str, ...] = ()  # the names, of attributes too
     written: tuple[str, ...] = ()  # the other variables that its functions assign or change
+    resets: int = 0  # of its caches by the notebook. Each makes another version
 
 
 def attributes_but_caches(value: Any, caches_of: CachesOf) -> dict[str, Any] | None:

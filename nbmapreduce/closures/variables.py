@@ -26,10 +26,11 @@ from nbmapreduce.closures.pickler import Manner, Pickled, References, Variables,
 from nbmapreduce.closures.places import Place, place_of
 from nbmapreduce.closures.rebuild import INDIVIDUALS
 from nbmapreduce.closures.refusals import VariableRefused
-from nbmapreduce.closures.slots import Behind, Slot, State, Use, outline
+from nbmapreduce.closures.slots import ABSENT, Behind, Slot, State, Use, kept_aside, outline
 from nbmapreduce.core.errors import UsageError
 
 _CACHED = functools._lru_cache_wrapper
+_PART, _ASSIGNED = r"(\.\w+|\[[^\]]*\])", r"\s*[-+*/|]?=(?!=)"
 _OF_ONE_PROCESS = (threading.Thread, weakref.ref, weakref.finalize, *weakref.ProxyTypes)
 
 
@@ -117,12 +118,20 @@ def _is_as_defined(value: Any, module: str, path: tuple[str, ...], source: _Sour
     return bool(wrappers) and len(chain) <= wrappers + 1 and (not name or "<locals>" in name)
 
 
+def _own_variables(holder: Any) -> dict[str, Any]:
+    variables = dict(vars(holder))
+    if isinstance(holder, types.ModuleType) and holder in kept_aside:
+        names = [*variables, *(name for path, name, _ in kept_aside[holder] if not path)]
+        variables = {name: Slot((), name).get_own(holder) for name in names}
+    return {name: value for name, value in variables.items() if value is not ABSENT}
+
+
 def slots_of(module: types.ModuleType, text: str) -> Iterator[Slot]:
     return _slots(module, module.__name__, (), _analyse(text))
 
 
 def _slots(holder: Any, module: str, path: tuple[str, ...], source: _Source) -> Iterator[Slot]:
-    for name, value in list(vars(holder).items()):
+    for name, value in _own_variables(holder).items():
         kind = type(value)
         if not _is_as_defined(value, module, (*path, name), source):
             if _is_variable(holder, name, value, (*path, name) in source.defined):
@@ -132,6 +141,11 @@ def _slots(holder: Any, module: str, path: tuple[str, ...], source: _Source) -> 
         elif kind is _CACHED and not path:  # each version of the state gets a cache of its own
             takes_nothing = not getattr(getattr(value.__wrapped__, "__code__", 0), "co_argcount", 1)
             yield Slot(path, name, "lazy" if takes_nothing else "memo")
+        elif any(
+            getattr(each, "__module__", None) != module
+            for each in classes.implementations(value).values()
+        ):  # importing the module would not register them
+            yield Slot(path, name)
         elif issubclass(kind, type):
             if not issubclass(kind, enum.EnumType):
                 yield from _slots(value, module, (*path, name), source)
@@ -183,10 +197,15 @@ def _is_fragile(kind: type) -> bool:
 
     if issubclass(kind, _OF_ONE_PROCESS) or kind.__name__ == "PyCapsule" or written("__del__"):
         return True
+    if kind.__module__ == "sys":  # such as `version_info`
+        return True
     if kind.__reduce__ is not object.__reduce__ or kind.__reduce_ex__ is not object.__reduce_ex__:
         return False
     if written("__getattr__") and not hasattr(kind, "__setstate__"):
-        return True
+        try:  # loading asks an empty one for this, which a dict with attribute access survives
+            return not issubclass(kind, dict) or hasattr(dict.__new__(kind), "__setstate__")
+        except Exception:
+            return True
     return written("__new__") and not (written("__getnewargs__") or written("__getnewargs_ex__"))
 
 
@@ -194,22 +213,46 @@ def _references_to(module: str) -> References:
     """Its variables that must stay the same objects."""
     return {
         id(value): (module, name, None)
-        for name, value in list(vars(sys.modules[module]).items())
+        for name, value in _own_variables(sys.modules[module]).items()
         if not (classes.is_constant(value) or name.startswith("__"))
         if not issubclass(type(value), types.ModuleType | type | types.FunctionType)
     }
 
 
+def _notebook_text() -> str:
+    main = vars(sys.modules["__main__"])
+    return "\n".join(map(str, main.get("In") or linecache.getlines(main.get("__file__") or "")))
+
+
+def times_cleared() -> int:
+    """A cache that only tasks have filled shows no sign of having been cleared in the notebook."""
+    return _notebook_text().count(".cache_clear()")
+
+
+_imports: dict[str, tuple[object, int]] = {}
+
+
+def _times_reloaded(module: types.ModuleType) -> int:
+    """Since its first capture. Each import has a spec of its own."""
+    spec, count = _imports.get(module.__name__, (module.__spec__, 0))
+    _imports[module.__name__] = module.__spec__, count + (spec is not module.__spec__)
+    return _imports[module.__name__][1]
+
+
 def _is_set_by_notebook(module: types.ModuleType, slot: Slot) -> bool:
     """Whether its text, since the last reload, assigns to the variable or calls what does."""
-    main = vars(sys.modules["__main__"])
-    cells = main.get("In") or linecache.getlines(main.get("__file__") or "")
-    text = "\n".join(map(str, cells)).rpartition("reload(")[2]
+    main, text = vars(sys.modules["__main__"]), _notebook_text().rpartition("reload(")[2]
     aliases = [module.__name__, *(name for name, value in list(main.items()) if value is module)]
     owner, name = "|".join(map(re.escape, aliases)), re.escape((*slot.path, slot.name)[0])
     patterns = [
-        rf"\b({owner})\.{name}(\.\w+|\[[^\]]*\])*\s*[-+*/|]?=(?!=)",
+        rf"\b({owner})\.{name}{_PART}*{_ASSIGNED}",
         rf"setattr\(\s*({owner})\s*,\s*.{name}\b",
+    ]
+    held = slot.get_own(module)
+    patterns += [
+        rf"\b{re.escape(alias)}{_PART}+{_ASSIGNED}"
+        for alias, value in list(main.items())
+        if value is held
     ]
     patterns += [
         rf"\b{setter}\("
@@ -235,12 +278,14 @@ class StateCapture:
 
     def __init__(self, manner: Manner) -> None:
         self.references: dict[int, tuple[str, str, int | None]] = {}
-        self._manner = manner._replace(fragile=_is_fragile)
+        self.refused: list[Slot] = []  # of the last module
+        self._manner = manner._replace(fragile=_is_fragile, packed={})
         self._done: dict[str, Pickled] = {}  # which keeps the objects behind the ids alive
 
     def of(self, shipped: ShippedModule) -> tuple[State, Pickled]:
         name, source = shipped.name, _analyse(shipped.source)
         state, module = state_of_source(shipped.source), sys.modules.get(name)
+        self.refused = []
         if module is None:
             return state, Pickled()
         references = dict(self.references)
@@ -248,18 +293,20 @@ class StateCapture:
             if place_of(origin) is Place.INSTALLED:
                 references |= _references_to(origin)
         slots = tuple(
-            slot._replace(use="borrowed") if id(slot.get(module)) in references else slot
+            slot._replace(use="borrowed") if id(slot.get_own(module)) in references else slot
             for slot in slots_of(module, shipped.source)
         )
         # These have the name of a definition, but are not what a worker's import gives under it.
         copied = {id(s.get(module)) for s in slots if (*s.path, s.name) in source.defined}
         manner = self._manner._replace(packed={}, references=references, copied=copied)
-        pickled, behind = _dump(module, slots, manner)
+        pickled, behind = _dump(module, slots, manner, self.refused)
+        has_cached = "cache" in shipped.source
         state = state._replace(
             slots=slots,
             data=pickled.data,
             stateful=pickled.stateful,
             behind=behind,
+            resets=_times_reloaded(module) + (times_cleared() if has_cached else 0),
             after=tuple(sorted(pickled.modules & self._done.keys())),
             written=tuple(sorted(source.writes.other.intersection(slot.name for slot in slots))),
         )
@@ -271,18 +318,19 @@ class StateCapture:
 
 
 def _dump(
-    module: types.ModuleType, slots: tuple[Slot, ...], manner: Manner
+    module: types.ModuleType, slots: tuple[Slot, ...], manner: Manner, left: list[Slot]
 ) -> tuple[Pickled, dict[Slot, Behind]]:
-    """Without what cannot travel."""
+    """Without what cannot travel, which is added to `left`."""
     name = module.__name__
     by_label = {slot.label(name): slot for slot in slots}
-    values = Variables({label: slot.get(module) for label, slot in by_label.items()})
+    values = Variables({label: slot.get_own(module) for label, slot in by_label.items()})
     behind: dict[Slot, Behind] = {}
     while True:
         try:
             return dump(values, manner), behind
         except VariableRefused as refused:
             slot, value = by_label[refused.label], values.pop(refused.label)
+            left.append(slot)
             if _is_set_by_notebook(module, slot):
                 behind[slot] = Behind(None, refused.problem)
             elif slot.use == "data":

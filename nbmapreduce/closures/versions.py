@@ -4,6 +4,7 @@ A process has one object for each, so a stage has one version. Every step takes 
 at its declaration, and the planner ends a stage where two steps disagree.
 """
 
+import weakref
 from collections.abc import Iterable, Sequence
 
 from nbmapreduce.closures.capturing import definitions
@@ -16,14 +17,21 @@ def opened(blob: Blob) -> ShippedModule | Definition | None:
     return open_setup(blob.data)
 
 
+_names: weakref.WeakKeyDictionary[Blob, str] = weakref.WeakKeyDictionary()
+
+
 def name_of(blob: Blob) -> str:
     """Its class's or module's token, or a large value's id."""
-    match opened(blob):
-        case Definition(token=token):
-            return token
-        case ShippedModule(name=name):
-            return MODULE_TOKEN + name
-    return blob.id
+    if (name := _names.get(blob)) is None:
+        match opened(blob):
+            case Definition(token=token):
+                name = token
+            case ShippedModule() as module:
+                name = MODULE_TOKEN + module.name
+            case _:
+                name = blob.id
+        _names[blob] = name
+    return name
 
 
 def names_of(setup: Iterable[Blob]) -> dict[str, Blob]:

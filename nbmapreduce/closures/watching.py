@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import islice
 from pathlib import PurePath
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from nbmapreduce.closures.slots import CachesOf, Slot, attributes_but_caches, ou
 from nbmapreduce.core.sizes import MB
 
 # A value is compared after every task if it is under 1 MB, and that takes less CPU time than this.
-CHEAP = 0.05
+CHEAP = 0.01
 FIXED = (type, ModuleType, re.Pattern, PurePath)
 SHOWN = 3  # of a module's changed variables
 ADVICE = " A cache can stay: write it with functools.cache."
@@ -106,9 +105,8 @@ class StateWatch:
             for path, holder in self._holders.items()
             if len(vars(holder)) != len(self._names[path])
             for name in sorted(vars(holder).keys() - self._names[path])
-            if not (
-                name.startswith("__") or name in caches or type(vars(holder)[name]) is ModuleType
-            )
+            if not (name.startswith("__") or name in caches)
+            if not issubclass(type(vars(holder)[name]), ModuleType)
         ]
 
     def differs(self) -> bool:
@@ -156,23 +154,25 @@ class CacheWatch:
 
     def __init__(self, caches_of: CachesOf) -> None:
         self._caches_of = caches_of
-        self._seen: dict[Slot, tuple[object, int | None, int | None]] = {}
+        # Each one's value, its length, what it held, and the digest of that.
+        self._seen: dict[Slot, tuple[object, int | None, object, int | None]] = {}
         self._pace = Pace()
 
-    def _digest(self, slot: Slot, value: Any, length: int | None) -> int | None:
-        if slot.use == "memo":
-            value = list(islice(value.values(), length)) if type(value) is dict else None
-        return None if length == 0 else _ModuleDigester(self._caches_of).digest(value)
+    def _digest(self, held: object) -> int | None:
+        return _ModuleDigester(self._caches_of).digest(held)
 
     def changed(self, values: Mapping[Slot, object]) -> Slot | None:
         if not values or not self._pace.is_due():
             return None
         with self._pace:
             for slot, value in values.items():
-                earlier, length, digest = self._seen.get(slot, (self, None, None))
+                earlier, length, held, digest = self._seen.get(slot, (self, None, None, None))
                 now = _length(value)
-                if earlier is value and now != 0 and self._digest(slot, value, length) != digest:
+                if earlier is value and now != 0 and self._digest(held) != digest:
                     return slot
-                if earlier is not value or now != length:
-                    self._seen[slot] = value, now, self._digest(slot, value, now)
+                if earlier is not value or now != length or slot.use == "memo":
+                    held = None if now == 0 else value
+                    if slot.use == "memo":  # which may drop entries, but not change them
+                        held = list(dict.values(value)) if isinstance(value, dict) else None
+                    self._seen[slot] = value, now, held, self._digest(held)
         return None

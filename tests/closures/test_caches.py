@@ -13,6 +13,7 @@ LAZY = [
     "if c is None:\n c = {}\n for line in open(PATH):\n  c[line] = 1\nreturn c",
     "if c is None:\n with open(PATH) as file:\n  c = parse(file)\nreturn c",
     "if not hasattr(f, 'c'):\n f.c = load()\nreturn f.c",
+    "c = c or load()\nreturn c",
     "if Model.c is None:\n Model.c = Model()\nreturn Model.c",
 ]
 MEMOS = [
@@ -23,6 +24,9 @@ MEMOS = [
     "r = c.get(x)\nif r is None:\n r = c[x] = slow(x)\nreturn r",
     "k = x, y\nif k not in c:\n c[k] = slow(x, y)\nreturn c[k]",
     "if x.lower() not in c:\n c[x.lower()] = slow(x.lower())\nreturn c[x.lower()]",
+    "k = x, tuple(sorted(y.items()))\nif k not in c:\n c[k] = slow(*x, **y)\nreturn c[k]",
+    "if x in c:\n return c[x]\nif len(c) > 9:\n c.clear()\nr = c[x] = slow(x)\nreturn r",
+    "if x in c:\n c.move_to_end(x)\n return c[x]\nr = c[x] = slow(x)\nreturn r",
     "if 'model' not in c:\n c['model'] = load()\nreturn c['model']",
     "for w in x:\n if w not in c:\n  c[w] = slow(w)\n yield c[w]",
 ]
@@ -48,6 +52,9 @@ STATE = [
     "if x not in c:\n c[x] = slow(x)\nreturn len(c)",
     "new = x not in c\nif x not in c:\n c[x] = slow(x)\nreturn new",
     "if c is None:\n c = x\nreturn x - c",
+    "c = c or parse(x)\nreturn c",
+    "k = tuple(sorted(y))\nif k not in c:\n c[k] = slow(y)\nreturn c[k]",
+    "if x not in c:\n c[x] = slow(x)\nif len(c) > 9:\n c.clear()\n return 0\nreturn c[x]",
     "if c is None:\n c = set()\nreturn c",
     "if not c:\n c = True\n return 'header'\nreturn x",
     "if c is None:\n c = load()\nc.add(x)",
@@ -91,3 +98,12 @@ def test_what_a_function_keeps(kind, body):
 )
 def test_what_a_module_keeps(kind, source):
     assert kind_of_c(source) == [kind]
+
+
+@pytest.mark.parametrize(
+    "value, is_memo",
+    [("slow(x)", True), ("x.name", False), ("slow(y)", False), ("len(cache)", False)],
+)
+def test_a_dict_called_a_cache_may_have_a_looser_key(value, is_memo):
+    source = f"def f(x, y):\n k = x.id\n if k not in cache: cache[k] = {value}\n return cache[k]"
+    assert ("cache" in writes_in(ast.parse(source)).memos) is is_memo

@@ -304,3 +304,117 @@ def test_threads_do_not_share_a_modules_state(cell, write):
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(task, [0, 1, 2, 3] * 2))
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_what_the_module_changed_and_cannot_send_is_the_workers_own(remote, cell, write):
+    write(
+        "beside.py",
+        """
+        import os, sqlite3
+        class Client:
+            def __init__(self): self.conn, self.id = sqlite3.connect(":memory:"), os.urandom(8)
+        client, pool = Client(), {}
+        def connect(path, timeout=1):
+            if path not in pool: pool[path] = sqlite3.connect(path, timeout)
+            return pool[path]
+        def f(): return [c.execute("select 1").fetchone() for c in (client.conn, connect(""))]
+        def unrelated(): return 2
+        """,
+    )
+    main = cell("import beside\nexpected = beside.f()")
+    assert remote(main.beside.f) == main.expected
+    assert [warning.split("`")[1] for warning in remote.warnings] == [
+        "beside.client",
+        "beside.pool",
+    ]
+    assert remote(main.beside.unrelated) == 2 and remote.warnings == []
+
+
+@pytest.mark.parametrize("reset", ["importlib.reload(beside)", "beside.cached.cache_clear()"])
+def test_the_notebook_can_empty_the_caches_of_tasks(run, cell, write, reset):
+    write("beside.py", CACHES)
+    main = cell("import beside, importlib\nf = lambda: beside.cached()")
+    before = run(main.f)
+    cell(reset)
+    assert before != run(main.f) == run(main.f)
+
+
+def test_a_cache_follows_the_variables_of_another_module(run, cell, write):
+    write("beside_base.py", "K = 1")
+    write("beside.py", "import beside_base as b, functools\n@functools.cache\ndef f(x): return b.K")
+    main = cell("import beside, beside_base\nf = lambda: beside.f(0)")
+    assert [run(main.f) for main.beside_base.K in (1, 2)] == [1, 2]
+
+
+def test_a_memo_may_drop_entries(run, cell, write):
+    write(
+        "beside.py",
+        """
+        M = {}
+        def f(x):
+            if len(M) > 1: M.pop(next(iter(M)))
+            if x not in M: M[x] = [x] * 2
+            return M[x]
+        """,
+    )
+    f = cell("import beside").beside.f
+    assert [(run(f, x), run.warnings) for x in range(5)] == [([x, x], []) for x in range(5)]
+
+
+def test_what_a_cell_registers_for_single_dispatch_reaches_the_task(run, cell, write):
+    write("beside.py", "import functools\n@functools.singledispatch\ndef show(x): return 'other'")
+    main = cell("""
+        import beside
+        from beside import show
+        @show.register
+        def _(x: int): return WORD
+        WORD, f = "int", lambda: [beside.show(1), show(1), show("a")]
+    """)
+    assert run(main.f) == main.f() == ["int", "int", "other"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_dict_with_attributes_travels(run, cell, write):
+    write(
+        "beside.py",
+        """
+        import sys
+        class Config(dict):
+            def __getattr__(self, name):
+                if name not in self: raise AttributeError(name)
+                return self[name]
+        config, PYTHON = Config(k=1), sys.version_info
+        def f(): return config.k, PYTHON.major
+        """,
+    )
+    assert run(cell("import beside\nbeside.config['k'] = 2").beside.f) == (2, 3)
+
+
+@pytest.mark.parametrize("reloads", [False, True])
+def test_cells_keep_their_values_beside_a_background_task(remote, cell, write, reloads):
+    write("beside.py", "K, S = 1, []\ndef f(): return K, S")
+    main = cell("import beside, importlib")
+    closure, together = capture(main.beside.f, "f"), threading.Barrier(2)
+    blobs = {blob.id: blob.data for blob in (*closure.blobs, *closure.setup)}
+
+    def task():
+        with task_scope("job", in_notebook=True):
+            install([blob.id for blob in closure.setup], blobs.__getitem__)
+            together.wait(60)
+            together.wait(60)
+            return closure.load(blobs.__getitem__)()
+
+    with ThreadPoolExecutor(1) as pool:
+        seen = pool.submit(task)
+        together.wait(60)
+        if reloads:
+            write("beside.py", "K, S, NEW = 5, [2], 3\ndef f(): return K, S")
+            cell("importlib.reload(beside)")
+        else:
+            cell("beside.K += 4; beside.S.append(2); beside.NEW = 3")
+        meanwhile = capture(main.beside.f, "f")
+        together.wait(60)
+        assert seen.result() == (1, []) or reloads
+    assert main.beside.f() == remote(meanwhile) == (5, [2]) and main.beside.NEW == 3
+    assert type(main.beside) is type(threading)
