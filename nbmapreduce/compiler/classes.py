@@ -22,8 +22,10 @@ def constructor(kind: Any) -> FunctionType | None:
     elif kind.__bases__ == (object,) and dataclasses.is_dataclass(kind):
         made, frozen = members.get("__init__"), members["__dataclass_params__"].frozen
         plain = "__new__" not in members and (frozen or "__setattr__" not in members)
-        generated = plain and type(made) is FunctionType
-        generated = generated and made.__code__.co_qualname.startswith("__create_fn__")
+        # Each use gets its own copy of an instance, which must compare and hash as the others do.
+        equality = members.get("__eq__")
+        methods = made, equality, members.get("__hash__") or equality
+        generated = plain and all(map(_is_generated, methods))
         fields = tuple(field.name for field in dataclasses.fields(kind))
     else:
         return None
@@ -33,6 +35,10 @@ def constructor(kind: Any) -> FunctionType | None:
         is_slot(members.get(name)) or python.is_immutable(members.get(name)) for name in fields
     )
     return made if stored else None
+
+
+def _is_generated(method: Any) -> bool:
+    return type(method) is FunctionType and method.__code__.co_qualname.startswith("__create_fn__")
 
 
 def parameters(made: FunctionType) -> tuple[str, ...]:

@@ -124,6 +124,11 @@ def test_an_analysis_does_not_hold_captured_tables():
     assert len(pickle.dumps(compiler.analyse("filter", function))) < 2000
 
 
+def test_sorting_by_a_text_too_long_to_repeat_for_every_item():
+    function = define("lambda xs: sorted(xs, key=lambda x: (text, x))", text="x" * 2**20)
+    assert compare([("map", function)], [[2, 1]] * 20, tiers=["kernels"])["kernels"] > 0
+
+
 def test_one_odd_record_costs_only_itself():
     found = run("kernels", [("map", define("lambda s: int(s) * 2"))], ["1"] * 99 + ["x", "٣"])
     assert found.records == [2] * 99 + [6]

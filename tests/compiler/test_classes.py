@@ -7,7 +7,7 @@ import pytest
 
 import nbmapreduce as mr
 from nbmapreduce import compiler
-from tests.compiler.harness import compare, define
+from tests.compiler.harness import compare, define, run
 
 MAKE = "\ndef f(n):\n    c = C(n)\n    return c.a, c.b, c"
 
@@ -44,6 +44,16 @@ def test_a_class_of_plain_fields_compiles(source):
 def test_a_class_that_does_more_runs_as_written(member):
     function = maker(f"@dataclasses.dataclass\nclass C:\n    a: int\n    {member}")
     assert compiler.analyse("map", function).tier != "kernels"
+
+
+@pytest.mark.parametrize(
+    ("options", "member"), [("eq=False", "pass"), ("", "def __hash__(self): return id(self)")]
+)
+def test_an_instance_that_is_told_apart_by_identity_stays_one_object(options, member):
+    source = f"@dataclasses.dataclass({options})\nclass C:\n    a: int\n    {member}\n"
+    source += "def f(n):\n    c = C(n)\n    return len(set([c, c]))"
+    function = define(source, dataclasses=dataclasses, __name__=__name__)
+    assert run("kernels", [("map", function)], [1, 2]).records == [1, 1]
 
 
 def test_a_property_is_left_to_python():

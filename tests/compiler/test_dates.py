@@ -49,6 +49,12 @@ def test_what_follows_parsing(form):
     compare([("map", function)], texts(form), tiers=["kernels"])
 
 
+def test_an_unpadded_first_row_is_no_example_for_the_others():
+    function = define("lambda s: datetime.datetime.strptime(s, '%d/%b/%Y %z')")
+    lines = ["5/Mar/2020 +0100", *["05/Mar/2020 0100"] * 5, "06/Mar/2020 +0100"]
+    assert compare([("map", function)], lines, tiers=["kernels"])["kernels"] == 4
+
+
 def test_parsed_dates_stay_in_arrow():
     found = run("kernels", [("map", datetime.date.fromisoformat)], ["2024-02-29"] * 3)
     assert str(found.batches[0].native().type) == "date32[day]"

@@ -3,7 +3,7 @@
 import calendar
 import datetime
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -31,11 +31,10 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(?:(:\d\d)(\.\d{1,6})?)?(Z|
 _UNIT_DIRECTIVES = {"D": "%aAbBdFGjmuUVwWyY", "h": "HIp", "m": "M"}
 
 
-def _example(parse: Callable[[str], Any], a: Texts) -> tuple[str, Any] | None:
+def _examples(parse: Callable[[str], Any], a: Texts) -> Iterator[tuple[str, Any]]:
     for text in Texts(a.array[:_EXAMPLES]).objects():
         with suppress(ValueError, re.error):
-            return text, parse(text)
-    return None
+            yield text, parse(text)
 
 
 class _Layout:
@@ -123,12 +122,16 @@ def _parse(a: Texts, form: str, text: str, example: datetime.date) -> Outcome:
 def parse_formatted(a: Texts, form: str) -> Outcome:
     if "%d" not in form:
         return None
-    example = _example(lambda text: datetime.datetime.strptime(text, form), a)
-    return example and _parse(a, form, *example)
+    for text, example in _examples(lambda text: datetime.datetime.strptime(text, form), a):
+        # With an unpadded number, an example would show its time zone in the wrong place.
+        alone = _Layout(Texts(pa.array([text], pa.string())), text.encode())
+        if alone.read(form) and not alone.doubtful.any():
+            return _parse(a, form, text, example)
+    return None
 
 
 def _parse_iso(kind: type[datetime.date], a: Texts) -> Outcome:
-    example = _example(kind.fromisoformat, a)
+    example = next(_examples(kind.fromisoformat, a), None)
     if example is None or (found := _ISO.fullmatch(example[0])) is None:
         return None
     pieces = zip(found.groups(), (f"{found[1]}%H:%M", ":%S", ".%f", "%z"), strict=True)

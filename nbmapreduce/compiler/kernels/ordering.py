@@ -13,7 +13,7 @@ from nbmapreduce.compiler.kernels.numbers import magnitude
 from nbmapreduce.compiler.kernels.table import FORMS, Outcome, kernel
 from nbmapreduce.compiler.nested import Lists, Records
 from nbmapreduce.compiler.unopened import Objects
-from nbmapreduce.compiler.vectors import Indexes, Numbers, Texts, Vector
+from nbmapreduce.compiler.vectors import Constant, Indexes, Numbers, Texts, Vector
 from nbmapreduce.records.codec import to_numpy
 
 
@@ -48,6 +48,8 @@ def _ranks(keys: Vector) -> Indexes | None:
         return combined
     if keys.kind is int and magnitude(keys) < 2**29:
         return np.asarray(keys.numbers() - keys.numbers().min(initial=0))
+    if keys.kind is str and isinstance(keys, Constant):
+        return np.zeros(keys.size, np.int64)
     if keys.kind is str:
         coded = pc.dictionary_encode(keys.arrow())
         order = to_numpy(pc.rank(coded.dictionary)).astype(np.int64)
