@@ -98,7 +98,8 @@ class _Live:
     def _stand_in(self, module: ModuleType, slot: Slot, behind: Behind) -> None:
         label, own = slot.label(module.__name__), slot.get(module)
         notice = stand_ins.warning_of_own(label, behind.problem)
-        if behind.outline is None or own is ABSENT:
+        replaced = type(own).__name__ != behind.kind and not classes.is_constant(own)
+        if behind.outline is None or replaced:
             self._stand_ins[slot] = stand_ins.missing(label, behind.problem)
         elif outline(own, _caches_of) == behind.outline:
             return

@@ -71,6 +71,7 @@ class Behind(NamedTuple):
 
     outline: str | None  # which that one should have. None if a cell has set the variable
     problem: str
+    kind: str = ""  # its type's name
 
 
 class State(NamedTuple):

@@ -47,6 +47,8 @@ class _Hasher(Digester):
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         named = issubclass(kind, (*pickling.NAMED, *_WRAPPERS, types.ModuleType))
+        if value is sys.stdout or value is sys.stderr:  # each process has its own
+            return int, (id(value),)
         if value is int or not (named or kind in _FIXED):
             return NotImplemented
         self.code.append(value)

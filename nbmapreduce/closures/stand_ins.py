@@ -33,7 +33,7 @@ def _answering(answer: Callable[..., object]) -> object:
 
 
 def missing(label: str, problem: str) -> object:
-    """For one that a cell has set, so the import's value is certainly not meant."""
+    """For one that a cell has set or replaced, so the import's value is certainly not meant."""
     message = (
         f"`{label}` is not what importing its module gives, and cannot be sent to the workers: "
         f"{problem} If the module filled it by itself, reload the module and declare this again."

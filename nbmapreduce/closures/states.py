@@ -12,7 +12,7 @@ from nbmapreduce.closures.modules import local_modules
 from nbmapreduce.closures.pickler import Manner, References, one_copy
 from nbmapreduce.closures.slots import Slot, kept_aside
 from nbmapreduce.closures.snapshot import Snapshot
-from nbmapreduce.closures.variables import StateCapture, times_cleared
+from nbmapreduce.closures.variables import StateCapture, notebook_text, times_cleared
 from nbmapreduce.core.stages import Blob
 
 
@@ -28,12 +28,17 @@ class _Earlier(NamedTuple):
     sources: dict[str, ShippedModule]
     mentioned: set[str]  # the modules that their values lead to
     behind: list[tuple[str, Slot]]
-    cleared: int
+    cells: int
     capture: StateCapture  # which keeps the objects behind the references alive
     snapshot: Snapshot | None  # from just before it
 
 
 _earlier: dict[frozenset[str], _Earlier] = {}
+
+
+def _cells(behind: list[tuple[str, Slot]]) -> int:
+    """Changes when the notebook's text may say something new about the modules."""
+    return len(notebook_text()) if behind else times_cleared()
 
 
 def states_of(modules: list[ShippedModule], manner: Manner) -> States:
@@ -45,7 +50,7 @@ def _states_of(modules: list[ShippedModule], manner: Manner) -> States:
     """The first step takes no snapshot, since it may be the only one."""
     sources = {module.name: module for module in modules}
     earlier = None if kept_aside else _earlier.get(frozenset(sources))
-    if earlier is None or earlier.cleared != times_cleared():
+    if earlier is None or earlier.cells != _cells(earlier.behind):
         return _capture(modules, manner, None)
     blobs = tuple(filter(None, (reference() for reference in earlier.blobs)))
     sources |= {m.name: m for m in local_modules(earlier.mentioned, known=sources)}
@@ -80,6 +85,6 @@ def _capture(modules: list[ShippedModule], manner: Manner, earlier: _Earlier | N
     states = States((), classes, capture.references)
     weak = [weakref.ref(blob, lambda _: _earlier.pop(key, None)) for blob in blobs]
     _earlier[key] = _Earlier(
-        states, weak, sources, mentioned, behind, times_cleared(), capture, snapshot
+        states, weak, sources, mentioned, behind, _cells(behind), capture, snapshot
     )
     return states._replace(blobs=tuple(blobs))

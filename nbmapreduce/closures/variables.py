@@ -219,14 +219,14 @@ def _references_to(module: str) -> References:
     }
 
 
-def _notebook_text() -> str:
+def notebook_text() -> str:
     main = vars(sys.modules["__main__"])
     return "\n".join(map(str, main.get("In") or linecache.getlines(main.get("__file__") or "")))
 
 
 def times_cleared() -> int:
     """A cache that only tasks have filled shows no sign of having been cleared in the notebook."""
-    return _notebook_text().count(".cache_clear()")
+    return notebook_text().count(".cache_clear()")
 
 
 _imports: dict[str, tuple[object, int]] = {}
@@ -241,7 +241,7 @@ def _times_reloaded(module: types.ModuleType) -> int:
 
 def _is_set_by_notebook(module: types.ModuleType, slot: Slot) -> bool:
     """Whether its text, since the last reload, assigns to the variable or calls what does."""
-    main, text = vars(sys.modules["__main__"]), _notebook_text().rpartition("reload(")[2]
+    main, text = vars(sys.modules["__main__"]), notebook_text().rpartition("reload(")[2]
     aliases = [module.__name__, *(name for name, value in list(main.items()) if value is module)]
     owner, name = "|".join(map(re.escape, aliases)), re.escape((*slot.path, slot.name)[0])
     patterns = [
@@ -334,7 +334,9 @@ def _dump(
             if _is_set_by_notebook(module, slot):
                 behind[slot] = Behind(None, refused.problem)
             elif slot.use == "data":
-                behind[slot] = Behind(outline(value, _caches_of), refused.problem)
+                behind[slot] = Behind(
+                    outline(value, _caches_of), refused.problem, type(value).__name__
+                )
             elif slot.use == "lazy":  # a flag such as `loaded` must not travel without it
                 for other in slots:
                     if other.use == "lazy" and not _is_set_by_notebook(module, other):

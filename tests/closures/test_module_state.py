@@ -127,6 +127,7 @@ CONNECTED = """
         ("beside.spare = sqlite3.connect(':memory:')", "spare"),
         ("beside.conn = sqlite3.connect(':memory:')", "conn"),
         ("beside.reconnect()", "conn"),
+        ("vars(beside).update(client=sqlite3.connect(':memory:'))", "client"),
         ("client = beside.client; client.limit = 2", "client"),
     ],
 )

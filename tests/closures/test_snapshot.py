@@ -6,7 +6,8 @@ from nbmapreduce.closures import capture, states
 
 MODULE = """
     import collections, dataclasses, functools, itertools, logging, re, sqlite3, threading, types
-    import numpy
+    import numpy, sys
+    HANDLER = logging.StreamHandler(sys.stdout)
     @dataclasses.dataclass
     class Point:
         x: int = 0
@@ -50,6 +51,7 @@ CHANGES = [
     "m.f = lambda: 2",
     "c = m.client; vars(c).update(limit=2)",
     "vars(m.client).update(conn=None)",
+    "m.client.conn.row_factory = sqlite3.Row",
     "G[0] = 2",
     "G = [3]",
 ]
@@ -59,12 +61,14 @@ CHANGES = [
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_capture_is_reused_until_anything_changes(cell, write, monkeypatch, change):
     write("beside.py", MODULE)
-    main = cell("import beside as m\nG = [1]\nm.OWN = lambda: G")
+    main = cell("import sqlite3, beside as m\nG = [1]\nm.OWN = lambda: G")
     steps = [capture(main.m, "f") for _ in range(2)]
     with monkeypatch.context() as patch:
         patch.setattr(states, "StateCapture", None)
         assert capture(main.m, "f").setup == steps[0].setup
-    cell(change)
+    exec(change, vars(main))
+    if "row_factory" in change:  # only a cell's text shows this one
+        cell(change)
     changed = capture(main.m, "f").setup
     states._earlier.clear()
     assert steps[0].setup != changed == capture(main.m, "f").setup
