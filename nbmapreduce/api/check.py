@@ -92,10 +92,6 @@ class _Input(Items):
         self.was_read = True
         return super().splits(driver)
 
-    def dataset(self) -> Dataset:
-        setup = dict.fromkeys(blob for part in self.parts for blob in part.setup)
-        return Dataset.from_source(self, tuple(setup))
-
 
 def _trials(count: int, reorder: bool) -> list[_Trial]:
     """Each group varies one more thing, so the first failure shows which one matters."""
@@ -147,7 +143,7 @@ def check(
     trials = _trials(len(items), reorder)
     for trial in trials:
         given_input = _Input(trial.arrange(items), trial.splits)
-        source = given_input.dataset()
+        source = Dataset.from_source(given_input, given_input.setup)
         with options(progress=False, timeout=timeout, combiner_passes=trial.passes):
             got = _attempt(job, _from_files(source) if by_path else source, trial, timeout)
         if items and not given_input.was_read:

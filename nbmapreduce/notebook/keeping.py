@@ -18,8 +18,7 @@ def kept_in_kernel(cached: Dataset) -> Dataset:
     """The same records in the same partitions. Columns stay columns, and never become objects."""
     with unlisted(), options(progress=False):
         source = _Kept(cached.map_stream("pack", _pack).collect())
-        setup = dict.fromkeys(blob for part in source.parts for blob in part.setup)
-        kept = Dataset.from_source(source, tuple(setup)).cache()
+        kept = Dataset.from_source(source, source.setup).cache()
         kept.count()  # so that it shows its records, as any cached result does
     return kept
 
