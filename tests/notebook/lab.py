@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 BASE_URL = "/user/ada/"  # as on JupyterHub
+ADDRESS = re.compile(rf"http://127\.0\.0\.1:[1-9]\d*{BASE_URL}")  # as the server logs it
 PATIENCE = 150  # seconds for any one step; a busy machine is slow to load JupyterLab
 QUIET_LAB = [
     "--no-browser",
@@ -108,11 +110,10 @@ def running_lab(home):
             expect.set_options(timeout=PATIENCE * 1000)
             browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET_CHROMIUM)
             deadline = time.monotonic() + PATIENCE
-            while "is running at" not in log.read_text():
+            while not (address := ADDRESS.search(log.read_text())):
                 assert server.poll() is None and time.monotonic() < deadline, log.read_text()
                 time.sleep(0.1)
-            (info,) = (home / "runtime").glob("jpserver-*.json")
-            yield Lab(browser, json.loads(info.read_text())["url"], token, folder)
+            yield Lab(browser, address[0], token, folder)
             browser.close()
     finally:
         server.terminate()
