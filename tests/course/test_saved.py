@@ -66,4 +66,6 @@ def test_the_saved_notebook_is_fit_to_share(name):
             assert not PRIVATE.findall(json.dumps(output)), cell.source
         if cell.cell_type == "markdown":
             for link in relative_links(cell.source):
-                assert ((COURSE / name).parent / link).exists(), link
+                target = ((COURSE / name).parent / link).resolve()
+                # JupyterLab serves the course's folder alone, and an installed copy has no other.
+                assert target.exists() and target.is_relative_to(COURSE.resolve()), link
