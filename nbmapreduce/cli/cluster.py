@@ -27,9 +27,9 @@ def _refuse_in_a_kernel(command: str) -> None:
         )
 
 
-@click.command()
+@click.command(short_help="Run a master, and write its connection file.")
 @click.argument("file", default=DEFAULT_FILE, type=click.Path(dir_okay=False))
-@click.option("--host", help="The address to listen on. Beyond loopback, the default, TLS is used.")
+@click.option("--host", help="Where to listen. By default loopback; any other address uses TLS.")
 @click.option("--port", type=click.IntRange(0, 65535), help="By default, any free one.")
 @click.option(
     "--advertise", metavar="NAME", help="How other hosts reach this one, if not by --host."
@@ -72,7 +72,7 @@ def master(
     run_master(file, listener, settings, lambda: click.echo(greeting))
 
 
-@click.command()
+@click.command(short_help="Run a worker for a master.")
 @click.argument("file")
 @click.option("--slots", type=click.IntRange(1), help="Tasks at once; by default one per core.")
 @click.option("--rack", default="default", help="Workers in one rack count as near each other.")

@@ -9,8 +9,11 @@ from pathlib import Path
 
 import click
 
-# The test suites hold files in broken encodings on purpose, and the rest is not Python's own.
-NOT_LIBRARY = {"site-packages", "dist-packages", "test", "tests", "idle_test", "__pycache__"}
+LEFT_OUT = {
+    *("site-packages", "dist-packages", "__pycache__"),
+    *("test", "tests", "idle_test"),  # some of their files are in broken encodings on purpose
+    *("encodings", "pydoc_data"),  # their escapes would make "x" and "n" the commonest words
+}
 WORD = re.compile(r"[^\W\d_]+")
 BAR_WIDTH = 40
 
@@ -18,7 +21,7 @@ BAR_WIDTH = 40
 def standard_library() -> list[Path]:
     files = []
     for folder, subfolders, names in os.walk(sysconfig.get_path("stdlib")):
-        subfolders[:] = set(subfolders) - NOT_LIBRARY
+        subfolders[:] = set(subfolders) - LEFT_OUT
         files += [Path(folder, name) for name in names if name.endswith(".py")]
     return files
 
@@ -36,7 +39,7 @@ def chart(top: list[tuple[str, int]]) -> str:
 @click.option("--top", default=10, type=click.IntRange(1), help="How many words to show.")
 @click.option("--encoding", default="utf-8", help="The encoding of the files.")
 def demo(paths: tuple[str, ...], top: int, encoding: str) -> None:
-    """Count the words in files, folders or globs; by default, in Python's standard library."""
+    """Count the words in files, folders or globs. By default, in Python's standard library."""
     import nbmapreduce as mr
     from nbmapreduce.api.current import current
 

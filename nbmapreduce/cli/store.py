@@ -122,7 +122,7 @@ def cat(
     connect: str | None,
     location: str | None,
 ) -> None:
-    """Print a tag's records, one on each line: text as it is, anything else as its repr."""
+    """Print a tag's records. Each is a line: text as it is, anything else as its repr."""
     _require_folder(location)
     dataset = mr.load(tag, version)
     with _running_jobs(connect, location), mr.options(progress=False, job_name=f"cat {tag}"):

@@ -63,10 +63,12 @@ class Cluster(BaseExecutor):
         """Every worker that has joined, dead ones too, so that each keeps its position."""
         self.client.wait_for_workers()
         own = self.embedded.all_names if self.embedded else []
-        joined = sorted(row["name"] for row in self.relation("task_tracker"))
-        for name in (*own, *joined):
+        for name in (*own, *(row["name"] for row in self._trackers())):
             self._handles.setdefault(name, WorkerHandle(self, name))
         return [*self._handles.values()]
+
+    def _trackers(self) -> list[dict[str, Any]]:
+        return sorted(self.relation("task_tracker"), key=lambda row: row["name"])
 
     def add_worker(self, rack: str = "default") -> WorkerHandle:
         """Start one more worker on this machine, and wait until it has joined."""
@@ -155,14 +157,14 @@ class Cluster(BaseExecutor):
 
         if self.stopped or self.client.error:
             return f"<Cluster at {self.url}, stopped>"
-        return cluster_text(self.url, self.relation("task_tracker"))
+        return cluster_text(self.url, self._trackers())
 
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
         from nbmapreduce.views.cluster import cluster_html
 
         bundle = {"text/plain": repr(self)}
         if not (self.stopped or self.client.error):
-            bundle["text/html"] = cluster_html(self.id, self.url, self.relation("task_tracker"))
+            bundle["text/html"] = cluster_html(self.id, self.url, self._trackers())
         return bundle
 
 
