@@ -2,6 +2,7 @@
 
 import sys
 import weakref
+from collections import deque
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from nbmapreduce.closures.pickler import Manner, References, one_copy
 from nbmapreduce.closures.slots import Slot, kept_aside
 from nbmapreduce.closures.snapshot import Snapshot
 from nbmapreduce.closures.variables import StateCapture, notebook_text, times_cleared
+from nbmapreduce.core.sizes import MB
 from nbmapreduce.core.stages import Blob
 
 
@@ -23,7 +25,7 @@ class States(NamedTuple):
 
 
 class _Earlier(NamedTuple):
-    states: States  # without its blobs: it is forgotten once no Dataset has them
+    states: States  # without its blobs: it is forgotten once nothing else has them
     blobs: list[weakref.ref[Blob]]
     sources: dict[str, ShippedModule]
     mentioned: set[str]  # the modules that their values lead to
@@ -34,6 +36,8 @@ class _Earlier(NamedTuple):
 
 
 _earlier: dict[frozenset[str], _Earlier] = {}
+# Small captures outlive their Datasets for a while, so that the next job can reuse them.
+_recent: deque[list[Blob]] = deque(maxlen=4)
 
 
 def _cells(behind: list[tuple[str, Slot]]) -> int:
@@ -82,6 +86,8 @@ def _capture(modules: list[ShippedModule], manner: Manner, earlier: _Earlier | N
         modules = local_modules(mentioned, known=sources)
     if earlier and (earlier.sources, earlier.behind) != (sources, behind):
         snapshot = None
+    if sum(len(blob.data) for blob in blobs) < MB:
+        _recent.append(blobs)
     states = States((), classes, capture.references)
     weak = [weakref.ref(blob, lambda _: _earlier.pop(key, None)) for blob in blobs]
     _earlier[key] = _Earlier(
