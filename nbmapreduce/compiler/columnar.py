@@ -164,5 +164,5 @@ def complete(
             places = np.array(list(map(batch.origin.row_of, range(len(batch)))))
             extra.append((from_batch(batch), places))
             if sum(len(places) for _, places in extra) * 2 >= batch.batch_rows():
-                yield send(places[-1])
+                yield send(int(places[-1]))
     yield send(len(flow))

@@ -62,7 +62,7 @@ class _Table:
         if self.count * SLOTS_PER_KEY > 2 * len(self._slots):
             self._grow()
         places = self._places(low, high)
-        numbers = self._slots.take(places)
+        numbers: np.ndarray = self._slots.take(places)
         pending = np.flatnonzero(self._differ(numbers, low, high))
         places = places[pending]
         while len(pending):

@@ -152,6 +152,7 @@ def _by_partitioner(space: Workspace, ending: op.ShuffleByKey) -> Callable[[Pair
 
     def route(pairs: Pairs) -> np.ndarray:
         groups = group_keys(pairs.keys)
-        return np.array(list(map(partition, groups.keys.rows())), np.int32).take(groups.codes)
+        by_group = np.array(list(map(partition, groups.keys.rows())), np.int32)
+        return np.asarray(by_group.take(groups.codes))
 
     return route

@@ -138,7 +138,7 @@ def _has_empty_row(columns: Collection[pa.Array]) -> bool:
     """Whether all of these columns are empty in some row."""
     if any(not len(c) or (c.type != TEXT and not c.null_count) for c in columns):
         return False
-    empty = np.True_
+    empty: np.ndarray | np.bool = np.True_
     for column in columns:
         if column.type == TEXT:
             offsets = codec.text_offsets(column)
