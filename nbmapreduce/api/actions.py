@@ -23,9 +23,7 @@ from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.long_lists import as_list
 from nbmapreduce.records.ports import Sink
 
-DECODED_ROWS = (
-    4096  # at a time, so that the new objects are still in the CPU's cache when next used
-)
+DECODED_ROWS = 4096  # at a time, so that new objects are still in the CPU's cache when next used
 LOOKAHEAD = 4  # `take` asks for at most this many times more partitions when it is still short
 
 

@@ -17,6 +17,7 @@ from nbmapreduce.api.current import current
 from nbmapreduce.api.dataset import Dataset
 from nbmapreduce.api.differences import Comparison
 from nbmapreduce.api.readers import from_arrow
+from nbmapreduce.core.arguments import is_table
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import JobCancelled, MapReduceError, UsageError
 from nbmapreduce.core.options import options
@@ -164,7 +165,7 @@ def _failure(*lines: str, advice: str = "") -> CheckFailed:
 def _listed(records: Any, name: str) -> list[Any]:
     if isinstance(records, str | bytes) or not isinstance(records, Iterable):
         raise UsageError(f"{name} is a list of records. For just one, write [{brief(records)}].")
-    if hasattr(records, "__arrow_c_stream__") and hasattr(records, "columns"):
+    if is_table(records):
         return from_arrow(records).collect()  # iterating over a table gives its columns
     return list(records.items() if isinstance(records, Mapping) else records)
 

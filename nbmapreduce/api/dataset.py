@@ -10,7 +10,7 @@ from nbmapreduce.api import actions, declare
 from nbmapreduce.api.driver import Driver
 from nbmapreduce.api.job import Job
 from nbmapreduce.api.transformations import Function, Transformations
-from nbmapreduce.core.arguments import whole_number
+from nbmapreduce.core.arguments import is_table, whole_number
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import JobError, UsageError
 from nbmapreduce.core.stages import Blob
@@ -228,7 +228,7 @@ def _only(records: list[Any], action: str) -> Any:
 
 def from_items(iterable: Iterable[Any], partitions: int | None = None) -> Dataset:
     """A dataset of these items, as they are now. A `range` is not expanded in the notebook."""
-    if hasattr(iterable, "__arrow_c_stream__") and hasattr(iterable, "columns"):
+    if is_table(iterable):
         raise UsageError("from_items cannot take a table. For its rows, use mr.from_arrow(table).")
     if isinstance(iterable, Dataset) or not isinstance(iterable, Iterable):
         given = "a Dataset" if isinstance(iterable, Dataset) else brief(iterable)

@@ -5,7 +5,7 @@ import functools
 import linecache
 import marshal
 from collections.abc import Iterator
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import NamedTuple
 
 Import = tuple[str, int, tuple[str, ...]]  # the module, its leading dots, the names taken from it
@@ -30,6 +30,12 @@ def nested(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from nested(constant)
+
+
+def positional_defaults(function: FunctionType) -> dict[str, object]:
+    """By parameter, from the last one back."""
+    parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
+    return dict(zip(reversed(parameters), reversed(function.__defaults__ or ()), strict=False))
 
 
 def facts_of(code: CodeType) -> Facts:

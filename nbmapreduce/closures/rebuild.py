@@ -21,7 +21,7 @@ from typing import Any
 
 from nbmapreduce.closures import classes
 from nbmapreduce.closures.changes import LargeValue, Variable
-from nbmapreduce.closures.code import receive_source
+from nbmapreduce.closures.code import positional_defaults, receive_source
 from nbmapreduce.closures.scope import current_scope, in_notebook
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.records import pickling
@@ -82,8 +82,7 @@ def _held_by_callables(
         if (function.__defaults__ or function.__kwdefaults__) and classes.is_notebook_code(
             function
         ):
-            parameters = function.__code__.co_varnames[: function.__code__.co_argcount]
-            yield from zip(parameters[::-1], (function.__defaults__ or ())[::-1], strict=False)
+            yield from positional_defaults(function).items()
             yield from (function.__kwdefaults__ or {}).items()
 
 

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from nbmapreduce.closures import classes
 from nbmapreduce.closures.caches import Writes, writes_in
 from nbmapreduce.closures.changes import is_own_generator
-from nbmapreduce.closures.code import facts_of
+from nbmapreduce.closures.code import facts_of, positional_defaults
 from nbmapreduce.closures.importer import ShippedModule
 from nbmapreduce.closures.modules import modules_used_by, running_source
 from nbmapreduce.closures.pickler import Manner, Pickled, References, Variables, dump
@@ -176,8 +176,7 @@ def _held_by(function: types.FunctionType, path: tuple[str, ...]) -> Iterator[Sl
     home, code = function.__globals__.get("__name__", ""), function.__code__
     if place_of(home) is not Place.LOCAL:
         return
-    parameters = code.co_varnames[: code.co_argcount]
-    defaults = dict(zip(parameters[::-1], (function.__defaults__ or ())[::-1], strict=False))
+    defaults = positional_defaults(function)
     for name, values in ("__defaults__", defaults), ("__kwdefaults__", function.__kwdefaults__):
         if held := [key for key, value in (values or {}).items() if not classes.is_constant(value)]:
             yield Slot(path, name, _use(home, *held))

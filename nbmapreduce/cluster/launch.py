@@ -51,15 +51,22 @@ class Launch:
 
 def _member(settings: MasterSettings | WorkerSettings) -> dict[str, object]:
     """The fields of a `launcher.Member`."""
+    encoded = msgspec.json.encode(settings).decode()
     if isinstance(settings, MasterSettings):
-        role, fields = "master", {"name": "master", "folders": [], "listens": True}
-    else:
-        role = "worker"
-        fields = {"name": settings.name, "folders": [settings.folder, settings.scratch]}
-    return fields | {
-        "module": f"nbmapreduce.cluster.{role}.server",
-        "settings": msgspec.json.encode(settings).decode(),
-        "essential": isinstance(settings, MasterSettings) or not settings.embedded,
+        return {
+            "name": "master",
+            "module": "nbmapreduce.cluster.master.server",
+            "settings": encoded,
+            "folders": [],
+            "listens": True,
+            "essential": True,
+        }
+    return {
+        "name": settings.name,
+        "module": "nbmapreduce.cluster.worker.server",
+        "settings": encoded,
+        "folders": [settings.folder, settings.scratch],
+        "essential": not settings.embedded,
     }
 
 

@@ -10,10 +10,8 @@ from typing import Any, Literal
 from msgspec import Raw, Struct, msgpack, structs
 
 from nbmapreduce.core import tasks
-from nbmapreduce.core.events import Locality
+from nbmapreduce.core.events import Locality, Reason
 from nbmapreduce.core.tasks import Failure, Progress, TaskSpec
-
-Reason = Literal["first", "retry", "backup", "recompute"]
 
 
 class Message(Struct, tag=True, array_like=True):

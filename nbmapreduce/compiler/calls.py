@@ -12,6 +12,7 @@ from collections.abc import Callable
 from types import BuiltinMethodType, FunctionType, MethodDescriptorType
 from typing import Any
 
+from nbmapreduce.closures.code import positional_defaults
 from nbmapreduce.compiler import classes, python
 from nbmapreduce.compiler.expressions import Expressions, refuse
 from nbmapreduce.compiler.source import is_users, parameters_of
@@ -292,10 +293,8 @@ def bind_arguments(
         raise Unsupported(f"goes through `{function.__name__}`, which takes `*` arguments")
     positional = code.co_varnames[: code.co_argcount]
     every = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    defaults = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
-    bound: Keywords = {
-        name: Const(value) for name, value in (defaults | (function.__kwdefaults__ or {})).items()
-    }
+    defaults = positional_defaults(function) | (function.__kwdefaults__ or {})
+    bound: Keywords = {name: Const(value) for name, value in defaults.items()}
     bound |= dict(zip(positional, arguments, strict=False)) | keywords
     by_keyword = every[max(len(arguments), code.co_posonlyargcount) :]
     if len(arguments) > len(positional) or set(keywords) - set(by_keyword) or set(every) - {*bound}:

@@ -12,3 +12,8 @@ def whole_number(value: Any, name: str, least: int) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or value < least:
         raise UsageError(f"{name} is a whole number from {least} up, not {brief(value)}.")
     return operator.index(value)
+
+
+def is_table(value: object) -> bool:
+    """Iterating over one gives its columns, not its rows."""
+    return hasattr(value, "__arrow_c_stream__") and hasattr(value, "columns")

@@ -16,10 +16,6 @@ def texts(values: Sequence[str | None]) -> pa.Array:
 
 
 @functools.lru_cache(maxsize=1024)
-def text_scalar(value: str) -> pa.Scalar:
-    return pa.scalar(value, pa.string())
-
-
 def is_utf8(data: bytes) -> bool:
     if data.isascii():
         return True

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbmapreduce.formats.arrays import text_bytes, text_scalar, texts
+from nbmapreduce.formats.arrays import text_bytes, texts
 from nbmapreduce.records import codec
+from nbmapreduce.records.codec import text_scalar
 
 
 def joined(parts: Sequence[pa.Array | str]) -> pa.Array:

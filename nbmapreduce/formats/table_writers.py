@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from nbmapreduce.core.errors import OutputError
 from nbmapreduce.core.sizes import MB
-from nbmapreduce.formats.arrays import text_scalar, texts
+from nbmapreduce.formats.arrays import texts
 from nbmapreduce.formats.cells import fill, holds_any, joined, lines_of, printed
 from nbmapreduce.formats.compression import COMPRESSION_SUFFIXES, check_compression, compressing
 from nbmapreduce.formats.csv.options import DELIMITERS, check_mark
@@ -23,7 +23,7 @@ from nbmapreduce.formats.inference import conform, unify
 from nbmapreduce.formats.tables import Values, batch_table, columns_of, python_values
 from nbmapreduce.formats.writers import Opener, encoded, to_json
 from nbmapreduce.records.batch import Batch
-from nbmapreduce.records.codec import text_offsets
+from nbmapreduce.records.codec import text_offsets, text_scalar
 
 ROW_GROUP_BYTES = 16 * MB
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

@@ -17,12 +17,13 @@ import pyarrow.compute as pc
 
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import OutputError
-from nbmapreduce.formats.arrays import text_bytes, text_scalar, texts
+from nbmapreduce.formats.arrays import text_bytes, texts
 from nbmapreduce.formats.cells import fill, holds_any, joined, lines_of, printed
 from nbmapreduce.formats.compression import COMPRESSION_SUFFIXES, check_compression, compressing
 from nbmapreduce.formats.inference import named_fields
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows
+from nbmapreduce.records.codec import text_scalar
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 

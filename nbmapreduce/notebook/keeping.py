@@ -3,14 +3,12 @@
 import dataclasses
 from collections.abc import Iterator
 
-import pyarrow as pa
-
 from nbmapreduce.api.dataset import Dataset
 from nbmapreduce.api.job import unlisted
 from nbmapreduce.core.options import options
 from nbmapreduce.plan.items import Items
 from nbmapreduce.records.batch import Batch, Column, Rows
-from nbmapreduce.records.codec import is_pickled
+from nbmapreduce.records.codec import has_pickles
 from nbmapreduce.records.ports import Reading, Split
 
 
@@ -31,11 +29,7 @@ def _pack(batches: Iterator[Batch]) -> Iterator[Batch]:
 def _self_contained(batch: Batch) -> Batch:
     # `Items` ships the notebook's classes only if it sees their instances.
     array = batch.worthwhile_native()
-    return Rows(batch.rows()) if array is None or _has_pickles(array.type) else Column(array)
-
-
-def _has_pickles(kind: pa.DataType) -> bool:
-    return is_pickled(kind) or any(_has_pickles(kind.field(i).type) for i in range(kind.num_fields))
+    return Rows(batch.rows()) if array is None or has_pickles(array.type) else Column(array)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

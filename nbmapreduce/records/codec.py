@@ -4,7 +4,7 @@ An array means what `to_pylist` gives, apart from two kinds of struct with reser
 one holds tuples, and the other a pickle of each value that Arrow would not give back exactly.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, pairwise, repeat
 from operator import itemgetter
@@ -47,6 +47,17 @@ def is_tuple(kind: pa.DataType) -> bool:
 
 def is_pickled(kind: pa.DataType) -> bool:
     return _first_field(kind) == PICKLE_FIELD
+
+
+def types_within(kind: pa.DataType) -> Iterator[pa.DataType]:
+    """The type itself, and those of its fields at any depth."""
+    yield kind
+    for position in range(kind.num_fields):
+        yield from types_within(kind.field(position).type)
+
+
+def has_pickles(kind: pa.DataType) -> bool:
+    return any(map(is_pickled, types_within(kind)))
 
 
 def is_dict(kind: pa.DataType) -> bool:
@@ -163,6 +174,11 @@ def to_numpy(array: pa.Array) -> np.ndarray:
     if not len(array):
         return np.empty(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def text_scalar(value: str) -> pa.Scalar:
+    """With its type: inferring one makes pyarrow import pandas, which takes a second."""
+    return pa.scalar(value, pa.string())
 
 
 def text_array(offsets: np.ndarray, data: Any) -> pa.Array:

@@ -93,7 +93,7 @@ class Projection:
         import pyarrow.compute as pc  # slow to import, and a small job never needs it
 
         together = codec.list_array(np.array([0, len(lines)]), lines)
-        text = pc.binary_join(together, pa.scalar("\n", pa.string()))[0].as_buffer()
+        text = pc.binary_join(together, codec.text_scalar("\n"))[0].as_buffer()
         try:
             objects: list[Any] = self._decoder.decode_lines(text)
         except _REFUSALS:

@@ -1,12 +1,11 @@
 """Whether a user's function could call `mr.task()`, judged by what it refers to."""
 
 import builtins
-import dis
-import functools
 import sys
-from collections.abc import Iterator
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
+
+from nbmapreduce.closures.code import facts_of
 
 MOST_VALUES = 500  # past this many, looking costs more than it saves
 _DATA = (str, bytes, int, float, bool, type(None), range)
@@ -36,10 +35,11 @@ def may_ask_for_task(function: Any) -> bool:
             if not _is_standard(value.__name__):
                 return True
         elif kind is FunctionType:
-            names = _names_used(value.__code__)
-            if names & _DYNAMIC:
+            facts = facts_of(value.__code__)
+            imported = (module for module, _, _ in facts.imports)
+            if _DYNAMIC.intersection(facts.globals) or not all(map(_is_standard, imported)):
                 return True
-            waiting += [value.__globals__.get(name) for name in names]
+            waiting += [value.__globals__.get(name) for name in facts.globals]
             waiting += [value.__defaults__, value.__kwdefaults__, vars(value)]
             try:
                 waiting += [cell.cell_contents for cell in value.__closure__ or ()]
@@ -58,19 +58,3 @@ def may_ask_for_task(function: Any) -> bool:
 def _is_standard(module: str) -> bool:
     top = module.partition(".")[0]
     return top in sys.stdlib_module_names and top not in _DYNAMIC
-
-
-@functools.lru_cache(maxsize=256)
-def _names_used(code: CodeType) -> frozenset[str]:
-    return frozenset(_outside_names(code))
-
-
-def _outside_names(code: CodeType) -> Iterator[str]:
-    for instruction in dis.get_instructions(code):
-        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            yield instruction.argval
-        elif instruction.opname == "IMPORT_NAME" and not _is_standard(instruction.argval):
-            yield "__import__"
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _outside_names(constant)

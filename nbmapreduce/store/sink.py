@@ -180,19 +180,13 @@ def _merge_small(batches: Iterable[Batch]) -> Iterator[Batch]:
         yield concat(held)
 
 
-def _types(kind: pa.DataType) -> Iterator[pa.DataType]:
-    yield kind
-    for position in range(kind.num_fields):
-        yield from _types(kind.field(position).type)
-
-
 def _can_share(first: pa.RecordBatch, later: pa.RecordBatch) -> bool:
-    kinds = _types(first.schema.types[0])
+    kinds = codec.types_within(first.schema.types[0])
     return first.schema == later.schema and not any(map(pa.types.is_dictionary, kinds))
 
 
 def _piece(batches: list[pa.RecordBatch]) -> Piece:
-    pickled = any(map(codec.is_pickled, _types(batches[0].schema.types[0])))
+    pickled = codec.has_pickles(batches[0].schema.types[0])
     return Piece(batches if pickled else list(_joined(batches)), pickled)
 
 

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from nbmapreduce.compiler.forms import typed
 from nbmapreduce.compiler.kernels.characters import rows_with
 from nbmapreduce.compiler.kernels.table import Outcome, kernel
-from nbmapreduce.compiler.kernels.text import join_fields, text_scalar
+from nbmapreduce.compiler.kernels.text import join_fields
 from nbmapreduce.compiler.nested import Records
 from nbmapreduce.compiler.vectors import Constant, Mask, Numbers, Texts, Vector
-from nbmapreduce.records.codec import to_numpy
+from nbmapreduce.records.codec import text_scalar, to_numpy
 
 
 @kernel("str({})", "int")

@@ -22,15 +22,10 @@ from nbmapreduce.compiler.kernels.table import Outcome, kernel
 from nbmapreduce.compiler.nested import Lists, Records
 from nbmapreduce.compiler.tree import TooLarge
 from nbmapreduce.compiler.vectors import MAX_TEXT, Constant, Numbers, Texts, Vector
-from nbmapreduce.records.codec import to_numpy
+from nbmapreduce.records.codec import text_scalar, to_numpy
 
 _WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 _FARTHEST = 2**30  # Arrow's slices overflow on bounds near the ends of int64
-
-
-def text_scalar(value: str) -> pa.Scalar:
-    """With its type: inferring one makes pyarrow import pandas, which takes a second."""
-    return pa.scalar(value, pa.string())
 
 
 def _operand(vector: Vector) -> Any:
