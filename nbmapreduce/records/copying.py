@@ -1,0 +1,156 @@
+"""Private copies of records, so that a function may change what it receives.
+
+Only mutable parts are copied. Lists, dicts and sets are values, as they are in a column: one that
+a record holds twice becomes two. Instances keep their links to each other within a record.
+Whatever cannot be pickled, such as an open file, is passed on as it is.
+"""
+
+import datetime
+import decimal
+import enum
+import fractions
+import io
+import pickle
+import re
+import types
+from collections import Counter, OrderedDict, defaultdict
+from gc import get_referents
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nbmapreduce.records import pickling
+from nbmapreduce.records.long_lists import LongList
+
+T = TypeVar("T")
+
+DEEPEST = 16  # a deeper record may be cyclic, and is left to pickle
+
+# The exact types whose values are never copied. A bare `object()` has nothing but its identity.
+IMMUTABLE: frozenset[type] = frozenset(
+    [str, int, float, bool, bytes, complex, type(None), object, range, re.Match, re.Pattern]
+    + [datetime.date, datetime.datetime, datetime.time, datetime.timedelta]
+    + [decimal.Decimal, fractions.Fraction]
+    + [kind for kind in np.sctypeDict.values() if kind is not np.void]
+)
+_KEPT = (enum.Enum, types.ModuleType, types.BuiltinFunctionType, LongList, *pickling.NAMED)
+_DICTS = frozenset([dict, Counter, defaultdict, OrderedDict])
+_PICKLE_HOOKS = ("__new__", "__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
+_all_immutable = IMMUTABLE.issuperset
+
+
+class _TooDeep(Exception):
+    pass
+
+
+def copied(record: T) -> T:
+    """An equal record that shares nothing mutable with this one."""
+    if type(record) in IMMUTABLE:
+        return record
+    try:
+        return _copy(record, {}, DEEPEST)  # type: ignore[no-any-return]
+    except _TooDeep:
+        return _through_pickle(record)
+
+
+def copied_all(records: list[T]) -> list[T]:
+    """A copy of each record. The list itself comes back if all are immutable."""
+    return records if all_immutable(records) else list(map(copied, records))
+
+
+def all_immutable(records: list[Any]) -> bool:
+    """Whether all are immutable scalars, or tuples of such. No Python runs for each record."""
+    while not _all_immutable(kinds := set(map(type, records))):
+        if kinds - IMMUTABLE != {tuple}:
+            return False
+        tuples = records if len(kinds) == 1 else [r for r in records if type(r) is tuple]
+        records = get_referents(*tuples)
+    return True
+
+
+def _copy(value: Any, instances: dict[int, Any], depth: int) -> Any:
+    kind = type(value)
+    if not depth:
+        raise _TooDeep
+    depth -= 1
+    if kind in _DICTS:
+        if not _all_immutable(map(type, value)):
+            items = _copy_each(list(value.items()), instances, depth)
+            (value := value.copy()).clear()
+            for key, item in items:
+                value[key] = item
+            return value
+        value = value.copy()
+        for key, item in value.items():
+            if type(item) not in IMMUTABLE:
+                value[key] = _copy(item, instances, depth)
+        return value
+    if kind is tuple or kind is list or kind is set or kind is frozenset:
+        flat = _all_immutable(map(type, value))
+        return kind(value if flat else _copy_each(value, instances, depth))
+    if isinstance(value, _KEPT):
+        return value
+    if kind is np.ndarray and not value.dtype.hasobject:
+        return value.copy("K")
+    if isinstance(value, tuple) and hasattr(kind, "_make") and not hasattr(value, "__dict__"):
+        return tuple.__new__(kind, _copy_each(value, instances, depth))
+    if id(value) not in instances:
+        if _is_only_attributes(kind):
+            twin = instances[id(value)] = object.__new__(kind)
+            vars(twin).update(_copy(vars(value), instances, depth))
+        else:
+            instances[id(value)] = _through_pickle(value)
+    return instances[id(value)]
+
+
+def _copy_each(items: Any, instances: dict[int, Any], depth: int) -> list[Any]:
+    return [item if type(item) in IMMUTABLE else _copy(item, instances, depth) for item in items]
+
+
+def _is_only_attributes(kind: type) -> bool:
+    """Whether pickle would rebuild an instance from its `__dict__` alone."""
+    for base in kind.__mro__[:-1]:
+        members = vars(base)
+        if members.get("__slots__") or not members.keys().isdisjoint(_PICKLE_HOOKS):
+            return False
+    return bool(kind.__dictoffset__) and not hasattr(kind, "__del__")
+
+
+def _through_pickle(value: T) -> T:
+    file = io.BytesIO()
+    writer = _Writer(file)
+    try:
+        writer.dump(value)
+        file.seek(0)
+        return _Reader(file, writer.kept).load()  # type: ignore[no-any-return]
+    except MemoryError:
+        raise
+    except Exception:
+        return value
+
+
+class _Writer(pickle.Pickler):
+    """Sets aside the parts that keep their identity, for the reader to put back."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, pickling.PROTOCOL)
+        self.kept: list[Any] = []
+
+    def persistent_id(self, part: Any) -> int | None:
+        if type(part) is not object and not isinstance(part, _KEPT):
+            return None
+        self.kept.append(part)
+        return len(self.kept) - 1
+
+    def reducer_override(self, part: Any) -> Any:
+        is_error = isinstance(part, BaseException)
+        return pickling.reduce_exception(part) if is_error else NotImplemented
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, kept: list[Any]) -> None:
+        super().__init__(file)
+        self._kept = kept
+
+    def persistent_load(self, number: int) -> Any:
+        return self._kept[number]
