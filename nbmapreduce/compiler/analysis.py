@@ -87,7 +87,9 @@ def analyse(kind: str, function: Any) -> Analysis:
 def _fingerprint(part: Any) -> object:
     """Bytecode alone would not show that a module's function now has another name or constant."""
     if isinstance(part, CodeType):
-        return part.co_code, part.co_names, part.co_freevars, _fingerprint(part.co_consts)
+        names = part.co_names, part.co_varnames, part.co_cellvars, part.co_freevars
+        signature = part.co_argcount, part.co_posonlyargcount, part.co_kwonlyargcount
+        return part.co_code, part.co_exceptiontable, names, signature, _fingerprint(part.co_consts)
     if isinstance(part, tuple | frozenset):
         return type(part)(map(_fingerprint, part))
     return hex(part) if type(part) is int else repr(part)  # `repr` refuses a very long int

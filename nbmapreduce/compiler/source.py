@@ -4,8 +4,11 @@ import __future__
 
 import ast
 import functools
+import itertools
 import linecache
 import os
+import pickle
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType
@@ -17,6 +20,7 @@ Finder = Callable[[CodeType], Definition | None]
 UNBOUND: Any = object()
 
 _STANDARD_LIBRARY = (os.path.dirname(ast.__file__) + os.sep, "<frozen")
+_lock = threading.RLock()  # `catch_warnings` in two threads could leave warnings off for good
 
 
 def is_users(function: Any) -> TypeGuard[FunctionType]:
@@ -28,23 +32,78 @@ def is_users(function: Any) -> TypeGuard[FunctionType]:
 
 
 def definition(code: CodeType) -> Definition | None:
-    """None where there is no source, as under `exec`, or where the source has changed since."""
-    return _definition(code, code.co_filename)
+    """The node that compiles to this very code.
+
+    None where there is no source, as under `exec`, or where the source has changed since.
+    """
+    with _lock:
+        try:
+            return _definition(code, code.co_filename)
+        except RecursionError:
+            return None
 
 
 @functools.lru_cache(maxsize=1024)
 def _definition(code: CodeType, filename: str) -> Definition | None:
-    text = "".join(linecache.getlines(filename))
-    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | code.co_flags & __future__.annotations.compiler_flag
-    statements = _statements(text)
+    linecache.checkcache(filename)  # a module may have been edited and reloaded
+    statements = _statements("".join(linecache.getlines(filename)))
     for statement in statements:
-        if not _first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
-            continue
         # IPython compiles a cell's statements one by one, and `import` compiles a whole file.
         # The bytecode for calling a function of an imported module differs between the two.
-        if code in _compiled((statement,), flags) or code in _compiled(statements, flags):
-            return _innermost(statement, code)
+        for unit, node in itertools.product(
+            [(statement,), statements], _namesakes(statement, code)
+        ):
+            if _code_of(node, unit, code) == code:
+                return None if _is_mangled(node, code) else node
     return None
+
+
+def _code_of(node: Definition, unit: tuple[ast.stmt, ...], code: CodeType) -> CodeType | None:
+    """What one of the code's namesakes compiles to, as a part of these statements.
+
+    A code object is known only by its name and first line. So the other lambdas of that line move
+    to the next, in a copy, and the outermost code that is left on the line is the node's.
+    """
+    unit = tuple(_without_rivals(statement, node, code) for statement in unit)
+    flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT | code.co_flags & __future__.annotations.compiler_flag
+    return next((made for made in _compiled(unit, flags) if _label(made) == _label(code)), None)
+
+
+def _without_rivals(statement: ast.stmt, node: Definition, code: CodeType) -> ast.stmt:
+    # The lambdas in the node's body stay where they are, being part of its code.
+    kept = {node, *(inner for part in statements_of(node) for inner in _namesakes(part, code))}
+    rivals = [other for other in _namesakes(statement, code) if other not in kept]
+    if rivals:
+        statement, rivals = pickle.loads(pickle.dumps((statement, rivals)))
+    for rival in rivals:
+        rival.lineno = rival.end_lineno = code.co_firstlineno + 1
+        rival.col_offset = rival.end_col_offset = 0
+    return statement
+
+
+def _namesakes(statement: ast.stmt, code: CodeType) -> list[Definition]:
+    """The functions with the code's name and first line. Only lambdas can be several."""
+    if not _first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
+        return []
+    return [
+        node
+        for node in ast.walk(statement)
+        if isinstance(node, Definition)
+        and (getattr(node, "name", "<lambda>"), _first_line(node)) == _label(code)
+    ]
+
+
+def _label(code: CodeType) -> tuple[str, int]:
+    return code.co_name, code.co_firstlineno
+
+
+def _is_mangled(node: Definition, code: CodeType) -> bool:
+    """In a class, `__x` means `_Class__x`, which the node by itself does not say."""
+    written = {getattr(part, "id", None) or getattr(part, "attr", "") for part in ast.walk(node)}
+    private = {name for name in written if name.startswith("__") and not name.endswith("__")}
+    for part in code, *_nested(code):
+        private.difference_update(part.co_names, part.co_varnames)
+    return bool(private)
 
 
 @functools.lru_cache(maxsize=32)
@@ -75,40 +134,6 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 def _first_line(node: ast.stmt | ast.expr) -> int:
     return min(part.lineno for part in [node, *getattr(node, "decorator_list", ())])
-
-
-def _innermost(statement: ast.stmt, code: CodeType) -> Definition | None:
-    candidates = [
-        node
-        for node in ast.walk(statement)
-        if isinstance(node, ast.FunctionDef | ast.Lambda)
-        and _first_line(node) == code.co_firstlineno
-        and getattr(node, "name", "<lambda>") == code.co_name
-    ]
-    if len(candidates) == 1:
-        return candidates[0]
-    # Lambdas that share a line: the innermost whose body holds the code's instructions.
-    spans = [
-        ((line, column), (end_line, end_column))
-        for line, end_line, column, end_column in code.co_positions()
-        if line and end_line and column is not None and end_column
-    ]
-    holding = [
-        node
-        for node in candidates
-        if isinstance(node, ast.Lambda)
-        and any(_start(node.body) <= start and end <= _end(node.body) for start, end in spans)
-        and all(_start(node) <= start and end <= _end(node) for start, end in spans)
-    ]
-    return max(holding, key=_start, default=None)
-
-
-def _start(node: ast.expr) -> tuple[int, int]:
-    return node.lineno, node.col_offset
-
-
-def _end(node: ast.expr) -> tuple[int, int]:
-    return node.end_lineno or 0, node.end_col_offset or 0
 
 
 def resolve(function: FunctionType, name: str) -> Any:
