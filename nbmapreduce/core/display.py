@@ -20,13 +20,15 @@ class FrontEnd(Protocol):
 
 
 def in_kernel() -> bool:
-    ipython = sys.modules.get("IPython")
-    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+    if sys.modules.get("IPython") is None:
+        return False
+    # `import_module` waits for a module that another thread has only half imported.
+    return hasattr(importlib.import_module("IPython").get_ipython(), "kernel")
 
 
 def _front_end() -> FrontEnd:
     name = "nbmapreduce.notebook.display" if in_kernel() else "nbmapreduce.views.terminal"
-    return cast(FrontEnd, sys.modules.get(name) or importlib.import_module(name))
+    return cast(FrontEnd, importlib.import_module(name))
 
 
 def watch(summary: Any, cancel: Callable[[], object]) -> Callable[[Event], None]:
