@@ -12,7 +12,7 @@ from nbmapreduce.closures import classes
 from nbmapreduce.closures.changes import reduce_hidden_generator
 from nbmapreduce.closures.code import facts_of
 from nbmapreduce.closures.places import Place, home_of, place_of
-from nbmapreduce.records import pickling
+from nbmapreduce.records import pickling, sentinels
 
 VALUE_MARK = b"V"  # starts a large value's blob, which tells it from the other setup blobs
 Fragile = Callable[[type], bool]  # says which classes' instances must not be copied
@@ -30,7 +30,7 @@ def is_individual(value: object) -> bool:
     kind: Any = type(value)
     return (
         kind.__eq__ is object.__eq__
-        and (kind is object or bool(kind.__flags__ & classes.HEAP_TYPE))
+        and bool(kind.__flags__ & classes.HEAP_TYPE)
         and not issubclass(kind, (enum.Enum, *classes.CODE))
     )
 
@@ -50,6 +50,8 @@ class _DataPickler(pickle.Pickler):
         if individual is None:
             if issubclass(kind, pickling.NAMED):
                 return self._reduce_named(value)
+            if kind is object:
+                return sentinels.reduce(value)
             if issubclass(kind, BaseException):
                 return pickling.reduce_exception(value)
             if hasattr(kind, "_refuse_capture") or (self._fragile and self._fragile(kind)):

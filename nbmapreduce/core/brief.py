@@ -25,6 +25,9 @@ class _Brief(reprlib.Repr):
         ]
         return "{" + ", ".join(pieces + ["..."] * (len(x) > self.maxdict)) + "}"
 
+    def repr_SpilledValues(self, x: Any, level: int) -> str:  # whose own repr reads them all
+        return f"<{len(x):,} values on disk>"
+
     def repr_bytes(self, x: bytes, level: int) -> str:
         return repr(x[: self.maxstring]) + "..." * (len(x) > self.maxstring)
 

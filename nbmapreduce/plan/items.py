@@ -14,6 +14,7 @@ from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.stages import Blob
 from nbmapreduce.records.batch import FEW, Batch, Column, Rows
 from nbmapreduce.records.ports import Driver, Reading, Split
+from nbmapreduce.records.sharing import shared
 from nbmapreduce.records.wire import from_frame, to_frame
 
 USUAL_PARTITIONS = 8  # keeps a laptop's cores busy, with few enough parts to stay cheap
@@ -46,7 +47,7 @@ class _ItemsSplit(Split):
         for frame in self.frames:
             data = frame if isinstance(frame, bytes) else task().host.blob(frame)
             reading.advance(self.size // len(self.frames))
-            yield from_frame(data)
+            yield shared(from_frame(data))  # as in `[row] * 3`, items may be one object
 
 
 class Items:

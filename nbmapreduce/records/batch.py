@@ -346,7 +346,7 @@ def _memory(value: Any, depth: int) -> int:
     size = sys.getsizeof(value)
     if depth > 4:
         return size
-    if isinstance(value, list | tuple | set | frozenset):
+    if issubclass(type(value), list | tuple | set | frozenset):  # not values that lie on disk
         return size + _list_memory(value, len(value), depth)
     if isinstance(value, dict):
         return size + _list_memory(value.values(), len(value), depth)

@@ -14,6 +14,7 @@ import pickle
 import re
 import types
 from collections import Counter, OrderedDict, defaultdict
+from copy import deepcopy
 from gc import get_referents
 from typing import Any, TypeVar
 
@@ -33,7 +34,7 @@ IMMUTABLE: frozenset[type] = frozenset(
     + [decimal.Decimal, fractions.Fraction]
     + [kind for kind in np.sctypeDict.values() if kind is not np.void]
 )
-_KEPT = (enum.Enum, types.ModuleType, types.BuiltinFunctionType, LongList, *pickling.NAMED)
+KEPT = (enum.Enum, types.ModuleType, types.BuiltinFunctionType, *pickling.NAMED)
 _DICTS = frozenset([dict, Counter, defaultdict, OrderedDict])
 _PICKLE_HOOKS = ("__new__", "__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
 _all_immutable = IMMUTABLE.issuperset
@@ -88,8 +89,10 @@ def _copy(value: Any, instances: dict[int, Any], depth: int) -> Any:
     if kind is tuple or kind is list or kind is set or kind is frozenset:
         flat = _all_immutable(map(type, value))
         return kind(value if flat else _copy_each(value, instances, depth))
-    if isinstance(value, _KEPT):
+    if isinstance(value, KEPT):
         return value
+    if issubclass(kind, LongList):
+        return deepcopy(value)
     if kind is np.ndarray and not value.dtype.hasobject:
         return value.copy("K")
     if isinstance(value, tuple) and hasattr(kind, "_make") and not hasattr(value, "__dict__"):
@@ -137,9 +140,9 @@ class _Writer(pickle.Pickler):
         self.kept: list[Any] = []
 
     def persistent_id(self, part: Any) -> int | None:
-        if type(part) is not object and not isinstance(part, _KEPT):
+        if type(part) is not object and not isinstance(part, (*KEPT, LongList)):
             return None
-        self.kept.append(part)
+        self.kept.append(deepcopy(part) if isinstance(part, LongList) else part)
         return len(self.kept) - 1
 
     def reducer_override(self, part: Any) -> Any:

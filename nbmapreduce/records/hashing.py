@@ -146,7 +146,7 @@ def _structure_of_object(key: Any) -> int:
         return _structure(str(key).lower())
     if (fields := compared_fields(key)) is not None:
         return _structure(fields)
-    if equality_of(key) is not object.__eq__:
+    if equality_of(key) is not object.__eq__ or type(key) is object:
         return _OPAQUE
     if isinstance(key, enum.Enum):
         return _structure(key.name)

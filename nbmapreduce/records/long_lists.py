@@ -30,8 +30,9 @@ class LongList(Sequence[Any]):
     @abstractmethod
     def batches(self) -> Iterator[Batch]: ...
 
-    def __iter__(self) -> Iterator[Any]:
-        return chain.from_iterable(batch.rows() for batch in self.batches())
+    @abstractmethod
+    def __deepcopy__(self, memo: object) -> "LongList":
+        """A private copy, made without loading the items."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         lists = _apart.get(None)

@@ -15,6 +15,7 @@ from typing import Any
 
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
+from nbmapreduce.records import sentinels
 
 PROTOCOL = 5
 # Clearing a pickler's memo costs its capacity, so one that wrote more than this is replaced.
@@ -89,6 +90,8 @@ class RecordPickler(pickle.Pickler):
             reduction = reduce_named(value, self._tokens)
             self._reductions[id(value)] = reduction, value  # alive, so that its id stays its own
             return reduction
+        if kind is object:
+            return sentinels.reduce(value)
         if issubclass(kind, BaseException):
             return reduce_exception(value)
         if hasattr(kind, "_refuse_capture"):

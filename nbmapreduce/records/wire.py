@@ -33,7 +33,7 @@ def _add_batch(pieces: list[Any], batch: Batch, tokens: set[str] | None) -> None
         _add(pieces, _PAIRS, b"")
         _add_batch(pieces, batch.keys, tokens)
         _add_batch(pieces, batch.values, tokens)
-    elif isinstance(batch, Rows) or (isinstance(batch, Repeated) and len(batch) < FEW):
+    elif not isinstance(batch, Column) and not (isinstance(batch, Repeated) and len(batch) >= FEW):
         _add(pieces, _PICKLE, pickling.dumps(batch.rows(), tokens))
     else:
         table = pa.RecordBatch.from_arrays([batch.array()], names=[""])

@@ -20,10 +20,12 @@ from nbmapreduce.records.batch import (
 )
 from nbmapreduce.records.grouping import Grouping, group_keys, stable_order
 from nbmapreduce.records.order import Order
+from nbmapreduce.records.sharing import shared
 from nbmapreduce.runtime.interpreter import as_pairs
 from nbmapreduce.runtime.sorting import sort_pairs
 from nbmapreduce.runtime.spill import KeyRanges
-from nbmapreduce.runtime.spool import SpilledValues, Spool
+from nbmapreduce.runtime.spilled_values import SpilledValues
+from nbmapreduce.runtime.spool import Spool
 from nbmapreduce.runtime.steps import StepRun
 from nbmapreduce.runtime.workspace import Workspace
 
@@ -130,9 +132,10 @@ class GroupReader:
         self._rank_values: Ranker | None = None
         if head.key_order:
             by_key = StepRun(space, [head.key_order], "key_order")
-            self._rank_keys = lambda keys: Pairs(by_key.whole(keys), keys)
+            self._rank_keys = lambda keys: Pairs(by_key.whole(shared(keys)), keys)
         if head.value_order:
-            self._rank_values = StepRun(space, [head.value_order], "value_order").whole
+            by_value = StepRun(space, [head.value_order], "value_order")
+            self._rank_values = lambda values: by_value.whole(shared(values))
 
     def __iter__(self) -> Iterator[Batch]:
         space, head = self._space, self._head
@@ -171,12 +174,12 @@ class GroupReader:
     def _on_disk(self, spool: Spool) -> SpilledValues:
         rank = self._rank_values
         if rank is None:
-            return SpilledValues(spool)
+            return SpilledValues(self._space, spool)
         ordered = Spool(self._space)
         ranked = (Pairs(rank(pairs.values), pairs.values) for pairs in spool)
         for pairs in sort_pairs(self._space, ranked, Order()):
             ordered.append(pairs)
-        return SpilledValues(ordered)
+        return SpilledValues(self._space, ordered)
 
 
 def _beside(keys: Batch, sides: list[Batch]) -> Pairs:

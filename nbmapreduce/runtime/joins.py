@@ -13,6 +13,7 @@ from nbmapreduce.core.tasks import Unmatched
 from nbmapreduce.plan.operators import BroadcastJoin, How
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, concat, concat_pairs
 from nbmapreduce.records.grouping import Grouping, group_keys
+from nbmapreduce.records.sharing import shared_pairs
 from nbmapreduce.runtime.groups import group_sides, keyed_ranges
 from nbmapreduce.runtime.interpreter import as_pairs
 from nbmapreduce.runtime.spill import buffered
@@ -78,6 +79,11 @@ def _matches(
         yield from (left.take(rows[start : start + size]) for start in range(0, len(rows), size))
         return
     counts = np.maximum(partners, 1) if how in ("left", "outer") else partners
+    # A record that is in several rows is copied for each.
+    if counts.max(initial=0) > 1:
+        left = shared_pairs(left)
+    if np.bincount(codes[partners > 0]).max(initial=0) > 1:
+        right = shared_pairs(right)
     ends = np.cumsum(counts)
     order, offsets = np.append(rights.order(), MISSING), rights.offsets()
     for start in range(0, int(ends[-1]) if len(ends) else 0, size):
@@ -119,14 +125,14 @@ def _join_on_disk(left: Spool, right: Spool, how: How) -> Iterator[Pairs]:
         for pairs in right if how in ("right", "outer") else ():
             yield from _join_in_memory(nothing, pairs, how)
     elif right.fits:
-        held = concat_pairs(list(right))
+        held = shared_pairs(concat_pairs(list(right)))
         for pairs in left:
             yield from _join_in_memory(pairs, held, how)
     else:
         for record in (record for pairs in left for record in pairs.pieces(1)):
             assert isinstance(record, Pairs)
             for pairs in right:
-                yield from _join_in_memory(record, pairs, how)
+                yield from _join_in_memory(shared_pairs(record), pairs, how)
 
 
 def broadcast_join(
@@ -182,7 +188,7 @@ def _held(batches: Iterable[Pairs], limit: int) -> Pairs | None:
         limit -= pairs.memory()
         if limit < 0:
             return None
-    return concat_pairs(held)
+    return shared_pairs(concat_pairs(held))
 
 
 def _partners(pairs: Pairs, others: Pairs) -> Pairs:

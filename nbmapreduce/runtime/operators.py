@@ -12,12 +12,14 @@ from nbmapreduce.core.errors import UsageError
 from nbmapreduce.plan import operators as op
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, batched, concat
+from nbmapreduce.records.copying import copied
 from nbmapreduce.records.grouping import has_plain_values
 from nbmapreduce.records.hashing import all_hashable, stable_hash
 from nbmapreduce.runtime.endings import coalesced
 from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed, original
 from nbmapreduce.runtime.interpreter import as_pairs, locate, set_up
 from nbmapreduce.runtime.joins import broadcast_join
+from nbmapreduce.runtime.one_pass import OnePass
 from nbmapreduce.runtime.totals import best, total
 from nbmapreduce.runtime.workspace import Interrupted, Workspace
 
@@ -139,12 +141,12 @@ def _map_partitions(
             raise
 
     try:
-        results = function(chain.from_iterable(lists()))
+        results = function(OnePass(chain.from_iterable(lists())))
         if not isinstance(results, Iterable):
             raise UsageError(
                 f"The function returned {brief(results)}, but it should yield records."
             )
-        yield from batched(results)
+        yield from batched(map(copied, results))
     except USER_ERRORS as error:
         if not upstream:
             rows, remaining = latest
@@ -188,6 +190,12 @@ def _as_record_batch(batch: Batch) -> pa.RecordBatch:
 
 
 def _from_arrow(result: Any) -> Iterator[Batch]:
+    """Copies, since Arrow uses the memory of NumPy arrays, which the function may fill again."""
+    for batch in _columns_in(result):
+        yield Column(pa.concat_arrays([batch.array()])) if isinstance(batch, Column) else batch
+
+
+def _columns_in(result: Any) -> Iterator[Batch]:
     if isinstance(result, pa.Array | pa.ChunkedArray):
         yield from map(Column, getattr(result, "chunks", [result]))
     elif isinstance(result, pa.RecordBatch) and not result.schema.metadata:  # not from pandas
@@ -196,7 +204,7 @@ def _from_arrow(result: Any) -> Iterator[Batch]:
         yield from map(Column.of_table, _as_table(result).to_batches())
     elif isinstance(result, Iterator | list):
         for each in result:
-            yield from _from_arrow(each)
+            yield from _columns_in(each)
     elif result is not None:
         raise UsageError(
             f"map_batches got {brief(result)} back. Return or yield an Arrow table or record "

@@ -3,12 +3,10 @@
 import os
 import tempfile
 import weakref
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from copy import deepcopy
 from itertools import chain
-from operator import eq
 from typing import TYPE_CHECKING, Any
 
 from nbmapreduce.core.errors import UsageError
@@ -59,7 +57,7 @@ class Spool:
         with open(self._path, "rb") as file:
             file.seek(self._offsets[number])
             frame = file.read(self._offsets[number + 1] - self._offsets[number])
-        pairs = unpack(frame, self._long_lists[number])
+        pairs = unpack(frame, deepcopy(self._long_lists[number]))
         assert isinstance(pairs, Pairs)
         return pairs
 
@@ -70,53 +68,6 @@ class Spool:
 def _remove(path: str) -> None:
     with suppress(OSError):  # the cluster may have removed its scratch folder already
         os.remove(path)
-
-
-class SpilledValues(LongList):
-    """A group's values, on disk. They read, compare and pickle like the list they stand for."""
-
-    def __init__(self, spool: Spool) -> None:
-        self._spool = spool
-        # Two, so that `values[i - 1], values[i]` and `values[0], values[i]` stay quick.
-        self._rows = lru_cache(2)(lambda number: spool.frame(number).values.rows())
-
-    @classmethod
-    def of(cls, space: "Workspace", batches: Iterable[Batch]) -> "SpilledValues":
-        spool = Spool(space)
-        for batch in batches:
-            spool.append(_unkeyed(batch))
-        return cls(spool)
-
-    def __len__(self) -> int:
-        return self._spool.records
-
-    def batches(self) -> Iterator[Batch]:
-        return (pairs.values for pairs in self._spool)
-
-    def __getitem__(self, index: Any) -> Any:
-        wanted = range(len(self))[index]
-        if isinstance(wanted, range):
-            return [self[position] for position in wanted]
-        number = bisect_right(self._spool.firsts, wanted) - 1
-        return self._rows(number)[wanted - self._spool.firsts[number]]
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, list | SpilledValues):
-            return NotImplemented
-        return len(self) == len(other) and all(map(eq, self, other))
-
-    def __add__(self, other: Any) -> list[Any]:
-        return [*self, *other]
-
-    def __radd__(self, other: Any) -> list[Any]:
-        return [*other, *self]
-
-    def __getattr__(self, name: str) -> Any:
-        advice = ", since they lie on disk. Use sorted(values), list(values) or value_order="
-        raise AttributeError(f"These values have no {name!r}{advice * hasattr(list, name)}.")
-
-    def __repr__(self) -> str:
-        return f"<{len(self):,} values on disk>"
 
 
 def weight(pairs: Pairs) -> int:
@@ -133,11 +84,11 @@ def exhausted(space: "Workspace", batches: Iterator[Batch]) -> Iterator[Any]:
             held.append(batch)
             continue
         try:
-            spool.append(_unkeyed(batch))
+            spool.append(unkeyed(batch))
         except (OSError, UsageError) as error:  # no fault of the record's, so never skipped
             raise StepFailed(error, "keeping all that one call yields on disk") from None
-    return chain(as_list(held), SpilledValues(spool))
+    return chain(as_list(held), chain.from_iterable(pairs.values.rows() for pairs in spool))
 
 
-def _unkeyed(values: Batch) -> Pairs:
+def unkeyed(values: Batch) -> Pairs:
     return Pairs(Repeated(None, len(values)), values)

@@ -31,7 +31,7 @@ from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.long_lists import from_frames, to_frames
 from nbmapreduce.runtime.failures import StepFailed, headline, original
 from nbmapreduce.runtime.printing import Prints
-from nbmapreduce.runtime.spool import SpilledValues
+from nbmapreduce.runtime.spilled_values import SpilledValues
 
 PROGRESS_SECONDS = 0.1
 SAMPLING_TASKS = 8

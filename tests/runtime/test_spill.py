@@ -80,13 +80,18 @@ def test_a_broadcast_side_that_turns_out_large_joins_the_same(how):
 def test_values_on_disk_read_like_a_list():
     def reducer(key, values):
         expected = list(range(30_000))
-        yield repr(values), values == expected, values != expected[1:], values[5:9] + values[-1:]
+        yield (
+            repr(values)[:5],
+            values == expected,
+            values != expected[1:],
+            values[5:9] + values[-1:],
+        )
         yield list(reversed(values)) == [values[-1 - i] for i in expected] == expected[::-1]
 
     with mr.inline(memory="256KB"):
         pairs = mr.from_items(range(30_000)).map(lambda n: (0, n))
         assert pairs.map_reduce(None, reducer).collect() == [
-            ("<30,000 values on disk>", True, True, [5, 6, 7, 8, 29_999]),
+            ("[0, 1", True, True, [5, 6, 7, 8, 29_999]),
             True,
         ]
 
