@@ -113,7 +113,9 @@ def connect(target: Any, store: StrPath | None = None) -> BaseExecutor:
             f"mr.connect takes a master's connection file or a distributed.Client, not {target!r}."
         )
     from nbmapreduce.executors.dask import connect_dask
+    from nbmapreduce.settings import environment
 
+    environment.changes()  # so that a variable that a LocalCluster inherited can be taken back
     return _replacing(connect_dask(target, store), (id(target), store))
 
 

@@ -8,13 +8,15 @@ from msgspec import structs
 
 from nbmapreduce import compiler
 from nbmapreduce.api import slips
-from nbmapreduce.closures import Closure, capture, is_task_class
+from nbmapreduce.api.hashes import notebook_calls_hash
+from nbmapreduce.closures import capture, is_task_class
 from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.plan import nodes
 from nbmapreduce.plan.operators import Fold, KeyLines, Summarise
 from nbmapreduce.plan.steps import Kind, Step
+from nbmapreduce.settings.step import Declared, declared, settings_of
 
 _TAKE_TASK_CLASSES = {"map", "flat_map", "mapper", "pair_mapper", "path_mapper"}
 _AGGREGATES: dict[str, Any] = {"sum": "add", "min": "min", "max": "max"}
@@ -28,7 +30,7 @@ def labelled(verb: str, function: Any) -> str:
     return f"{verb}({slips.name_of(function)})"
 
 
-def shipped(function: Any, role: str) -> Closure:
+def shipped(function: Any, role: str) -> Declared:
     if not callable(function):
         raise UsageError(
             f"{role} needs a function, but got {brief(function)}. Pass the function itself, "
@@ -37,15 +39,19 @@ def shipped(function: Any, role: str) -> Closure:
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         raise UsageError(f"{role} cannot use an `async def` function. Use a plain `def`.")
     slips.warn_of_reuse(function, role)
-    return capture(function, role)
+    return declared(capture(function, role), settings_of(function, notebook_calls_hash))
 
 
 def step(kind: Kind, function: Any, verb: str = "", label: str = "", **flags: Any) -> Step:
+    closure = shipped(function, verb or label or kind)
+    analysis = compiler.analyse(kind, function)
+    if closure.settings.draws:  # its task calls it through a wrapper
+        analysis = type(analysis)("interpreter", "It draws random numbers.")
     return Step(
         kind,
         label or labelled(verb or kind, function),
-        shipped(function, verb or label or kind),
-        compiler.analyse(kind, function),
+        closure,
+        analysis,
         task_class=kind in _TAKE_TASK_CLASSES and is_task_class(function),
         **flags,
     )

@@ -45,6 +45,7 @@ from nbmapreduce.plan.planner import Planner
 from nbmapreduce.records.batch import GLIMPSED_ITEMS, Batch
 from nbmapreduce.records.long_lists import Gather, as_list, from_frames
 from nbmapreduce.records.ports import Split
+from nbmapreduce.settings import process
 
 T = TypeVar("T")
 READ_ATTEMPTS = 10
@@ -69,6 +70,7 @@ class Driver:
             options.combiner_passes,
             logging.getLogger().level,
             watched,
+            process.snapshot(),
         )
         self.settings = JobSettings(new_id(), name, pickle.dumps(settings), options.backups)
         self.tally = Tally()

@@ -1,7 +1,7 @@
 """The lazy half of a Dataset: each method returns a new one, and computes nothing."""
 
 import numbers
-import secrets
+import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, get_args
 
@@ -109,7 +109,7 @@ class Transformations:
                 f"fraction is between 0 and 1, not {brief(fraction)}. "
                 "For a number of records, use take(n)."
             )
-        seed = secrets.randbits(63) if seed is None else whole_number(seed, "seed", -(2**63))
+        seed = random.getrandbits(63) if seed is None else whole_number(seed, "seed", -(2**63))
         return self._apply(op.SampleRecords(float(fraction), seed % 2**64), keeps="records")
 
     def union(self, *others: Self) -> Self:

@@ -14,6 +14,7 @@ import msgspec
 from nbmapreduce.cluster import processes
 from nbmapreduce.cluster.settings import MasterSettings, WorkerSettings
 from nbmapreduce.core.errors import ClusterError
+from nbmapreduce.settings import environment
 
 _running: list["Launch"] = []
 
@@ -28,6 +29,7 @@ class Launch:
     ) -> None:
         """`folders` are removed when the launcher ends, however its parent does."""
         settings = json.dumps([folders, [*map(_member, members)]]).encode()
+        environment.changes()  # so that a variable that the workers inherit can be taken back
         self.process = processes.spawn(
             "nbmapreduce.cluster.launcher", settings, listener, _environment(), log
         )

@@ -14,6 +14,7 @@ from nbmapreduce.core.stages import Blob, Link, Stage, TaskInput
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.ports import Split
+from nbmapreduce.settings.step import Declared
 
 RUN_LENGTH = 32  # steps that the runtime takes as one run
 # Runs and other operators nest as generators, so a stage is cut well before Python's stack ends.
@@ -117,6 +118,8 @@ class Draft:
                 own = structs.replace(own, first=first)
             elif isinstance(own, op.BroadcastJoin):
                 own = structs.replace(own, link=len(branch.feeds))
+            elif first and isinstance(own, Step | op.MapPartitions | op.MapBatches):
+                own = _starting_at(own, first)
             depth = branch.depth + (
                 1 if isinstance(own, Step) and not own.task_class else RUN_LENGTH
             )
@@ -183,6 +186,16 @@ class Sealed:
         label = "cached" if self.stage.keep else "reread"
         draft = Draft.after(label, op.ReadOutput(), self.draft.tasks, [Feed(self, wide=False)])
         return draft.replace(hashed=self.draft.hashed)
+
+
+def _starting_at(operator: Step | op.MapPartitions | op.MapBatches, first: int) -> op.Operator:
+    """For a later side of a union, which must not draw the first side's random numbers."""
+    if not isinstance(function := operator.function, Declared):
+        return operator
+    moved = dataclasses.replace(function, settings=function.settings._replace(first=first))
+    if isinstance(operator, Step):
+        return dataclasses.replace(operator, function=moved)
+    return structs.replace(operator, function=moved)
 
 
 def _task_input(split: Split) -> TaskInput:

@@ -12,6 +12,7 @@ from nbmapreduce.closures import Closure
 from nbmapreduce.plan.steps import Allowance, Step
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.ports import Sink
+from nbmapreduce.settings.process import Snapshot
 
 How = Literal["inner", "left", "right", "outer", "anti"]
 DATA, NOTES = 0, 1  # the parts of an output that is not a shuffle
@@ -246,6 +247,7 @@ class TaskSettings(Struct, frozen=True):
     combiner_passes: int | None
     log_level: int
     watched: bool  # someone will see the samples
+    notebook: Snapshot
 
 
 def closures_in(parts: Iterable[object]) -> Iterator[Closure]:

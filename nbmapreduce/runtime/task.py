@@ -3,20 +3,20 @@
 import gc
 import os
 import pickle
-import random
-import sys
 from bisect import bisect_right
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import lru_cache
 
 from nbmapreduce import closures
 from nbmapreduce.core.context import running_task
 from nbmapreduce.core.tasks import Failure, InputLost, Report, TaskHost, TaskSpec
-from nbmapreduce.plan.operators import Program, TaskSettings
+from nbmapreduce.plan.operators import Program, TaskSettings, closures_in
 from nbmapreduce.runtime import endings, printing
 from nbmapreduce.runtime.failures import StepFailed, describe
 from nbmapreduce.runtime.pipeline import records_of
 from nbmapreduce.runtime.workspace import Interrupted, Workspace
+from nbmapreduce.settings import process
+from nbmapreduce.settings.step import Declared, module_values
 
 # Batches are many small containers that die together, so frequent collections find nothing.
 GC_ALLOCATIONS = 500_000
@@ -66,11 +66,14 @@ def _try(
     space = Workspace(spec, host, program.pipelines[branch], settings)
     space.prints.muted = muted
     if host.owns_process:
-        _reset_process(settings)
+        with suppress(OSError):  # another host need not have the notebook's folder
+            os.chdir(settings.folder)
     capture = printing.captured(space.prints, host.owns_process, settings.log_level)
     token = running_task.set(space.context)
     try:
         with (
+            _notebook_settings(space, program),
+            space.draws.routed(),
             nullcontext() if in_kernel else capture,
             closures.task_scope(spec.job, settings.process == closures.PROCESS) as scope,
         ):
@@ -87,10 +90,9 @@ def _try(
     return space, None
 
 
-def _reset_process(settings: TaskSettings) -> None:
-    with suppress(OSError):  # another host need not have the notebook's folder
-        os.chdir(settings.folder)
-    # An earlier task may have seeded them.
-    random.seed(os.urandom(8))
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed(random.getrandbits(32))
+def _notebook_settings(space: Workspace, program: Program) -> AbstractContextManager[None]:
+    pipeline, notebook = space.pipeline, space.settings.notebook
+    functions = closures_in([pipeline.head, *pipeline.operators, program.ending])
+    steps = [function.settings for function in functions if isinstance(function, Declared)]
+    values = module_values(steps, notebook.hash_seed)
+    return process.applied(space.spec.job, notebook, values, space.host.owns_process)

@@ -24,7 +24,7 @@ from nbmapreduce.core.tasks import (
     TaskSpec,
     over_limit,
 )
-from nbmapreduce.plan.operators import Limit, Pipeline, ReadGroups, TaskSettings
+from nbmapreduce.plan.operators import Limit, Pipeline, ReadGroups, TaskSettings, closures_in
 from nbmapreduce.plan.steps import Allowance
 from nbmapreduce.records import pickling
 from nbmapreduce.records.batch import Batch
@@ -32,6 +32,8 @@ from nbmapreduce.records.long_lists import from_frames, to_frames
 from nbmapreduce.runtime.failures import StepFailed, headline, original
 from nbmapreduce.runtime.printing import Prints
 from nbmapreduce.runtime.spilled_values import SpilledValues
+from nbmapreduce.settings.draws import Draws
+from nbmapreduce.settings.step import Declared
 
 PROGRESS_SECONDS = 0.1
 SAMPLING_TASKS = 8
@@ -56,6 +58,7 @@ class Workspace:
         self.tiers: Counter[str] = Counter()
         self.report = Report(counters=self.context.counters, tiers=self.tiers)
         self.prints = Prints(self.tick)
+        self.draws = Draws()
         self.fraction = 0.0  # of the input, as far as the head has read
         self.only_file: str | None = None  # where all records so far came from, if from one file
         self.passed_fraction = 0.0  # as far as the operators have finished
@@ -75,7 +78,17 @@ class Workspace:
         self._due = time.monotonic() + PROGRESS_SECONDS
 
     def load(self, closure: Closure) -> Any:
-        return closure.load(self.host.blob)
+        loaded = closure.load(self.host.blob)
+        if not isinstance(closure, Declared):
+            return loaded
+        return self.draws.assign(loaded, closure.settings, lambda: self._partition_of(closure))
+
+    def _partition_of(self, closure: Declared) -> int:
+        """As its step counts partitions, whatever is united with its records later."""
+        pipeline = self.pipeline
+        if any(each is closure for each in closures_in([pipeline.head, *pipeline.operators])):
+            return closure.settings.first + self.index
+        return self.spec.index
 
     def _frames(self, link: int) -> Iterator[Any]:
         number, part = self.pipeline.links[link]
@@ -197,7 +210,8 @@ class Workspace:
         counters, self.context.counters = self.context.counters, {}
         muted, self.prints.muted = self.prints.muted, True
         try:
-            yield
+            with self.draws.aside():
+                yield
         finally:
             self.context.counters, self.prints.muted = counters, muted
 

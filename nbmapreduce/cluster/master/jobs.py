@@ -98,11 +98,11 @@ def open_job(state: State, client: Client, message: protocol.OpenJob) -> None:
             client.id,
             message.backups,
             state.now,
-            message.settings,
             epoch=state.next_serial(),
         )
         state.jobs[job.id] = client.jobs[job.id] = job
         state.changed(job)
+    job.settings = message.settings
     state.tell_client(client.id, protocol.Epoch(job.id, job.epoch))
     if known:
         _retell(state, job)

@@ -18,7 +18,7 @@ from msgspec import Struct
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS job(id PRIMARY KEY, name, client, state, backups, start, finish, epoch,
-    error, _settings, _verdict);
+    error, _verdict);
 CREATE TABLE IF NOT EXISTS stage(id PRIMARY KEY, name, client, job, tasks, done, keep, live);
 CREATE TABLE IF NOT EXISTS stage_input(stage, position, source, wide, first, count,
     PRIMARY KEY (stage, position)) WITHOUT ROWID;

@@ -35,13 +35,13 @@ class Job(Row):
     client: str
     backups: bool
     start: float
-    settings: bytes
     epoch: int
     state: str = "running"
     finish: float | None = None
     error: str | None = None
     verdict: bytes | None = None  # the encoded `Failed`, for a client that missed it
 
+    settings: bytes = b""  # never stored, since they may hold secrets: the client sends them again
     stages: dict["Stage", bool] = {}  # and whether the client reads it
     wanted: dict["Task", None] = {}  # each is owed a `Ready`
     needs: dict["Task", None] = {}  # unfinished, and on the way to those

@@ -104,7 +104,7 @@ def run_attempt(pickled_order: bytes, *narrow_inputs: Output) -> Output:
     result: Future[tuple[Report, Output, int]] = Future()
     # A worker that is a thread of the notebook must never move the notebook to another folder.
     moves = order.notebook != process() and os.path.isdir(order.folder)
-    with tuned(GC_ALLOCATIONS, order.folder if moves else None) as fits:
+    with tuned(GC_ALLOCATIONS, spec.job, order.folder if moves else None) as fits:
         arguments = (result, spec, host, spec.careful or after_a_death or not fits)
         # A thread cannot be killed, so the task gets one that can be left behind on cancelling.
         thread = threading.Thread(target=_run, args=arguments, name="nbmapreduce task", daemon=True)

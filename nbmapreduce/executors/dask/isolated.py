@@ -20,6 +20,7 @@ from nbmapreduce.cluster.processes import describe_exit
 from nbmapreduce.cluster.worker.board import Board
 from nbmapreduce.core.tasks import Failure, Progress, Report, Suspect, TaskHost, TaskSpec
 from nbmapreduce.executors.dask.messages import hash_seed
+from nbmapreduce.settings.process import own_environment
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -40,7 +41,7 @@ def run_isolated(spec: TaskSpec, host: TaskHost, cancelled: threading.Event) -> 
             [sys.executable, "-P", "-m", __name__, str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=own_environment() | {"PYTHONPATH": os.pathsep.join(sys.path)},
         )
         threading.Thread(target=_kill_if_cancelled, args=(child, cancelled), daemon=True).start()
         assert child.stdin and child.stdout

@@ -15,31 +15,47 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt's parameters
 _DEFAULT_MMAP = 128 * KB
 _GROWN_MMAP = 32 * MB  # what glibc grows to when left alone; it then trims at twice that
 
-_lock = threading.Lock()
-_running: dict[object, str | None] = {}  # the folder that each task relies on
+# A child process takes about this long to start, so a longer wait for a turn gains nothing.
+TURN_SECONDS = 0.5
+
+_turn = threading.Condition()
+_running: dict[object, str] = {}  # the job of each task that runs in the worker itself
+_waiting: dict[object, str] = {}  # in order of arrival
 _undo = ExitStack()
 
 
 @contextmanager
-def tuned(gc_allocations: int, folder: str | None) -> Iterator[bool]:
-    """False if the worker cannot move to `folder`, since a running task relies on another."""
+def tuned(gc_allocations: int, job: str, folder: str | None) -> Iterator[bool]:
+    """False if the task needs a process of its own, since another job's tasks have the worker.
+
+    A process has one folder and one environment, so jobs take turns in it.
+    """
     task = object()
+
+    def has_turn() -> bool:
+        return set(_running.values()) <= {job} and next(iter(_waiting.values())) == job
+
     try:
-        with _lock:
-            if not _running:
+        with _turn:
+            _waiting[task] = job
+            fits = _turn.wait_for(has_turn, TURN_SECONDS) or set(_running.values()) <= {job}
+            del _waiting[task]
+            _turn.notify_all()
+            if fits and not _running:
                 _undo.callback(gc.set_threshold, *gc.get_threshold())
                 gc.set_threshold(gc_allocations)
                 _reuse_freed_memory()
-            fits = not folder or set(_running.values()) <= {None, folder}
-            _running[task] = folder if fits else None
-            if folder and fits:
-                _move_to(folder)
+            if fits:
+                _running[task] = job
+                if folder:
+                    _move_to(folder)
         yield fits
     finally:
-        with _lock:
+        with _turn:
             _running.pop(task, None)
             if not _running:
                 _undo.close()
+                _turn.notify_all()
 
 
 def _move_to(folder: str) -> None:

@@ -1,0 +1,131 @@
+"""Taking the notebook's settings when a job starts, and giving them to a process for each task."""
+
+import os
+import pickle
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from nbmapreduce.core import generators
+from nbmapreduce.settings import environment, table
+from nbmapreduce.settings.hashing import hash_seed
+
+# Pickled values, by their installed module and their name in it.
+ModuleValues = Mapping[tuple[str, str], bytes]
+
+_PER_THREAD = [name for name, setting in table.SETTINGS.items() if setting.per_thread]
+_PER_PROCESS = [name for name in table.SETTINGS if name not in _PER_THREAD]
+_ABSENT = object()
+
+
+class Snapshot(NamedTuple):
+    variables: environment.Changes
+    per_process: dict[str, Any]
+    per_thread: dict[str, Any]
+    hash_seed: int
+
+    def __repr__(self) -> str:
+        return "<the notebook's settings>"  # variables may be secrets
+
+
+def snapshot() -> Snapshot:
+    per_process = table.read(_PER_PROCESS)
+    # A locale that no cell has set came from the environment, and another host may lack it.
+    if "LC_NUMERIC=C;LC_TIME=C;LC_COLLATE=C;LC_MONETARY=C;" in per_process.get("locale", ""):
+        del per_process["locale"]
+    return Snapshot(environment.changes(), per_process, table.read(_PER_THREAD), hash_seed())
+
+
+class _Process:
+    """The settings that all threads share. The first task in saves them; the last out restores."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.tasks = 0
+        self.job = ""
+        self.variables: dict[str, str] | None = None  # its own, while a job's are in force
+        self._values: dict[str, Any] = {}
+        self._replaced: dict[tuple[str, str], object] = {}
+        self._given: dict[tuple[str, str], bytes] = {}
+        self._environment: tuple[object, ...] = ()  # the changes last made, and their stamp
+
+    def enter(self, job: str, wanted: Snapshot, module_values: ModuleValues) -> None:
+        if self.variables is None:
+            self.variables, self._values = dict(os.environ), table.read(_PER_PROCESS)
+            generators.intercept()
+        self.tasks += 1
+        # Tasks of one job that overlap must not undo what each other has just set.
+        if self.tasks == 1 or job != self.job:
+            self.job = ""
+            self._restore_modules()
+            if self._environment != (wanted.variables, environment.stamp()):
+                _set_variables(environment.changed(self.variables, wanted.variables))
+                self._environment = wanted.variables, environment.stamp()
+            table.write(self._values | wanted.per_process, table.read(_PER_PROCESS))
+            self.job = job
+        for key, data in module_values.items() - self._given.items():
+            variables = vars(import_module(key[0]))
+            self._replaced.setdefault(key, variables.get(key[1], _ABSENT))
+            variables[key[1]], self._given[key] = pickle.loads(data), data
+
+    def leave(self, restore: bool) -> None:
+        self.tasks -= 1
+        if self.tasks:
+            return
+        self._restore_modules()
+        if restore and self.variables is not None:
+            generators.release()
+            own, self.variables, self._environment = self.variables, None, ()
+            _set_variables(own)
+            table.write(self._values, table.read(_PER_PROCESS))
+
+    def _restore_modules(self) -> None:
+        self._given.clear()
+        while self._replaced:
+            (module, name), value = self._replaced.popitem()
+            variables = vars(import_module(module))
+            if value is _ABSENT:
+                variables.pop(name, None)
+            else:
+                variables[name] = value
+
+
+def _set_variables(wanted: Mapping[str, str]) -> None:
+    environment.replace(wanted)
+    if hasattr(time, "tzset"):  # the time zone is the variable TZ, as of the last such call
+        time.tzset()
+
+
+_process = _Process()
+
+
+def own_environment() -> dict[str, str]:
+    """This process's environment, without any job's changes."""
+    with _process.lock:
+        return dict(os.environ if _process.variables is None else _process.variables)
+
+
+@contextmanager
+def applied(
+    job: str, wanted: Snapshot, module_values: ModuleValues, owns_process: bool
+) -> Iterator[None]:
+    """Surrounds one task. A process that runs nothing but tasks need not get its own back.
+
+    The executor must not let tasks of different jobs overlap in one process.
+    """
+    with ExitStack() as undo:
+        undo.callback(_leave, not owns_process)
+        with _process.lock:
+            _process.enter(job, wanted, module_values)
+        own = table.read(_PER_THREAD)
+        undo.callback(lambda: table.write(own, table.read(_PER_THREAD)))
+        table.write(wanted.per_thread, own)
+        yield
+
+
+def _leave(restore: bool) -> None:
+    with _process.lock:
+        _process.leave(restore)

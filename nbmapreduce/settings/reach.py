@@ -1,0 +1,117 @@
+"""The code that a function can reach, and what that code takes from installed modules."""
+
+import functools
+import sys
+from collections.abc import Iterable
+from itertools import islice
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+from nbmapreduce.closures.code import facts_of, nested
+from nbmapreduce.closures.places import Place, place_of
+from nbmapreduce.core import generators
+
+ITEMS = 64  # of each container: one that holds functions is small, or holds them throughout
+MOST_VALUES = 5000
+SCALARS = frozenset([type(None), bool, int, float, complex, str, bytes])
+
+
+class Reach(NamedTuple):
+    # Each attribute that some code names, of an installed module that the same code refers to.
+    attributes: set[tuple[str, str]]
+    generators: set[str]  # the modules of random numbers among them
+    hashing: list[CodeType]  # the code that names the built-in `hash`
+    data: list[object]  # the captured values that are neither code nor modules
+
+
+def reach_of(function: object) -> Reach:
+    """It follows the user's functions, classes and instances, and stops at a library's."""
+    reach = Reach(set(), set(), [], [])
+    waiting, seen = [function], dict[int, object]()
+    while waiting and len(seen) < MOST_VALUES:
+        value = waiting.pop()
+        if id(value) not in seen:
+            seen[id(value)] = value
+            waiting += _parts(value, reach)
+    reach.generators.update(
+        module for module, _ in reach.attributes if module in (generators.PYTHON, generators.NUMPY)
+    )
+    return reach
+
+
+def _parts(value: Any, reach: Reach) -> Iterable[object]:
+    kind = type(value)
+    if kind in SCALARS:
+        reach.data.append(value)
+    elif names := generators.name_of(value):
+        reach.generators.add(names[0])
+    elif kind is FunctionType:
+        return _function_parts(value, reach)
+    elif kind is MethodType:
+        return value.__func__, value.__self__
+    elif issubclass(kind, functools.partial):
+        return value.func, *value.args, *value.keywords.values()
+    elif kind in (staticmethod, classmethod, functools._lru_cache_wrapper):
+        return (value.__wrapped__,)
+    elif kind is property:
+        return (value.fget,)
+    elif issubclass(kind, type):
+        if is_users(value.__module__):
+            own = (v for name, v in vars(value).items() if callable(v) or name[:2] != "__")
+            return *value.__bases__, *own
+    elif not issubclass(kind, ModuleType):
+        reach.data.append(value)
+        if issubclass(kind, dict):
+            return list(islice(dict.values(value), ITEMS))
+        if kind in (list, tuple):
+            return list(value[:ITEMS])
+        if is_users(kind.__module__):
+            return kind, *getattr(value, "__dict__", {}).values()
+    return ()
+
+
+def is_users(module: object) -> bool:
+    return place_of(module) is not Place.INSTALLED
+
+
+def _function_parts(function: FunctionType, reach: Reach) -> Iterable[object]:
+    parts = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    for cell in function.__closure__ or ():
+        try:
+            parts.append(cell.cell_contents)
+        except ValueError:  # not assigned yet
+            continue
+    if not is_users(function.__globals__.get("__name__")):
+        return parts  # a library's decorator holds the user's function
+    facts = facts_of(function.__code__)
+    parts += [function.__globals__.get(name) for name in facts.globals]
+    # A `__hash__` serves the sets and dicts of the process that calls it.
+    hashes = "hash" in facts.globals and function.__name__ != "__hash__"
+    if hashes and "hash" not in function.__globals__:
+        reach.hashing.extend(nested(function.__code__))
+    imported = [name for name, level, _ in facts.imports if not level]
+    modules = [part for part in parts if type(part) is ModuleType]
+    modules += [sys.modules[name] for name in imported if name in sys.modules]
+    modules += [sys.modules[top] for n in imported if (top := n.partition(".")[0]) in sys.modules]
+    reach.generators.update({generators.PYTHON, generators.NUMPY}.intersection(imported))
+    return [*parts, *_attributes(modules, facts.names, reach)]
+
+
+def _attributes(modules: list[ModuleType], names: frozenset[str], reach: Reach) -> list[object]:
+    """Notes those of installed modules, and returns those of the user's own."""
+    parts, seen = [], set()
+    while modules:
+        module = modules.pop()
+        if module in seen:
+            continue
+        seen.add(module)
+        if module.__name__ == "numpy" and "random" in names:  # NumPy imports it at its first use
+            reach.generators.add(generators.NUMPY)
+        for name in names & vars(module).keys():
+            if type(value := vars(module)[name]) is ModuleType:
+                modules.append(value)
+            elif is_users(module.__name__):
+                parts.append(value)
+            else:
+                reach.attributes.add((module.__name__, name))
+    return parts
