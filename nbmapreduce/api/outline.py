@@ -92,7 +92,7 @@ def _step(operator: op.Operator) -> StepOutline:
     if not isinstance(operator, Step) or operator.analysis is None:
         return StepOutline(operator.label)
     if not current_options().compile:
-        return StepOutline(operator.label, "interpreter", "Compiling is turned off.")
+        return StepOutline(operator.label, "fused", "Compiling is turned off.")
     return StepOutline(operator.label, operator.analysis.tier, operator.analysis.reason)
 
 

@@ -1,15 +1,15 @@
-"""Python functions to Arrow kernels or one fused loop."""
+"""Python functions as Arrow kernels."""
 
-from nbmapreduce.compiler.acceleration import Accelerated, forcing
-from nbmapreduce.compiler.analysis import Analysis, Exposure, analyse
+from nbmapreduce.compiler.acceleration import Accelerated, forced_tier, forcing
+from nbmapreduce.compiler.analysis import Analysis, analyse
 from nbmapreduce.compiler.usage import Merge, known_merge, reducer_uses
 
 __all__ = [
     "Accelerated",
     "Analysis",
-    "Exposure",
     "Merge",
     "analyse",
+    "forced_tier",
     "forcing",
     "known_merge",
     "reducer_uses",

@@ -1,4 +1,4 @@
-"""Choosing a tier for each step and batch of a task."""
+"""Choosing, for each step and batch of a task, between the kernels and the function itself."""
 
 import functools
 from collections import Counter
@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from nbmapreduce.compiler.analysis import Analysis, Exposure, Tier
-from nbmapreduce.compiler.fused import Loop
+from nbmapreduce.compiler.analysis import Analysis, Tier
 from nbmapreduce.compiler.tree import Unsupported
 from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.batch import Batch
@@ -15,12 +14,13 @@ from nbmapreduce.records.batch import Batch
 if TYPE_CHECKING:
     from nbmapreduce.compiler.columnar import Compiled, Flow
 
-Interpret = Callable[[int, int, Batch], Iterator[Batch]]
-Fail = Callable[[int, Batch, int, BaseException], None]
+AsWritten = Callable[[int, int, Batch], Iterator[Batch]]
 
-# Below both of these, the interpreter is done before the kernels have started.
+# Below both of these, a loop is done before the kernels have started.
 FEWEST_RECORDS = 1024
 FEWEST_BYTES = 64 << 10
+
+_ONLY_SELECT = ("filter", "keys", "values")  # these give each part of a record at most once
 
 _forced: list[Tier | None] = []
 
@@ -35,40 +35,28 @@ def forcing(tier: Tier | None) -> Iterator[None]:
         _forced.pop()
 
 
+def forced_tier() -> Tier | None:
+    return _forced[-1] if _forced else None
+
+
 class Accelerated:
     """A run of consecutive steps, for the length of a task.
 
-    `interpret(start, stop, batch)` is tier three, and `fail` reports a record's error for it.
+    `as_written(start, stop, batch)` calls the functions of those steps, record by record.
     """
 
     def __init__(
         self,
         steps: Sequence[Step],
         functions: Sequence[Any],
-        interpret: Interpret,
+        as_written: AsWritten,
         tiers: Counter[str],
-        fail: Fail,
     ) -> None:
         self._steps, self._functions = steps, functions
-        self._interpret, self._tiers = interpret, tiers
-        self._forced = _forced[-1] if _forced else None
-        self._facts: list[Analysis] = [s.analysis or Analysis("interpreter", "") for s in steps]
-        self._loops = {
-            index: Loop(step, functions[index], functools.partial(fail, index))
-            for index, step in enumerate(steps)
-            if self._facts[index].loops(step.kind) and self._forced != "interpreter"
-        }
-        self._exposures: list[Exposure] = []  # of each step's output
-        self.expose(Exposure.CHANGE)
-
-    def expose(self, after: Exposure) -> Exposure:
-        """Note what may befall the output, before any batch. Gives what may befall the input."""
-        self._exposures.clear()
-        for step, facts in zip(reversed(self._steps), reversed(self._facts), strict=True):
-            self._exposures.insert(0, after)
-            if step.function is not None:
-                after = max(after, Exposure.CHANGE if facts.changes else Exposure.READ)
-        return after
+        self._call, self._tiers = as_written, tiers
+        self._forced = forced_tier()
+        self._facts: list[Analysis] = [s.analysis or Analysis("fused", "") for s in steps]
+        self._given_up: set[int] = set()  # steps whose kernels proved a loss
 
     @property
     def columnar(self) -> bool:
@@ -106,7 +94,7 @@ class Accelerated:
         texts = {text for program in programs.values() for text in program.texts}
         wanted = Wanted(texts, {key for program in programs.values() for key in program.nested})
         return {
-            index: Compiled(program, wanted, self._steps[index].emits_pairs, self._exposures[index])
+            index: Compiled(program, wanted, self._steps[index].emits_pairs)
             for index, program in programs.items()
         }
 
@@ -114,7 +102,10 @@ class Accelerated:
         if index == len(self._steps) or self._facts[index].tier != "kernels":
             return None
         compiled = self._compiled.get(index) if self._forced in (None, "kernels") else None
-        return compiled if compiled and (self._forced or compiled.pays) else None
+        if compiled and (self._forced or compiled.pays):
+            return compiled
+        self._given_up.add(index)
+        return None
 
     def _from_batch(self, index: int, batch: Batch) -> Iterator[Batch]:
         if index == len(self._steps):
@@ -127,17 +118,19 @@ class Accelerated:
 
             yield from self._from_flow(index, Flow(from_batch(batch), batch.origin))
         else:
-            yield from self._as_written(index, batch, bool(large))
+            yield from self._as_written(index, batch)
 
-    def _as_written(self, index: int, batch: Batch, large: bool) -> Iterator[Batch]:
-        loop = self._loops.get(index)
-        if large and loop and loop.suits(batch):
-            self._tiers["fused"] += len(batch)
-            outputs = loop.run(batch)
-        else:
-            outputs = self._interpret(index, index + 1, batch)
-        for output in filter(len, outputs):
-            yield from self._from_batch(index + 1, output)
+    def _as_written(self, index: int, batch: Batch) -> Iterator[Batch]:
+        """This step, and those after it up to the next that the kernels may take."""
+        stop = index + 1
+        while stop < len(self._steps) and not self._may_compile(stop):
+            stop += 1
+        for output in self._call(index, stop, batch):
+            yield from self._from_batch(stop, output)
+
+    def _may_compile(self, index: int) -> bool:
+        wanted = self._forced in (None, "kernels") and index not in self._given_up
+        return wanted and self._facts[index].tier == "kernels"
 
     def _from_flow(self, index: int, flow: "Flow") -> Iterator[Batch]:
         from nbmapreduce.compiler.columnar import complete
@@ -155,9 +148,10 @@ class Accelerated:
             start += len(part)
             if result is None:
                 for batch in part.batches(columnar=bool(self._facts[index].fields)):
-                    yield from self._as_written(index, batch, large=True)
+                    yield from self._as_written(index, batch)
                 continue
             self._tiers["kernels"] += len(part) - len(result.rejected)
-            interpret = functools.partial(self._interpret, index, index + 1)
-            for output in filter(len, complete(part, result, interpret)):
+            as_written = functools.partial(self._call, index, index + 1)
+            shared = part.shared or self._steps[index].kind not in _ONLY_SELECT
+            for output in filter(len, complete(part, result, as_written, shared)):
                 yield from self._from_flow(index + 1, output)

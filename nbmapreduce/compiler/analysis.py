@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import inspect
 import pickle
-from enum import IntEnum
 from types import CodeType
 from typing import Any, Literal
 
@@ -19,14 +18,6 @@ EXPANDING = ("flat_map", "mapper", "pair_mapper", "path_mapper")
 _ON_RECORDS = ("map", "flat_map", "filter", "key_by", "mapper")
 
 
-class Exposure(IntEnum):
-    """The most that users' functions may do to some records in the rest of their stage."""
-
-    NONE = 0
-    READ = 1
-    CHANGE = 2
-
-
 @dataclasses.dataclass(frozen=True)
 class Analysis:
     tier: Tier
@@ -34,17 +25,10 @@ class Analysis:
     pure: bool = False
     changes: bool = True  # it may change a record in place
     fields: frozenset[str] | None = None  # the only keys that it reads from a dict record
-    generator: bool = False
     pairs: bool = False  # all that it yields, or else returns, is written as `key, value`
     # The fingerprint and pickled syntax of each function that was inlined, in order. Workers may
     # lack the source. Captured values are not here: a worker finds them in the loaded function.
     sources: tuple[tuple[object, bytes], ...] = dataclasses.field(default=(), repr=False)
-
-    def loops(self, kind: str) -> bool:
-        """Whether a fused loop has anything to gain over the interpreter."""
-        if kind in EXPANDING:
-            return self.generator and (self.pairs or self.fields is not None)
-        return (kind == "map" and self.pairs) or self.fields is not None
 
     def program(self, kind: str, function: Any) -> Program:
         """Raises Unsupported."""
@@ -70,15 +54,13 @@ def analyse(kind: str, function: Any) -> Analysis:
         "kernels",
         "It compiles to kernels.",
         fields=fields_read(function) if kind in _ON_RECORDS else None,
-        generator=generator,
         pairs=generator == (kind in EXPANDING) and gives_pairs(function, generator),
     )
     try:
         program = translate_step(kind, function, find)
     except (Unsupported, RecursionError) as refusal:
         why = refusal if isinstance(refusal, Unsupported) else "is nested too deeply"
-        tier: Tier = "fused" if facts.loops(kind) else "interpreter"
-        return dataclasses.replace(facts, tier=tier, reason=f"It {why}, so it runs as written.")
+        return dataclasses.replace(facts, tier="fused", reason=f"It {why}, so it runs as written.")
     return dataclasses.replace(
         facts, pure=program.pure, changes=program.changes, sources=tuple(sources)
     )

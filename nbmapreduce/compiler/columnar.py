@@ -1,4 +1,4 @@
-"""Tier one: a step's program run on vectors, with its rejected records done by the interpreter."""
+"""Tier one: a step's program run on vectors, with its rejected records left to the function."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -6,21 +6,20 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from nbmapreduce.compiler.analysis import Exposure
 from nbmapreduce.compiler.documents import Wanted
 from nbmapreduce.compiler.evaluate import Result, evaluate
 from nbmapreduce.compiler.forms import append, from_batch, to_batch
 from nbmapreduce.compiler.nested import Records
 from nbmapreduce.compiler.operate import PATIENCE, Operator
 from nbmapreduce.compiler.program import Program
-from nbmapreduce.compiler.sharing import Sharing, has_identity
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
 from nbmapreduce.compiler.vectors import Indexes, Vector
 from nbmapreduce.core.context import increment
-from nbmapreduce.records.batch import BATCH_BYTES, MAX_ROWS, Batch, Origin, Rows
+from nbmapreduce.records.batch import BATCH_BYTES, MAX_ROWS, Batch, Origin, Pairs, Rows
+from nbmapreduce.records.copying import copied_all
 
 # In nanoseconds, as in operate.py.
-CALL_GAIN = 30  # for each record: the interpreter's call
+CALL_GAIN = 30  # for each record: the function's call
 INPUT_GAIN = 35  # for each one that it would first have to make into an object
 OUTPUT_GAIN = 60  # for each that it would have left as an object, to be taken apart later
 REJECTION_LOSS = 400
@@ -33,13 +32,14 @@ class Flow:
 
     vector: Vector
     origin: Origin | None
+    shared: bool = False  # its Python objects may be in several rows, or be captured values
 
     def __len__(self) -> int:
         return self.vector.size
 
     def select(self, rows: Indexes) -> "Flow":
         origin = self.origin and self.origin.through(lambda row: int(rows[row]))
-        return Flow(self.vector.take(rows), origin)
+        return Flow(self.vector.take(rows), origin, self.shared)
 
     def part(self, start: int, stop: int) -> "Flow":
         whole = start == 0 and stop >= len(self)
@@ -47,10 +47,10 @@ class Flow:
 
     def batches(self, columnar: bool) -> Iterator[Batch]:
         try:
-            batch = to_batch(self.vector, columnar).at(self.origin)
+            batch = self._private(to_batch(self.vector, columnar)).at(self.origin)
         except TooLarge:
             if len(self) == 1:
-                yield Rows(self.vector.objects()).at(self.origin)
+                yield self._private(Rows(self.vector.objects())).at(self.origin)
                 return
             for start, stop in (0, len(self) // 2), (len(self) // 2, len(self)):
                 yield from self.part(start, stop).batches(columnar)
@@ -60,10 +60,16 @@ class Flow:
         else:
             yield batch
 
+    def _private(self, batch: Batch) -> Batch:
+        """Kernels change nothing, so rows may share an object until they leave. Arrow has none."""
+        if isinstance(batch, Pairs):
+            return Pairs(self._private(batch.keys), self._private(batch.values))
+        return Rows(copied_all(batch.rows())) if self.shared and isinstance(batch, Rows) else batch
+
 
 @dataclasses.dataclass(frozen=True)
 class _Traced(Origin):
-    """Lets the interpreter's output say which row of a flow it came from."""
+    """Lets the function's output say which row of a flow it came from."""
 
     real: Origin | None
     row_of: Callable[[int], int]
@@ -78,11 +84,8 @@ class _Traced(Origin):
 class Compiled:
     """One step, for the length of a task."""
 
-    def __init__(
-        self, program: Program, wanted: Wanted, emits_pairs: bool, exposure: Exposure
-    ) -> None:
-        self._program, self._emits_pairs, self._exposure = program, emits_pairs, exposure
-        self._may_share = False
+    def __init__(self, program: Program, wanted: Wanted, emits_pairs: bool) -> None:
+        self._program, self._emits_pairs = program, emits_pairs
         self._operator = Operator(wanted)
         self.rows = MAX_ROWS  # how many records to take at once
 
@@ -94,7 +97,8 @@ class Compiled:
         """Has no effect outside. None if the records must go another way, or in smaller parts."""
         operator, before = self._operator, self._operator.gain
         try:
-            result = self._evaluate(flow)
+            path = flow.origin.path if flow.origin else ""
+            result = evaluate(self._program.body, flow.vector, path, operator)
             if self._emits_pairs and result.output.size:
                 output = result.output.resolve()
                 if not isinstance(output, Records) or output.keys or len(output.fields) != 2:
@@ -112,28 +116,15 @@ class Compiled:
         operator.gain -= REJECTION_LOSS * len(result.rejected)
         return result
 
-    def _evaluate(self, flow: Flow) -> Result:
-        body, path = self._program.body, flow.origin.path if flow.origin else ""
-        changing = self._exposure == Exposure.CHANGE
-        if not self._may_share:
-            result = evaluate(body, flow.vector, path, self._operator, None)
-            if not self._exposure or not has_identity(result.output, changing):
-                return result
-            self._may_share = True
-        sharing = Sharing(body, changing)
-        result = evaluate(body, flow.vector, path, self._operator, sharing.see)
-        if sharing.found():
-            raise Unsupported("gives one object twice")
-        return result
-
 
 def complete(
-    flow: Flow, result: Result, interpret: Callable[[Batch], Iterator[Batch]]
+    flow: Flow, result: Result, as_written: Callable[[Batch], Iterator[Batch]], shared: bool
 ) -> Iterator[Flow]:
     """The step's output in order, with that of the rejected records."""
 
     def flow_of(output: Vector, sources: Indexes) -> Flow:
-        return Flow(output, flow.origin and flow.origin.through(lambda row: int(sources[row])))
+        origin = flow.origin and flow.origin.through(lambda row: int(sources[row]))
+        return Flow(output, origin, shared)
 
     for name, amount in result.counts.items():
         increment(name, amount)
@@ -158,8 +149,8 @@ def complete(
 
     # What comes before a bad record goes on first, so that `take` need not meet the error.
     yield send(rejected[0])
-    for some in Flow(flow.vector.take(rejected), traced).batches(columnar=False):
-        for batch in filter(len, interpret(some)):
+    for some in Flow(flow.vector.take(rejected), traced, flow.shared).batches(columnar=False):
+        for batch in filter(len, as_written(some)):
             assert isinstance(batch.origin, _Traced)
             places = np.array(list(map(batch.origin.row_of, range(len(batch)))))
             extra.append((from_batch(batch), places))

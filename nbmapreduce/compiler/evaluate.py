@@ -6,7 +6,6 @@ which anything raises is marked as rejected, and nothing that it emitted or coun
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -62,16 +61,11 @@ class Result:
     counts: Counter[str]
 
 
-Watch = Callable[[tree.Expression, Vector], None]
-
-
-def evaluate(
-    body: tree.Block, records: Vector, path: str | None, operator: Operator, watch: Watch | None
-) -> Result:
-    """Raises Unsupported. `watch` is shown the values of every expression."""
+def evaluate(body: tree.Block, records: Vector, path: str | None, operator: Operator) -> Result:
+    """Raises Unsupported."""
     frame = Frame(records.size)
     frame.variables = {tree.RECORD.number: records, tree.PATH.number: Constant(path, records.size)}
-    run = _Run(operator, np.zeros(records.size, bool), watch)
+    run = _Run(operator, np.zeros(records.size, bool))
     with np.errstate(all="ignore"):
         sources, output = run.collect(body, frame)
     rejected = np.flatnonzero(run.rejected)
@@ -89,16 +83,9 @@ def evaluate(
 class _Run:
     operator: Operator
     rejected: Mask
-    watch: Watch | None
     counted: list[tuple[tree.Count, Frame]] = dataclasses.field(default_factory=list)
 
     def value(self, node: tree.Expression, frame: Frame) -> Vector:
-        result = self.compute(node, frame)
-        if self.watch:
-            self.watch(node, result)
-        return result
-
-    def compute(self, node: tree.Expression, frame: Frame) -> Vector:
         match node:
             case tree.Const(value):
                 return Constant(value, frame.size)
@@ -216,7 +203,7 @@ class _Run:
             raise TooLarge
         if not lists.flat.size:
             return
-        if statement.body == [tree.Emit(statement.target)] and not self.watch:
+        if statement.body == [tree.Emit(statement.target)]:
             pieces.append((np.repeat(rows, lists.lengths), lists.flat))
             return
         turns = Frame(lists.flat.size, frame, lists.parents)

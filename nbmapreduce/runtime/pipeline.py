@@ -5,7 +5,6 @@ import functools
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 
-from nbmapreduce.compiler import Exposure
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.drafts import RUN_LENGTH
 from nbmapreduce.plan.steps import Allowance, Step
@@ -39,9 +38,7 @@ _BLIND_TO_PATHS = (
 
 def records_of(space: Workspace, ending: op.Ending, project: bool) -> Iterator[Batch]:
     """If `project`, the reader may leave out the fields that nothing uses."""
-    space.shuffles = isinstance(ending, op.ShuffleByKey)
     segments = list(_segments(space))
-    _expose(segments, ending)
     stream = _head(space, segments, ending, project)
     for segment in segments:
         stream = (
@@ -65,17 +62,6 @@ def _segments(space: Workspace) -> Iterator[Segment]:
             yield operator
     if run:
         yield StepRun(space, run, "last")
-
-
-def _expose(segments: list[Segment], ending: op.Ending) -> None:
-    """Tell each run whether a later function of the stage could change its records in place."""
-    changes = isinstance(ending, op.ShuffleByKey) and ending.combines_in_python
-    after = Exposure.CHANGE if changes else Exposure.NONE
-    for segment in reversed(segments):
-        if isinstance(segment, StepRun) and segment.fast:
-            after = segment.fast.expose(after)
-        elif isinstance(segment, StepRun | op.MapPartitions):
-            after = Exposure.CHANGE
 
 
 def _head(

@@ -1,6 +1,7 @@
-"""Whether a user's function could call `mr.task()`, judged by what it refers to."""
+"""What a user's function could reach, judged by the values that it refers to."""
 
 import builtins
+import dis
 import sys
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -18,6 +19,15 @@ _DYNAMIC = frozenset(
 
 def may_ask_for_task(function: Any) -> bool:
     """False only if it refers to nothing but data, the standard library and such functions."""
+    return _reaches_further(function, may_keep=True)
+
+
+def is_stateless(function: Any) -> bool:
+    """True only if it also has no variable or container in which to keep an object."""
+    return not _reaches_further(function, may_keep=False)
+
+
+def _reaches_further(function: Any, may_keep: bool) -> bool:
     waiting, seen = [function], set()
     while waiting:
         value = waiting.pop()
@@ -28,7 +38,7 @@ def may_ask_for_task(function: Any) -> bool:
         if len(seen) > MOST_VALUES:
             return True
         if kind in (list, tuple, set, frozenset, dict):
-            if len(value) > MOST_VALUES:
+            if len(value) > MOST_VALUES or not (may_keep or kind in (tuple, frozenset)):
                 return True
             waiting += [*value, *value.values()] if kind is dict else value
         elif kind is ModuleType:
@@ -39,8 +49,12 @@ def may_ask_for_task(function: Any) -> bool:
             imported = (module for module, _, _ in facts.imports)
             if _DYNAMIC.intersection(facts.globals) or not all(map(_is_standard, imported)):
                 return True
+            code = value.__code__
+            assigns_cell = code.co_freevars and dis.opmap["STORE_DEREF"] in code.co_code[::2]
+            if not may_keep and (facts.rebound or assigns_cell):
+                return True
             waiting += [value.__globals__.get(name) for name in facts.globals]
-            waiting += [value.__defaults__, value.__kwdefaults__, vars(value)]
+            waiting += [value.__defaults__, value.__kwdefaults__, vars(value) or None]
             try:
                 waiting += [cell.cell_contents for cell in value.__closure__ or ()]
             except ValueError:  # a variable that has no value yet

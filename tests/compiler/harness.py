@@ -17,6 +17,7 @@ from nbmapreduce.core.context import TaskContext, running_task
 from nbmapreduce.plan.steps import Allowance, Step
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Column, Origin, Rows
+from nbmapreduce.runtime.failures import original
 from nbmapreduce.runtime.steps import StepRun
 
 MODULES = {m.__name__: m for m in (collections, datetime, itertools, json, math, operator, re)} | {
@@ -60,17 +61,17 @@ def run(tier, chain, records, form="arrow", skipping=True, emits_pairs=False, ke
     errors = []
 
     def reject(error, label, record, where, allowance):
+        error = original(error)
         if allowance is None:
             raise error
         errors.append((label, type(error), str(error), exact(record), where))
 
     space = SimpleNamespace(
         load=lambda function: function,
-        settings=SimpleNamespace(compile=tier != "interpreter"),
+        settings=SimpleNamespace(compile=True),
         spec=SimpleNamespace(careful=False),
         tiers=collections.Counter(),
         tick=lambda: None,
-        shuffles=True,
         limited=False,
         buffer_bytes=1 << 30,
         pipeline=SimpleNamespace(operators=tuple(steps)),

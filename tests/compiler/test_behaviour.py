@@ -94,7 +94,7 @@ def test_a_function_without_source_runs_between_compiled_steps():
     chain = [("flat_map", str.split), ("map", eval("lambda w: w[::-1]")), ("map", len)]
     assert "no source" in compiler.analyse(*chain[1]).reason
     found = run("kernels", chain, ["ab c"])
-    assert (found.records, found.tiers) == ([2, 1], {"kernels": 3, "interpreter": 2})
+    assert (found.records, found.tiers) == ([2, 1], {"kernels": 3, "fused": 2})
 
 
 def test_lambdas_that_share_a_line_are_told_apart():
@@ -132,7 +132,7 @@ def test_sorting_by_a_text_too_long_to_repeat_for_every_item():
 def test_one_odd_record_costs_only_itself():
     found = run("kernels", [("map", define("lambda s: int(s) * 2"))], ["1"] * 99 + ["x", "٣"])
     assert found.records == [2] * 99 + [6]
-    assert found.tiers == {"kernels": 100, "interpreter": 1}
+    assert found.tiers == {"kernels": 100, "fused": 1}
 
 
 @pytest.mark.parametrize(("tier", "bad"), [("kernels", [""]), ("fused", [])])
@@ -268,7 +268,7 @@ def test_a_step_leaves_the_kernels_when_its_data_makes_them_a_loss():
     source = "lambda d: 'c' in d and d['b'] > 3"
     rows = [{"b": n % 7, "c": 1} for n in range(2 * MAX_ROWS)]
     found = run(None, [("filter", define(source))], rows, form="objects", keep=False)
-    assert found.tiers["interpreter"] >= len(rows) // 2
+    assert found.tiers["fused"] >= len(rows) // 2
 
 
 def test_a_mapper_must_give_pairs_in_every_tier():

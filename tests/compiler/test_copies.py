@@ -1,19 +1,13 @@
-"""Where Python gives one object twice, a later step of the stage sees one object in every tier."""
+"""Where Python would give one object twice, every tier gives separate values."""
 
 import copy
-import math
 from collections import namedtuple
 
 import pytest
 
-import nbmapreduce as mr
-from nbmapreduce import compiler
 from tests.compiler.harness import define, exact, run
 
-POSTS = [
-    {"id": n, "tags": ["a", "b"], "seen": [n], "parts": [[1], [2, 3]], "x": math.nan}
-    for n in range(6)
-]
+POSTS = [{"id": n, "tags": ["a", "b"], "seen": [n], "parts": [[1], [2, 3]]} for n in range(6)]
 CAPTURED = {
     "TABLE": {0: [0], 1: [1]},
     "ROWS": [[0], [1]],
@@ -74,56 +68,14 @@ def compiled_records(*sources):
         ("flat_map", "def f(r):\n    if r['id']:\n        yield r\n    yield r"),
     ],
 )
-def test_a_change_shows_wherever_python_has_the_same_object(kind, source):
-    compiled_records((kind, source), ("map", MARK))
-    compiled_records((kind, source), ("map", "lambda r: [r]"), ("map", MARK))
-    assert compiled_records((kind, source), ("filter", "lambda r: 1")) >= len(POSTS)
-
-
-@pytest.mark.parametrize(
-    ("kind", "source"),
-    [
-        ("filter", "lambda r: r['id'] or r"),
-        ("key_by", "lambda r: len(r['tags'])"),
-        ("map", "lambda r: (r['id'], r['id'], r['tags'], r['seen'])"),
-        ("map", "lambda r: {'n': len(r['tags']), 'tags': r['tags'], 'new': []}"),
-        ("map", "lambda r: (r['tags'], r['tags'][1:], sorted(r['tags']))"),
-        ("map", "def f(r):\n    if r['id']:\n        return r\n    return r['seen']"),
-        ("flat_map", "lambda r: [(k, [r['id']]) for k in r['tags']]"),
-        ("flat_map", "lambda r: [(r['id'], part) for part in r['parts']]"),
-    ],
-)
-def test_a_step_that_shares_nothing_stays_on_the_kernels(kind, source):
+def test_a_change_shows_only_where_it_was_made(kind, source):
     assert compiled_records((kind, source), ("map", MARK)) == len(POSTS)
+    compiled_records((kind, source), ("map", "lambda r: [r]"), ("map", MARK))
 
 
 def test_a_compiled_step_may_be_the_one_that_changes_a_record():
     extend = "def f(pair):\n    a, b = pair\n    a += [1]\n    return b"
     compiled_records(("map", "lambda r: (r['seen'], r['seen'])"), ("map", extend))
-
-
-@pytest.mark.parametrize(
-    "source", ["lambda r: [r['x'], r['x']]", "lambda r: [r['id'] / 1 if r['id'] else math.nan] * 2"]
-)
-@pytest.mark.parametrize("reader", ["lambda v: len(set(v))", "lambda v: v[0] in [math.nan]"])
-def test_a_nan_stays_the_object_that_it_is(source, reader):
-    compiled_records(("map", source), ("map", reader))
-
-
-def test_a_merge_in_place_meets_the_shared_record(inline):
-    def merge(a, b):
-        a["seen"] += b["seen"]
-        return a
-
-    def total():
-        posts = mr.from_items([1, 2], partitions=1).map(lambda n: {"seen": [n]})
-        pairs = posts.flat_map(lambda post: [(key, post) for key in "ab"])
-        return pairs.aggregate_by_key({"seen": []}, lambda a, b: merge(b, a), merge).collect()
-
-    with mr.options(compile=False):
-        expected = total()
-    with compiler.forcing("kernels"):
-        assert total() == expected
 
 
 @pytest.mark.parametrize(

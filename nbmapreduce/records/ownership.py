@@ -1,0 +1,50 @@
+"""Telling from reference counts whether anything else holds a part of a record."""
+
+from gc import get_referents
+from sys import getrefcount
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nbmapreduce.records.copying import IMMUTABLE, copied
+
+T = TypeVar("T")
+
+_ARRAYS = (np.ndarray, np.void)
+
+
+def _counts(record: Any) -> tuple[int, int]:
+    """As `owned` would see them. Versions of Python differ in the references that a call makes."""
+    for part in get_referents(record):
+        return getrefcount(record), getrefcount(part)
+    raise AssertionError
+
+
+def _counts_when_unshared() -> tuple[int, int]:
+    record: list[Any] = [[]]
+    return _counts(record)
+
+
+_RECORD_COUNT, _PART_COUNT = _counts_when_unshared()
+
+
+def is_only_reference(value: object) -> bool:
+    """Whether the caller's one variable is all that holds the value."""
+    return getrefcount(value) <= _RECORD_COUNT
+
+
+def owned(record: T) -> T:
+    """The record if the caller's one variable is the only way to its mutable parts, else a copy."""
+    if getrefcount(record) > _RECORD_COUNT:
+        return copied(record)
+    waiting: list[Any] = [record]
+    for value in waiting:
+        if isinstance(value, _ARRAYS) and (value.base is not None or value.dtype.hasobject):
+            return copied(record)  # NumPy does not tell the collector what an array refers to
+        for part in get_referents(value):
+            if type(part) not in IMMUTABLE:
+                if getrefcount(part) <= _PART_COUNT:
+                    waiting.append(part)
+                elif part is not type(value):
+                    return copied(record)
+    return record

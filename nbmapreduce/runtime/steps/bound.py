@@ -1,0 +1,87 @@
+"""A step with its function loaded: how to call it, and what to do when a call fails."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from inspect import CO_GENERATOR
+from itertools import chain, filterfalse, islice
+from typing import Any
+
+from nbmapreduce.plan.steps import Step
+from nbmapreduce.records.batch import FIRST_ROWS, Batch, batched, is_pair
+from nbmapreduce.records.copying import copied
+from nbmapreduce.runtime import contracts
+from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed, original
+from nbmapreduce.runtime.interpreter import as_pairs, set_up
+from nbmapreduce.runtime.spool import exhausted
+from nbmapreduce.runtime.workspace import Workspace
+
+TAKES_PAIRS = frozenset(["map_values", "flat_map_values", "keys", "values", "pair_mapper"])
+EXPANDS = frozenset(["flat_map", "flat_map_values", "mapper", "pair_mapper", "path_mapper"])
+
+
+class BoundStep:
+    """One step, for the length of a task. `name` is the same in every attempt."""
+
+    def __init__(self, space: Workspace, step: Step, name: str) -> None:
+        self.step, self.space, self.name = step, space, name
+        self.function: Any = space.load(step.function) if step.function else None
+        if step.task_class:
+            self.function = set_up(self.function, step.label)
+        self.calls = 0  # counted only after a crash
+
+    @functools.cached_property
+    def call(self) -> Callable[..., Any]:
+        """The function. Where a step may give many records, its result is checked as such."""
+        function, step = self.function, self.step
+        if step.kind == "flat_map" and step.task_class:  # it may keep all its records for `close`
+            return lambda record: () if (result := function(record)) is None else result
+        if not step.kind.endswith("mapper") or _is_generator(function):
+            return function  # type: ignore[no-any-return]
+
+        def mapper(*arguments: Any) -> Iterable[Any]:
+            result = function(*arguments)
+            if step.reduces:
+                contracts.check_reduced(result, arguments[0], function)
+            return contracts.yielded(result)
+
+        return mapper
+
+    def all_of(self, records: Iterator[Any]) -> Iterable[Any]:
+        """One call's records, once it has given them all: a skipped call leaves nothing behind."""
+        first = self._checked(list(islice(records, FIRST_ROWS)))
+        if len(first) < FIRST_ROWS:
+            return first
+
+        def checked(batch: Batch) -> Batch:
+            self.space.tick()
+            self._checked(batch.rows())
+            return batch
+
+        return chain(first, exhausted(self.space, map(checked, batched(records))))
+
+    def _checked(self, records: list[Any]) -> list[Any]:
+        if self.step.emits_pairs:
+            for record in filterfalse(is_pair, records):
+                raise contracts.not_a_pair(record)
+        return records
+
+    def reject(self, error: BaseException, record: object, where: str) -> None:
+        """Fail the task, or count the record as skipped."""
+        self.space.reject(error, self.step.label, record, where, self.step.allowance)
+
+    def close(self) -> Iterator[Batch]:
+        """What a task class gives at the end."""
+        if not (self.step.task_class and hasattr(self.function, "close")):
+            return
+        label = f"{self.step.label}.close"
+        try:
+            for batch in batched(map(copied, contracts.yielded(self.function.close()))):
+                yield as_pairs(self.space, batch, label, None) if self.step.emits_pairs else batch
+        except StepFailed:
+            raise
+        except USER_ERRORS as error:
+            raise StepFailed(original(error), label) from None
+
+
+def _is_generator(function: Any) -> bool:
+    return bool(getattr(getattr(function, "__code__", None), "co_flags", 0) & CO_GENERATOR)

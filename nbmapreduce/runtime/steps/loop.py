@@ -1,0 +1,179 @@
+"""Runs neighbouring steps as one generated loop, which calls each function as written."""
+
+import functools
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nbmapreduce.records import codec
+from nbmapreduce.records.batch import FIRST_ROWS, MAX_ROWS, Batch, Column, Pairs, Rows
+from nbmapreduce.records.copying import IMMUTABLE
+from nbmapreduce.runtime.failures import StepFailed
+from nbmapreduce.runtime.interpreter import locate
+from nbmapreduce.runtime.reach import is_stateless
+from nbmapreduce.runtime.steps.bound import EXPANDS, TAKES_PAIRS, BoundStep
+from nbmapreduce.runtime.steps.loop_source import MOST_STEPS, Shape, generate, one_to_one, released
+
+ENOUGH_TO_WEIGH = 32  # records, from which the size of a batch can be told
+
+
+class Loop:
+    """Some steps, for the length of a task."""
+
+    def __init__(self, steps: Sequence[BoundStep]) -> None:
+        self._steps, self._rest = steps[:MOST_STEPS], steps[MOST_STEPS:]
+        self._first, self._space = steps[0].step, steps[0].space
+        self._shapes = tuple(map(_shape, self._steps))
+        self._expands = any(shape.kind in EXPANDS for shape in self._shapes)
+        grows = any(shape.kind != "filter" for shape in self._shapes)
+        self._rows = FIRST_ROWS if grows else MAX_ROWS
+
+    def run(self, batch: Batch) -> Iterator[Batch]:
+        alone = self._works_beside(batch)
+        if alone and len(self._steps) > 1:
+            head, tail = self._first_and_others
+            for output in head.run(batch):
+                yield from tail.run(output)
+            return
+        self._space.tiers["fused"] += len(batch) * len(self._steps)
+        start = 0
+        while start < len(batch):
+            piece = batch.part(start, len(batch) if self._expands else start + self._rows)
+            start += len(piece)
+            for output in self._beside(piece) if alone else self._through(piece):
+                self._space.tick()
+                if len(output):
+                    yield from self._next.run(output) if self._rest else [output]
+
+    @functools.cached_property
+    def _first_and_others(self) -> "tuple[Loop, Loop]":
+        return Loop(self._steps[:1]), Loop([*self._steps[1:], *self._rest])
+
+    @functools.cached_property
+    def _next(self) -> "Loop":
+        return Loop(self._rest)
+
+    def _works_beside(self, batch: Batch) -> bool:
+        """Whether the first step passes on a part of the batch, which can then keep its form."""
+        if self._first.kind in ("filter", "key_by"):
+            return bool(self._columns(batch))
+        if self._first.kind == "map_values":
+            return isinstance(batch, Pairs) and len(self._steps) == 1
+        return self._first.kind in ("keys", "values") and isinstance(batch, Pairs)
+
+    def _beside(self, batch: Batch) -> Iterator[Batch]:
+        kind, [shape] = self._first.kind, self._shapes
+        if kind in ("keys", "values"):
+            assert isinstance(batch, Pairs)
+            self._rows = MAX_ROWS
+            yield getattr(batch, kind).slice(0, len(batch)).at(batch.origin)
+            return
+        inner = shape if kind == "filter" else shape._replace(kind="map")
+        source = batch.values if isinstance(batch, Pairs) else batch
+        for output, first_row, starts in self._outputs(source, (inner,), batch):
+            kept = batch.part(first_row, first_row + len(output))
+            if starts:
+                kept = batch.select(np.flatnonzero(np.diff([*starts, len(output)])))
+            if kind == "filter":
+                yield kept
+            else:
+                halves = (kept.keys, output) if isinstance(kept, Pairs) else (output, kept)
+                yield Pairs(*halves).at(kept.origin)
+
+    def _through(self, batch: Batch) -> Iterator[Batch]:
+        for output, first_row, starts in self._outputs(batch, self._shapes, batch):
+            source_row = functools.partial(_source_row, first_row, starts)
+            origin = batch.origin
+            yield output.at(origin and origin.through(source_row) if starts else origin)
+
+    def _outputs(
+        self, batch: Batch, shapes: tuple[Shape, ...], shown: Batch
+    ) -> Iterator[tuple[Batch, int, list[int]]]:
+        """Each output batch, its first input row, and where each row's records start in it.
+
+        What came before an error is passed on first, since `take` may need no more.
+        """
+        first: list[Any] = []
+        second: list[Any] = []
+        starts: list[int] = []
+        done = 0
+
+        def failed(number: int, error: BaseException, record: Any) -> None:
+            row = len(first) if one_to_one(shapes) else done + len(starts) - 1
+            if number == 0:  # the loop may have had only some of its fields
+                record = shown.slice(row, row + 1).rows()[0]
+            self._steps[number].reject(error, record, locate(shown, row))
+
+        columns = self._columns(batch)
+        halves = isinstance(batch, Pairs) and shapes[0].kind in TAKES_PAIRS
+        loop = generate(shapes, halves, tuple(columns))
+        path = shown.origin.path if shown.origin else ""
+        records = _records(batch, halves, columns)
+        running = loop.run(records, self._steps, path, first, second, starts, self._rows, failed)
+        limit: Any = None
+        failure, finished = None, False
+        while not finished:
+            try:
+                running.send(limit)
+            except StopIteration:
+                finished = True
+            except StepFailed as error:
+                failure, finished = error, True
+            output: Batch = Rows(first.copy())
+            output = Pairs(output, Rows(second.copy())) if loop.gives_pairs else output
+            first_row, rows = done, starts.copy()
+            done += len(starts) - 1  # the last row may have more to give
+            first[:], second[:], starts[:] = (), (), (0,)
+            self._resize(output, full=not finished or len(batch) >= self._rows)
+            limit = self._rows - 1  # one record is already on its way
+            yield output, first_row, rows
+        if failure:
+            raise failure
+
+    def _resize(self, output: Batch, full: bool) -> None:
+        if len(output) >= min(self._rows // 2, ENOUGH_TO_WEIGH) and len(output):
+            self._rows = output.batch_rows()
+        elif full:
+            self._rows = min(2 * self._rows, output.batch_rows())
+
+    def _columns(self, batch: Batch) -> dict[str, pa.Array]:
+        """The only fields that the first function reads, if the records are dicts in Arrow."""
+        fields = self._first.analysis and self._first.analysis.fields
+        if not fields or not isinstance(batch, Column) or not self._space.settings.compile:
+            return {}
+        array = batch.array()
+        if not codec.is_dict(array.type) or array.null_count:
+            return {}
+        columns = {n: array.field(i) for i, n in enumerate(array.type.names) if n in fields}
+        # A record that is passed on must show what the function did to a list inside it.
+        nested = any(pa.types.is_nested(column.type) for column in columns.values())
+        return {} if nested and self._first.kind in ("filter", "key_by") else columns
+
+
+def _shape(bound: BoundStep) -> Shape:
+    step = bound.step
+    return Shape(
+        step.kind,
+        step.allowance is not None,
+        step.emits_pairs,
+        bool(step.analysis and step.analysis.pairs),
+        step.kind not in EXPANDS and is_stateless(bound.function),
+    )
+
+
+def _records(batch: Batch, halves: bool, columns: dict[str, pa.Array]) -> Iterable[Any]:
+    if halves:
+        assert isinstance(batch, Pairs)
+        return zip(batch.keys.rows(), batch.values.rows(), strict=True)
+    if columns:
+        values = list(map(codec.decode, columns.values()))
+        return values[0] if len(values) == 1 else zip(*values, strict=True)
+    rows = batch.rows()
+    return rows if isinstance(batch, Rows) or type(rows[0]) in IMMUTABLE else released(rows)
+
+
+def _source_row(first_row: int, starts: list[int], row: int) -> int:
+    return first_row + bisect_right(starts, row) - 1

@@ -1,0 +1,210 @@
+"""Writes one Python loop for neighbouring steps. For a `flat_map` and a `map`, it is roughly:
+
+    for x0 in records:
+        for x1 in call0(x0):
+            if type(x1) not in IMMUTABLE: x1 = owned(x1)
+            k1, v1 = call1(x1)
+            ...
+            first.append(k1); second.append(v1)
+
+A record lives in one variable, or as a key and a value in two. Nothing else in the loop refers to
+it, so `owned` can tell from reference counts whether the function has kept any part of it.
+"""
+
+import functools
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from gc import is_tracked
+from itertools import repeat
+from typing import Any, NamedTuple
+
+from nbmapreduce.records.batch import is_pair
+from nbmapreduce.records.copying import IMMUTABLE
+from nbmapreduce.records.ownership import is_only_reference, owned
+from nbmapreduce.runtime.contracts import not_a_pair
+from nbmapreduce.runtime.failures import USER_ERRORS
+from nbmapreduce.runtime.steps.bound import EXPANDS, TAKES_PAIRS
+
+MOST_STEPS = 6  # Python allows 20 nested blocks, and a step may open two
+SHORT_LIST = 8  # copying so few records costs no more than releasing them
+
+
+class Shape(NamedTuple):
+    """All that the loop's source needs to know of a step."""
+
+    kind: str
+    skips: bool  # it may skip bad records
+    emits_pairs: bool  # it must give pairs
+    written_as_pairs: bool  # it is known to
+    stateless: bool  # it can reach nothing mutable but its argument
+
+
+class Generated(NamedTuple):
+    run: Callable[..., Generator[None, int, None]]
+    gives_pairs: bool
+
+
+def one_to_one(shapes: tuple[Shape, ...]) -> bool:
+    return not any(s.kind in EXPANDS or s.kind == "filter" or s.skips for s in shapes)
+
+
+def released(records: list[Any]) -> Iterator[Any]:
+    """Empties the list as it goes, so that the list does not count as holding a record."""
+    records.reverse()
+    return map(list.pop, repeat(records, len(records)))
+
+
+@functools.lru_cache(maxsize=256)
+def generate(shapes: tuple[Shape, ...], halves: bool, fields: tuple[str, ...]) -> Generated:
+    """The input is records, or else `halves` of pairs, or the values of a dict's `fields`."""
+    writer = _Writer(halves)
+    numbers = range(len(shapes))
+    writer.open("def loop(records, steps, path, first, second, starts, left, failed):")
+    writer.line("; ".join(f"call{n} = steps[{n}].call" for n in numbers))
+    names = [f"field{n}" for n in range(len(fields))]
+    writer.open(f"for {', '.join(names) or writer.target} in records:")
+    if fields:
+        items = (f"{field!r}: {name}" for field, name in zip(fields, names, strict=True))
+        writer.line(f"x0 = {{{', '.join(items)}}}")
+    if not one_to_one(shapes):
+        writer.line("starts.append(len(first))")
+    for number, shape in enumerate(shapes):
+        writer.step(number, shape)
+    x, k, v = writer.names
+    writer.line(f"first.append({k}); second.append({v})" if writer.halves else f"first.append({x})")
+    source = "\n".join([*writer.lines, *reversed(writer.handlers), " return; yield"])
+    helpers = is_pair, is_tracked, is_only_reference, not_a_pair, owned, released
+    namespace: dict[str, Any] = {helper.__name__: helper for helper in helpers}
+    namespace.update(IMMUTABLE=IMMUTABLE, USER_ERRORS=USER_ERRORS)
+    exec(compile(source, "<nbmapreduce loop>", "exec"), namespace)
+    return Generated(namespace["loop"], writer.halves)
+
+
+class _Writer:
+    def __init__(self, halves: bool) -> None:
+        self.lines: list[str] = []
+        self.handlers: list[str] = []  # those of the inner loops, which come after all lines
+        self.halves = halves  # whether the record is in `k` and `v`, or in `x`
+        self._indent = ""
+        self._level = 0  # of inner loops, each of which has its own variables
+
+    @property
+    def names(self) -> tuple[str, str, str]:
+        return f"x{self._level}", f"k{self._level}", f"v{self._level}"
+
+    @property
+    def target(self) -> str:
+        x, k, v = self.names
+        return f"({k}, {v})" if self.halves else x
+
+    def line(self, text: str) -> None:
+        self.lines.append(self._indent + text)
+
+    def open(self, text: str) -> None:
+        self.line(text)
+        self._indent += " "
+
+    def step(self, number: int, shape: Shape) -> None:
+        x, k, v = self.names
+        kind, call = shape.kind, f"call{number}"
+        if kind in TAKES_PAIRS and not self.halves:
+            with self._guarded(number):
+                self._split()
+        elif kind not in TAKES_PAIRS and self.halves:
+            self.line(f"{x} = {k}, {v}; {k} = {v} = None")
+            self.halves = False
+        if kind in EXPANDS:
+            arguments = {"pair_mapper": f"{k}, {v}", "path_mapper": f"path, {x}"}
+            self._expand(
+                number, shape, f"{call}({arguments.get(kind, v if self.halves else x)})", key=k
+            )
+            return
+        with self._guarded(number):
+            if kind in ("keys", "values"):
+                self.line(f"{x} = {k if kind == 'keys' else v}; {k} = {v} = None")
+                self.halves = False
+            elif kind == "filter":
+                self.line(f"if not {call}({x}): continue")
+                if not shape.stateless:
+                    self._fix(x)
+            elif kind == "map_values":
+                self.line(f"{v} = {call}({v})")
+                self._fix(v, stateless=shape.stateless)
+            elif kind == "key_by" or shape.written_as_pairs:
+                also = f", {x}" if kind == "key_by" else ""
+                self.line(f"{k}, {v} = {call}({x}){also}; {x} = None")
+                self._fix_halves(shape.stateless)
+            else:
+                self.line(f"{x} = {call}({x})")
+                self._fix(x, stateless=shape.stateless)
+
+    @contextmanager
+    def _guarded(self, number: int) -> Iterator[None]:
+        handler, indent = self._handler(number), self._indent
+        self.open("try:")
+        yield
+        self.lines.append(handler)
+        self._indent = indent
+
+    def _handler(self, number: int) -> str:
+        action = f"failed({number}, error, {self.target}); continue"
+        return f"{self._indent}except USER_ERRORS as error: {action}"
+
+    def _expand(self, number: int, shape: Shape, call: str, key: str) -> None:
+        self.handlers.append(self._handler(number))
+        self.open("try:")
+        self._level += 1
+        x, k, v = self.names
+        self.line(f"given = {call}")
+        if not shape.written_as_pairs:
+            self.line(
+                f"if type(given) is list and len(given) > {SHORT_LIST} and type(given[0]) not in "
+                "IMMUTABLE and is_only_reference(given): given = released(given)"
+            )
+        if shape.skips:
+            self.line(f"given = steps[{number}].all_of(map(owned, given))")
+        self.halves = shape.written_as_pairs
+        self.open(f"for {v if shape.kind == 'flat_map_values' else self.target} in given:")
+        # Counted here and not at the output, where a later filter might let nothing arrive.
+        self.line("left -= 1")
+        self.line("if left < 0: left = yield")
+        if shape.kind == "flat_map_values":
+            self.line(f"{k} = {key}")
+            self.halves = True
+        elif shape.emits_pairs and not self.halves:
+            self._split()
+        if shape.skips and shape.kind != "flat_map_values":
+            return
+        if self.halves:
+            self._fix_halves(stateless=False)
+        else:
+            self._fix(x, usually="str")
+
+    def _split(self) -> None:
+        x, k, v = self.names
+        self.line(
+            f"if (type({x}) is not tuple or len({x}) != 2) and not is_pair({x}): "
+            f"raise not_a_pair({x})"
+        )
+        self.line(f"{k}, {v} = {x}; {x} = None")
+        self.halves = True
+
+    def _fix_halves(self, stateless: bool) -> None:
+        _, k, v = self.names
+        self._fix(k, "str")  # a key is checked in full, since the value may be the same dict
+        self._fix(v, "int", stateless)
+        self.halves = True
+
+    def _fix(self, name: str, usually: str = "", stateless: bool = False) -> None:
+        """Make the variable's value the loop's own. The tests only spare a call of `owned`."""
+        indent = self._indent
+        shortcut = f"type({name}) is not {usually} and " if usually else ""
+        self.open(f"if {shortcut}type({name}) not in IMMUTABLE:")
+        self.open(f"if type({name}) is tuple:")
+        self.open(f"for part in {name}:")
+        self.line(f"if type(part) not in IMMUTABLE: part = None; {name} = owned({name}); break")
+        self._indent = indent + " "
+        # The collector tracks any dict that holds a container, and the rest have nothing to share.
+        nested = f"elif type({name}) is not dict or is_tracked({name})" if stateless else "else"
+        self.line(f"{nested}: {name} = owned({name})")
+        self._indent = indent
