@@ -142,18 +142,24 @@ def check(
         items, wanted = _listed(records, "records"), _listed(expected, "expected")
     current()  # the time limit is not for starting a cluster
     trials = _trials(len(items), reorder)
-    for trial in trials:
+
+    def run(trial: _Trial, passes: int | None) -> Any:
         given_input = _Input(trial.arrange(items), trial.splits)
         source = Dataset.from_source(given_input, given_input.setup)
-        with options(progress=False, timeout=timeout, combiner_passes=trial.passes):
+        with options(progress=False, timeout=timeout, combiner_passes=passes):
             got = _attempt(job, _from_files(source) if by_path else source, trial, timeout)
         if items and not given_input.was_read:
             raise _failure(
                 "The job never read the Dataset that it was given.",
                 "Start from the function's parameter, not from a variable outside it.",
             )
-        if lines := Comparison(tolerance).explain(got, wanted, ordered):
+        return got
+
+    for trial in trials:
+        if lines := Comparison(tolerance).explain(run(trial, trial.passes), wanted, ordered):
             raise _failure(f"The answer is wrong with {trial}.", *lines, advice=trial.lesson)
+    # With no passes forced the combiner goes on trial, as it will outside the check.
+    run(_Trial(2, 1), None)
     return Passed(len(trials))
 
 

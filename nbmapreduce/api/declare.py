@@ -14,7 +14,7 @@ from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.plan import nodes
-from nbmapreduce.plan.operators import Fold, KeyLines, Summarise
+from nbmapreduce.plan.operators import CombinedReduce, Fold, KeyLines, Summarise
 from nbmapreduce.plan.steps import Kind, Step
 from nbmapreduce.settings.step import Declared, declared, settings_of
 
@@ -117,7 +117,8 @@ def map_reduce(
         routing = Step("map", "partitioner", shipped(partitioner, "partitioner"))
         slips.check_takes(partitioner, 2, "A partitioner takes two parameters, (key, n)")
     orders = _order(key_order, "key_order"), _order(value_order, "value_order")
-    grouped = nodes.Group((node,), partitions, "group", combine, routing, *orders)
+    tried = CombinedReduce(combine, reducing, orders[1]) if isinstance(combine, Step) else None
+    grouped = nodes.Group((node,), partitions, "group", combine, routing, *orders, tried=tried)
     return nodes.Apply((grouped,), reducing)
 
 

@@ -68,6 +68,7 @@ class Driver:
             folder,
             options.compile,
             options.combiner_passes,
+            options.check_merges,
             logging.getLogger().level,
             watched,
             process.snapshot(),

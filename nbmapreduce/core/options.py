@@ -14,11 +14,13 @@ class Options:
     compile: bool = True
     progress: bool = True
     backups: bool = True
+    check_merges: bool = True
     timeout: float | None = None
     combiner_passes: int | None = None  # forced by `mr.check`; None leaves it to the task
     job_name: str | None = None  # set by a magic or a command; None names a job after its action
 
 
+_SWITCHES = ("compile", "progress", "backups", "check_merges")
 _current = ContextVar("options", default=Options())  # noqa: B039 - frozen
 
 
@@ -28,13 +30,16 @@ def current_options() -> Options:
 
 @contextmanager
 def options(**changes: Any) -> Iterator[Options]:
-    """Change `compile`, `progress`, `backups` or `timeout` (seconds per job) for a block."""
+    """Change `compile`, `progress`, `backups`, `check_merges` or `timeout` for a block.
+
+    `timeout` is in seconds per job.
+    """
     for name, value in changes.items():
         if name not in vars(_current.get()):
             raise UsageError(
-                f"There is no option {name!r}. The options are compile, progress, backups, timeout."
+                f"There is no option {name!r}. The options are {', '.join(_SWITCHES)}, timeout."
             )
-        if name in ("compile", "progress", "backups") and not isinstance(value, bool):
+        if name in _SWITCHES and not isinstance(value, bool):
             raise UsageError(f"The option {name} is True or False, not {value!r}.")
     timeout = changes.get("timeout")
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):

@@ -30,7 +30,8 @@ def job_parser(magic: str) -> argparse.ArgumentParser:
     parser = Parser(
         magic,
         f"%%%%{magic} INPUT... [-o NAME]{'' if magic == 'map' else ' [-r N]'} "
-        "[--lazy] [--inline] [--trace] [--skip-bad-records N]",
+        "[--lazy] [--inline] [--trace] [--skip-bad-records N]"
+        + ("" if magic == "map" else " [--no-check-merges]"),
         add_help=False,
         allow_abbrev=False,
     )
@@ -59,8 +60,15 @@ def job_parser(magic: str) -> argparse.ArgumentParser:
         metavar="N",
         help="leave out up to N records that fail",
     )
+    if magic != "map":
+        add(
+            "--no-check-merges",
+            dest="check_merges",
+            action="store_false",
+            help="run a combiner even if it changes the answer",
+        )
     add("-h", "--help", action="store_true", help="show this help")
-    parser.set_defaults(partitions=None)
+    parser.set_defaults(partitions=None, check_merges=True)
     return parser
 
 

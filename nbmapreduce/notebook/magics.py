@@ -110,6 +110,11 @@ class MapReduceMagics(Magics):
             parser.error(f"%%{magic} needs an input: a variable, a path or glob, or tag:NAME")
         if flags.lazy and flags.inline:
             parser.error("--lazy runs nothing, so --inline has no effect; use mr.inline() later")
+        if flags.lazy and not flags.check_merges:
+            parser.error(
+                "--lazy runs nothing, so --no-check-merges has no effect; "
+                "use mr.options(check_merges=False) later"
+            )
         title = f"%%{magic} {line}".strip()
         roles = find_roles(run_cell(self.shell, title, cell))
         _check_roles(magic, roles)
@@ -119,7 +124,10 @@ class MapReduceMagics(Magics):
         job = job.map_reduce(**roles, partitions=flags.partitions)
         if flags.skip_bad_records is not None:
             job = job.skip_bad_records(flags.skip_bad_records)
-        with mr.inline() if flags.inline else contextlib.nullcontext():
+        with (
+            mr.inline() if flags.inline else contextlib.nullcontext(),
+            contextlib.nullcontext() if flags.check_merges else mr.options(check_merges=False),
+        ):
             if flags.trace:
                 display.show(job.trace())
             if not flags.lazy:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nbmapreduce import closures
 from nbmapreduce.core.stages import Blob, inputs_first
-from nbmapreduce.plan.operators import Fold, How, Operator, Summarise, closures_in
+from nbmapreduce.plan.operators import CombinedReduce, Fold, How, Operator, Summarise, closures_in
 from nbmapreduce.plan.steps import Allowance, Step
 from nbmapreduce.records.ports import Source
 
@@ -73,6 +73,7 @@ class Group(Wide):
     key_order: Step | None = None
     value_order: Step | None = None
     keyed: bool = True  # False where the keys are a sink's own, which mean nothing to the user
+    tried: CombinedReduce | None = None  # for the trial of merging in parts
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -37,6 +37,14 @@ class Summarise(Struct, frozen=True):
     counted: bool
 
 
+class CombinedReduce(Struct, frozen=True):
+    """A combiner, and the functions that decide what becomes of the values that it gives."""
+
+    combiner: Step
+    reducer: Step
+    value_order: Step | None
+
+
 class ReadSplit(Struct, frozen=True):
     allowance: Allowance | None
 
@@ -58,6 +66,7 @@ class ReadGroups(Struct, frozen=True):
     value_order: Step | None = None
     counted: bool = False  # values are (partial result, count), from `Summarise`
     keyed: bool = True  # False where the keys are not the user's, and so no group is shown
+    tried: CombinedReduce | None = None  # for the trial of merging in parts
 
 
 class ReadJoined(Struct, frozen=True):
@@ -200,6 +209,7 @@ class ShuffleByKey(Struct, frozen=True):
     partitioner: Step | None = None
     allowance: Allowance | None = None
     keyed: bool = True  # False where the keys are not the user's, and so are not shown
+    tried: CombinedReduce | None = None  # for the trial of merging in parts
 
     @property
     def combines_in_python(self) -> bool:
@@ -245,6 +255,7 @@ class TaskSettings(Struct, frozen=True):
     folder: str
     compile: bool
     combiner_passes: int | None
+    check_merges: bool
     log_level: int
     watched: bool  # someone will see the samples
     notebook: Snapshot

@@ -130,11 +130,11 @@ def _group(node: nodes.Group, inputs: list[Draft]) -> Draft:
     if isinstance(combine, op.Summarise) and not worthwhile:
         combine = None
     ending = op.ShuffleByKey(
-        node.label, count, combine, node.partitioner, node.allowance, node.keyed
+        node.label, count, combine, node.partitioner, node.allowance, node.keyed, node.tried
     )
     counted = isinstance(combine, op.Summarise) and combine.counted
     head = op.ReadGroups(
-        node.label, len(inputs), node.key_order, node.value_order, counted, node.keyed
+        node.label, len(inputs), node.key_order, node.value_order, counted, node.keyed, node.tried
     )
     draft = Draft.after(node.label, head, count, [_by_key(side, ending) for side in inputs])
     return draft.replace(hashed=node.partitioner is None)

@@ -17,6 +17,7 @@ from nbmapreduce.runtime.aggregates import aggregate
 from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed, original
 from nbmapreduce.runtime.folding import Folder
 from nbmapreduce.runtime.groups import grouped_lists
+from nbmapreduce.runtime.merging.trial import Trial
 from nbmapreduce.runtime.spill import buffered
 from nbmapreduce.runtime.workspace import Workspace
 
@@ -31,14 +32,14 @@ def combined(space: Workspace, ending: ShuffleByKey, batches: Iterable[Pairs]) -
     buffers = buffered(batches, space.buffer_bytes)
     how = ending.combine
     if isinstance(how, Fold):
-        folder = Folder(space, how, ending.allowance)
+        folder = Folder(space, how, ending.allowance, map_side=True)
         bypass = (lambda pairs: pairs) if folder.optional else None
         return _accumulated(space, buffers, folder.start, folder.merge, bypass)
     if isinstance(how, Summarise):
         summariser = _Summariser(space, how)
         return _accumulated(space, buffers, summariser.start, None, summariser.uncombined)
     if isinstance(how, Step):
-        return _with_combiner(space, how, buffers)
+        return _with_combiner(space, how, buffers, Trial(space, ending.tried, map_side=True))
     return buffers
 
 
@@ -98,13 +99,16 @@ class _Summariser:
         return Pairs(pairs.keys, Pairs(values, Column(pa.array(np.ones(len(pairs), np.int64)))))
 
 
-def _with_combiner(space: Workspace, step: Step, buffers: Iterable[Pairs]) -> Iterator[Pairs]:
+def _with_combiner(
+    space: Workspace, step: Step, buffers: Iterable[Pairs], trial: Trial
+) -> Iterator[Pairs]:
     assert step.function is not None
     combiner = space.load(step.function)
     passes = space.settings.combiner_passes
     summarises = step.aggregate and space.settings.compile
 
     def combine(pairs: Pairs) -> Pairs:
+        trial.on_pairs(pairs)
         for _ in range(1 if passes is None else passes):
             if summarises:  # it cannot tell a key's values from a list of their one aggregate
                 pairs = _Summariser(space, Summarise(step.aggregate, counted=False)).start(pairs)

@@ -16,9 +16,9 @@ from nbmapreduce.records.batch import FEW, Batch, Column, Pairs, Rows, concat_pa
 from nbmapreduce.records.grouping import Grouping, group_keys
 from nbmapreduce.records.order import Order
 from nbmapreduce.runtime.aggregates import aggregate
-from nbmapreduce.runtime.associativity import check_associative
 from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed
 from nbmapreduce.runtime.groups import grouped_lists, input_pairs
+from nbmapreduce.runtime.merging.trial import Trial
 from nbmapreduce.runtime.spill import KeyRanges, buffered
 from nbmapreduce.runtime.spool import Spool
 from nbmapreduce.runtime.workspace import Workspace
@@ -28,12 +28,18 @@ _FoldGroups = Callable[[list[list[Any]], Batch], list[Any]]  # from values and k
 
 
 class Folder:
-    def __init__(self, space: Workspace, fold: Fold, allowance: Allowance | None = None) -> None:
+    def __init__(
+        self,
+        space: Workspace,
+        fold: Fold,
+        allowance: Allowance | None = None,
+        map_side: bool = False,
+    ) -> None:
         self._space, self._fold, self._allowance = space, fold, allowance
         self._merge = space.load(fold.merge) if fold.merge else int.__add__
         self._step = space.load(fold.step) if fold.step else None
         self._zero = space.load(fold.zero) if fold.zero else None
-        self._checked = fold.known is not None
+        self._trial = Trial(space, fold, map_side)
 
     @property
     def optional(self) -> bool:
@@ -65,6 +71,7 @@ class Folder:
         return Pairs(groups.keys, self._in_python(groups, pairs.values, self._reduce))
 
     def _in_python(self, groups: Grouping, values: Batch, fold: _FoldGroups) -> Batch:
+        self._trial.on_groups(groups, values)
         self._space.tiers["interpreter"] += len(values)
         results: list[Any] = []
         for lists in grouped_lists(groups, values):
@@ -72,17 +79,7 @@ class Folder:
             self._space.tick()
         return Rows(results)
 
-    def _check(self, lists: list[list[Any]]) -> None:
-        self._checked = True
-        with self._space.unobserved():
-            try:
-                check_associative(self._merge, lists)
-            except USER_ERRORS as error:
-                raise StepFailed(error, self._fold.label) from None
-
     def _reduce(self, lists: list[list[Any]], keys: Batch) -> list[Any]:
-        if not self._checked:
-            self._check(lists)
         merge = self._merge
         fold: Any = _reduce_by_loop if isinstance(merge, FunctionType) else reduce
         totals: list[Any] = []

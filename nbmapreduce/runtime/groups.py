@@ -22,6 +22,7 @@ from nbmapreduce.records.grouping import Grouping, group_keys, stable_order
 from nbmapreduce.records.order import Order
 from nbmapreduce.records.sharing import shared
 from nbmapreduce.runtime.interpreter import as_pairs
+from nbmapreduce.runtime.merging.trial import Trial
 from nbmapreduce.runtime.sorting import sort_pairs
 from nbmapreduce.runtime.spill import KeyRanges
 from nbmapreduce.runtime.spilled_values import SpilledValues
@@ -128,6 +129,7 @@ def _summarised(partials: Any) -> list[Any]:
 class GroupReader:
     def __init__(self, space: Workspace, head: ReadGroups) -> None:
         self._space, self._head = space, head
+        self._trial = Trial(space, head.tried, map_side=False)
         self._rank_keys: Ranker | None = None
         self._rank_values: Ranker | None = None
         if head.key_order:
@@ -153,6 +155,7 @@ class GroupReader:
 
     def _in_memory(self, sides: list[Pairs]) -> Iterator[Pairs]:
         groupings = group_sides(sides, self._rank_keys)
+        self._trial.on_groups(groupings[0], sides[0].values)
         keys = groupings[0].keys
         columns = [
             (groups.offsets(), self._order(groups, side.values), side.values)

@@ -4,7 +4,7 @@ import io
 import logging
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from contextvars import ContextVar
 from typing import Any, Literal, TextIO
 
@@ -95,6 +95,21 @@ class _LogHandler(logging.Handler):
 
 _log_handler = _LogHandler()
 _log_handler.setFormatter(logging.Formatter(logging.BASIC_FORMAT))
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Drops this thread's output, also in a task that left the streams to the debugger."""
+    with ExitStack() as undo:
+        if _current() is None:
+            undo.enter_context(redirect_stdout(_Router("stdout", sys.stdout)))
+            undo.enter_context(redirect_stderr(_Router("stderr", sys.stderr)))
+            undo.callback(setattr, sys, "breakpointhook", sys.breakpointhook)
+            sys.breakpointhook = lambda *args, **named: None  # its prompt would not be seen
+        dropped = Prints(lambda: None)
+        dropped.muted = True
+        undo.callback(_of_thread.reset, _of_thread.set(dropped))
+        yield
 
 
 @contextmanager

@@ -30,7 +30,7 @@ from nbmapreduce.records import pickling
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.long_lists import from_frames, to_frames
 from nbmapreduce.runtime.failures import StepFailed, headline, original
-from nbmapreduce.runtime.printing import Prints
+from nbmapreduce.runtime.printing import Prints, silenced
 from nbmapreduce.runtime.spilled_values import SpilledValues
 from nbmapreduce.settings.draws import Draws
 from nbmapreduce.settings.step import Declared
@@ -210,7 +210,7 @@ class Workspace:
         counters, self.context.counters = self.context.counters, {}
         muted, self.prints.muted = self.prints.muted, True
         try:
-            with self.draws.aside():
+            with self.draws.aside(), silenced():
                 yield
         finally:
             self.context.counters, self.prints.muted = counters, muted

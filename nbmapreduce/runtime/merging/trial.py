@@ -1,0 +1,170 @@
+"""Compares merging in one go with merging in parts, on copies of a few of a task's groups.
+
+Map tasks try the values as they were given. Reduce tasks try the partial results that reach them,
+since values from different map tasks meet only there.
+"""
+
+from contextlib import nullcontext
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from nbmapreduce import closures
+from nbmapreduce.closures.scope import in_notebook
+from nbmapreduce.core.errors import UsageError
+from nbmapreduce.core.sizes import MB
+from nbmapreduce.plan.operators import CombinedReduce, Fold
+from nbmapreduce.records.batch import Batch, Pairs
+from nbmapreduce.records.grouping import Grouping
+from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed
+from nbmapreduce.runtime.merging.agreement import Agreement, equal, shown
+from nbmapreduce.runtime.merging.effects import confined
+from nbmapreduce.runtime.merging.samples import (
+    FEWEST_VALUES,
+    Sample,
+    largest_groups,
+    samples_of,
+    some_of,
+)
+from nbmapreduce.runtime.merging.ways import Aggregating, Combining, Merging, Ways
+from nbmapreduce.runtime.workspace import Workspace
+
+VALUE_BYTES = 32_768  # larger values cost too much to try in every task
+FIRST_TASK_VALUE_BYTES = 4 * MB
+# On these, the add, min and max that the compiler recognises are Python's own.
+_BUILT_IN = {int, float, bool, str, bytes, list, tuple}
+_RAISED = object()
+
+Cut = tuple[int, ...]  # where each part but the first starts
+
+
+class Trial:
+    """Runs once in a task, on the first groups that it is given."""
+
+    def __init__(self, space: Workspace, how: Fold | CombinedReduce | None, map_side: bool) -> None:
+        self._space, self._map_side = space, map_side
+        # `mr.check` forces a number of combiner passes, and then compares the answers itself.
+        forced = isinstance(how, CombinedReduce) and space.settings.combiner_passes is not None
+        self._how = how if space.settings.check_merges and not forced else None
+
+    def on_pairs(self, pairs: Pairs) -> None:
+        if self._how is not None:
+            self.on_groups(*some_of(pairs))
+
+    def on_groups(self, groups: Grouping, values: Batch) -> None:
+        how, space = self._how, self._space
+        if how is None or not len(values):
+            return
+        self._how = None
+        only_merges = isinstance(how, Fold) and not (how.step and self._map_side)
+        if isinstance(how, Fold) and only_merges and _is_proven(how, values):
+            return
+        # A step or a combiner can spoil a key's only value. A merge never sees it.
+        fewest = 1 if self._map_side and not only_merges else 2
+        thorough = self._map_side and space.spec.index == 0
+        value_bytes = FIRST_TASK_VALUE_BYTES if thorough else VALUE_BYTES
+        samples = samples_of(largest_groups(groups, values, fewest), value_bytes)
+        if not samples:
+            return
+        # In a scope of its own, what the functions do to their captured values is thrown away.
+        with closures.task_scope(space.spec.job, in_notebook()):
+            with space.unobserved():
+                ways = self._ways(how)
+            harmless = isinstance(how, Fold) or how.reducer.pure
+            with nullcontext() if harmless else confined():
+                found = next(filter(None, map(_Comparison(space, ways).difference, samples)), None)
+            if found:
+                raise self._refusal(how, ways, found)
+
+    def _ways(self, how: Fold | CombinedReduce) -> Ways:
+        def load(closure: Any) -> Any:
+            return closure.load(self._space.host.blob)
+
+        if isinstance(how, CombinedReduce):
+            return Combining(how, load)
+        return Aggregating(how, load) if how.step and self._map_side else Merging(how, load)
+
+    def _refusal(self, how: Fold | CombinedReduce, ways: Ways, found: "_Difference") -> StepFailed:
+        keyed = isinstance(how, CombinedReduce) or how.keyed
+        values = found.sample.values()
+        what = "Values" if self._map_side else "Partial results"
+        of_key = f" of the key {shown(found.sample.key())}" if keyed else ""
+
+        def way(cut: Cut | None) -> str:
+            return "In one go" if cut is None else f"In the parts {shown(_parts(values, cut))}"
+
+        lines = [
+            f"{ways.fault}, so the result would depend on the partitions.",
+            f"  {what}{of_key}, repeated if there were few: {shown(values)}",
+            *(f"  {way(cut)}: {shown(answer)}" for cut, answer in found.answers),
+            ways.advice,
+            "If the difference is meant, as in a sketch or a sample, run the job inside "
+            "`with mr.options(check_merges=False):`, or give a magic --no-check-merges.",
+        ]
+        label = how.combiner.label if isinstance(how, CombinedReduce) else how.label
+        return StepFailed(UsageError("\n".join(lines)), label)
+
+
+def _is_proven(fold: Fold, values: Batch) -> bool:
+    if fold.merge is None:
+        return True
+    return fold.known is not None and type(values.slice(0, 1).rows()[0]) in _BUILT_IN
+
+
+class _Difference(NamedTuple):
+    sample: Sample
+    answers: tuple[tuple[Cut | None, Any], ...]  # two that differ; no cut is "in one go"
+
+
+class _Comparison:
+    def __init__(self, space: Workspace, ways: Ways) -> None:
+        self._space, self._ways = space, ways
+
+    def difference(self, sample: Sample) -> _Difference | None:
+        try:
+            found = self._search(sample)
+            # A reducer that rounds or compares a float can magnify an error in its last digit.
+            if found is None or self._search(sample.coarsened()) is None:
+                return None
+            return self._search(sample.shortened(FEWEST_VALUES)) or found  # easier to read
+        except USER_ERRORS:  # the values or the answers cannot be compared
+            return None
+
+    def _search(self, sample: Sample) -> _Difference | None:
+        """Ways that raise are left out: if the job raises too, its error names the record."""
+        answers = ((cut, self._answer(sample, cut)) for cut in _cuts(len(sample.pickles)))
+        given = (each for each in answers if each[1] is not _RAISED)
+        first_cut, first = next(given, (None, None))
+        agree: Agreement | None = None
+        for cut, answer in given:
+            if equal(first, answer):
+                continue
+            agree = agree or Agreement(sample.scale())
+            if agree(first, answer):
+                continue
+            doubled = self._answer(sample.doubled(), first_cut)
+            if agree(first, answer, doubled):
+                continue
+            if not agree(first, self._answer(sample, first_cut), doubled):
+                return None  # it differs from itself, as with a timestamp, so nothing is shown
+            return _Difference(sample, ((first_cut, first), (cut, answer)))
+        return None
+
+    def _answer(self, sample: Sample, cut: Cut | None) -> Any:
+        key, values = sample.key(), sample.values()
+        try:
+            with self._space.unobserved():  # which also gives each way the same random numbers
+                if cut is None:
+                    return self._ways.in_one_go(key, values)
+                return self._ways.in_parts(key, _parts(values, cut))
+        except USER_ERRORS:
+            return _RAISED
+
+
+def _cuts(count: int) -> list[Cut | None]:
+    """None, then: one value and the rest, halves, the rest and one value, and parts of 1, 2, ..."""
+    growing = tuple(start for start in (1, 3, 6, 10, 15) if start < count)
+    return [None, (1,), (count // 2,), (count - 1,), growing]
+
+
+def _parts(values: list[Any], cut: Cut) -> list[list[Any]]:
+    return [values[start:stop] for start, stop in pairwise((0, *cut, len(values)))]
