@@ -1,6 +1,5 @@
 """The Dataset: its actions, which run jobs, on top of its transformations."""
 
-import copy
 import os
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -17,6 +16,7 @@ from nbmapreduce.core.stages import Blob
 from nbmapreduce.plan import nodes
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.items import Items
+from nbmapreduce.records.copying import copied
 from nbmapreduce.records.ports import Sink, Source
 
 if TYPE_CHECKING:
@@ -100,9 +100,7 @@ class Dataset(Transformations):
     def aggregate(self, zero: Any, step: Function, merge: Function) -> Any:
         """`step(total, record)` from a copy of `zero` per partition; `merge` joins the totals."""
         fold = declare.aggregation("aggregate", zero, step, merge, keyed=False)
-        return self._folded(
-            "aggregate", fold, lambda totals: totals[0] if totals else copy.deepcopy(zero)
-        )
+        return self._folded("aggregate", fold, lambda totals: totals[0] if totals else copied(zero))
 
     def _best(self, best: op.Best, key: Function | None, finish: Function) -> Any:
         node = self._ranked(best.label, key)._node

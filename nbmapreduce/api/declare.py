@@ -9,6 +9,7 @@ from msgspec import structs
 from nbmapreduce import compiler
 from nbmapreduce.api import slips
 from nbmapreduce.api.hashes import notebook_calls_hash
+from nbmapreduce.api.identity import guarded
 from nbmapreduce.closures import capture, is_task_class
 from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.brief import brief
@@ -31,6 +32,11 @@ def labelled(verb: str, function: Any) -> str:
 
 
 def shipped(function: Any, role: str) -> Declared:
+    return _shipped(function, guarded(function, role), role)
+
+
+def _shipped(function: Any, called: Any, role: str) -> Declared:
+    """`called` is what tasks call: the function, or a check around it."""
     if not callable(function):
         raise UsageError(
             f"{role} needs a function, but got {brief(function)}. Pass the function itself, "
@@ -38,15 +44,18 @@ def shipped(function: Any, role: str) -> Declared:
         )
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         raise UsageError(f"{role} cannot use an `async def` function. Use a plain `def`.")
-    slips.warn_of_reuse(function, role)
-    return declared(capture(function, role), settings_of(function, notebook_calls_hash))
+    return declared(capture(called, role), settings_of(function, notebook_calls_hash))
 
 
 def step(kind: Kind, function: Any, verb: str = "", label: str = "", **flags: Any) -> Step:
-    closure = shipped(function, verb or label or kind)
+    role = verb or label or kind
+    called = guarded(function, role)
+    closure = _shipped(function, called, role)
     analysis = compiler.analyse(kind, function)
+    if called is not function:
+        analysis = type(analysis)("fused", "It compares with a captured value by identity.")
     if closure.settings.draws:  # its task calls it through a wrapper
-        analysis = type(analysis)("interpreter", "It draws random numbers.")
+        analysis = type(analysis)("fused", "It draws random numbers.")
     return Step(
         kind,
         label or labelled(verb or kind, function),

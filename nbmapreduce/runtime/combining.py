@@ -11,7 +11,9 @@ import pyarrow as pa
 from nbmapreduce.plan.operators import Fold, ShuffleByKey, Summarise
 from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.batch import Column, Pairs, Rows, concat_pairs, is_pair
+from nbmapreduce.records.copying import copied
 from nbmapreduce.records.grouping import group_keys
+from nbmapreduce.records.sharing import shared
 from nbmapreduce.runtime import contracts
 from nbmapreduce.runtime.aggregates import aggregate
 from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed, original
@@ -121,8 +123,9 @@ def _with_combiner(
 def _call_combiner(space: Workspace, combiner: Any, pairs: Pairs) -> Pairs:
     groups = group_keys(pairs.keys)
     lists = chain.from_iterable(grouped_lists(groups, pairs.values))
-    keys, values, generates = [], [], inspect.isgeneratorfunction(combiner)
-    for key, members in zip(groups.keys.rows(), lists, strict=True):
+    numbers, values, generates = [], [], inspect.isgeneratorfunction(combiner)
+    own_keys = shared(groups.keys).rows()
+    for number, (key, members) in enumerate(zip(own_keys, lists, strict=True)):
         try:
             result = combiner(key, members)
             if not generates:
@@ -133,9 +136,9 @@ def _call_combiner(space: Workspace, combiner: Any, pairs: Pairs) -> Pairs:
                     raise contracts.not_a_pair(pair)
                 if pair[0] is not key and len(group_keys(Rows([key, pair[0]])).keys) > 1:
                     raise contracts.changed_key(key, pair)
-                keys.append(key)
-                values.append(pair[1])
+                numbers.append(number)
+                values.append(copied(pair[1]))
         except USER_ERRORS as error:
             raise StepFailed(original(error), "combiner", (key, members)) from None
     space.tiers["interpreter"] += len(pairs)
-    return Pairs(Rows(keys), Rows(values))
+    return Pairs(shared(groups.keys).take(np.array(numbers, np.int64)), Rows(values))

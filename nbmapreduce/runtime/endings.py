@@ -13,6 +13,7 @@ from nbmapreduce.plan import operators as op
 from nbmapreduce.records.batch import BATCH_BYTES, Batch, Column, Origin, Pairs, Rows, concat
 from nbmapreduce.records.grouping import group_keys, has_plain_values
 from nbmapreduce.records.hashing import hash_keys, portable_hash
+from nbmapreduce.records.sharing import shared
 from nbmapreduce.runtime.combining import combined
 from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed
 from nbmapreduce.runtime.interpreter import as_pairs
@@ -152,7 +153,7 @@ def _by_partitioner(space: Workspace, ending: op.ShuffleByKey) -> Callable[[Pair
 
     def route(pairs: Pairs) -> np.ndarray:
         groups = group_keys(pairs.keys)
-        by_group = np.array(list(map(partition, groups.keys.rows())), np.int32)
+        by_group = np.array(list(map(partition, shared(groups.keys).rows())), np.int32)
         return np.asarray(by_group.take(groups.codes))
 
     return route

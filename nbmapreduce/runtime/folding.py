@@ -1,6 +1,5 @@
 """Merging the values of each key: `reduce_by_key` and its relatives, on both sides of a shuffle."""
 
-import copy
 from collections.abc import Callable, Iterator
 from functools import reduce
 from operator import length_hint
@@ -13,6 +12,7 @@ from nbmapreduce.core.brief import brief
 from nbmapreduce.plan.operators import Fold
 from nbmapreduce.plan.steps import Allowance
 from nbmapreduce.records.batch import FEW, Batch, Column, Pairs, Rows, concat_pairs
+from nbmapreduce.records.copying import all_immutable, copied, copied_all
 from nbmapreduce.records.grouping import Grouping, group_keys
 from nbmapreduce.records.order import Order
 from nbmapreduce.runtime.aggregates import aggregate
@@ -23,7 +23,6 @@ from nbmapreduce.runtime.spill import KeyRanges, buffered
 from nbmapreduce.runtime.spool import Spool
 from nbmapreduce.runtime.workspace import Workspace
 
-_IMMUTABLE = (int, float, str, type(None))
 _FoldGroups = Callable[[list[list[Any]], Batch], list[Any]]  # from values and keys, a total each
 
 
@@ -77,7 +76,7 @@ class Folder:
         for lists in grouped_lists(groups, values):
             results += fold(lists, groups.keys.slice(len(results), len(results) + len(lists)))
             self._space.tick()
-        return Rows(results)
+        return Rows(copied_all(results))  # a function may give one object as several keys' total
 
     def _reduce(self, lists: list[list[Any]], keys: Batch) -> list[Any]:
         merge = self._merge
@@ -125,9 +124,9 @@ def _reduce_by_loop(merge: Callable[[Any, Any], Any], values: Iterator[Any]) -> 
 
 def _copier(zero: Any) -> Callable[[], Any]:
     kind = type(zero)
-    if all(type(member) in _IMMUTABLE for member in (zero if kind is tuple else [zero])):
+    if all_immutable([zero]):
         return lambda: zero
-    return kind if kind in (list, set, dict) and not zero else lambda: copy.deepcopy(zero)
+    return kind if kind in (list, set, dict) and not zero else lambda: copied(zero)
 
 
 def read_folded(space: Workspace, fold: Fold) -> Iterator[Batch]:

@@ -12,9 +12,10 @@ from nbmapreduce.core.errors import UsageError
 from nbmapreduce.plan import operators as op
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, batched, concat
-from nbmapreduce.records.copying import copied
+from nbmapreduce.records.copying import IMMUTABLE
 from nbmapreduce.records.grouping import has_plain_values
 from nbmapreduce.records.hashing import all_hashable, stable_hash
+from nbmapreduce.records.ownership import owned
 from nbmapreduce.runtime.endings import coalesced
 from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed, original
 from nbmapreduce.runtime.interpreter import as_pairs, locate, set_up
@@ -146,7 +147,10 @@ def _map_partitions(
             raise UsageError(
                 f"The function returned {brief(results)}, but it should yield records."
             )
-        yield from batched(map(copied, results))
+        yield from batched(_fixed(results))
+    except StepFailed:
+        if not upstream:
+            raise
     except USER_ERRORS as error:
         if not upstream:
             rows, remaining = latest
@@ -154,6 +158,12 @@ def _map_partitions(
             raise StepFailed(original(error), operator.label, *read) from None
     if upstream:  # even if the function caught it, or its result would be silently short
         raise upstream[0]
+
+
+def _fixed(records: Iterable[Any]) -> Iterator[Any]:
+    """Each record as it is now, whatever the function goes on to do with it."""
+    for record in records:
+        yield record if type(record) in IMMUTABLE else owned(record)
 
 
 def _map_batches(

@@ -54,7 +54,7 @@ class SpilledValues(LongList, MutableSequence[Any]):
         self._open: dict[_Page, None] = {}  # the one used last comes last
         self._firsts: list[int] | None = None  # each page's first position, and the length
         self._shifts = 0  # how often values have changed their positions
-        self._writes = self._slow_writes = 0
+        self._writes = self._loads = 0  # by position; loads count from the first write
         self._held, self._release_at = 0, FEW
         for number in range(len(spool.firsts) - 1) if spool else ():
             assert spool
@@ -133,8 +133,8 @@ class SpilledValues(LongList, MutableSequence[Any]):
 
     def _for_writing(self, page: _Page, growth: int = 0) -> list[Any]:
         self._writes += 1
-        self._slow_writes += page.rows is None
-        if self._slow_writes > 4 * len(self._pages) + self._writes // 16 + 32:
+        self._loads += page.rows is None
+        if self._loads > 4 * len(self._pages) + self._writes // 16 + 32:
             raise UsageError(
                 f"These {len(self):,} values lie on disk, where assigning to scattered positions, "
                 f"as random.shuffle does, would take very long. {_USE_A_LIST}"
@@ -169,6 +169,7 @@ class SpilledValues(LongList, MutableSequence[Any]):
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
         page, offset = self._find(index)
+        self._loads += page.rows is None and self._writes > 0
         return self._opened(page)[offset]
 
     def __setitem__(self, index: Any, value: Any) -> None:

@@ -62,7 +62,6 @@ class Workspace:
         self.fraction = 0.0  # of the input, as far as the head has read
         self.only_file: str | None = None  # where all records so far came from, if from one file
         self.passed_fraction = 0.0  # as far as the operators have finished
-        self.shuffles = False  # its records end as pairs, by key
         # It ends in `take`, which may have enough before it comes to a bad record.
         self.limited = any(isinstance(last, Limit) for last in pipeline.operators[-1:])
         self.projected = False  # the reader was allowed to leave fields out
