@@ -58,6 +58,14 @@ def test_a_combiner_that_cannot_run_twice_fails(inline):
         mr.check(job, MARKS, {"a": 16, "b": 5})
 
 
+def test_a_combiner_that_is_right_by_luck_fails(inline):
+    def job(marks):
+        return marks.map_reduce(None, count, combiner=lambda k, v: [(k, sum(v))])
+
+    with pytest.raises(CheckFailed, match="(?s)changes the reducer's answer.*any number of times"):
+        mr.check(job, [("a", 1), ("b", 1)], {"a": 1, "b": 1})
+
+
 def test_an_answer_that_depends_on_splits_fails(inline):
     with pytest.raises(CheckFailed, match="how the input is divided"):
         mr.check(lambda data: data.map_partitions(lambda xs: [sum(xs)]), [1, 2, 3], [6])

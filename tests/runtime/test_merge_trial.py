@@ -249,6 +249,34 @@ def test_an_unsound_function_is_refused(inline, name):
             run(UNSOUND[name], *layout)
 
 
+@pytest.mark.parametrize("name", ["parts in reverse", "range of ranges"])
+def test_other_keys_numbers_stand_in_where_each_task_has_one_value_per_key(inline, name):
+    days = [(sensor, NUMBERS[day * 6 + sensor]) for day in range(5) for sensor in range(6)]
+    with pytest.raises(mr.JobError, match=REFUSED):
+        UNSOUND[name][1](mr.from_items(days, 5)).collect()
+
+
+def test_what_is_the_same_throughout_a_key_may_come_from_any_of_its_values(inline):
+    visits = mr.from_items([(n % 6, (f"user {n % 6}", 1)) for n in range(30)], 5)
+    totals = visits.aggregate_by_key(
+        ("", 0), lambda t, v: (v[0], t[1] + v[1]), lambda a, b: (a[0], a[1] + b[1])
+    )
+    assert sorted(totals.collect()) == [(n, (f"user {n}", 5)) for n in range(6)]
+
+
+def test_the_trial_leaves_a_merges_memo_as_it_was(inline):
+    memo = {}
+
+    def larger(a, b):
+        if not memo:
+            mr.increment("loads")
+            memo["rank"] = abs
+        return max(a, b, key=memo["rank"])
+
+    assert mr.from_items(range(-9, 5), 1).reduce(larger) == -9
+    assert mr.last_job().counters == {"loads": 1}
+
+
 def test_the_refusal_shows_the_values_both_answers_and_a_way_out(inline):
     with pytest.raises(mr.JobError) as refusal:
         run(UNSOUND["sum then len"], 48, 1)

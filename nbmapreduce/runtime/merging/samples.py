@@ -15,7 +15,6 @@ from nbmapreduce.records.grouping import Grouping, group_keys
 
 SEARCHED_RECORDS = 1024
 SEARCHED_GROUPS = 12
-TRIED_GROUPS = 3
 FEWEST_VALUES = 4  # the fewest that can be cut both evenly and unevenly
 MOST_VALUES = 24  # enough to overflow a top ten
 SAMPLE_BYTES = 32_768  # past this, a sample takes no more values and no more groups are searched
@@ -24,7 +23,7 @@ COARSE_BITS = (20, 40)
 
 
 class Sample(NamedTuple):
-    """Some of one key's values, in their order. Only values of one key ever meet."""
+    """Some of one key's values, in their order."""
 
     pickled_key: bytes
     pickles: tuple[bytes, ...]
@@ -65,6 +64,12 @@ def some_of(pairs: Pairs) -> tuple[Grouping, Batch]:
 
 def largest_groups(groups: Grouping, values: Batch, fewest: int) -> Iterator[tuple[Any, Batch]]:
     """Keys that have at least `fewest` values, each with some of them."""
+    if fewest == 1 and len(groups.keys) == len(values) > 1:
+        # Each key has one value, and repeats of it would hide a range of ranges. Other keys'
+        # values can stand in only if they are bare numbers, with no part that belongs to the key.
+        others = values.slice(0, min(len(values), MOST_VALUES))
+        if all(type(others.slice(i, i + 1).rows()[0]) in (int, float) for i in range(len(others))):
+            yield groups.keys.slice(0, 1).rows()[0], others
     codes = np.flatnonzero(groups.sizes >= fewest)
     for code in codes[np.argsort(-groups.sizes[codes], kind="stable")[:SEARCHED_GROUPS]].tolist():
         members = np.flatnonzero(groups.codes == code)
@@ -80,7 +85,7 @@ def _spread(total: int, count: int) -> np.ndarray:
     return np.concatenate([np.arange(head), np.linspace(head, total - 1, count - head, dtype=int)])
 
 
-def samples_of(groups: Iterable[tuple[Any, Batch]], value_bytes: int) -> list[Sample]:
+def samples_of(groups: Iterable[tuple[Any, Batch]], count: int, value_bytes: int) -> list[Sample]:
     """Equal values hide most faults, so varied groups lead. None has a value over `value_bytes`."""
     samples: dict[tuple[bytes, ...], Sample] = {}
     size = varied = 0
@@ -95,9 +100,9 @@ def samples_of(groups: Iterable[tuple[Any, Batch]], value_bytes: int) -> list[Sa
         # A task may have only one or two of a key's many values, so they stand in for the others.
         repeated = tuple(islice(cycle(pickles), max(len(pickles), FEWEST_VALUES)))
         samples.setdefault(repeated, Sample(pickled_key, repeated))
-        if varied == TRIED_GROUPS or size > SAMPLE_BYTES:
+        if varied == count or size > SAMPLE_BYTES:
             break
-    return sorted(samples.values(), key=lambda each: len(set(each.pickles)) == 1)[:TRIED_GROUPS]
+    return sorted(samples.values(), key=lambda each: len(set(each.pickles)) == 1)[:count]
 
 
 def _pickles(values: Batch, value_bytes: int) -> list[bytes]:

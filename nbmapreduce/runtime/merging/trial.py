@@ -4,6 +4,7 @@ Map tasks try the values as they were given. Reduce tasks try the partial result
 since values from different map tasks meet only there.
 """
 
+import textwrap
 from contextlib import nullcontext
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -28,8 +29,10 @@ from nbmapreduce.runtime.merging.samples import (
 from nbmapreduce.runtime.merging.ways import Aggregating, Combining, Merging, Ways
 from nbmapreduce.runtime.workspace import Workspace
 
-VALUE_BYTES = 32_768  # larger values cost too much to try in every task
-FIRST_TASK_VALUE_BYTES = 4 * MB
+# The first map task tries more groups and larger values than every task can afford to.
+GROUPS, FIRST_TASK_GROUPS = 1, 4
+VALUE_BYTES, FIRST_TASK_VALUE_BYTES = 32_768, 4 * MB
+ADVICE_WIDTH = 90  # a notebook does not wrap an error's lines
 # On these, the add, min and max that the compiler recognises are Python's own.
 _BUILT_IN = {int, float, bool, str, bytes, list, tuple}
 _RAISED = object()
@@ -61,8 +64,8 @@ class Trial:
         # A step or a combiner can spoil a key's only value. A merge never sees it.
         fewest = 1 if self._map_side and not only_merges else 2
         thorough = self._map_side and space.spec.index == 0
-        value_bytes = FIRST_TASK_VALUE_BYTES if thorough else VALUE_BYTES
-        samples = samples_of(largest_groups(groups, values, fewest), value_bytes)
+        limits = (FIRST_TASK_GROUPS, FIRST_TASK_VALUE_BYTES) if thorough else (GROUPS, VALUE_BYTES)
+        samples = samples_of(largest_groups(groups, values, fewest), *limits)
         if not samples:
             return
         # In a scope of its own, what the functions do to their captured values is thrown away.
@@ -94,10 +97,10 @@ class Trial:
 
         lines = [
             f"{ways.fault}, so the result would depend on the partitions.",
-            f"  {what}{of_key}, repeated if there were few: {shown(values)}",
+            f"  {what}{of_key}, filled out if few: {shown(values)}",
             *(f"  {way(cut)}: {shown(answer)}" for cut, answer in found.answers),
-            ways.advice,
-            "If the difference is meant, as in a sketch or a sample, run the job inside "
+            textwrap.fill(ways.advice, ADVICE_WIDTH),
+            "If the difference is meant, as in a sketch or a sample, run the job inside",
             "`with mr.options(check_merges=False):`, or give a magic --no-check-merges.",
         ]
         label = how.combiner.label if isinstance(how, CombinedReduce) else how.label
