@@ -132,7 +132,7 @@ class TaskHost(Protocol):
 
     memory: int  # the slot's budget in bytes
     scratch: str  # an existing folder for spill files, which the task removes itself
-    owns_process: bool  # the task is alone in its process, so it may chdir and reseed `random`
+    owns_process: bool  # the task is alone in its process, so it may change folder
 
     def blob(self, blob_id: str) -> bytes:
         """One of the stage's blobs."""

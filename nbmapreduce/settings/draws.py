@@ -106,7 +106,8 @@ class Draws:
                 result = function(*args, **named)
             finally:
                 route.reset(token)
-            lazy = hasattr(type(result), "__next__")
+            kind = type(result)
+            lazy = hasattr(kind, "__next__") and kind.__module__ in ("builtins", "itertools")
             return _resumed(result, self._trial or stream) if lazy else result
 
         return drawing

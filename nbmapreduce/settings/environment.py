@@ -5,8 +5,12 @@ They may be secrets, so nothing that is shown or written to a file may hold them
 
 import functools
 import os
+import threading
+import time
 from collections.abc import Mapping
 from typing import Any
+
+from nbmapreduce.core.context import running_task
 
 # By name: the value that the notebook started with, and the one that it has now.
 Changes = dict[str, tuple[str | None, str | None]]
@@ -14,11 +18,16 @@ Changes = dict[str, tuple[str | None, str | None]]
 # A Jupyter kernel sets this for itself, to a backend that works in no other process.
 _KERNELS_OWN = "MPLBACKEND"
 _ever_changed: set[str] = set()
+_decoded: tuple[dict[Any, Any], dict[str, str]] = {}, {}
 
 
-def stamp() -> dict[Any, Any]:
-    """Equal while the environment is. `dict(os.environ)` takes a hundred times as long."""
-    return dict(os.environ._data)  # type: ignore[attr-defined]
+def current() -> dict[str, str]:
+    """`dict(os.environ)`, which is too slow to build for every task. Do not change it."""
+    global _decoded
+    raw = vars(os.environ)["_data"]
+    if _decoded[0] != raw:
+        _decoded = dict(raw), dict(os.environ)
+    return _decoded[1]
 
 
 @functools.cache
@@ -38,18 +47,16 @@ def _at_start() -> dict[str, str]:
     return dict(psutil.Process().environ())
 
 
-_latest: list[tuple[dict[Any, Any], Changes]] = []
+def changes(own: Mapping[str, str] | None = None) -> Changes:
+    """Of `own`, or else of `os.environ`.
 
-
-def changes() -> Changes:
-    """Call it also before starting workers, which inherit values that may be taken back later."""
-    now = stamp()
-    if not _latest or _latest[0][0] != now:
-        first, current = _at_start(), dict(os.environ)
-        _ever_changed.update(name for name, _ in first.items() ^ current.items())
-        names = sorted(_ever_changed - {_KERNELS_OWN})
-        _latest[:] = [(now, {name: (first.get(name), current.get(name)) for name in names})]
-    return _latest[0][1]
+    Call it also before starting workers, which inherit values that may be taken back later.
+    """
+    first, now = _at_start(), current() if own is None else own
+    _ever_changed.update(name for name, _ in first.items() ^ now.items())
+    return {
+        name: (first.get(name), now.get(name)) for name in sorted(_ever_changed - {_KERNELS_OWN})
+    }
 
 
 def changed(own: Mapping[str, str], changes: Changes) -> dict[str, str]:
@@ -72,6 +79,44 @@ def _extended(own: str | None, old: str | None, new: str) -> str:
 
 
 def replace(wanted: Mapping[str, str]) -> None:
-    for name in os.environ.keys() - wanted.keys():
-        del os.environ[name]
-    os.environ.update(wanted.items() - os.environ.items())
+    if (now := current()) != wanted:
+        for name in now.keys() - wanted.keys():
+            os.environ.pop(name, None)
+        os.environ.update(wanted.items() - now.items())
+    if hasattr(time, "tzset"):  # the time zone is the variable TZ, as of the last such call
+        time.tzset()
+
+
+def time_zone(variables: Mapping[str, str]) -> str | None:
+    """As a value for TZ, where the host names it."""
+    return variables.get("TZ", _hosts_zone())
+
+
+@functools.cache
+def _hosts_zone() -> str | None:
+    return os.path.realpath("/etc/localtime").partition("/zoneinfo/")[2] or None
+
+
+def note_cells(own: dict[str, str] | None) -> None:
+    """Keep `own` in step with what the main thread assigns, until this is called with None.
+
+    A cell may run beside a background job's task, and what it sets must outlast the task.
+    """
+    _Noting.own = own
+    os.environ.__class__ = os._Environ if own is None else _Noting
+
+
+class _Noting(os._Environ):  # type: ignore[type-arg]
+    own: dict[str, str] | None = None
+
+    def _cells(self) -> dict[str, str]:
+        in_cell = threading.current_thread() is threading.main_thread() and not running_task.get()
+        return self.own if in_cell and self.own is not None else {}
+
+    def __setitem__(self, name: str, value: str) -> None:
+        super().__setitem__(name, value)
+        self._cells()[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        super().__delitem__(name)
+        self._cells().pop(name, None)

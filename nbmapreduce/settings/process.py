@@ -3,7 +3,6 @@
 import os
 import pickle
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
@@ -13,7 +12,7 @@ from nbmapreduce.core import generators
 from nbmapreduce.settings import environment, table
 from nbmapreduce.settings.hashing import hash_seed
 
-# Pickled values, by their installed module and their name in it.
+# Pickled values, by their installed module and their name in it. An empty one is only put back.
 ModuleValues = Mapping[tuple[str, str], bytes]
 
 _PER_THREAD = [name for name, setting in table.SETTINGS.items() if setting.per_thread]
@@ -23,6 +22,7 @@ _ABSENT = object()
 
 class Snapshot(NamedTuple):
     variables: environment.Changes
+    time_zone: str | None
     per_process: dict[str, Any]
     per_thread: dict[str, Any]
     hash_seed: int
@@ -32,11 +32,15 @@ class Snapshot(NamedTuple):
 
 
 def snapshot() -> Snapshot:
-    per_process = table.read(_PER_PROCESS)
-    # A locale that no cell has set came from the environment, and another host may lack it.
-    if "LC_NUMERIC=C;LC_TIME=C;LC_COLLATE=C;LC_MONETARY=C;" in per_process.get("locale", ""):
-        del per_process["locale"]
-    return Snapshot(environment.changes(), per_process, table.read(_PER_THREAD), hash_seed())
+    with _process.lock:
+        own = _process.variables  # not None while a background job's task runs in the notebook
+        return Snapshot(
+            environment.changes(own),
+            environment.time_zone(os.environ if own is None else own),
+            table.read(_PER_PROCESS),
+            table.read(_PER_THREAD),
+            hash_seed(),
+        )
 
 
 class _Process:
@@ -50,26 +54,32 @@ class _Process:
         self._values: dict[str, Any] = {}
         self._replaced: dict[tuple[str, str], object] = {}
         self._given: dict[tuple[str, str], bytes] = {}
-        self._environment: tuple[object, ...] = ()  # the changes last made, and their stamp
 
     def enter(self, job: str, wanted: Snapshot, module_values: ModuleValues) -> None:
         if self.variables is None:
-            self.variables, self._values = dict(os.environ), table.read(_PER_PROCESS)
+            self.variables, self._values = dict(environment.current()), table.read(_PER_PROCESS)
+            environment.note_cells(self.variables)
             generators.intercept()
         self.tasks += 1
         # Tasks of one job that overlap must not undo what each other has just set.
         if self.tasks == 1 or job != self.job:
             self.job = ""
             self._restore_modules()
-            if self._environment != (wanted.variables, environment.stamp()):
-                _set_variables(environment.changed(self.variables, wanted.variables))
-                self._environment = wanted.variables, environment.stamp()
+            self._set_variables(self.variables, wanted)
             table.write(self._values | wanted.per_process, table.read(_PER_PROCESS))
             self.job = job
         for key, data in module_values.items() - self._given.items():
             variables = vars(import_module(key[0]))
             self._replaced.setdefault(key, variables.get(key[1], _ABSENT))
-            variables[key[1]], self._given[key] = pickle.loads(data), data
+            self._given[key] = data
+            if data:
+                variables[key[1]] = pickle.loads(data)
+
+    def _set_variables(self, own: dict[str, str], wanted: Snapshot) -> None:
+        variables = environment.changed(own, wanted.variables)
+        if wanted.time_zone and wanted.time_zone != environment.time_zone(variables):
+            variables["TZ"] = wanted.time_zone
+        environment.replace(variables)
 
     def leave(self, restore: bool) -> None:
         self.tasks -= 1
@@ -78,8 +88,9 @@ class _Process:
         self._restore_modules()
         if restore and self.variables is not None:
             generators.release()
-            own, self.variables, self._environment = self.variables, None, ()
-            _set_variables(own)
+            own, self.variables = self.variables, None
+            environment.replace(own)
+            environment.note_cells(None)
             table.write(self._values, table.read(_PER_PROCESS))
 
     def _restore_modules(self) -> None:
@@ -91,12 +102,6 @@ class _Process:
                 variables.pop(name, None)
             else:
                 variables[name] = value
-
-
-def _set_variables(wanted: Mapping[str, str]) -> None:
-    environment.replace(wanted)
-    if hasattr(time, "tzset"):  # the time zone is the variable TZ, as of the last such call
-        time.tzset()
 
 
 _process = _Process()

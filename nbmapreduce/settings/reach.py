@@ -1,5 +1,6 @@
 """The code that a function can reach, and what that code takes from installed modules."""
 
+import dis
 import functools
 import sys
 from collections.abc import Iterable
@@ -19,6 +20,7 @@ SCALARS = frozenset([type(None), bool, int, float, complex, str, bytes])
 class Reach(NamedTuple):
     # Each attribute that some code names, of an installed module that the same code refers to.
     attributes: set[tuple[str, str]]
+    assigned: set[tuple[str, str]]  # the same for the attributes that it may assign
     generators: set[str]  # the modules of random numbers among them
     hashing: list[CodeType]  # the code that names the built-in `hash`
     data: list[object]  # the captured values that are neither code nor modules
@@ -26,7 +28,7 @@ class Reach(NamedTuple):
 
 def reach_of(function: object) -> Reach:
     """It follows the user's functions, classes and instances, and stops at a library's."""
-    reach = Reach(set(), set(), [], [])
+    reach = Reach(set(), set(), set(), [], [])
     waiting, seen = [function], dict[int, object]()
     while waiting and len(seen) < MOST_VALUES:
         value = waiting.pop()
@@ -94,12 +96,12 @@ def _function_parts(function: FunctionType, reach: Reach) -> Iterable[object]:
     modules += [sys.modules[name] for name in imported if name in sys.modules]
     modules += [sys.modules[top] for n in imported if (top := n.partition(".")[0]) in sys.modules]
     reach.generators.update({generators.PYTHON, generators.NUMPY}.intersection(imported))
-    return [*parts, *_attributes(modules, facts.names, reach)]
+    return [*parts, *_attributes(modules, function.__code__, reach)]
 
 
-def _attributes(modules: list[ModuleType], names: frozenset[str], reach: Reach) -> list[object]:
+def _attributes(modules: list[ModuleType], code: CodeType, reach: Reach) -> list[object]:
     """Notes those of installed modules, and returns those of the user's own."""
-    parts, seen = [], set()
+    parts, seen, names = [], set(), facts_of(code).names
     while modules:
         module = modules.pop()
         if module in seen:
@@ -107,6 +109,8 @@ def _attributes(modules: list[ModuleType], names: frozenset[str], reach: Reach) 
         seen.add(module)
         if module.__name__ == "numpy" and "random" in names:  # NumPy imports it at its first use
             reach.generators.add(generators.NUMPY)
+        if not is_users(module.__name__):
+            reach.assigned.update((module.__name__, name) for name in _stored(code))
         for name in names & vars(module).keys():
             if type(value := vars(module)[name]) is ModuleType:
                 modules.append(value)
@@ -115,3 +119,10 @@ def _attributes(modules: list[ModuleType], names: frozenset[str], reach: Reach) 
             else:
                 reach.attributes.add((module.__name__, name))
     return parts
+
+
+@functools.lru_cache(maxsize=2048)
+def _stored(code: CodeType) -> frozenset[str]:
+    """The names of the attributes that it assigns or deletes, of whatever object."""
+    steps = (step for part in nested(code) for step in dis.get_instructions(part))
+    return frozenset(step.argval for step in steps if step.opname in ("STORE_ATTR", "DELETE_ATTR"))

@@ -59,10 +59,11 @@ def settings_of(function: object, notebook_calls_hash: Callable[[], bool]) -> St
     holds_numbers = any(not isinstance(value, str | None) for value in reach.data)
     hashing = reach.hashing if reach.hashing and holds_numbers and notebook_calls_hash() else ()
     values = {
-        (module, name): data
-        for module, name in sorted(reach.attributes)
+        (module, name): data or b""
+        for module, name in sorted(reach.attributes | reach.assigned)
         if module.partition(".")[0] not in _ABOUT_THE_PROCESS and not name.startswith("__")
-        if module in sys.modules and (data := _plain(vars(sys.modules[module]).get(name)))
+        if module in sys.modules
+        if (data := _plain(vars(sys.modules[module]).get(name))) or (module, name) in reach.assigned
     }
     callers = frozenset((code.co_filename, code.co_qualname) for code in hashing)
     return StepSettings(_seeds(reach.generators), frozenset(reach.generators), values, 0, callers)
@@ -102,9 +103,8 @@ def module_values(
     values: dict[tuple[str, str], bytes] = {}
     for step in steps:
         for key, data in step.module_values.items():
-            if (other := values.setdefault(key, data)) != data and (
-                pickle.loads(other) != pickle.loads(data)
-            ):
+            other = values[key] = values.get(key) or data
+            if data and data != other and pickle.loads(data) != pickle.loads(other):
                 raise UsageError(
                     f"{'.'.join(key)} was changed between the declarations of two steps that run "
                     "together. Declare both again, or copy each value to a variable of your own."

@@ -40,10 +40,17 @@ def _read_print_options(numpy: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name not in _FUNCTIONS}
 
 
-def _write_locale(locale: Any, value: str) -> None:
-    locale.setlocale(locale.LC_ALL, value)
+def _read_locale(locale: Any) -> dict[str, str]:
+    return {name: locale.setlocale(getattr(locale, name)) for name in _CATEGORIES}
 
 
+def _write_locale(locale: Any, value: dict[str, str]) -> None:
+    for name, chosen in value.items():
+        locale.setlocale(getattr(locale, name), chosen)
+
+
+# Not LC_CTYPE, which Python takes from its host as it starts.
+_CATEGORIES = ("LC_COLLATE", "LC_MONETARY", "LC_NUMERIC", "LC_TIME")
 _FUNCTIONS = ("formatter", "override_repr")
 _TRAPS = ["DivisionByZero", "InvalidOperation", "Overflow"]
 
@@ -68,7 +75,7 @@ SETTINGS = {
         lambda numpy, value: numpy.set_printoptions(**value),
         per_thread=True,
     ),
-    "locale": Setting("_locale", lambda locale: locale.setlocale(locale.LC_ALL), _write_locale),
+    "locale": Setting("_locale", _read_locale, _write_locale, dict.fromkeys(_CATEGORIES, "C")),
     "recursion limit": Setting(
         "sys",
         lambda _: sys.getrecursionlimit(),

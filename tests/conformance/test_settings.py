@@ -1,0 +1,384 @@
+"""A task's answer depends on its input and its capture, and on the settings of its own job."""
+
+import calendar
+import csv
+import decimal
+import functools
+import json
+import locale
+import math
+import os
+import random
+import string
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nbmapreduce as mr
+from nbmapreduce.settings import environment
+from tests.kernel import Kernel
+
+N = 6000
+
+
+def numbers():
+    return mr.from_items(range(N), partitions=4)
+
+
+def answers(function):
+    return set(numbers().map(function).collect())
+
+
+@pytest.fixture(autouse=True)
+def own_generators():
+    states = random.getstate(), np.random.get_state()
+    yield
+    random.setstate(states[0])
+    np.random.set_state(states[1])
+
+
+def test_a_variable_that_is_set_or_deleted_is_seen(executor, monkeypatch):
+    mode = numbers().map(lambda _: (os.environ.get("MODE"), "HOME" in os.environ)).distinct()
+    assert mode.collect() == [(None, True)]
+    monkeypatch.setenv("MODE", "prod")
+    monkeypatch.delenv("HOME")
+    assert mode.collect() == [("prod", False)]
+    monkeypatch.undo()
+    assert mode.collect() == [(None, True)]
+
+
+def test_a_worker_keeps_its_own_variables_and_folders():
+    own = {"PATH": "/opt/bin", "HOST": "b", "SCRATCH": "/big"}
+    path = "/usr/bin", os.pathsep.join(["/tools", "/usr/bin"])
+    assert environment.changed(own, {"PATH": path, "HOST": ("a", "a:80")}) == {
+        "PATH": os.pathsep.join(["/tools", "/opt/bin"]),
+        "HOST": "a:80",
+        "SCRATCH": "/big",
+    }
+
+
+def test_a_variable_is_in_no_file_of_the_cluster(tmp_path, monkeypatch):
+    def files_with_it(_):
+        files = [path for path in folder.rglob("*") if path.is_file()]
+        wanted = os.environ["KEY"].encode()
+        return [path.name for path in files], [p.name for p in files if wanted in p.read_bytes()]
+
+    with mr.start(1, store=tmp_path / "store") as cluster:
+        folder = Path(cluster.connection_file).parent
+        monkeypatch.setenv("KEY", os.urandom(8).hex())
+        first_stage = mr.from_items([1]).repartition(1)  # by its end the job is in the checkpoint
+        [(names, leaks)] = first_stage.map(files_with_it).collect()
+    assert any(name.endswith("-wal") for name in names)
+    assert leaks == []
+
+
+def test_the_decimal_context_is_seen(executor):
+    cents = numbers().map(lambda _: str(decimal.Decimal("9.125").quantize(decimal.Decimal("0.01"))))
+    with decimal.localcontext(rounding=decimal.ROUND_HALF_UP):
+        assert set(cents.collect()) == {"9.13"}
+    assert set(cents.collect()) == {"9.12"}
+
+
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="Windows has no tzset")
+def test_the_time_zone_is_seen(executor, monkeypatch):
+    before = time.localtime(0).tm_gmtoff
+    try:
+        monkeypatch.setenv("TZ", "NPT-5:45")
+        time.tzset()
+        assert answers(lambda _: time.localtime(0).tm_gmtoff) == {20700}
+    finally:
+        monkeypatch.undo()
+        time.tzset()
+    assert answers(lambda _: time.localtime(0).tm_gmtoff) == {before}
+
+
+def current_settings(_=None):
+    return (
+        sys.getrecursionlimit(),
+        sys.get_int_max_str_digits(),
+        csv.field_size_limit(),
+        calendar.firstweekday(),
+        locale.setlocale(locale.LC_COLLATE),
+        np.geterr()["divide"],
+        np.get_printoptions()["precision"],
+        decimal.getcontext().prec,
+        os.environ.get("LEFT"),
+        string.digits,
+        getattr(string, "marker", None),
+    )
+
+
+def change_settings(_=None):
+    sys.setrecursionlimit(4321)
+    sys.set_int_max_str_digits(9000)
+    csv.field_size_limit(77777)
+    calendar.setfirstweekday(6)
+    locale.setlocale(locale.LC_COLLATE, locale.setlocale(locale.LC_CTYPE))
+    np.seterr(divide="raise")
+    np.set_printoptions(precision=2)
+    decimal.getcontext().prec = 3
+    os.environ["LEFT"] = "behind"
+    string.digits = "01"
+
+
+def test_settings_go_to_tasks_and_none_comes_back(executor):
+    few = mr.from_items(range(8), partitions=8)
+
+    def meddle(record):
+        change_settings()
+        string.marker = record
+
+    before = current_settings()
+    few.map(meddle).collect()
+    assert current_settings() == before
+    assert set(few.map(current_settings).collect()) == {before}
+
+    from nbmapreduce.settings import table
+
+    saved = table.read(table.SETTINGS)
+    try:
+        change_settings()
+        assert set(few.map(current_settings).collect()) == {current_settings()}
+    finally:
+        table.write(saved, {})
+        string.digits = "0123456789"
+        del os.environ["LEFT"]
+
+
+def test_jobs_that_run_at_once_keep_their_settings_apart(processes, monkeypatch):
+    def sets_and_reads(name):
+        os.environ["OWNER"] = name
+        time.sleep(0.01)
+        return os.environ["OWNER"], os.environ["JOB"]
+
+    jobs = {}
+    for name in "ab":
+        monkeypatch.setenv("JOB", name)
+        jobs[name] = mr.from_items([name] * 16, partitions=16).map(sets_and_reads).submit()
+    for name, job in jobs.items():
+        assert set(job.result().collect()) == {(name, name)}
+
+
+def test_a_cell_keeps_what_it_sets_beside_a_background_task(inline, monkeypatch, tmp_path):
+    def waits(_):
+        os.environ["BY_TASK"] = "1"
+        (tmp_path / "started").touch()
+        while not (tmp_path / "go").exists():
+            time.sleep(0.01)
+
+    job = mr.from_items([1]).map(waits).submit()
+    while not (tmp_path / "started").exists():
+        time.sleep(0.01)
+    monkeypatch.setenv("BY_CELL", "1")
+    (tmp_path / "go").touch()
+    job.result()
+    assert "BY_CELL" in os.environ and "BY_TASK" not in os.environ
+
+
+@pytest.mark.parametrize("compile", [True, False])
+def test_values_of_installed_modules_are_seen(executor, monkeypatch, compile):
+    def imports(word):
+        from string import punctuation
+
+        return word.strip(punctuation)
+
+    words = mr.from_items(["“word”"] * N)
+    monkeypatch.setattr(string, "punctuation", string.punctuation + "“”")
+    monkeypatch.setattr(math, "pi", 3.0)
+    declared = words.map(lambda word: (word.strip(string.punctuation), math.pi * len(word)))
+    with mr.options(compile=compile):
+        assert set(words.map(imports).collect()) == {"word"}
+        monkeypatch.undo()
+        assert set(declared.collect()) == {("word", 18.0)}
+        assert set(words.map(lambda word: word.strip(string.punctuation)).collect()) == {"“word”"}
+
+
+def test_steps_that_disagree_on_a_modules_value_are_refused(inline, monkeypatch):
+    first = numbers().map(lambda _: string.digits)
+    monkeypatch.setattr(string, "digits", "01")
+    with pytest.raises(mr.JobError, match=r"string\.digits was changed between"):
+        first.map(lambda digits: digits + string.digits).collect()
+
+
+def ways_to_draw():
+    from random import choice
+    from random import random as uniform
+
+    from numpy.random import rand
+
+    def imports(_):
+        import random
+
+        return random.random()
+
+    class Task:
+        def __call__(self, _):
+            return random.random()
+
+    return {
+        "module": lambda _: random.random(),
+        "imported name": lambda _: uniform() + choice([1, 2]),
+        "import inside": imports,
+        "numpy": lambda _: np.random.rand(),
+        "numpy name": lambda _: rand(),
+        "new generator": lambda x: np.random.default_rng().random() if x % 50 == 0 else x,
+        "partial": functools.partial(random.uniform, -1),
+        "task class": Task,
+    }
+
+
+def test_a_seeded_notebook_repeats(executor):
+    def run(function, seed):
+        random.seed(seed)
+        np.random.seed(seed)
+        return numbers().map(function).collect()
+
+    for name, function in ways_to_draw().items():
+        first = run(function, 42)
+        assert len(set(first)) == N, name
+        assert run(function, 42) == first != run(function, 43), name
+
+
+def test_every_executor_draws_the_same(executor):
+    random.seed(1)
+    drawn = numbers().map(lambda _: random.random())
+    records = drawn.collect()
+    with mr.inline():
+        assert drawn.collect() == records
+
+
+def test_a_random_split_has_no_record_in_both_halves(executor):
+    tagged = numbers().map(lambda x: (x, random.random() < 0.8))
+    train = tagged.filter(lambda pair: pair[1]).keys().collect()
+    test = tagged.filter(lambda pair: not pair[1]).keys().collect()
+    assert sorted(train + test) == list(range(N))
+    assert 1000 < len(test) < 1400
+
+
+def test_steps_do_not_disturb_each_other(executor):
+    def twice(x):
+        yield x, random.random()
+        yield x, random.random()
+
+    def in_partitions(records):
+        return ((*record, random.random()) for record in records)
+
+    first = numbers().flat_map(twice)
+    second = first.map(lambda record: (*record, random.random()))
+    third = second.map_partitions(in_partitions)
+    records = third.collect()
+    assert len({number for record in records for number in record[1:]}) == 6 * N
+    assert first.collect() == [record[:2] for record in records]
+    assert third.take(5) == records[:5]
+    assert numbers().union(third).collect()[N:] == records
+    kept = first.cache()
+    assert kept.count() == 2 * N
+    with mr.options(compile=False):
+        assert third.collect() == records
+
+
+def test_the_sides_of_a_union_draw_differently(inline):
+    assert len(set(numbers().union(numbers()).map(lambda _: random.random()).collect())) == 2 * N
+
+
+def test_a_librarys_draws_belong_to_its_step(inline):
+    import pandas as pd
+
+    base = mr.from_items(range(20), partitions=2).map(lambda x: str(x))
+    one, other = (base.map(lambda _: pd.Series(range(999)).sample().item()) for _ in range(2))
+    assert one.collect() == one.map(lambda x: int(str(x))).collect() != other.collect()
+
+
+def test_a_function_that_seeds_gets_pythons_numbers(executor):
+    def seeded(x):
+        random.seed(x)
+        np.random.seed(x)
+        return random.random(), np.random.rand(), np.random.mtrand._rand.rand()  # as SciPy draws
+
+    expected = list(map(seeded, range(400)))
+    drawn = mr.from_items(range(400), partitions=8).map(seeded)
+    state = random.getstate(), np.random.get_state()[1].tolist()
+    assert drawn.collect() == expected
+    assert (random.getstate(), np.random.get_state()[1].tolist()) == state
+
+
+def test_steps_that_never_draw_leave_the_notebooks_numbers_alone(executor):
+    random.seed(5)
+    np.random.seed(5)
+    numbers().map(lambda x: (str(x)[0], np.sqrt(x))).reduce_by_key(max).collect()
+    assert random.random() == random.Random(5).random()
+    assert np.random.rand() == np.random.RandomState(5).rand()
+
+
+def test_sample_follows_the_notebooks_seed(inline):
+    def run():
+        random.seed(3)
+        return numbers().sample(0.5).collect(), numbers().sample(0.5).collect()
+
+    first = run()
+    assert first == run() and first[0] != first[1]
+
+
+WORDS = [f"word{number}" for number in range(N)]
+
+
+class Bloom:
+    def __init__(self):
+        self.bits = bytearray(1_000_003)
+
+    def add(self, word):
+        self.bits[hash(word) % len(self.bits)] = 1
+
+    def __contains__(self, word):
+        return self.bits[hash(word) % len(self.bits)]
+
+
+def all_pass_or_are_refused(dataset):
+    try:
+        assert dataset.count() == N
+    except mr.JobError as error:
+        assert "mr.stable_hash in both places" in str(error)
+
+
+def test_the_notebooks_hashes_match_or_are_refused(executor):
+    bits = {hash(word) % 1_000_003 for word in WORDS}
+    all_pass_or_are_refused(mr.from_items(WORDS).filter(lambda w: hash(w) % 1_000_003 in bits))
+
+
+def test_hashes_in_a_method_match_or_are_refused(executor):
+    bloom = Bloom()
+    for word in WORDS:
+        bloom.add(word)
+    all_pass_or_are_refused(mr.from_items(WORDS).filter(lambda word: word in bloom))
+
+
+def test_hash_of_numbers_is_never_refused(executor):
+    bits = {hash((x, 1.5)) for x in range(N)}
+    assert numbers().filter(lambda x: hash((x, 1.5)) in bits).count() == N
+
+
+def test_hash_that_only_tasks_call_works(cluster):
+    words = mr.from_items(WORDS)
+    bits = set(words.map(lambda word: hash(word) % 1_000_003).collect())
+    assert words.filter(lambda word: hash(word) % 1_000_003 in bits).count() == N
+
+
+@pytest.mark.parametrize("own_kernel", [False, True])
+def test_env_and_hash_in_a_kernel(tmp_path, own_kernel):
+    spec = json.loads((Path(__file__).parents[2] / "kernels/nbmapreduce/kernel.json").read_text())
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONHASHSEED"}
+    with Kernel(tmp_path, variables | (spec["env"] if own_kernel else {})) as kernel:
+        kernel.run("%env EARLY=1")
+        kernel.run("import os, nbmapreduce as mr; mr.start(1); words = list(map(str, range(6000)))")
+        kernel.run("%env MODE=prod\ndel os.environ['EARLY']")
+        seen = "mr.from_items([1]).map(lambda _: (os.getenv('MODE'), os.getenv('EARLY'))).first()"
+        assert kernel.value(seen) == ("prod", None)
+        kernel.run("bits = {hash(w) % 1000003 for w in words}")
+        count = "mr.from_items(words).filter(lambda w: hash(w) % 1000003 in bits).count()"
+        if own_kernel:
+            assert kernel.value(count) == 6000
+        else:
+            assert "mr.stable_hash in both places" in kernel.run(count, check=False).error
