@@ -9,13 +9,17 @@ import datetime
 import decimal
 import enum
 import fractions
+import functools
 import io
 import pickle
 import re
 import types
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable
 from copy import deepcopy
 from gc import get_referents
+from itertools import repeat
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,6 +28,7 @@ from nbmapreduce.records import pickling
 from nbmapreduce.records.long_lists import LongList
 
 T = TypeVar("T")
+Copier = Callable[[list[Any]], list[Any]]
 
 DEEPEST = 16  # a deeper record may be cyclic, and is left to pickle
 
@@ -37,6 +42,8 @@ IMMUTABLE: frozenset[type] = frozenset(
 KEPT = (enum.Enum, types.ModuleType, types.BuiltinFunctionType, *pickling.NAMED)
 _DICTS = frozenset([dict, Counter, defaultdict, OrderedDict])
 _PICKLE_HOOKS = ("__new__", "__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
+_HALVES = itemgetter(0), itemgetter(1)
+_MANY = 16  # items, from which copying them together pays
 _all_immutable = IMMUTABLE.issuperset
 
 
@@ -56,7 +63,43 @@ def copied(record: T) -> T:
 
 def copied_all(records: list[T]) -> list[T]:
     """A copy of each record. The list itself comes back if all are immutable."""
-    return records if all_immutable(records) else list(map(copied, records))
+    return copier_for(records)(records)
+
+
+def copier_for(records: list[Any]) -> Copier:
+    """A `copied_all` for any of these records. If they are flat, no Python runs for each."""
+    return _flat_copier(records) or (lambda some: list(map(copied, some)))
+
+
+def _flat_copier(records: list[Any], instances: bool = True) -> Copier | None:
+    """`instances` is false within a record, where two references to one must stay one."""
+    kinds = set(map(type, records))
+    if kinds <= IMMUTABLE or (kinds - IMMUTABLE == {tuple} and all_immutable(records)):
+        return lambda some: some
+    kind: Any = kinds.pop()
+    if kinds:
+        return None
+    if kind in (dict, list, set):
+        flat = all_immutable(get_referents(*records))
+        return (lambda some: list(map(kind.copy, some))) if flat else None
+    if kind is tuple and set(map(len, records)) == {2} and tuple not in map(type, records[0]):
+        first, second = (_flat_copier(list(map(half, records)), False) for half in _HALVES)
+        return functools.partial(_copy_pairs, first, second) if first and second else None
+    if instances and not issubclass(kind, (*KEPT, LongList)) and _is_only_attributes(kind):
+        return _copy_instances if all_immutable(get_referents(*map(vars, records))) else None
+    return None
+
+
+def _copy_pairs(first: Copier, second: Copier, pairs: list[Any]) -> list[Any]:
+    keys, values = (list(map(half, pairs)) for half in _HALVES)
+    return list(zip(first(keys), second(values), strict=True))
+
+
+def _copy_instances(records: list[Any]) -> list[Any]:
+    twins: list[Any] = list(map(object.__new__, map(type, records)))
+    attributes = map(dict.copy, map(vars, records))
+    deque(map(object.__setattr__, twins, repeat("__dict__"), attributes), maxlen=0)
+    return twins
 
 
 def all_immutable(records: list[Any]) -> bool:
@@ -88,6 +131,13 @@ def _copy(value: Any, instances: dict[int, Any], depth: int) -> Any:
         return value
     if kind is tuple or kind is list or kind is set or kind is frozenset:
         flat = _all_immutable(map(type, value))
+        if (
+            not flat
+            and kind is list
+            and len(value) >= _MANY
+            and (copier := _flat_copier(value, False))
+        ):
+            return list(copier(value))
         return kind(value if flat else _copy_each(value, instances, depth))
     if isinstance(value, KEPT):
         return value

@@ -1,10 +1,13 @@
 """Records that are used more than once, as a join's are, and so are copied for each use."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 
 from nbmapreduce.records.batch import Batch, Pairs, Rows
-from nbmapreduce.records.copying import all_immutable, copied_all
+from nbmapreduce.records.copying import Copier, all_immutable, copier_for
 
 
 class Shared(Batch):
@@ -13,14 +16,16 @@ class Shared(Batch):
     Counting the records, choosing among them and converting them to Arrow copy nothing.
     """
 
-    def __init__(self, originals: Batch) -> None:
+    def __init__(self, originals: Batch, copier: Callable[[], Copier] | None = None) -> None:
         self._originals = originals
+        # Chosen at its first use, once for all that is taken from these originals.
+        self._copier = copier or functools.cache(lambda: copier_for(originals.rows()))
 
     def __len__(self) -> int:
         return len(self._originals)
 
     def rows(self) -> list[object]:
-        return copied_all(self._originals.rows())
+        return self._copier()(self._originals.rows())
 
     def array(self) -> pa.Array:
         return self._originals.array()
@@ -29,10 +34,10 @@ class Shared(Batch):
         return self._originals.native()
 
     def take(self, indices: np.ndarray) -> Batch:
-        return Shared(self._originals.take(indices))
+        return Shared(self._originals.take(indices), self._copier)
 
     def slice(self, start: int, stop: int) -> Batch:
-        return Shared(self._originals.slice(start, stop))
+        return Shared(self._originals.slice(start, stop), self._copier)
 
     def memory(self) -> int:
         return self._originals.memory()

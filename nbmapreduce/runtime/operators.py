@@ -163,7 +163,15 @@ def _map_partitions(
 def _fixed(records: Iterable[Any]) -> Iterator[Any]:
     """Each record as it is now, whatever the function goes on to do with it."""
     for record in records:
-        yield record if type(record) in IMMUTABLE else owned(record)
+        if type(record) is tuple:
+            for part in record:
+                if type(part) not in IMMUTABLE:
+                    del part
+                    record = owned(record)
+                    break
+        elif type(record) not in IMMUTABLE:
+            record = owned(record)
+        yield record
 
 
 def _map_batches(

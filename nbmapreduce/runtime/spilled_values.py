@@ -297,6 +297,9 @@ def _values_in(spool: Spool, frame: int) -> Batch:
 
 def _held_elsewhere(rows: list[Any]) -> set[int]:
     """The rows with a changeable part that has more references than the rows account for."""
+    flat = set(map(type, rows)) <= {dict, list} and all_immutable(get_referents(*rows))
+    if flat:  # `rows` and the call hold one reference each
+        return {i for i, count in enumerate(map(sys.getrefcount, rows)) if count > 2}
     parts: dict[int, Any] = {}
     owners: dict[int, int] = {}
     references: Counter[int] = Counter()
