@@ -20,8 +20,6 @@ AsWritten = Callable[[int, int, Batch], Iterator[Batch]]
 FEWEST_RECORDS = 1024
 FEWEST_BYTES = 64 << 10
 
-_ONLY_SELECT = ("filter", "keys", "values")  # these give each part of a record at most once
-
 _forced: list[Tier | None] = []
 
 
@@ -116,7 +114,7 @@ class Accelerated:
             from nbmapreduce.compiler.columnar import Flow
             from nbmapreduce.compiler.forms import from_batch
 
-            yield from self._from_flow(index, Flow(from_batch(batch), batch.origin))
+            yield from self._from_flow(index, Flow(from_batch(batch), batch.origin, inputs=batch))
         else:
             yield from self._as_written(index, batch)
 
@@ -152,6 +150,5 @@ class Accelerated:
                 continue
             self._tiers["kernels"] += len(part) - len(result.rejected)
             as_written = functools.partial(self._call, index, index + 1)
-            shared = part.shared or self._steps[index].kind not in _ONLY_SELECT
-            for output in filter(len, complete(part, result, as_written, shared)):
+            for output in filter(len, complete(part, result, as_written, self._steps[index].kind)):
                 yield from self._from_flow(index + 1, output)

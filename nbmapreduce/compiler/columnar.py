@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +16,9 @@ from nbmapreduce.compiler.program import Program
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
 from nbmapreduce.compiler.vectors import Indexes, Vector
 from nbmapreduce.core.context import increment
+from nbmapreduce.plan.steps import EXPANDS
 from nbmapreduce.records.batch import BATCH_BYTES, MAX_ROWS, Batch, Origin, Pairs, Rows
-from nbmapreduce.records.copying import copied_all
+from nbmapreduce.records.copying import all_immutable, copied_all
 
 # In nanoseconds, as in operate.py.
 CALL_GAIN = 30  # for each record: the function's call
@@ -24,6 +26,8 @@ INPUT_GAIN = 35  # for each one that it would first have to make into an object
 OUTPUT_GAIN = 60  # for each that it would have left as an object, to be taken apart later
 REJECTION_LOSS = 400
 REFUSAL_LOSS = 300_000
+
+_ONLY_SELECT = ("filter", "keys", "values")  # these give each part of a record at most once
 
 
 @dataclasses.dataclass
@@ -33,13 +37,14 @@ class Flow:
     vector: Vector
     origin: Origin | None
     shared: bool = False  # its Python objects may be in several rows, or be captured values
+    inputs: Batch | None = None  # the records that it began as, while each has given at most one
 
     def __len__(self) -> int:
         return self.vector.size
 
     def select(self, rows: Indexes) -> "Flow":
         origin = self.origin and self.origin.through(lambda row: int(rows[row]))
-        return Flow(self.vector.take(rows), origin, self.shared)
+        return Flow(self.vector.take(rows), origin, self.shared, self.inputs)
 
     def part(self, start: int, stop: int) -> "Flow":
         whole = start == 0 and stop >= len(self)
@@ -62,9 +67,24 @@ class Flow:
 
     def _private(self, batch: Batch) -> Batch:
         """Kernels change nothing, so rows may share an object until they leave. Arrow has none."""
-        if isinstance(batch, Pairs):
-            return Pairs(self._private(batch.keys), self._private(batch.values))
-        return Rows(copied_all(batch.rows())) if self.shared and isinstance(batch, Rows) else batch
+        mutable = _mutable_lists(batch) if self.shared else []
+        if len(mutable) == 1 and self.inputs is not None:
+            passed_on = set(map(id, chain.from_iterable(_mutable_lists(self.inputs))))
+            if passed_on.issuperset(map(id, mutable[0])):
+                return batch
+        return _copy_of(batch) if mutable else batch
+
+
+def _mutable_lists(batch: Batch) -> list[list[object]]:
+    if isinstance(batch, Pairs):
+        return _mutable_lists(batch.keys) + _mutable_lists(batch.values)
+    return [batch.rows()] if isinstance(batch, Rows) and not all_immutable(batch.rows()) else []
+
+
+def _copy_of(batch: Batch) -> Batch:
+    if isinstance(batch, Pairs):
+        return Pairs(_copy_of(batch.keys), _copy_of(batch.values))
+    return Rows(copied_all(batch.rows())) if isinstance(batch, Rows) else batch
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,13 +138,15 @@ class Compiled:
 
 
 def complete(
-    flow: Flow, result: Result, as_written: Callable[[Batch], Iterator[Batch]], shared: bool
+    flow: Flow, result: Result, as_written: Callable[[Batch], Iterator[Batch]], kind: str
 ) -> Iterator[Flow]:
     """The step's output in order, with that of the rejected records."""
 
+    shared = flow.shared or kind not in _ONLY_SELECT
+
     def flow_of(output: Vector, sources: Indexes) -> Flow:
         origin = flow.origin and flow.origin.through(lambda row: int(sources[row]))
-        return Flow(output, origin, shared)
+        return Flow(output, origin, shared, None if kind in EXPANDS else flow.inputs)
 
     for name, amount in result.counts.items():
         increment(name, amount)

@@ -18,8 +18,8 @@ from nbmapreduce.compiler.tree import (
     For,
     If,
 )
+from nbmapreduce.plan.steps import TAKES_PAIRS
 
-PAIR_INPUT = ("map_values", "flat_map_values", "keys", "values", "pair_mapper")
 MAPPERS = ("mapper", "pair_mapper", "path_mapper")
 
 
@@ -55,7 +55,7 @@ def translate_step(kind: str, function: Any, find: Finder) -> Program:
 
     key: Expression = PATH
     value: Expression = RECORD
-    if kind in PAIR_INPUT:
+    if kind in TAKES_PAIRS:
         both = builder.hold(builder.apply("pair({})", RECORD), body)
         key, value = (builder.apply("{}[{}]", both, Const(position)) for position in (0, 1))
     match kind:

@@ -18,6 +18,8 @@ Kind = Literal[
     "pair_mapper",  # the same with f(key, value); reducers and combiners are such steps too
     "path_mapper",  # the same with f(batch.origin.path, line)
 ]
+TAKES_PAIRS = frozenset(["map_values", "flat_map_values", "keys", "values", "pair_mapper"])
+EXPANDS = frozenset(["flat_map", "flat_map_values", "mapper", "pair_mapper", "path_mapper"])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,6 +11,7 @@ from nbmapreduce.records.copying import IMMUTABLE, copied
 T = TypeVar("T")
 
 _ARRAYS = (np.ndarray, np.void)
+_CONTAINERS = frozenset([dict, list, tuple])
 
 
 def _counts(record: Any) -> tuple[int, int]:
@@ -33,18 +34,33 @@ def is_only_reference(value: object) -> bool:
     return getrefcount(value) <= _RECORD_COUNT
 
 
-def owned(record: T) -> T:
-    """The record if the caller's one variable is the only way to its mutable parts, else a copy."""
-    if getrefcount(record) > _RECORD_COUNT:
+def owned(record: T, spare: object = None) -> T:
+    """The record if the caller's one variable is the only way to its mutable parts, else a copy.
+
+    `spare` is an object whose other holders will never use it, so the record may have it once.
+    """
+    if record is spare:
+        spare = None
+    elif getrefcount(record) > _RECORD_COUNT:
         return copied(record)
-    waiting: list[Any] = [record]
-    for value in waiting:
-        if isinstance(value, _ARRAYS) and (value.base is not None or value.dtype.hasobject):
-            return copied(record)  # NumPy does not tell the collector what an array refers to
+    waiting: list[Any] = []
+    value: Any = record
+    while True:
+        if type(value) not in _CONTAINERS and _hides_parts(value):
+            return copied(record)
         for part in get_referents(value):
-            if type(part) not in IMMUTABLE:
-                if getrefcount(part) <= _PART_COUNT:
-                    waiting.append(part)
-                elif part is not type(value):
-                    return copied(record)
-    return record
+            if type(part) in IMMUTABLE or part is type(value):
+                continue
+            if part is spare:
+                spare = None
+            elif getrefcount(part) > _PART_COUNT:
+                return copied(record)
+            waiting.append(part)
+        if not waiting:
+            return record
+        value = waiting.pop()
+
+
+def _hides_parts(value: Any) -> bool:
+    """NumPy does not tell the collector what an array refers to."""
+    return isinstance(value, _ARRAYS) and (value.base is not None or value.dtype.hasobject)

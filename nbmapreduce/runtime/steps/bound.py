@@ -15,9 +15,6 @@ from nbmapreduce.runtime.interpreter import as_pairs, set_up
 from nbmapreduce.runtime.spool import exhausted
 from nbmapreduce.runtime.workspace import Workspace
 
-TAKES_PAIRS = frozenset(["map_values", "flat_map_values", "keys", "values", "pair_mapper"])
-EXPANDS = frozenset(["flat_map", "flat_map_values", "mapper", "pair_mapper", "path_mapper"])
-
 
 class BoundStep:
     """One step, for the length of a task. `name` is the same in every attempt."""

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from nbmapreduce.plan.steps import EXPANDS, TAKES_PAIRS
 from nbmapreduce.records import codec
-from nbmapreduce.records.batch import FIRST_ROWS, MAX_ROWS, Batch, Column, Pairs, Rows
+from nbmapreduce.records.batch import FIRST_ROWS, MAX_ROWS, Batch, Column, Pairs, Repeated, Rows
 from nbmapreduce.records.copying import IMMUTABLE
 from nbmapreduce.runtime.failures import StepFailed
 from nbmapreduce.runtime.interpreter import locate
 from nbmapreduce.runtime.reach import is_stateless
-from nbmapreduce.runtime.steps.bound import EXPANDS, TAKES_PAIRS, BoundStep
+from nbmapreduce.runtime.steps.bound import BoundStep
 from nbmapreduce.runtime.steps.loop_source import MOST_STEPS, Shape, generate, one_to_one, released
 
 ENOUGH_TO_WEIGH = 32  # records, from which the size of a batch can be told
@@ -109,7 +110,7 @@ class Loop:
 
         columns = self._columns(batch)
         halves = isinstance(batch, Pairs) and shapes[0].kind in TAKES_PAIRS
-        loop = generate(shapes, halves, tuple(columns))
+        loop = generate(shapes, halves, tuple(columns), halves or isinstance(batch, Rows))
         path = shown.origin.path if shown.origin else ""
         records = _records(batch, halves, columns)
         running = loop.run(records, self._steps, path, first, second, starts, self._rows, failed)
@@ -123,7 +124,10 @@ class Loop:
             except StepFailed as error:
                 failure, finished = error, True
             output: Batch = Rows(first.copy())
-            output = Pairs(output, Rows(second.copy())) if loop.gives_pairs else output
+            if loop.gives_pairs:
+                uniform = len(second) < len(first)
+                values = Repeated(second[0], len(first)) if uniform else Rows(second.copy())
+                output = Pairs(output, values)
             first_row, rows = done, starts.copy()
             done += len(starts) - 1  # the last row may have more to give
             first[:], second[:], starts[:] = (), (), (0,)

@@ -18,12 +18,12 @@ from gc import is_tracked
 from itertools import repeat
 from typing import Any, NamedTuple
 
+from nbmapreduce.plan.steps import EXPANDS, TAKES_PAIRS
 from nbmapreduce.records.batch import is_pair
 from nbmapreduce.records.copying import IMMUTABLE
 from nbmapreduce.records.ownership import is_only_reference, owned
 from nbmapreduce.runtime.contracts import not_a_pair
 from nbmapreduce.runtime.failures import USER_ERRORS
-from nbmapreduce.runtime.steps.bound import EXPANDS, TAKES_PAIRS
 
 MOST_STEPS = 6  # Python allows 20 nested blocks, and a step may open two
 SHORT_LIST = 8  # copying so few records costs no more than releasing them
@@ -55,33 +55,45 @@ def released(records: list[Any]) -> Iterator[Any]:
 
 
 @functools.lru_cache(maxsize=256)
-def generate(shapes: tuple[Shape, ...], halves: bool, fields: tuple[str, ...]) -> Generated:
-    """The input is records, or else `halves` of pairs, or the values of a dict's `fields`."""
-    writer = _Writer(halves)
+def generate(
+    shapes: tuple[Shape, ...], halves: bool, fields: tuple[str, ...], listed: bool
+) -> Generated:
+    """The input is records, or else `halves` of pairs, or the values of a dict's `fields`.
+
+    If `listed`, a list that nobody will read again still holds each record.
+    """
+    writer = _Writer(halves, len(shapes) - 1)
     numbers = range(len(shapes))
     writer.open("def loop(records, steps, path, first, second, starts, left, failed):")
     writer.line("; ".join(f"call{n} = steps[{n}].call" for n in numbers))
+    writer.line("spare = None; same = VARIED")
+    setup = len(writer.lines) - 1
     names = [f"field{n}" for n in range(len(fields))]
     writer.open(f"for {', '.join(names) or writer.target} in records:")
     if fields:
         items = (f"{field!r}: {name}" for field, name in zip(fields, names, strict=True))
         writer.line(f"x0 = {{{', '.join(items)}}}")
+    elif listed:
+        writer.line(f"spare = {'v0' if halves else 'x0'}")
     if not one_to_one(shapes):
         writer.line("starts.append(len(first))")
     for number, shape in enumerate(shapes):
         writer.step(number, shape)
-    x, k, v = writer.names
-    writer.line(f"first.append({k}); second.append({v})" if writer.halves else f"first.append({x})")
+    writer.emit()
+    writer.lines[setup] += "".join(f"; seen{n} = None" for n in range(writer.checks))
     source = "\n".join([*writer.lines, *reversed(writer.handlers), " return; yield"])
     helpers = is_pair, is_tracked, is_only_reference, not_a_pair, owned, released
     namespace: dict[str, Any] = {helper.__name__: helper for helper in helpers}
-    namespace.update(IMMUTABLE=IMMUTABLE, USER_ERRORS=USER_ERRORS)
+    namespace.update(IMMUTABLE=IMMUTABLE, USER_ERRORS=USER_ERRORS, VARIED=object())
     exec(compile(source, "<nbmapreduce loop>", "exec"), namespace)
     return Generated(namespace["loop"], writer.halves)
 
 
 class _Writer:
-    def __init__(self, halves: bool) -> None:
+    def __init__(self, halves: bool, last: int) -> None:
+        self.checks = 0
+        self._last, self._in_last = last, False
+        self._unfixed: bool | None = None  # the last value is yet to be fixed: whether stateless
         self.lines: list[str] = []
         self.handlers: list[str] = []  # those of the inner loops, which come after all lines
         self.halves = halves  # whether the record is in `k` and `v`, or in `x`
@@ -106,6 +118,7 @@ class _Writer:
 
     def step(self, number: int, shape: Shape) -> None:
         x, k, v = self.names
+        self._in_last = number == self._last
         kind, call = shape.kind, f"call{number}"
         if kind in TAKES_PAIRS and not self.halves:
             with self._guarded(number):
@@ -138,6 +151,22 @@ class _Writer:
                 self.line(f"{x} = {call}({x})")
                 self._fix(x, stateless=shape.stateless)
 
+    def emit(self) -> None:
+        """While every value is the same number, as when counting, `second` holds it only once."""
+        x, k, v = self.names
+        if not self.halves:
+            self.line(f"first.append({x})")
+            return
+        indent = self._indent
+        self.open(f"if {v} is not same:")
+        if self._unfixed is not None:
+            self._fix(v, self._unfixed)
+        self.line("if same is not VARIED: second *= len(first); same = VARIED")
+        self.line(f"elif not first and type({v}) is int: same = {v}")
+        self.line(f"second.append({v})")
+        self._indent = indent
+        self.line(f"first.append({k})")
+
     @contextmanager
     def _guarded(self, number: int) -> Iterator[None]:
         handler, indent = self._handler(number), self._indent
@@ -167,7 +196,7 @@ class _Writer:
         self.open(f"for {v if shape.kind == 'flat_map_values' else self.target} in given:")
         # Counted here and not at the output, where a later filter might let nothing arrive.
         self.line("left -= 1")
-        self.line("if left < 0: left = yield")
+        self.line("if left < 0: left = yield; same = VARIED")
         if shape.kind == "flat_map_values":
             self.line(f"{k} = {key}")
             self.halves = True
@@ -178,7 +207,7 @@ class _Writer:
         if self.halves:
             self._fix_halves(stateless=False)
         else:
-            self._fix(x, usually="str")
+            self._fix(x)
 
     def _split(self) -> None:
         x, k, v = self.names
@@ -191,20 +220,26 @@ class _Writer:
 
     def _fix_halves(self, stateless: bool) -> None:
         _, k, v = self.names
-        self._fix(k, "str")  # a key is checked in full, since the value may be the same dict
-        self._fix(v, "int", stateless)
+        self._fix(k)  # a key is checked in full, since the value may be the same dict
+        if self._in_last:
+            self._unfixed = stateless
+        else:
+            self._fix(v, stateless)
         self.halves = True
 
-    def _fix(self, name: str, usually: str = "", stateless: bool = False) -> None:
+    def _fix(self, name: str, stateless: bool = False) -> None:
         """Make the variable's value the loop's own. The tests only spare a call of `owned`."""
-        indent = self._indent
-        shortcut = f"type({name}) is not {usually} and " if usually else ""
-        self.open(f"if {shortcut}type({name}) not in IMMUTABLE:")
+        indent, seen = self._indent, f"seen{self.checks}"
+        self.checks += 1
+        # Only a function that can keep an object could be holding the spare one.
+        own = f"{name} = owned({name}{', spare' if stateless else ''})"
+        self.open(f"if type({name}) is not {seen}:")
         self.open(f"if type({name}) is tuple:")
         self.open(f"for part in {name}:")
-        self.line(f"if type(part) not in IMMUTABLE: part = None; {name} = owned({name}); break")
+        self.line(f"if type(part) not in IMMUTABLE: part = None; {own}; break")
         self._indent = indent + " "
+        self.line(f"elif type({name}) in IMMUTABLE: {seen} = type({name})")
         # The collector tracks any dict that holds a container, and the rest have nothing to share.
         nested = f"elif type({name}) is not dict or is_tracked({name})" if stateless else "else"
-        self.line(f"{nested}: {name} = owned({name})")
+        self.line(f"{nested}: {own}")
         self._indent = indent

@@ -1,0 +1,69 @@
+"""A record is fixed when a function gives it, and belongs to the function that receives it."""
+
+import numpy as np
+
+import nbmapreduce as mr
+
+N = 6000
+
+
+def counts(dataset):
+    return dict(dataset.map(lambda key: (key, 1)).reduce_by_key(lambda a, b: a + b).collect())
+
+
+def test_a_record_edited_between_two_yields(executor):
+    def both_teams(game):
+        game["team"] = game["home"]
+        yield game
+        game["team"] = game["away"]
+        yield game
+
+    games = mr.from_items([{"home": "H", "away": "A"} for _ in range(N)], partitions=2)
+    assert counts(games.flat_map(both_teams).map(lambda game: game["team"])) == {"H": N, "A": N}
+
+
+def test_a_row_given_once_for_each_tag(executor):
+    def tagged(pair):
+        tag, row = pair
+        row["tag"] = tag
+        return row
+
+    posts = mr.from_items([{"id": n, "tags": ["a", "b", "c"]} for n in range(N)], partitions=2)
+    rows = posts.flat_map(lambda r: [(t, r) for t in r["tags"]]).map(tagged).collect()
+    assert [row["tag"] for row in rows] == ["a", "b", "c"] * N
+
+
+def test_a_captured_constant_that_a_later_step_edits(executor):
+    table = {0: {"seen": []}, 1: {"seen": []}}
+
+    def note(row):
+        row["seen"].append(1)
+        return len(row["seen"])
+
+    assert counts(mr.from_items(range(N), partitions=2).map(lambda n: table[n % 2]).map(note)) == {
+        1: N
+    }
+
+
+def test_a_task_class_that_reuses_a_buffer(executor):
+    class Fill:
+        def __init__(self):
+            self.buffer = np.zeros(2, int)
+
+        def __call__(self, n):
+            self.buffer[:] = n
+            return {"head": self.buffer[:1]}
+
+    rows = mr.from_items(range(N), partitions=2).map(Fill).collect()
+    assert [int(row["head"][0]) for row in rows] == list(range(N))
+
+
+def test_an_edit_leaves_a_cache_and_the_notebooks_list_alone(executor):
+    def grown(row):
+        row["items"].append(0)
+        return len(row["items"])
+
+    items = [{"items": []}] * N
+    cached = mr.from_items(items, partitions=2).cache()
+    assert counts(cached.map(grown)) == counts(cached.map(grown)) == {1: N}
+    assert items[0] == {"items": []}
