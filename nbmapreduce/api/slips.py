@@ -3,20 +3,13 @@
 import ast
 import dis
 import inspect
-import warnings
-from collections.abc import Iterator
 from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
 from nbmapreduce.closures import is_task_class
-from nbmapreduce.compiler.source import definition, is_users, own_nodes, statements_of
-from nbmapreduce.core.errors import MapReduceWarning, UsageError
-
-_CHANGING_METHODS = {
-    *("add", "append", "appendleft", "clear", "discard", "extend", "insert"),
-    *("pop", "popleft", "remove", "reverse", "sort", "update"),
-}
+from nbmapreduce.compiler.source import definition, own_nodes, statements_of
+from nbmapreduce.core.errors import UsageError
 
 
 def name_of(function: Any) -> str:
@@ -88,37 +81,3 @@ def _only_falls_off_its_end(function: FunctionType) -> bool:
     source = definition(code)  # a bare `return` leaves no trace in the bytecode
     nodes = own_nodes(statements_of(source)) if source else ()
     return not any(isinstance(node, ast.Return) for node in nodes)
-
-
-def warn_of_reuse(function: Any, role: str) -> None:
-    """Records are passed on in batches, so they would all show a reused object's last state."""
-    called = _called(function)
-    if not is_users(called) or not inspect.isgeneratorfunction(called):
-        return
-    source = definition(called.__code__)
-    for name in sorted(set(_reused_names(statements_of(source) if source else []))):
-        warnings.warn(
-            f"The {role} function {name_of(function)} changes `{name}` in the loop that yields it. "
-            f"The records are then one object, and show its later state. Yield `{name}.copy()`.",
-            MapReduceWarning,
-            stacklevel=5,
-        )
-
-
-def _reused_names(statements: list[ast.stmt]) -> Iterator[str]:
-    for loop in own_nodes(statements):
-        if isinstance(loop, ast.For | ast.While):
-            yielded, changed, rebound = set(), set(), set()
-            for node in own_nodes([loop]):
-                match node:
-                    case ast.Yield(value=value):
-                        members = value.elts if isinstance(value, ast.Tuple) else [value]
-                        yielded |= {each.id for each in members if isinstance(each, ast.Name)}
-                    case ast.Name(id=name, ctx=ast.Store()):
-                        rebound.add(name)
-                    case ast.Subscript(value=ast.Name(id=name), ctx=ast.Store() | ast.Del()):
-                        changed.add(name)
-                    case ast.Attribute(value=ast.Name(id=name), attr=method, ctx=context):
-                        if method in _CHANGING_METHODS or not isinstance(context, ast.Load):
-                            changed.add(name)
-            yield from yielded & changed - rebound

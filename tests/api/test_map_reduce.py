@@ -209,24 +209,6 @@ def test_a_task_class_in_flat_map_may_return_any_iterable_but_is_no_combiner(inl
         mr.from_items(LINES).map_reduce(words, total, combiner=Twice)
 
 
-def test_a_generator_that_reuses_its_record_gets_a_warning(recwarn):
-    def copies(row):
-        for tag in row["tags"]:
-            row = dict(row)
-            row["tag"] = tag
-            yield tag, row
-
-    def reuses(row):
-        for tag in row["tags"]:
-            row["tag"] = tag
-            yield tag, row
-
-    mr.from_items([]).flat_map(copies)
-    assert not recwarn
-    with pytest.warns(UserWarning, match=r"row\.copy\(\)"):
-        mr.from_items([]).flat_map(reuses)
-
-
 def test_the_path_is_never_that_of_another_file_of_the_split(inline, tmp_path):
     for number in range(100):
         (tmp_path / f"{number:03}.txt").write_text(f"{tmp_path / f'{number:03}.txt'}\n")
