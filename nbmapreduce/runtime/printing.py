@@ -100,8 +100,12 @@ _log_handler.setFormatter(logging.Formatter(logging.BASIC_FORMAT))
 @contextmanager
 def silenced() -> Iterator[None]:
     """Drops this thread's output, also in a task that left the streams to the debugger."""
+    prints = _current()
+    if prints and prints.muted:
+        yield
+        return
     with ExitStack() as undo:
-        if _current() is None:
+        if prints is None:
             undo.enter_context(redirect_stdout(_Router("stdout", sys.stdout)))
             undo.enter_context(redirect_stderr(_Router("stderr", sys.stderr)))
             undo.callback(setattr, sys, "breakpointhook", sys.breakpointhook)

@@ -94,6 +94,15 @@ def test_each_kind_of_input(kernel, set_up, inputs, expected):
     assert [key for key, _ in result(kernel)] == expected
 
 
+@pytest.mark.parametrize("where", ["", "--inline"])
+def test_a_combiner_that_changes_the_answer_runs_only_if_asked(kernel, where):
+    body = f"{MAPPER}{REDUCER}def combiner(word, ones):\n    yield word, 0"
+    refused = kernel.run(f"%%mapreduce lines {where}\n{body}", check=False)
+    assert "--no-check-merges" in str(refused.error)
+    kernel.run(f"%%mapreduce lines -o out --no-check-merges {where}\n{body}")
+    assert result(kernel) == [(word, 0) for word, _ in COUNTS]
+
+
 def test_only_what_the_cell_binds_takes_a_role(kernel):
     kernel.run("def combiner(key, values): yield key, 100\n" + REDUCER + "earlier = reducer")
     cell = kernel.run(f"%%mapreduce lines -o out\n{MAPPER}if False:\n    combiner = None")

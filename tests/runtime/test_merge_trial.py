@@ -184,6 +184,9 @@ UNSOUND = {
     "count of ones": merge(lambda a, b: a + 1 if b == 1 else a, one),
     "average": merge(lambda a, b: (a + b) / 2),
     "tiny average": merge(lambda a, b: (a + b) / 2, lambda n: n * 1e-30),
+    "average beside a timestamp": merge(
+        lambda a, b: (max(a[0], b[0]), (a[1] + b[1]) / 2), lambda n: (1.7e12 + n, n / 40)
+    ),
     "difference": merge(operator.sub),
     "quotient": merge(operator.truediv),
     "squares": merge(lambda a, b: a + b * b),

@@ -16,6 +16,7 @@ from nbmapreduce.records.hashing import compared_fields
 
 ROUNDING = 1e-9  # relative to the answer, for 64-bit floats
 CANCELLING = 1e-12  # relative to the input: a sum near 0 keeps the errors of its terms
+VISIBLE = 1e-3  # a timestamp in one field must not excuse this much of a small number in another
 _INEXACT = (float, complex, Decimal, np.inexact)
 _NUMBERS = (numbers.Number, np.bool_)
 _SEQUENCES = (list, tuple, deque)
@@ -32,7 +33,8 @@ def equal(left: Any, right: Any) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Agreement:
-    scale: float  # of the numbers that went in
+    small: float  # among the numbers that went in
+    largest: float
 
     def __call__(self, whole: Any, parts: Any, doubled: Any = None) -> bool:
         """`doubled` is the answer for all values given twice, which shows what an order means."""
@@ -66,6 +68,7 @@ class Agreement:
         left, right = complex(left), complex(right)
         if cmath.isinf(left) != cmath.isinf(right):  # an overflow is rounding too
             return True
+        absolute = min(absolute, VISIBLE * max(abs(left), self.small))
         both_nan = cmath.isnan(left) and cmath.isnan(right)
         return both_nan or cmath.isclose(left, right, rel_tol=relative, abs_tol=absolute)
 
@@ -74,7 +77,7 @@ class Agreement:
             each.dtype for each in values if isinstance(each, np.ndarray | np.generic)
         ]
         step = max((float(np.finfo(kind).eps) for kind in kinds if kind.kind in "fc"), default=0)
-        return max(ROUNDING, 32 * step), self.scale * max(CANCELLING, 32 * step)
+        return max(ROUNDING, 32 * step), self.largest * max(CANCELLING, 32 * step)
 
     def _arrays(self, whole: np.ndarray, parts: np.ndarray, doubled: Any) -> bool:
         if whole.shape != parts.shape:

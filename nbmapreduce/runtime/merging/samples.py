@@ -48,11 +48,14 @@ class Sample(NamedTuple):
                 return self._replace(pickles=pickles)
         return self
 
-    def scale(self) -> float:
-        """The size of the numbers that go in, and so of the rounding errors that come out."""
+    def scale(self) -> tuple[float, float]:
+        """A small and the largest number that go in, which set the size of rounding errors."""
         numbers = _Numbers()
         numbers.dump(self.values())
-        return max(numbers.floats or numbers.integers, default=1.0)
+        sizes = (
+            sorted(filter(None, numbers.floats)) or sorted(filter(None, numbers.integers)) or [1]
+        )
+        return sizes[len(sizes) // 4], sizes[-1]
 
 
 def some_of(pairs: Pairs) -> tuple[Grouping, Batch]:

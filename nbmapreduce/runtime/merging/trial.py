@@ -69,9 +69,8 @@ class Trial:
         if not samples:
             return
         # In a scope of its own, what the functions do to their captured values is thrown away.
-        with closures.task_scope(space.spec.job, in_notebook()):
-            with space.unobserved():
-                ways = self._ways(how)
+        with space.unobserved(), closures.task_scope(space.spec.job, in_notebook()):
+            ways = self._ways(how)
             harmless = isinstance(how, Fold) or how.reducer.pure
             with nullcontext() if harmless else confined():
                 found = next(filter(None, map(_Comparison(space, ways).difference, samples)), None)
@@ -141,7 +140,7 @@ class _Comparison:
         for cut, answer in given:
             if equal(first, answer):
                 continue
-            agree = agree or Agreement(sample.scale())
+            agree = agree or Agreement(*sample.scale())
             if agree(first, answer):
                 continue
             doubled = self._answer(sample.doubled(), first_cut)
@@ -155,7 +154,7 @@ class _Comparison:
     def _answer(self, sample: Sample, cut: Cut | None) -> Any:
         key, values = sample.key(), sample.values()
         try:
-            with self._space.unobserved():  # which also gives each way the same random numbers
+            with self._space.unobserved():  # anew, so that each way draws the same random numbers
                 if cut is None:
                     return self._ways.in_one_go(key, values)
                 return self._ways.in_parts(key, _parts(values, cut))
