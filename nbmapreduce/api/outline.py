@@ -13,6 +13,7 @@ from nbmapreduce.plan.nodes import Node, Read
 from nbmapreduce.plan.planner import BROADCAST_BYTES, Planner
 from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.ports import Split
+from nbmapreduce.settings.step import Declared
 from nbmapreduce.views.plan import PlanOutline, StageOutline, StepOutline, preview_table
 from nbmapreduce.views.text import plural
 
@@ -71,9 +72,15 @@ def shown_operators(branches: Sequence[Branch]) -> list[op.Operator]:
 
 
 def _alike(one: op.Operator, other: op.Operator) -> bool:
-    # The planner gives each side its own copy of these two.
-    copied = isinstance(one, op.SampleRecords | op.BroadcastJoin)
-    return one is other or (copied and one.label == other.label)
+    # The planner gives each side its own copy of these two, and of a step with a function.
+    if isinstance(one, op.SampleRecords | op.BroadcastJoin):
+        return one.label == other.label
+    return _declaration(one) is _declaration(other)
+
+
+def _declaration(operator: op.Operator) -> object:
+    function = getattr(operator, "function", None)
+    return function.settings.seeds if isinstance(function, Declared) else operator
 
 
 def _input(branch: Branch, numbers: dict[Sealed, int]) -> str:

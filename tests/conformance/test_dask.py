@@ -71,14 +71,16 @@ def test_a_worker_killed_mid_shuffle_changes_neither_result_nor_counters(
 
 def test_maps_that_come_out_differently_make_every_reducer_run_again(dask, dask_cluster, tmp_path):
     gate = tmp_path / "gate"
-    pairs = mr.from_items(range(10_000), 12).map(lambda n: (random.randrange(100), n))
+    pairs = mr.from_items(range(10_000), 12).map(
+        lambda n: (random.SystemRandom().randrange(100), n)
+    )
     job = pairs.group_by_key(partitions=12).map_values(gated(gate)).submit()
     kill_mid_shuffle(dask_cluster, job, gate)
     assert sorted(job.result().values().flat_map(lambda ids: ids)) == list(range(10_000))
 
 
 def test_a_cache_is_rebuilt_whole_after_its_shuffle_was_freed(dask, dask_cluster):
-    pairs = mr.from_items(range(5_000), 6).map(lambda n: (random.randrange(100), n))
+    pairs = mr.from_items(range(5_000), 6).map(lambda n: (random.SystemRandom().randrange(100), n))
     cached = pairs.group_by_key(partitions=8).cache()
     assert cached.count() == 100
     dask_cluster.kill(mr.last_job().attempts[-1].worker.removeprefix("dask-"))

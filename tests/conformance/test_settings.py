@@ -280,6 +280,21 @@ def test_steps_do_not_disturb_each_other(executor):
         assert third.collect() == records
 
 
+def test_a_retry_draws_the_same(executor):
+    def draws(x):
+        number = random.random()
+        if x == 700 and os.environ.get("FLAKY") and mr.task().attempt == 0:
+            raise ConnectionResetError
+        return number
+
+    drawn = numbers().map(draws)
+    records = drawn.collect()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FLAKY", "1")
+        assert drawn.collect() == records
+    assert any(attempt.attempt for attempt in mr.last_job().attempts)
+
+
 def test_the_sides_of_a_union_draw_differently(inline):
     assert len(set(numbers().union(numbers()).map(lambda _: random.random()).collect())) == 2 * N
 

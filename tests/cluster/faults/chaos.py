@@ -54,7 +54,9 @@ def join(context):
 
 
 def random_keys(context):
-    groups = numbers().key_by(lambda x: random.randrange(50)).group_by_key(partitions=8)
+    groups = (
+        numbers().key_by(lambda x: random.SystemRandom().randrange(50)).group_by_key(partitions=8)
+    )
     found = groups.flat_map(lambda group: list(group[1])).map(unhurried).collect()
     assert sorted(found) == [*range(RECORDS)]
 

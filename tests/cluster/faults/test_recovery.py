@@ -162,7 +162,9 @@ def test_random_keys_stay_distinct_when_a_worker_is_lost_after_some_reducers(
         return list(ids)
 
     ids = mr.from_items(range(10_000), partitions=6)
-    keyed = ids.map_reduce(lambda x: [(random.randrange(1000), x)], reducer, partitions=8)
+    keyed = ids.map_reduce(
+        lambda x: [(random.SystemRandom().randrange(1000), x)], reducer, partitions=8
+    )
     job = background(keyed.collect)
     gate.waiting(3)
     mapper = mr.last_job().attempts[0].worker
@@ -413,7 +415,9 @@ def test_an_iteration_fails_rather_than_mix_two_runs_of_a_random_task(breakable,
             hold(mr.task().partition)
         return list(group[1])
 
-    keyed = mr.from_items(range(1000), partitions=3).key_by(lambda x: random.randrange(100))
+    keyed = mr.from_items(range(1000), partitions=3).key_by(
+        lambda x: random.SystemRandom().randrange(100)
+    )
     records = iter(keyed.group_by_key(partitions=12).flat_map(ids))
     next(records)
     mapper = mr.last_job().attempts[0].worker
