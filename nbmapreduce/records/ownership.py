@@ -11,7 +11,6 @@ from nbmapreduce.records.copying import IMMUTABLE, copied
 T = TypeVar("T")
 
 _ARRAYS = (np.ndarray, np.void)
-_CONTAINERS = frozenset([dict, list, tuple])
 
 
 def _counts(record: Any) -> tuple[int, int]:
@@ -46,10 +45,12 @@ def owned(record: T, spare: object = None) -> T:
     waiting: list[Any] = []
     value: Any = record
     while True:
-        if type(value) not in _CONTAINERS and _hides_parts(value):
-            return copied(record)
+        kind = type(value)
+        is_array = kind is not dict and issubclass(kind, _ARRAYS)
+        if is_array and (value.base is not None or value.dtype.hasobject):
+            return copied(record)  # NumPy does not tell the collector what an array refers to
         for part in get_referents(value):
-            if type(part) in IMMUTABLE or part is type(value):
+            if type(part) in IMMUTABLE or part is kind:
                 continue
             if part is spare:
                 spare = None
@@ -59,8 +60,3 @@ def owned(record: T, spare: object = None) -> T:
         if not waiting:
             return record
         value = waiting.pop()
-
-
-def _hides_parts(value: Any) -> bool:
-    """NumPy does not tell the collector what an array refers to."""
-    return isinstance(value, _ARRAYS) and (value.base is not None or value.dtype.hasobject)

@@ -123,14 +123,15 @@ class Loop:
                 finished = True
             except StepFailed as error:
                 failure, finished = error, True
-            output: Batch = Rows(first.copy())
+            output: Batch = Rows(first if finished else first.copy())
             if loop.gives_pairs:
                 uniform = len(second) < len(first)
                 values = Repeated(second[0], len(first)) if uniform else Rows(second.copy())
                 output = Pairs(output, values)
             first_row, rows = done, starts.copy()
             done += len(starts) - 1  # the last row may have more to give
-            first[:], second[:], starts[:] = (), (), (0,)
+            if not finished:
+                first[:], second[:], starts[:] = (), (), (0,)
             self._resize(output, full=not finished or len(batch) >= self._rows)
             limit = self._rows - 1  # one record is already on its way
             yield output, first_row, rows

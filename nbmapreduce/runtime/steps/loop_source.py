@@ -80,6 +80,7 @@ def generate(
     for number, shape in enumerate(shapes):
         writer.step(number, shape)
     writer.emit()
+    writer.count_lists_at_once()
     writer.lines[setup] += "".join(f"; seen{n} = None" for n in range(writer.checks))
     source = "\n".join([*writer.lines, *reversed(writer.handlers), " return; yield"])
     helpers = is_pair, is_tracked, is_only_reference, not_a_pair, owned, released
@@ -89,9 +90,14 @@ def generate(
     return Generated(namespace["loop"], writer.halves)
 
 
+def _indented(lines: list[str]) -> list[str]:
+    return [" " + line for line in lines]
+
+
 class _Writer:
     def __init__(self, halves: bool, last: int) -> None:
         self.checks = 0
+        self._innermost = 0  # the line of the innermost loop, if that may run over a list
         self._last, self._in_last = last, False
         self._unfixed: bool | None = None  # the last value is yet to be fixed: whether stateless
         self.lines: list[str] = []
@@ -167,6 +173,19 @@ class _Writer:
         self._indent = indent
         self.line(f"first.append({k})")
 
+    def count_lists_at_once(self) -> None:
+        """Repeat the innermost loop without its countdown, for a list that fits in the batch."""
+        if not self._innermost:
+            return
+        head, *countdown_and_body = counted = self.lines[self._innermost :]
+        indent = head.removesuffix(head.lstrip())
+        self.lines[self._innermost :] = [
+            f"{indent}if type(given) is list and len(given) <= left:",
+            *_indented([f"{indent}left -= len(given)", head, *countdown_and_body[2:]]),
+            f"{indent}else:",
+            *_indented(counted),
+        ]
+
     @contextmanager
     def _guarded(self, number: int) -> Iterator[None]:
         handler, indent = self._handler(number), self._indent
@@ -193,6 +212,7 @@ class _Writer:
         if shape.skips:
             self.line(f"given = steps[{number}].all_of(map(owned, given))")
         self.halves = shape.written_as_pairs
+        self._innermost = len(self.lines) if shape.skips or not self.halves else 0
         self.open(f"for {v if shape.kind == 'flat_map_values' else self.target} in given:")
         # Counted here and not at the output, where a later filter might let nothing arrive.
         self.line("left -= 1")
@@ -220,7 +240,7 @@ class _Writer:
 
     def _fix_halves(self, stateless: bool) -> None:
         _, k, v = self.names
-        self._fix(k)  # a key is checked in full, since the value may be the same dict
+        self._fix(k)  # a key is checked in full, since the value may be that dict
         if self._in_last:
             self._unfixed = stateless
         else:
