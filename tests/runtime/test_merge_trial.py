@@ -361,6 +361,12 @@ def test_a_merge_that_never_runs_is_not_tried(inline):
     assert sorted(mr.from_items(pairs, 3).reduce_by_key(operator.sub).collect()) == pairs
 
 
+def test_large_values_are_tried_by_the_first_task(inline):
+    arrays = mr.from_items([np.full(50_000, float(n)) for n in range(6)], 2)
+    with pytest.raises(mr.JobError, match=REFUSED):
+        arrays.reduce(lambda a, b: (a + b) / 2)
+
+
 def test_values_too_large_to_try_are_still_merged(inline):
     arrays = [np.full(600_000, float(n)) for n in range(3)]
     assert np.array_equal(mr.from_items(arrays, 1).reduce(np.add), reduce(np.add, arrays))

@@ -130,7 +130,8 @@ def _contents(value: Any) -> Any:
     if pandas and isinstance(value, pandas.DataFrame):
         return dict(value.items())
     if pandas and isinstance(value, pandas.Series):
-        return list(zip(value.index, value.to_numpy(), strict=True))
+        value = value.sort_index() if value.index.is_unique else value  # as with a dict's keys
+        return {"index": value.index.to_numpy(), "values": value.to_numpy()}
     if hasattr(value, "__array__"):
         return np.asarray(value)
     if dataclasses.is_dataclass(value) and (fields := compared_fields(value)) is not None:

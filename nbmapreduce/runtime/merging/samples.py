@@ -34,6 +34,10 @@ class Sample(NamedTuple):
     def values(self) -> list[Any]:
         return list(map(pickling.loads, self.pickles))
 
+    @property
+    def is_large(self) -> bool:
+        return sum(map(len, self.pickles)) > FEWEST_VALUES * SAMPLE_BYTES
+
     def shortened(self, count: int) -> "Sample":
         return self._replace(pickles=self.pickles[:count])
 
@@ -51,7 +55,7 @@ class Sample(NamedTuple):
     def scale(self) -> tuple[float, float]:
         """A small and the largest number that go in, which set the size of rounding errors."""
         numbers = _Numbers()
-        numbers.dump(self.values())
+        numbers.dump(self.shortened(1).values() if self.is_large else self.values())
         sizes = (
             sorted(filter(None, numbers.floats)) or sorted(filter(None, numbers.integers)) or [1]
         )
@@ -134,8 +138,12 @@ class _LimitedFile(io.BytesIO):
 
 
 def _is_float(value: Any) -> bool:
-    numpy = type(value) is np.ndarray or isinstance(value, np.generic)
-    return type(value) is float or (numpy and value.dtype.kind == "f")
+    kind = type(value)
+    return (
+        kind is float
+        or isinstance(value, np.floating)
+        or (kind is np.ndarray and value.dtype.kind == "f")
+    )
 
 
 class _Numbers(pickling.RecordPickler):
@@ -157,7 +165,10 @@ class _Numbers(pickling.RecordPickler):
 
     @property
     def floats(self) -> list[float]:
-        sizes = (float(np.max(np.abs(each), initial=0)) for each in self.found)
+        sizes = (
+            abs(each) if type(each) is float else float(np.max(np.abs(each), initial=0))
+            for each in self.found
+        )
         return list(filter(math.isfinite, sizes))
 
 

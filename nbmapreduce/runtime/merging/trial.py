@@ -133,7 +133,7 @@ class _Comparison:
 
     def _search(self, sample: Sample) -> _Difference | None:
         """Ways that raise are left out: if the job raises too, its error names the record."""
-        answers = ((cut, self._answer(sample, cut)) for cut in _cuts(len(sample.pickles)))
+        answers = ((cut, self._answer(sample, cut)) for cut in _cuts(sample))
         given = (each for each in answers if each[1] is not _RAISED)
         first_cut, first = next(given, (None, None))
         agree: Agreement | None = None
@@ -162,8 +162,11 @@ class _Comparison:
             return _RAISED
 
 
-def _cuts(count: int) -> list[Cut | None]:
+def _cuts(sample: Sample) -> list[Cut | None]:
     """None, then: one value and the rest, halves, the rest and one value, and parts of 1, 2, ..."""
+    count = len(sample.pickles)
+    if sample.is_large:  # one uneven cut shows most faults
+        return [None, (1,)]
     growing = tuple(start for start in (1, 3, 6, 10, 15) if start < count)
     return [None, (1,), (count // 2,), (count - 1,), growing]
 
