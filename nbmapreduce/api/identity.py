@@ -5,33 +5,28 @@ That is `is`, and also `==`, `in` and look-ups where they fall back on it: for i
 """
 
 import copy
-import dis
 import functools
 import inspect
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from gc import get_referents
-from types import CodeType, EllipsisType, FunctionType, MethodType, NoneType, NotImplementedType
-from typing import Any, NamedTuple
+from types import EllipsisType, FunctionType, MethodType, NoneType, NotImplementedType
+from typing import Any
 
+from nbmapreduce.api.uses import CALLS, COMPARISONS, uses_of
 from nbmapreduce.closures import is_task_class
 from nbmapreduce.compiler.source import is_users
 from nbmapreduce.records.copying import KEPT
 
 _KEEP_IDENTITY = (NoneType, bool, EllipsisType, NotImplementedType, *KEPT)
-_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")
 _HASHED = (set, frozenset, dict)
+_CONTAINERS = (list, tuple, *_HASHED)
 _ITERATES = ("GET_ITER", "items", "keys", "values")
-_CALLS = ("PRECALL", "KW_NAMES", "CALL", "CALL_KW")
 _SEARCHES = ("in", "index", "count", "__contains__")
 _UNKNOWN = object()
 
 Found = tuple[str, type, Any]  # the fields of a `lookalikes.Compared`
-
-
-class _Use(NamedTuple):
-    path: tuple[str, ...]  # a variable and its attributes
-    by: str  # "is", "==", "in", or the name of the instruction that takes the value
 
 
 def guarded(function: Any, role: str) -> Any:
@@ -79,40 +74,65 @@ def _parameters(function: Any) -> tuple[str, ...]:
     return code.co_varnames[: code.co_argcount] if code else ()
 
 
-def _within(function: FunctionType, bound: dict[str, Any], seen: set[int]) -> Iterator[Found]:
-    code, parameters = function.__code__, _parameters(function)
-    captured = dict(zip(parameters[::-1], (function.__defaults__ or ())[::-1], strict=False))
-    captured |= (function.__kwdefaults__ or {}) | bound
+def _captured(function: FunctionType, bound: dict[str, Any]) -> dict[str, Any]:
+    code, uses = function.__code__, uses_of(function.__code__)
+    defaults = zip(_parameters(function)[::-1], (function.__defaults__ or ())[::-1], strict=False)
+    captured = dict(defaults) | (function.__kwdefaults__ or {}) | bound
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # not assigned yet
             captured[name] = cell.cell_contents
-    uses, global_names, compared_variables = _uses(code)
-    captured |= {n: function.__globals__[n] for n in global_names if n in function.__globals__}
-    # As in `any(node is other for other in vip)`.
-    compares_members = any(
-        captured.keys().isdisjoint(names) and (by == "is" or not names.isdisjoint(parameters))
-        for names, by in compared_variables
-    )
-    has_helpers = any(map(is_users, captured.values()))
-    for (name, *attributes), by in sorted(uses):
+    for name, (module, *attribute) in uses.imports.items():
+        with suppress(KeyError):  # only the task imports it
+            imported = sys.modules[module]
+            captured[name] = vars(imported)[attribute[0]] if attribute else imported
+    return captured | {
+        n: function.__globals__[n] for n in uses.globals & function.__globals__.keys()
+    }
+
+
+def _between_variables(function: FunctionType, captured: dict[str, Any]) -> set[str]:
+    """The comparisons that may be of a record with anything, as in `node is other`."""
+    return {
+        by
+        for by, names in uses_of(function.__code__).comparisons.values()
+        if len(names) == 2 and captured.keys().isdisjoint(names)
+        if by == "is" or set(names) & set(_parameters(function))
+    }
+
+
+def _within(function: FunctionType, bound: dict[str, Any], seen: set[int]) -> Iterator[Found]:
+    uses, captured = uses_of(function.__code__), _captured(function, bound)
+    helpers = list(filter(is_users, captured.values()))
+    own = _between_variables(function, captured)
+    onward = own.union(*(_between_variables(each, _captured(each, {})) for each in helpers))
+    for (name, *attributes), by, then in uses.uses:
         if (value := captured.get(name, _UNKNOWN)) is _UNKNOWN:
             continue
         for attribute in attributes:
-            if isinstance(value, (list, tuple, *_HASHED)) and not hasattr(value, "_fields"):
+            if isinstance(value, _CONTAINERS) and not hasattr(value, "_fields"):
                 by = attribute
                 break
             owner, value = value, inspect.getattr_static(value, attribute, _UNKNOWN)
             if isinstance(value, FunctionType) and not inspect.ismodule(owner):
                 value = MethodType(value, owner)
             name += f".{attribute}"
-        if by in _CALLS and isinstance(value, _HASHED):
-            by = "in" if has_helpers else "GET_ITER"  # a built-in such as `len` looks nothing up
-        yield from _compared(name, value, "in" if compares_members and by in _ITERATES else by)
         yield from _comparisons(value, {}, seen)
+        later, operands = uses.comparisons.get(then or 0, ("", []))
+        passed_on = by in ("", *CALLS)
+        if not isinstance(value, _CONTAINERS):
+            by = "is" if passed_on and "is" in onward and _is_individual(value) else by
+        elif by in _ITERATES:
+            by = "in" if own - {"in"} else by
+        elif by != later and set(operands) - captured.keys() and not (passed_on and later == "=="):
+            by = "in"  # as in `node is nodes[0]` and `node in set(nodes)`
+        elif passed_on:  # a built-in such as `len` looks nothing up
+            looks_up = "in" in onward or (helpers and isinstance(value, _HASHED))
+            by = "in" if looks_up else "GET_ITER"
+        yield from _compared(name, value, by)
 
 
 def _compared(name: str, value: Any, by: str) -> Iterator[Found]:
-    if _is_individual(value) and by in ("is", "==", "in"):
+    if _is_individual(value) and by in COMPARISONS:
         yield name, type(value), None
     elif (by == "is" and not _keeps_identity(value)) or (by == "in" and _is_nan(value)):
         yield name, type(value), value
@@ -144,57 +164,3 @@ def _is_individual(value: Any) -> bool:
         with suppress(Exception):  # what cannot be copied is in no record
             return copy.copy(value) is not value
     return False
-
-
-@functools.lru_cache(maxsize=1024)
-def _uses(code: CodeType) -> tuple[set[_Use], set[str], list[tuple[set[str], str]]]:
-    """How variables are used, which are global, and which are compared with one another."""
-    uses, global_names, compared = set[_Use](), set[str](), list[tuple[set[str], str]]()
-    for nested in code.co_consts:
-        if isinstance(nested, CodeType):
-            more = _uses(nested)
-            uses, global_names = uses | more[0], global_names | more[1]
-            compared += more[2]
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    operands: dict[int, list[str]] = {}
-    for position, step in enumerate(steps):
-        if not step.opname.startswith(_LOADS):
-            continue
-        names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
-        global_names.update(names if step.opname == "LOAD_GLOBAL" else ())
-        attributes: list[str] = []
-        for taker in _takers(steps, position):
-            if taker.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-                attributes.append(taker.argval)
-            elif taker.opname not in ("BUILD_TUPLE", "BUILD_LIST", "BUILD_SET"):
-                by = _operation(taker)
-                uses.update(_Use((name, *attributes), by) for name in names)
-                if by in ("is", "==") and not attributes:
-                    operands.setdefault(taker.offset, []).extend(names)
-                    if len(operands[taker.offset]) == 2:
-                        compared.append((set(operands[taker.offset]), by))
-                break
-        else:
-            uses.update(_Use((name, *attributes), "") for name in names)
-    return uses, global_names, compared
-
-
-def _takers(steps: list[dis.Instruction], position: int) -> Iterator[dis.Instruction]:
-    """The instructions of the ever larger expressions that contain this one."""
-    start, end = _span(steps[position])
-    for later in range(position + 1, len(steps)):
-        first, last = _span(steps[later])
-        if first <= start and end <= last and (first, last) != (start, end):
-            yield steps[later]
-            start, end = first, last
-
-
-def _span(step: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
-    line, end_line, column, end_column = (number or 0 for number in step.positions or [0] * 4)
-    return (line, column), (end_line, end_column)
-
-
-def _operation(step: dis.Instruction) -> str:
-    if step.opname == "COMPARE_OP" and step.argval in ("==", "!="):
-        return "=="
-    return {"IS_OP": "is", "CONTAINS_OP": "in"}.get(step.opname, step.opname)

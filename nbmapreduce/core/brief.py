@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 WIDTH = 200
+ON_DISK = "values on disk>"  # ends what is shown of a spilled group
 PREVIEW_RECORDS = 10  # what a cache keeps for its dataset's `repr` to show
 
 
@@ -26,7 +27,7 @@ class _Brief(reprlib.Repr):
         return "{" + ", ".join(pieces + ["..."] * (len(x) > self.maxdict)) + "}"
 
     def repr_SpilledValues(self, x: Any, level: int) -> str:  # whose own repr reads them all
-        return f"<{len(x):,} values on disk>"
+        return f"<{len(x):,} {ON_DISK}"
 
     def repr_bytes(self, x: bytes, level: int) -> str:
         return repr(x[: self.maxstring]) + "..." * (len(x) > self.maxstring)

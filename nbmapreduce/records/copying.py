@@ -97,7 +97,7 @@ def _copy_pairs(first: Copier, second: Copier, pairs: list[Any]) -> list[Any]:
 
 def _copy_instances(records: list[Any]) -> list[Any]:
     twins: list[Any] = list(map(object.__new__, map(type, records)))
-    attributes = map(dict.copy, map(vars, records))
+    attributes = map(dict, map(vars, records))
     deque(map(object.__setattr__, twins, repeat("__dict__"), attributes), maxlen=0)
     return twins
 

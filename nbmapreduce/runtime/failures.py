@@ -7,7 +7,7 @@ import re
 import traceback
 
 from nbmapreduce import closures
-from nbmapreduce.core.brief import brief
+from nbmapreduce.core.brief import ON_DISK, brief
 from nbmapreduce.core.errors import MapReduceError
 from nbmapreduce.core.tasks import Failure
 
@@ -50,6 +50,8 @@ def describe(raised: BaseException) -> Failure:
     if isinstance(raised, StepFailed):
         error = raised.error
         lines = [headline(error), *raised.context, *_user_frames(error)]
+        if isinstance(error, TypeError) and ON_DISK in raised.context[0]:
+            lines.append("These values lie on disk. If a real list is needed, pass list(values).")
         if isinstance(error, StopIteration):
             lines.append(
                 "A StopIteration escaped, as from next() on an empty iterator. "

@@ -153,6 +153,27 @@ def test_the_controls_of_a_shuffle_change_no_key_or_value(request):
     assert found.collect() == [(0, N // 3)] * 3
 
 
+class Heavy(dict):
+    """Claims so much memory that a group of these spills on any budget."""
+
+    def __sizeof__(self):
+        return mr.task().host.memory // (2 * N)
+
+
+@pytest.mark.parametrize("row", [dict, Heavy], ids=["in memory", "on disk"])
+def test_a_groups_values_keep_their_edits_and_can_be_sorted(row):
+    def reducer(key, values):
+        for value in values:
+            value["price"] *= 2
+        values.sort(key=lambda value: -value["price"])
+        yield type(values) is list, [value["price"] for value in values]
+
+    pairs = numbers().map(lambda n: (0, row(price=n)))
+    assert pairs.map_reduce(None, reducer, partitions=1).collect() == [
+        (row is dict, [2 * n for n in reversed(range(N))])
+    ]
+
+
 def test_partitions_and_batches_may_reuse_what_they_yield():
     def rows(part):
         row = {}
@@ -217,7 +238,14 @@ def test_a_module_knows_its_own_sentinel():
 def test_a_test_for_nan_by_identity_is_refused():
     rows = mr.from_items([{"age": np.nan if n % 3 else 1.0} for n in range(N)], 2)
     blanks = {None, np.nan}
+
+    def imports(r):
+        from numpy import nan
+
+        return r["age"] is nan
+
     for function in (
+        imports,
         lambda r: r["age"] is np.nan,
         lambda r: r["age"] in (None, math.nan),
         lambda r: r["age"] in blanks,
@@ -234,6 +262,11 @@ def test_instances_that_are_compared_by_identity_are_refused():
     def is_vip(node):
         return node in vip
 
+    few = nodes[:3]
+
+    def among(node, others):
+        return node in others
+
     class Marker:
         def __call__(self, node):
             return node == root
@@ -242,7 +275,10 @@ def test_instances_that_are_compared_by_identity_are_refused():
     for wrong in (
         records.filter(lambda node: not is_vip(node)),
         records.filter(lambda node: node is root),
-        records.filter(lambda node, few=nodes[:3]: any(node is other for other in few)),
+        records.filter(lambda node, top=few: any(node is other for other in top)),
+        records.filter(lambda node: node is nodes[0]),
+        records.filter(lambda node: node in set(few)),
+        records.filter(lambda node: among(node, few)),
         records.map(ranks.get),
         records.map(Marker),
         records.map_partitions(lambda part: filter(is_vip, part)),
@@ -258,4 +294,5 @@ def test_captured_instances_may_be_used_in_other_ways():
     records = numbers().map(Node)
     assert records.filter(lambda node: node.number == root.number).count() == 1
     assert records.filter(lambda node: any(node.number == v.number for v in vip)).count() == 3
+    assert records.filter(lambda node: node.number == nodes[1].number).count() == 1
     assert records.map(lambda node: len(vip)).sum() == 3 * N

@@ -1,6 +1,7 @@
 """A group's values act the same in memory and on disk, or the job fails."""
 
 import copy
+import json
 import random
 
 import pytest
@@ -86,9 +87,11 @@ def removes_in_a_loop(rows):
             rows.remove(row)
 
 
-@pytest.mark.parametrize("edit", [removes_in_a_loop, lambda rows: random.Random(1).shuffle(rows)])
+@pytest.mark.parametrize(
+    "edit", [removes_in_a_loop, lambda rows: random.Random(1).shuffle(rows), json.dumps]
+)
 def test_what_cannot_work_on_disk_is_refused(edit):
-    with pytest.raises(mr.MapReduceError, match=r"values = list\(values\)"):
+    with pytest.raises(mr.MapReduceError, match=r"list\(values\)"):
         on_disk(edit)
 
 
