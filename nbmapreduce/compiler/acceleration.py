@@ -144,11 +144,12 @@ class Accelerated:
             if compiled and result is None and compiled.rows < len(part):
                 continue
             start += len(part)
-            if result is None:
+            if compiled is None or result is None:
                 for batch in part.batches(columnar=bool(self._facts[index].fields)):
                     yield from self._as_written(index, batch)
                 continue
             self._tiers["kernels"] += len(part) - len(result.rejected)
+            kind = self._steps[index].kind
             as_written = functools.partial(self._call, index, index + 1)
-            for output in filter(len, complete(part, result, as_written, self._steps[index].kind)):
+            for output in filter(len, complete(part, result, as_written, kind, compiled.spreads)):
                 yield from self._from_flow(index + 1, output)

@@ -16,9 +16,9 @@ from nbmapreduce.compiler.program import Program
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
 from nbmapreduce.compiler.vectors import Indexes, Vector
 from nbmapreduce.core.context import increment
-from nbmapreduce.plan.steps import EXPANDS
 from nbmapreduce.records.batch import BATCH_BYTES, MAX_ROWS, Batch, Origin, Pairs, Rows
 from nbmapreduce.records.copying import all_immutable, copied_all
+from nbmapreduce.records.ownership import has_no_part_twice
 
 # In nanoseconds, as in operate.py.
 CALL_GAIN = 30  # for each record: the function's call
@@ -37,7 +37,7 @@ class Flow:
     vector: Vector
     origin: Origin | None
     shared: bool = False  # its Python objects may be in several rows, or be captured values
-    inputs: Batch | None = None  # the records that it began as, while each has given at most one
+    inputs: Batch | None = None  # the records that it began as, until a step spreads objects
 
     def __len__(self) -> int:
         return self.vector.size
@@ -68,9 +68,11 @@ class Flow:
     def _private(self, batch: Batch) -> Batch:
         """Kernels change nothing, so rows may share an object until they leave. Arrow has none."""
         mutable = _mutable_lists(batch) if self.shared else []
-        if len(mutable) == 1 and self.inputs is not None:
-            passed_on = set(map(id, chain.from_iterable(_mutable_lists(self.inputs))))
-            if passed_on.issuperset(map(id, mutable[0])):
+        if mutable and self.inputs is not None:
+            records = list(chain.from_iterable(mutable))
+            given = set(map(id, chain.from_iterable(_mutable_lists(self.inputs))))
+            passed_on = len(mutable) == 1 and given.issuperset(map(id, records))
+            if passed_on or has_no_part_twice(records):
                 return batch
         return _copy_of(batch) if mutable else batch
 
@@ -107,6 +109,7 @@ class Compiled:
     def __init__(self, program: Program, wanted: Wanted, emits_pairs: bool) -> None:
         self._program, self._emits_pairs = program, emits_pairs
         self._operator = Operator(wanted)
+        self.spreads = program.spreads
         self.rows = MAX_ROWS  # how many records to take at once
 
     @property
@@ -138,7 +141,11 @@ class Compiled:
 
 
 def complete(
-    flow: Flow, result: Result, as_written: Callable[[Batch], Iterator[Batch]], kind: str
+    flow: Flow,
+    result: Result,
+    as_written: Callable[[Batch], Iterator[Batch]],
+    kind: str,
+    spreads: bool,
 ) -> Iterator[Flow]:
     """The step's output in order, with that of the rejected records."""
 
@@ -146,7 +153,7 @@ def complete(
 
     def flow_of(output: Vector, sources: Indexes) -> Flow:
         origin = flow.origin and flow.origin.through(lambda row: int(sources[row]))
-        return Flow(output, origin, shared, None if kind in EXPANDS else flow.inputs)
+        return Flow(output, origin, shared, None if spreads else flow.inputs)
 
     for name, amount in result.counts.items():
         increment(name, amount)

@@ -18,7 +18,8 @@ from nbmapreduce.compiler.tree import (
     For,
     If,
 )
-from nbmapreduce.plan.steps import TAKES_PAIRS
+from nbmapreduce.plan.steps import EXPANDS, TAKES_PAIRS
+from nbmapreduce.records.copying import KEPT, all_immutable
 
 MAPPERS = ("mapper", "pair_mapper", "path_mapper")
 
@@ -30,6 +31,7 @@ class Program:
     nested: frozenset[str]  # those whose value is in turn read by key
     pure: bool  # it neither counts nor prints
     changes: bool  # as written, it may change a record in place
+    spreads: bool  # it may give a captured object, or one object in several records
 
 
 def translate_step(kind: str, function: Any, find: Finder) -> Program:
@@ -84,4 +86,13 @@ def translate_step(kind: str, function: Any, find: Finder) -> Program:
         frozenset(builder.nested),
         not builder.has_effects,
         builder.changes,
+        kind in EXPANDS or _has_mutable_constant(body),
     )
+
+
+def _has_mutable_constant(node: Any) -> bool:
+    if isinstance(node, Const):
+        return not (isinstance(node.value, KEPT) or all_immutable([node.value]))
+    if dataclasses.is_dataclass(node):
+        node = [getattr(node, field.name) for field in dataclasses.fields(node)]
+    return isinstance(node, list | tuple) and any(map(_has_mutable_constant, node))

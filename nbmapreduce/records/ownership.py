@@ -1,6 +1,8 @@
-"""Telling from reference counts whether anything else holds a part of a record."""
+"""Telling whether anything else holds a part of a record."""
 
+from collections import Counter
 from gc import get_referents
+from itertools import compress
 from sys import getrefcount
 from typing import Any, TypeVar
 
@@ -11,6 +13,7 @@ from nbmapreduce.records.copying import IMMUTABLE, copied
 T = TypeVar("T")
 
 _ARRAYS = (np.ndarray, np.void)
+_CONTAINERS = frozenset([dict, list, tuple, set, frozenset, Counter])
 
 
 def _counts(record: Any) -> tuple[int, int]:
@@ -60,3 +63,19 @@ def owned(record: T, spare: object = None) -> T:
         if not waiting:
             return record
         value = waiting.pop()
+
+
+def has_no_part_twice(records: list[Any]) -> bool:
+    """True only if no mutable part is in the records twice. No Python runs for each record."""
+    seen: set[int] = set()
+    while not (kinds := set(types := list(map(type, records)))) <= IMMUTABLE:
+        kinds.discard(type)  # a Counter refers to its class
+        if not kinds - IMMUTABLE <= _CONTAINERS:
+            return False
+        containers = list(compress(records, map(_CONTAINERS.__contains__, types)))
+        expected = len(seen) + len(containers)
+        seen.update(map(id, containers))
+        if len(seen) < expected:
+            return False
+        records = get_referents(*containers)
+    return True
