@@ -12,13 +12,15 @@ from nbmapreduce.core.brief import brief
 from nbmapreduce.plan.operators import Fold
 from nbmapreduce.plan.steps import Allowance
 from nbmapreduce.records.batch import FEW, Batch, Column, Pairs, Rows, concat_pairs
-from nbmapreduce.records.copying import all_immutable, copied, copied_all
+from nbmapreduce.records.copying import IMMUTABLE, all_immutable, copied, copied_all
 from nbmapreduce.records.grouping import Grouping, group_keys
 from nbmapreduce.records.order import Order
+from nbmapreduce.records.ownership import is_only_reference
 from nbmapreduce.runtime.aggregates import aggregate
 from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed
 from nbmapreduce.runtime.groups import grouped_lists, input_pairs
 from nbmapreduce.runtime.merging.trial import Trial
+from nbmapreduce.runtime.reach import is_stateless
 from nbmapreduce.runtime.spill import KeyRanges, buffered
 from nbmapreduce.runtime.spool import Spool
 from nbmapreduce.runtime.workspace import Workspace
@@ -35,8 +37,8 @@ class Folder:
         map_side: bool = False,
     ) -> None:
         self._space, self._fold, self._allowance = space, fold, allowance
-        self._merge = space.load(fold.merge) if fold.merge else int.__add__
-        self._step = space.load(fold.step) if fold.step else None
+        self._merge = _giving_own_totals(space.load(fold.merge)) if fold.merge else int.__add__
+        self._step = _giving_own_totals(space.load(fold.step)) if fold.step else None
         self._zero = space.load(fold.zero) if fold.zero else None
         self._trial = Trial(space, fold, map_side)
 
@@ -112,6 +114,20 @@ class Folder:
 
     def _record(self, keys: Batch, group: int, value: Any) -> Any:
         return (keys.slice(group, group + 1).rows()[0], value) if self._fold.keyed else value
+
+
+def _giving_own_totals(function: Any) -> Any:
+    """A total is the next call's argument, so it must not be an object that the function keeps."""
+    if is_stateless(function):
+        return function
+
+    def call(total: Any, value: Any) -> Any:
+        result = function(total, value)
+        if result is total or result is value or type(result) in IMMUTABLE:
+            return result
+        return result if is_only_reference(result) else copied(result)
+
+    return call
 
 
 def _reduce_by_loop(merge: Callable[[Any, Any], Any], values: Iterator[Any]) -> Any:

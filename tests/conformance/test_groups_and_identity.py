@@ -84,6 +84,21 @@ def test_a_merge_owns_its_arguments():
     assert one == {"n": 1}
 
 
+def test_a_step_may_start_a_total_from_a_captured_value():
+    empty = {"n": 0}
+
+    def step(total, n):
+        if total is None:
+            return empty
+        total["n"] += n
+        return total
+
+    pairs = mr.from_items([(n % 3, 1) for n in range(N)], 1)
+    with mr.options(check_merges=False):  # it leaves out each key's first value
+        totals = pairs.aggregate_by_key(None, step, add_in_place).collect()
+    assert dict(totals) == dict.fromkeys(range(3), {"n": N // 3 - 1})
+
+
 def test_what_a_combiner_yields_is_fixed_at_once():
     def combine(key, counts):
         reused = {}
