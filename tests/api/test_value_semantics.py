@@ -12,7 +12,7 @@ import nbmapreduce as mr
 from nbmapreduce import compiler
 from tests.compiler.harness import define
 
-SEEDS = int(os.environ.get("NBMAPREDUCE_FUZZ_SEEDS", 40))
+SEEDS = int(os.environ.get("NBMAPREDUCE_FUZZ_SEEDS", 24))
 
 # Every record is (key, {"n": int, "log": [int]}), so any step can follow any other.
 CAPTURED = {

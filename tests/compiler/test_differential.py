@@ -166,7 +166,6 @@ def test_all_tiers_give_the_same_values_types_errors_and_counters(seed):
         try:
             assert compiler.analyse(kind, function).tier == "kernels"
             counted += compare([(kind, function)], rows)
-            # Only where no record may be skipped does a generator have a fused loop.
             bad = {error[-1] for error in run("interpreter", [(kind, function)], rows).errors}
             good = [row for number, row in enumerate(rows) if f"row {number}" not in bad]
             counted += compare([(kind, function)], good, tiers=["fused"], skipping=False)
