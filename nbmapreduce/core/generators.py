@@ -8,16 +8,21 @@ A thread that runs no task still reaches the hidden generator.
 import functools
 import random
 import sys
-from collections.abc import Callable
 from contextvars import ContextVar
 from importlib import import_module
 from types import BuiltinMethodType, MethodType
-from typing import Any
+from typing import Any, Protocol, cast
 
 PYTHON, NUMPY = "random", "numpy.random"
 
-# Given a module and a function's name, the function to call in its place.
-Route = Callable[[str, str], Callable[..., Any]]
+Name = tuple[str, str]  # a module, and one of its functions
+
+
+class Route(Protocol):
+    def __getitem__(self, name: Name, /) -> Any:
+        """The function to call in its place."""
+
+
 route: ContextVar[Route | None] = ContextVar("route", default=None)
 
 
@@ -46,18 +51,18 @@ _METHODS = (BuiltinMethodType, MethodType)
 
 class _Forwarder(functools.partial[Any]):
     def __reduce__(self) -> tuple[Any, ...]:
-        return forwarder, self.args
+        return forwarder, self.args[0]
 
 
-def _forward(module: str, name: str, /, *args: Any, **named: Any) -> Any:
-    find = route.get()
-    return (find(module, name) if find else originals(module)[name])(*args, **named)
+def _forward(name: Name, /, *args: Any, **named: Any) -> Any:
+    functions = route.get()
+    return (originals(name[0])[name[1]] if functions is None else functions[name])(*args, **named)
 
 
 @functools.cache
 def _forwarders(module: str) -> dict[str, Any]:
     return {
-        name: functools.update_wrapper(_Forwarder(_forward, module, name), function)
+        name: functools.update_wrapper(_Forwarder(_forward, (module, name)), function)
         for name, function in originals(module).items()
     }
 
@@ -66,10 +71,10 @@ def forwarder(module: str, name: str) -> Any:
     return _forwarders(module)[name]
 
 
-def name_of(value: object) -> tuple[str, str] | None:
+def name_of(value: object) -> Name | None:
     """The module and the name, if `value` is a function as from `from random import choice`."""
     if type(value) is _Forwarder:
-        return value.args[0], value.args[1]
+        return cast(Name, value.args[0])
     name = getattr(value, "__name__", "") if type(value) in _function_types() else ""
     for module in in_use() if name else ():
         if originals(module).get(name) is value:

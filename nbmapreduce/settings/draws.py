@@ -1,5 +1,6 @@
 """A task's random numbers: each step has generators of its own, seeded for the partition."""
 
+import functools
 import random
 import sys
 import threading
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from nbmapreduce.closures.code import nested
 from nbmapreduce.core import generators
-from nbmapreduce.core.generators import NUMPY, PYTHON, route
+from nbmapreduce.core.generators import NUMPY, PYTHON, Name, route
 
 if TYPE_CHECKING:
     from nbmapreduce.settings.step import StepSettings
@@ -19,14 +20,18 @@ if TYPE_CHECKING:
 _numpy_turn = threading.RLock()
 
 
-class Stream:
-    """One step's generators, each made at its first use. Calling it is a `generators.Route`."""
+class Stream(dict[Name, Any]):
+    """One step's generators, each made at its first use. It is a `generators.Route`."""
 
     def __init__(self, seeds: dict[str, int], partition: int, undo: ExitStack) -> None:
         self._seeds, self._partition, self._undo = seeds, partition, undo
         self._generators: dict[str, Any] = {}
 
-    def __call__(self, module: str, name: str) -> Any:
+    def __missing__(self, name: Name) -> Any:
+        function = self[name] = self._function(*name)
+        return function
+
+    def _function(self, module: str, name: str) -> Any:
         generator = self._generators.get(module) or self._make(module)
         if module == NUMPY:
             if name in ("seed", "set_state"):
@@ -60,6 +65,7 @@ class Stream:
             self._undo.enter_context(_numpy_turn)
             self._undo.callback(hidden.set_state, hidden.get_state(legacy=False))
             self._generators[NUMPY] = hidden
+            self.clear()
         return hidden
 
 
@@ -78,7 +84,7 @@ class Draws:
         """Surrounds the task."""
         with self._undo:
             self._undo.callback(self._loaded.clear)
-            self._undo.callback(route.reset, route.set(self._by_stack))
+            self._undo.callback(route.reset, route.set(self))
             yield
 
     @contextmanager
@@ -101,21 +107,20 @@ class Draws:
         stream = Stream(step.seeds, partition(), self._undo)
 
         def drawing(*args: Any, **named: Any) -> Any:
-            token = route.set(self._trial or stream)
+            current = stream if self._trial is None else self._trial
+            token = route.set(current)
             try:
                 result = function(*args, **named)
             finally:
                 route.reset(token)
-            kind = type(result)
-            lazy = hasattr(kind, "__next__") and kind.__module__ in ("builtins", "itertools")
-            return _resumed(result, self._trial or stream) if lazy else result
+            return _resumed(result, current) if _is_lazy(type(result)) else result
 
         return drawing
 
-    def _by_stack(self, module: str, name: str) -> Any:
+    def __getitem__(self, name: Name) -> Any:
         """For a draw by a library or a task class: the step is the nearest one on the stack."""
-        if self._trial:
-            return self._trial(module, name)
+        if self._trial is not None:
+            return self._trial[name]
         while self._loaded:
             function, step, partition = self._loaded.pop(0)
             self._other = Stream(step.seeds, partition(), self._undo)
@@ -125,13 +130,19 @@ class Draws:
         while frame and id(frame.f_code) not in self._by_code:
             frame = frame.f_back
         if frame:
-            return self._by_code[id(frame.f_code)][1](module, name)
-        self._other = self._other or Stream({PYTHON: 0, NUMPY: 0}, _entropy(), self._undo)
-        return self._other(module, name)
+            return self._by_code[id(frame.f_code)][1][name]
+        if self._other is None:
+            self._other = Stream({PYTHON: 0, NUMPY: 0}, _entropy(), self._undo)
+        return self._other[name]
 
 
 def _entropy() -> int:
     return random.SystemRandom().getrandbits(64)
+
+
+@functools.lru_cache(maxsize=256)
+def _is_lazy(kind: type) -> bool:
+    return hasattr(kind, "__next__") and kind.__module__ in ("builtins", "itertools")
 
 
 def _resumed(iterator: Iterator[Any], stream: Stream) -> Iterator[Any]:

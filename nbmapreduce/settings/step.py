@@ -111,7 +111,9 @@ def module_values(
                 )
     if notebook_seed != hash_seed() and any(step.hashing for step in steps):
         callers = frozenset(caller for step in steps for caller in step.hashing)
-        values["builtins", "hash"] = pickle.dumps(functools.partial(guarded_hash, callers))
+        guard = functools.partial(guarded_hash, callers)
+        vars(guard)["__name__"] = "hash"
+        values["builtins", "hash"] = pickle.dumps(guard)
     return values
 
 

@@ -218,7 +218,9 @@ def ways_to_draw():
         def __call__(self, _):
             return random.random()
 
+    table = {"draw": random.random, "padding": "x" * 5000}
     return {
+        "in a table": lambda _: table["draw"](),
         "module": lambda _: random.random(),
         "imported name": lambda _: uniform() + choice([1, 2]),
         "import inside": imports,
