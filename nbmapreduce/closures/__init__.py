@@ -16,7 +16,9 @@ if TYPE_CHECKING:
         setup_to_store,
         with_running_modules,
     )
+    from nbmapreduce.closures.trial import judge
     from nbmapreduce.closures.versions import clash, merged, renewed
+    from nbmapreduce.closures.witness import Witness
 
 pickling.reduce_named = reduce_named
 
@@ -24,12 +26,15 @@ pickling.reduce_named = reduce_named
 _LATER = {
     "capturing": ("capture", "definitions"),
     "storing": ("names_in", "setup_names", "setup_to_store", "with_running_modules"),
+    "trial": ("judge",),
+    "witness": ("Witness",),
     "versions": ("clash", "merged", "renewed"),
 }
 
 __all__ = [
     "PROCESS",
     "Closure",
+    "Witness",
     "at_task_end",
     "capture",
     "clash",
@@ -38,6 +43,7 @@ __all__ = [
     "forget_job",
     "install",
     "is_task_class",
+    "judge",
     "load_exception",
     "merged",
     "names_in",

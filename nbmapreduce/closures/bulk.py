@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from nbmapreduce.closures import classes
-from nbmapreduce.closures.changes import reduce_hidden_generator
 from nbmapreduce.closures.code import facts_of
 from nbmapreduce.closures.places import Place, home_of, place_of
+from nbmapreduce.core.generators import reduce_generator
 from nbmapreduce.records import pickling, sentinels
 
 VALUE_MARK = b"V"  # starts a large value's blob, which tells it from the other setup blobs
@@ -56,8 +56,12 @@ class _DataPickler(pickle.Pickler):
                 return pickling.reduce_exception(value)
             if hasattr(kind, "_refuse_capture") or (self._fragile and self._fragile(kind)):
                 raise pickle.PicklingError
-            if kind.__name__ in ("Random", "RandomState"):
-                return reduce_hidden_generator(value) or NotImplemented
+            if callable(value) or kind.__name__ in ("Random", "RandomState"):
+                if reduction := reduce_generator(value):
+                    return reduction
+                if is_individual(value):
+                    self._packed.individuals[id(value)] = value
+                return NotImplemented
             individual = self._individual_kinds[kind] = is_individual(value)
         if individual:
             self._packed.individuals[id(value)] = value

@@ -56,7 +56,7 @@ def _setup(
             names |= pickled.modules
         if not (local := local_modules(names)):
             return tuple(blobs.values()), {}
-        from nbmapreduce.closures.states import states_of
+        from nbmapreduce.closures.module_state import states_of
 
         states = states_of(local, manner)
         wanted = {token: cls for token, cls in states.classes.items() if token not in blobs}

@@ -1,165 +1,147 @@
-"""Noticing that a task has changed a captured value."""
+"""Noticing that a task has changed a captured variable."""
 
-import pickle
-import sys
-import time
-from collections.abc import Callable, Collection
-from types import BuiltinMethodType, MethodType, ModuleType, SimpleNamespace
+import gc
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping
+from types import BuiltinMethodType, CellType, MethodType, ModuleType
 from typing import Any
 
-import xxhash
+from nbmapreduce.closures.code import is_stateless
+from nbmapreduce.closures.digests import digest
+from nbmapreduce.core.sizes import MB
 
-from nbmapreduce.core.errors import UsageError
-from nbmapreduce.records import pickling
-
-# Instances of other libraries' classes fill caches as they are read, which is no change.
-TRANSPARENT_MODULES = {"builtins", "collections", "array", "itertools", "numpy", "types"}
-UNCHANGING: tuple[type, ...] = (int, float, str, bytes, type(None), ModuleType, *pickling.NAMED)
-# A large value is compared in full after its first task, then for at most this share of the time.
-CHECKING_SHARE = 0.05
-NEGLIGIBLE = 0.001  # seconds
-# `from random import random` is a method of one of these. A copy would give every task one stream.
-HIDDEN_GENERATORS = (("random", "_inst"), ("numpy.random.mtrand", "_rand"))
-
-
-def reduce_hidden_generator(value: object) -> Any:
-    for module, name in HIDDEN_GENERATORS:
-        if value is getattr(sys.modules.get(module), name, NotImplemented):
-            import pkgutil
-
-            return pkgutil.resolve_name, (f"{module}:{name}",)
-    return None
-
-
-def is_own_generator(value: object) -> bool:
-    module = type(value).__module__
-    generator = module == "random" or module.startswith("numpy.random.")
-    return generator and not reduce_hidden_generator(value)
-
-
-class Digester(pickle.Pickler):
-    """Hashes a pickle that is never loaded."""
-
-    def __init__(self, leave_out: Collection[int] = ()) -> None:
-        hashed = self._hash = xxhash.xxh3_64()
-        sizes = self.sizes = list[int]()  # of the pieces written
-        self._leave_out = leave_out
-        self._notebook_classes = set(pickling.classes.values())
-
-        def write(data: Any) -> None:  # as a method, it would keep the memo alive in a cycle
-            piece = data.raw() if isinstance(data, pickle.PickleBuffer) else data
-            hashed.update(piece)
-            sizes.append(len(piece))
-
-        super().__init__(SimpleNamespace(write=write), pickling.PROTOCOL)
-
-    def digest(self, value: object) -> int | None:
-        try:
-            self.dump(value)
-        except Exception:  # it holds something, such as a lock, whose contents cannot be compared
-            return None
-        return self._hash.intdigest()
-
-    def reducer_override(self, value: Any) -> Any:
-        kind = type(value)
-        if value is int or value is tuple or kind in self._notebook_classes:
-            return NotImplemented
-        if is_own_generator(value):
-            return NotImplemented
-        if kind is MethodType or (kind is BuiltinMethodType and value.__self__ is not None):
-            return tuple, (value.__self__,)
-        opaque = callable(value) or kind is ModuleType
-        if opaque or kind.__module__ not in TRANSPARENT_MODULES:
-            return int, ()
-        return NotImplemented
-
-
-class _PartialDigester(Digester):
-    def persistent_id(self, value: Any) -> int | None:
-        return 0 if id(value) in self._leave_out else None
-
-
-def _digest(value: object, leave_out: Collection[int] = ()) -> int | None:
-    if isinstance(value, UNCHANGING):
-        return None
-    return (_PartialDigester(leave_out) if leave_out else Digester()).digest(value)
-
-
-def warning_about(name: str, value: object, advice: str = "") -> str:
-    if is_own_generator(getattr(value, "__self__", value)):
-        return (
-            f"Each task has its own copy of the generator `{name}`, so all draw the same "
-            "numbers. Use the random module's functions, or make a generator in the task, "
-            "seeded with mr.task().partition."
-        )
-    return (
-        f"A function changed `{name}`, but each task works on its own copy, so neither "
-        "the notebook nor other tasks see the change. To count, use counters: "
-        f"mr.increment(name). To get values back, return them as records.{advice}"
-    )
-
-
-def shared_value_changed(name: str) -> UsageError:
-    return UsageError(
-        f"A function changed `{name}`. Captured values are read-only, and tasks share "
-        "those over 1 MB, so the result would depend on which tasks ran together. Change "
-        "a copy, made in a task class's __init__. Read a defaultdict with .get(key)."
-    )
+UNCHANGING = (int, float, str, bytes, type(None), ModuleType, type)
+CONTAINERS = (dict, list, set, deque, bytearray)
+# Hashing a value over 1 MB may take longer than a task. So it is compared in full after a
+# process's 1st, 4th, 16th... task of a job, and by its length after the others.
+THOROUGH_TASKS = frozenset(4**power for power in range(16))
+SMALL = 64  # the items of a container whose parts `surroundings` goes on to
+MOST_PLACES = 100
 
 
 class Variable:
-    """A small captured variable, as it was when the task loaded it."""
+    """A value, and what it held when it was last accepted."""
 
-    def __init__(self, name: str, read: Callable[[], object], large: Collection[int]) -> None:
-        self.name, self._read, self._large = name, read, large
-        self._value = read()
-        self._digest = _digest(self._value, large)
+    def __init__(self, value: Any, watched: bool) -> None:
+        self.value, self.watched = value, watched
+        self._length = _length(value)
+        self._digest = digest(value) if watched and not isinstance(value, UNCHANGING) else None
+        self.large = self._digest is not None and self._digest.size > MB
 
-    def changed(self) -> bool:
-        try:
-            value = self._read()
-        except (KeyError, ValueError):  # deleted
+    def differs(self, value: Any, thorough: bool) -> bool:
+        if not self.watched:
+            return False
+        if self._digest is None:
+            same = type(value) is type(self.value) and value == self.value
+            return not (value is self.value or same)
+        if _length(value) != self._length:
             return True
-        return value is not self._value or _digest(value, self._large) != self._digest
-
-    def warning(self) -> str:
-        return warning_about(self.name, self._value)
-
-
-class Pace:
-    """Surrounds a comparison, and keeps those to a share of the time."""
-
-    def __init__(self) -> None:
-        self._due = self._started = 0.0
-
-    def is_due(self) -> bool:
-        return time.monotonic() >= self._due
-
-    def __enter__(self) -> None:
-        self._started = time.thread_time()
-
-    def __exit__(self, *_: object) -> None:
-        spent = time.thread_time() - self._started
-        self._due = time.monotonic() + (spent / CHECKING_SHARE if spent > NEGLIGIBLE else 0)
+        if self.large and value is self.value and not thorough:
+            return False
+        return digest(value) != self._digest
 
 
-class LargeValue:
-    """A value that all of a job's tasks in this process share."""
+def _length(value: object) -> int | None:
+    return len(value) if isinstance(value, CONTAINERS) else None
 
-    def __init__(self, name: str, value: Any) -> None:
-        self.name, self.value = name, value
-        self._length = self._measure()
-        self._digest = _digest(value)
-        self._pace = Pace()
-        self._changed = False
 
-    def _measure(self) -> int:
-        return len(self.value) if isinstance(self.value, dict | list | set) else 0
+class Holder:
+    """What has variables: a notebook's globals, a module, a class, a cell, a function's defaults.
 
-    def check(self) -> None:
-        self._changed |= self._measure() != self._length
-        if not self._changed and self._pace.is_due():
-            with self._pace:
-                self._changed = _digest(self.value) != self._digest
-        if self._changed:
-            raise shared_value_changed(self.name)
+    `read` gives them by name. Messages put `prefix` before a name.
+    """
+
+    def __init__(self, owner: Any, prefix: str, read: Callable[[], Mapping[str, Any]]) -> None:
+        self.owner, self.prefix, self.read = owner, prefix, read
+        self.variables: dict[str, Variable] = {}
+        self.ignored: Collection[int] = ()  # the ids of values that are not watched
+
+    def accept(self, names: Iterable[str] | None = None) -> None:
+        """Take these variables, or all, as they are now for what later ones are compared with."""
+        now = self.read()
+        for name in list(now if names is None else names):
+            if name in now:
+                watched = not name.startswith("__") and id(now[name]) not in self.ignored
+                self.variables[name] = Variable(now[name], watched)
+            else:
+                del self.variables[name]
+
+    def changed(self, thorough: bool = True, among: Collection[str] | None = None) -> list[str]:
+        now, known = dict(self.read()), self.variables
+        return [
+            name
+            for name in (known | now if among is None else among)
+            if not name.startswith("__")
+            if (
+                name not in now or known[name].differs(now[name], thorough)
+                if name in known
+                # An import inside a function may leave a name behind, which is no state.
+                else name in now and not is_stateless(now[name])
+            )
+        ]
+
+
+def surroundings(holders: Iterable[Holder]) -> list[Any]:
+    """The containers and cells nearest to the variables, in which a call may change something."""
+    found: dict[int, Any] = {}
+    waiting: deque[Any] = deque()
+    for holder in holders:
+        if isinstance(holder.owner, type):
+            waiting += gc.get_referents(vars(holder.owner))  # the dict behind the read-only view
+        elif isinstance(holder.owner, dict | CellType | ModuleType):
+            waiting.append(vars(holder.owner) if type(holder.owner) is ModuleType else holder.owner)
+    found |= {id(place): place for place in waiting}
+    waiting = deque(
+        value
+        for holder in holders
+        for name, value in holder.read().items()
+        if not name.startswith("__") and id(value) not in holder.ignored
+    )
+    for _ in range(MOST_PLACES * SMALL):
+        if not waiting or len(found) >= MOST_PLACES:
+            break
+        value = waiting.popleft()
+        if isinstance(value, UNCHANGING) or id(value) in found:
+            continue
+        if isinstance(value, CONTAINERS) or hasattr(type(value), "__array__"):
+            found[id(value)] = value
+        if isinstance(value, MethodType | BuiltinMethodType):
+            waiting.append(value.__self__)
+        elif isinstance(value, dict | list | tuple) and len(value) <= SMALL:
+            waiting += value.values() if isinstance(value, dict) else value
+        elif type(value).__dictoffset__ and id(value) not in found:
+            waiting.append(vars(value))
+    return list(found.values())
+
+
+class Glance:
+    """A look at captured state that is quick enough to follow single calls.
+
+    It sees lengths and assignments, and misses what happens deeper. `Holder.changed` does not.
+    """
+
+    def __init__(self, holders: Collection[Holder]) -> None:
+        places = surroundings(holders)
+        self._sized = [place for place in places if isinstance(place, CONTAINERS)]
+        self._open = [
+            place
+            for place in places
+            if type(place) is CellType or (isinstance(place, dict | list) and len(place) <= 200)
+        ]
+        self._lengths, self._parts = list(map(len, self._sized)), gc.get_referents(*self._open)
+
+    def sees_change(self) -> bool:
+        if list(map(len, self._sized)) != self._lengths:
+            return True
+        try:
+            return gc.get_referents(*self._open) != self._parts
+        except Exception:  # a part has been replaced, by one that cannot be compared
+            return True
+
+    def new_keys(self) -> list[tuple[dict[Any, Any], Any]]:
+        """For each dict that has grown, its latest key."""
+        return [
+            (place, next(reversed(place)))
+            for place, length in zip(self._sized, self._lengths, strict=True)
+            if isinstance(place, dict) and len(place) > length
+        ]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 import pickle
 import threading
 import weakref
@@ -41,7 +42,7 @@ class Closure:
     def load(self, fetch: Fetch) -> Any:
         """A fresh copy, once `setup` is installed. A job's tasks share the values over 1 MB."""
         with classes_lock(self.stateful):
-            return rebuild.load(fetch(self.id), fetch, self.stateful)
+            return rebuild.load(fetch(self.id), fetch, self.stateful).value
 
 
 def is_task_class(obj: object) -> TypeGuard[type]:
@@ -71,7 +72,7 @@ def install(blob_ids: Iterable[str], fetch: Fetch) -> None:
     """Make setup blobs take effect in this process. Of two versions, the later one holds."""
     scope = current_scope.get()
     known = scope.job.setup if scope else {}
-    modules, defined = {}, {}
+    modules, defined, blob_ids = {}, {}, tuple(blob_ids)
     for blob_id in blob_ids:
         if blob_id not in known:
             known[blob_id] = open_setup(fetch(blob_id))
@@ -79,10 +80,12 @@ def install(blob_ids: Iterable[str], fetch: Fetch) -> None:
             modules[item.name] = item
         elif item:
             defined[item.token] = blob_id, item
+    if scope:
+        scope.setup, scope.install_again = blob_ids, functools.partial(install, blob_ids, fetch)
     if scope and modules:
-        from nbmapreduce.closures.live import activate
+        from nbmapreduce.closures.module_loading import activate
 
-        activate(modules, fetch, scope)
+        scope.setup = blob_ids, activate(modules, fetch, scope)
     elif modules:
         importer.offer(list(modules.values()), in_notebook=True)
     for blob_id, definition in defined.values():
@@ -94,7 +97,8 @@ def install(blob_ids: Iterable[str], fetch: Fetch) -> None:
             fresh_state = scope is not None and (stateful or bool(modules))
             current = cls and (cls not in classes.rebuilt or _applied.get(cls) == blob_id)
             if cls is None or fresh_state or not current:
-                cls = rebuild.load(definition.data, fetch, stateful)
+                load = functools.partial(rebuild.load, definition.data, fetch, stateful)
+                cls = (scope.kept(blob_id, load) if scope else load()).value
                 _applied[cls] = blob_id
             classes.keep(cls)
 

@@ -5,7 +5,7 @@ import functools
 import linecache
 import marshal
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 
 Import = tuple[str, int, tuple[str, ...]]  # the module, its leading dots, the names taken from it
@@ -71,6 +71,31 @@ def _facts_of(code: CodeType, filename: str, qualname: str) -> Facts:
         last_line,
         marshal.dumps(code),
     )
+
+
+_STORES = {dis.opmap[name] for name in ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")}
+
+
+def assigns(code: CodeType) -> bool:
+    """Whether it assigns to more than its local variables and items."""
+    return any(not _STORES.isdisjoint(part.co_code[::2]) for part in nested(code))
+
+
+def is_stateless(value: object) -> bool:
+    """Whether it is code, whose variables have holders of their own."""
+    if type(value) is BuiltinFunctionType:
+        return isinstance(value.__self__, ModuleType | type | None)
+    return isinstance(value, type | ModuleType) or (type(value) is FunctionType and not vars(value))
+
+
+def assigned_together(module: CodeType, name: object) -> tuple[str, ...]:
+    """All that the module's functions which assign `name` assign."""
+    found: set[str] = set()
+    for part in list(nested(module))[1:]:
+        if name in part.co_names and part.co_name != "__init__":
+            stored = {step.argval for step in dis.get_instructions(part) if step.opcode in _STORES}
+            found |= stored if name in stored else set()
+    return tuple(sorted(found))
 
 
 def source_of(code: CodeType) -> str:

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -15,7 +15,10 @@ class ShippedModule(NamedTuple):
     path: str | None  # None for a namespace package
     folders: tuple[str, ...] | None  # a package's `__path__`
     source: str
-    state: dict[str, Any]  # the fields of a `slots.State`. Stored modules have none
+    state: dict[str, Any]  # the fields of a `module_loading.State`. Stored modules have none
+
+
+after_import: list[Callable[[ModuleType], None]] = []
 
 
 class ShippedLoader:
@@ -33,6 +36,8 @@ class ShippedLoader:
         if shipped.path:
             receive_source(shipped.path, 1, shipped.source)
             exec(compile(shipped.source, shipped.path, "exec", dont_inherit=True), vars(module))
+            for notify in after_import:
+                notify(module)
 
 
 class _Finder:

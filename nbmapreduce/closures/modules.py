@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from nbmapreduce.closures.code import Import, facts_of, nested
 from nbmapreduce.closures.importer import ShippedLoader, ShippedModule
+from nbmapreduce.closures.lookups import IMPORTING, texts_in
 from nbmapreduce.closures.places import Place, place_of, place_of_spec
-from nbmapreduce.core.errors import MapReduceWarning
+from nbmapreduce.core.errors import MapReduceWarning, UsageError
 
 
 def imported_names(imports: Iterable[Import], package: str | None) -> Iterator[str]:
@@ -78,11 +79,14 @@ def modules_used_by(module: ShippedModule, from_only: bool = False) -> list[str]
     parent = module.name.rpartition(".")[0]
     imports = _analyse(module.source, module.path or module.name).imports
     imports = tuple(each for each in imports if each[2] or not from_only)
-    return [parent, *imported_names(imports, parent if module.folders is None else module.name)]
+    names = [parent, *imported_names(imports, parent if module.folders is None else module.name)]
+    code = compiled(module)
+    return names if IMPORTING.isdisjoint(facts_of(code).names) else names + imported_by_name(code)
 
 
 class _Source(NamedTuple):
     text: str
+    code: CodeType
     imports: tuple[Import, ...]
     functions: dict[str, list[object]]  # by qualified name, which several may share
 
@@ -100,11 +104,11 @@ def _analyse(text: str, path: str) -> _Source:
     try:
         code = compile(text, path, "exec", dont_inherit=True)
     except SyntaxError:  # importing it reports this
-        return _Source(text, (), {})
+        return _Source(text, compile("", path, "exec"), (), {})
     functions: dict[str, list[object]] = {}
     for part in nested(code):
         functions.setdefault(part.co_qualname, []).append(_behaviour(part))
-    return _Source(text, facts_of(code).imports, functions)
+    return _Source(text, code, facts_of(code).imports, functions)
 
 
 def _is_running(source: _Source, module: ModuleType) -> bool:
@@ -153,9 +157,27 @@ def _pack(name: str, spec: ModuleSpec) -> ShippedModule:
     return ShippedModule(name, spec.origin, folders, text, {})
 
 
-def running_source(name: str, checked: bool = False) -> str | None:
-    """Of a local module that is imported. Unless `checked`, the last one packed will do."""
-    if place_of(name) is not Place.LOCAL or not (spec := sys.modules[name].__spec__):
-        return None
-    last_spec, last = _last_packed.get(spec.origin or "", (None, None))
-    return last.text if last and last_spec is spec and not checked else _pack(name, spec).source
+def compiled(module: ShippedModule) -> CodeType:
+    return _analyse(module.source, module.path or module.name).code
+
+
+def rebound_in(module: ShippedModule) -> frozenset[str]:
+    """The variables that its functions assign."""
+    return facts_of(compiled(module)).rebound
+
+
+def imported_by_name(code: CodeType) -> list[str]:
+    """What code that calls `import_module` may import: the modules that it names, or else any."""
+    names = [text for text in texts_in(code) if all(map(str.isidentifier, text.split(".")))]
+    local = [name for name in list(sys.modules) if place_of(name) is Place.LOCAL]
+    return [name for name in names if _find_spec(name)] or local
+
+
+def require_same_code(shipped: ShippedModule) -> None:
+    """In the notebook a task can borrow a module's variables, but not its earlier code."""
+    name, spec = shipped.name, sys.modules[shipped.name].__spec__
+    if spec and place_of(name) is Place.LOCAL and _pack(name, spec).source != shipped.source:
+        raise UsageError(
+            f"The code of the module {name} has changed since this dataset was declared, and a "
+            "task in the notebook's own process cannot run the earlier code. Declare it again."
+        )

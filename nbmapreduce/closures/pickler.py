@@ -10,6 +10,7 @@ import functools
 import io
 import operator
 import pickle
+import re
 import sys
 import threading
 import types
@@ -17,14 +18,14 @@ import weakref
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
-from nbmapreduce.closures import bulk, classes, modules, rebuild, recipes
-from nbmapreduce.closures.changes import reduce_hidden_generator
+from nbmapreduce.closures import bulk, classes, lookups, modules, rebuild, recipes
 from nbmapreduce.closures.code import facts_of, source_of
 from nbmapreduce.closures.places import Place, home_of, module_of, place_of
 from nbmapreduce.closures.refusals import Refusal
+from nbmapreduce.core.generators import reduce_generator
 from nbmapreduce.core.sizes import KB, MB
 from nbmapreduce.core.stages import Blob
-from nbmapreduce.records import pickling
+from nbmapreduce.records import pickling, sentinels
 
 PACK_FROM = 2 * KB  # smaller data stays in the main pickle, where shared parts stay shared
 LARGE_FROM = MB
@@ -115,6 +116,7 @@ class _Pickler(Plain):  # type: ignore[misc]
         self._namespaces: dict[int, _Namespace] = {}
         self._written: set[tuple[int, str]] = set()
         self._packed_individuals: set[int] = set()
+        self._plain_will_do = False  # within a value that C pickle has written
         self._scaffolding: tuple[object, ...] = ()
         self._variable = manner.role
         self._open_classes: list[type] = []
@@ -150,7 +152,9 @@ class _Pickler(Plain):  # type: ignore[misc]
         kind = type(value)
         if id(value) in self._packed_individuals:
             raise _SharedIndividual
-        if reference := self._manner.references.get(id(value)):
+        if reduction := sentinels.reduce(value) if kind is object else reduce_generator(value):
+            self.save_reduce(*reduction, obj=value)
+        elif reference := self._manner.references.get(id(value)):
             self.save_reduce(
                 rebuild.variable, (sys.modules[reference[0]], *reference[1:]), obj=value
             )
@@ -192,8 +196,6 @@ class _Pickler(Plain):  # type: ignore[misc]
             Plain.save_dict(self, value)
         elif kind in LOCKS:  # dill can load one as held, by a thread that does not exist
             self.save_reduce(LOCKS[kind], (), obj=value)
-        elif reduction := reduce_hidden_generator(value):
-            self.save_reduce(*reduction, obj=value)
         elif kind is types.MethodType and not isinstance(value.__func__, types.FunctionType):
             self.save_reduce(*value.__reduce__(), obj=value)
         elif kind is types.BuiltinFunctionType and isinstance(value.__self__, types.ModuleType):
@@ -206,7 +208,7 @@ class _Pickler(Plain):  # type: ignore[misc]
             self._save_other(value)
 
     def _save_other(self, value: object) -> None:
-        if type(value) not in CONTAINERS:
+        if type(value) not in CONTAINERS and not self._plain_will_do:
             raise _NeedsDill
         Plain.save(self, value)
 
@@ -220,14 +222,14 @@ class _Pickler(Plain):  # type: ignore[misc]
         for cls in packed.classes:
             self.save(cls)
             self.write(pickle.POP)
-        self._packs = False  # none of its parts needs another try
+        self._packs, self._plain_will_do = False, True  # none of its parts needs another try
         if id(value) in self.memo:  # a method of one of those classes refers to it
             Plain.save(self, value)
         elif len(packed.data) < (LARGE_FROM if self._lists and packed.individuals else PACK_FROM):
             self._save_in_parts(value)
         else:
             self._save_packed(value, packed)
-        self._packs = True
+        self._packs, self._plain_will_do = True, False
 
     def _save_packed(self, value: object, packed: bulk.Packed) -> None:
         elsewhere = (self.memo, self._packed_individuals, self._manner.references)
@@ -342,7 +344,10 @@ class _Pickler(Plain):  # type: ignore[misc]
         )
         self.save_reduce(rebuild.function, (code, scope, *cells), obj=function)
         self._result.modules.update(modules.imported_names(facts.imports, package))
+        if not lookups.IMPORTING.isdisjoint(facts.names):
+            self._result.modules.update(modules.imported_by_name(code))
         own = classes.is_notebook_code(function)
+        watched = own or place_of(variables.get("__name__")) is Place.LOCAL
         for name, cell in zip(code.co_freevars, cells, strict=True):
             try:
                 value = cell.cell_contents
@@ -350,8 +355,11 @@ class _Pickler(Plain):  # type: ignore[misc]
                 continue
             self._note_use(value, own, facts.names)
             if self._first_time(cell):
-                self._assign(name, rebuild.set_cell, cell, own, name, value)
-        for name in () if module else facts.globals:
+                self._assign(name, rebuild.set_cell, cell, watched, name, value)
+        names = () if module else facts.globals
+        if not lookups.LOOKING_UP.isdisjoint(names):
+            names = (*names, *self._save_lookups(function, scope))
+        for name in names:
             if name in variables and name not in ("__builtins__", "__name__"):
                 self._note_use(variables[name], own, facts.names)
                 if self._first_time(variables, name):
@@ -359,6 +367,22 @@ class _Pickler(Plain):  # type: ignore[misc]
         for name, value in recipes.function_attributes(function).items():
             label = f"{function.__name__}.{name}" if name.endswith("defaults__") else None
             self._assign(label, setattr, function, name, value)
+
+    def _save_lookups(self, function: types.FunctionType, scope: object) -> list[str]:
+        """For `globals()` and `eval`: the variables that its text names, if they can travel."""
+        variables = function.__globals__
+        if self._first_time(variables, "globals()"):
+            # IPython adds `_i7` and `_7` for each cell, which would make every capture differ.
+            names = [n for n in list(variables) if not re.fullmatch(r"_i?\d+|__\w+__", n)]
+            packs, self._packs = self._packs, False
+            self._call(lookups.guard, scope, tuple(sorted(names)))
+            self._packs = packs
+        return [
+            name
+            for name in lookups.names_in_text(function.__code__)
+            if name in variables
+            if isinstance(variables[name], classes.CODE) or bulk.pack(variables[name], None)
+        ]
 
     def _note_use(self, value: object, own: bool, names: frozenset[str]) -> None:
         if isinstance(value, types.ModuleType):

@@ -14,88 +14,90 @@ import pickle
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
 from typing import Any
 
 from nbmapreduce.closures import classes
-from nbmapreduce.closures.changes import LargeValue, Variable
-from nbmapreduce.closures.code import positional_defaults, receive_source
-from nbmapreduce.closures.scope import current_scope, in_notebook
+from nbmapreduce.closures.changes import Holder
+from nbmapreduce.closures.code import assigns, positional_defaults, receive_source
+from nbmapreduce.closures.scope import Loaded, current_scope, in_notebook
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.records import pickling
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 INDIVIDUALS = "__nbmapreduce_individuals__"  # in a local module, for others to refer to
 Fetch = Callable[[str], bytes]
+_EMPTY = types.CellType()
 
 
 class _Loading:
     def __init__(self, fetch: Fetch, borrows: bool) -> None:
         self.fetch = fetch
         self.borrows = borrows  # the notebook's own classes take the captured state for the task
-        self.variables: dict[tuple[int, str], Callable[[], object]] = {}
+        self.loaded = Loaded()
         self.functions: list[types.FunctionType] = []
 
-    def watch(self, owner: object, name: str, read: Callable[[], object]) -> None:
-        self.variables[id(owner), name] = read
-
-    def watch_value(self, name: str, value: object) -> None:
-        if not classes.is_constant(value):
-            self.watch(value, name, lambda: value)
+    def watch(self, owner: object, read: Callable[[], Any], prefix: str = "") -> None:
+        if id(owner) not in self.loaded.holders:
+            holder = self.loaded.holders[id(owner)] = Holder(owner, prefix, read)
+            if isinstance(owner, type):
+                self.loaded.attached.append(holder)
 
 
 _loading: ContextVar[_Loading] = ContextVar("loading")
 
 
-def load(data: bytes, fetch: Fetch, stateful: bool = False, watch: bool = True) -> Any:
+def load(
+    data: bytes, fetch: Fetch, stateful: bool = False, watch: bool = True, watch_large: bool = True
+) -> Loaded:
     """`stateful` says that the pickle's classes depend on variables."""
     scope = current_scope.get()
     loading = _Loading(fetch, borrows=stateful and scope is not None)
-    reset = _loading.set(loading)
+    loaded, reset = loading.loaded, _loading.set(loading)
     try:
-        loaded = pickle.loads(data)
+        loaded.value = pickle.loads(data)
     finally:
         _loading.reset(reset)
-    if scope and watch:
-        for name, value in _held_by_callables(loaded, loading.functions):
-            loading.watch_value(name, value)
-        large = {id(held.value) for held in scope.large.values()}
-        for key, read in loading.variables.items():
-            scope.variables[key] = Variable(key[1], read, large)
+    if scope and watch and not scope.is_trial:
+        _watch_callables(loading)
+        large = {id(scope.job.large.get(blob_id)) for blob_id in loaded.large}
+        for holder in loaded.holders.values():
+            holder.ignored = () if watch_large else large
+            holder.accept()
+        scope.watch(loaded)
     return loaded
 
 
-def _held_by_callables(
-    root: object, functions: list[types.FunctionType]
-) -> Iterator[tuple[str, object]]:
-    """The values that a call may change although no variable holds them, with names for them."""
+def _watch_callables(loading: _Loading) -> None:
+    """A call may change values that no variable holds: defaults, and what the callable holds."""
+    root, held = loading.loaded.value, {}
     if isinstance(root, functools.partial):
-        yield from ((f"its {type(value).__name__}", value) for value in root.args)
-        yield from root.keywords.items()
+        held = {f"its {type(value).__name__}": value for value in root.args} | root.keywords
         root = root.func
-    if callable(root):
-        owner = root if type(root) in classes.tokens else getattr(root, "__self__", None)
-        yield f"its {type(owner).__name__}", owner
-    for function in functions:
-        if (function.__defaults__ or function.__kwdefaults__) and classes.is_notebook_code(
-            function
-        ):
-            yield from positional_defaults(function).items()
-            yield from (function.__kwdefaults__ or {}).items()
+    if callable(root) and not isinstance(root, pickling.NAMED):
+        owner = getattr(root, "__self__", root)
+        held[f"its {type(owner).__name__}"] = owner
+    loading.watch(held, held.copy)
+    for function in loading.functions:
+        loading.loaded.assigns |= assigns(function.__code__)
+        if function.__defaults__ or function.__kwdefaults__:
+            defaults = positional_defaults(function) | (function.__kwdefaults__ or {})
+            loading.watch(defaults, defaults.copy)
+        if "__spec__" not in function.__globals__:  # a module's variables are watched with it
+            loading.watch(function.__globals__, function.__globals__.copy)
 
 
 def large_value(blob_id: str, name: str) -> Any:
-    fetch, scope = _loading.get().fetch, current_scope.get()
+    loading, scope = _loading.get(), current_scope.get()
     if scope is None:
-        return pickle.loads(memoryview(fetch(blob_id))[1:])
+        return pickle.loads(memoryview(loading.fetch(blob_id))[1:])
+    loading.loaded.large.add(blob_id)
     with scope.job.lock:
         if blob_id not in scope.job.large:
-            value = pickle.loads(memoryview(fetch(blob_id))[1:])
-            scope.job.large[blob_id] = LargeValue(name, value)
-    scope.large[blob_id] = scope.job.large[blob_id]
-    return scope.large[blob_id].value
+            scope.job.large[blob_id] = pickle.loads(memoryview(loading.fetch(blob_id))[1:])
+        return scope.job.large[blob_id]
 
 
 def module(name: str) -> types.ModuleType:
@@ -148,13 +150,12 @@ def type_variable(kind: str, name: str, args: tuple[Any, ...], options: dict[str
 
 def set_global(variables: dict[str, Any], name: str, value: object) -> None:
     variables[name] = value
-    _loading.get().watch(variables, name, lambda: variables[name])
 
 
 def set_cell(cell: types.CellType, watched: bool, name: str, value: object) -> None:
     cell.cell_contents = value
     if watched:
-        _loading.get().watch(cell, name, lambda: cell.cell_contents)
+        _loading.get().watch(cell, lambda: {name: cell.cell_contents} if cell != _EMPTY else {})
 
 
 def _known_class(token: str | None, module: str, qualname: str) -> type | None:
@@ -238,18 +239,18 @@ def empty_enum(
 
 
 def _may_change(cls: type) -> bool:
-    if cls in classes.rebuilt:
-        return True
-    scope = current_scope.get()
-    if scope and _loading.get().borrows:
+    scope, loading, is_copy = current_scope.get(), _loading.get(), cls in classes.rebuilt
+    if scope and loading.borrows and (scope.is_trial or not is_copy):
         scope.borrow(cls)
-        return True
-    return False
+        if cls not in loading.loaded.borrowed:
+            loading.loaded.borrowed.append(cls)
+    return is_copy or loading.borrows
 
 
 def keep_attributes(cls: type, names: tuple[str, ...]) -> None:
     """Forget the attributes that an earlier task or definition added."""
     if _may_change(cls):
+        _loading.get().watch(cls, lambda: classes.attributes_of(cls), f"{cls.__name__}.")
         for name, value in classes.attributes_of(cls).items():
             is_data = not name.startswith("__") and not callable(value)
             if name not in names and (is_data or isinstance(value, types.FunctionType)):
@@ -259,8 +260,6 @@ def keep_attributes(cls: type, names: tuple[str, ...]) -> None:
 def set_attribute(cls: type, name: str, value: object) -> None:
     if _may_change(cls):
         type.__setattr__(cls, name, value)
-        if classes.is_state(name, value):
-            _loading.get().watch(cls, f"{cls.__name__}.{name}", lambda: vars(cls)[name])
 
 
 def set_member_attribute(member: enum.Enum, name: str, value: object) -> None:

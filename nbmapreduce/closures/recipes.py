@@ -8,8 +8,7 @@ from typing import Any
 
 from nbmapreduce.closures import rebuild
 from nbmapreduce.closures.code import facts_of
-
-SEEING_GLOBALS = {"eval", "exec", "globals"}
+from nbmapreduce.closures.lookups import LOOKING_UP
 
 
 def function_attributes(function: types.FunctionType) -> dict[str, object]:
@@ -59,6 +58,6 @@ def type_variable_parts(value: Any) -> tuple[Any, ...]:
 def needs_globals(function: types.FunctionType) -> bool:
     facts, variables = facts_of(function.__code__), function.__globals__
     return bool(facts.rebound) or any(
-        name in variables or name in SEEING_GLOBALS or not hasattr(builtins, name)
+        name in variables or name in LOOKING_UP or not hasattr(builtins, name)
         for name in facts.globals
     )

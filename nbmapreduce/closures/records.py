@@ -46,7 +46,7 @@ def _embed(named: object, tokens: set[str]) -> bytes:
 
 def embedded(data: bytes) -> Any:
     no_blobs: dict[str, bytes] = {}
-    return rebuild.load(data, no_blobs.__getitem__, watch=False)
+    return rebuild.load(data, no_blobs.__getitem__, watch=False).value
 
 
 def embedded_class(token: str, data: bytes) -> type:

@@ -1,66 +1,136 @@
-"""What one task has loaded, and what the tasks of one job share in a process."""
+"""What one task has loaded, and what a process keeps of that for the job's later tasks."""
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from nbmapreduce.closures.changes import LargeValue, Variable
+from nbmapreduce.closures.changes import THOROUGH_TASKS, Holder
+from nbmapreduce.closures.loans import Loan, assign
 from nbmapreduce.core.stages import new_id
 
 PROCESS = new_id()  # tells a task whether it runs in the process that declared its job
 RECENT_JOBS = 2  # a background job and a cell's job may take turns in one process
+WAKE_UP = 0.2  # seconds; a waiting thread must be able to notice that its task was cancelled
+
+
+class Loaded:
+    """One copy of a function, of a class's definition or of a module's state."""
+
+    def __init__(self) -> None:
+        self.value: Any = None
+        self.holders: dict[int, Holder] = {}  # by their owner's id
+        self.attached: list[Holder] = []  # those of classes and modules, which any step may reach
+        self.borrowed: list[Any] = []  # the notebook's own, among those classes and modules
+        self.large: set[str] = set()  # the ids of its blobs over 1 MB
+        self.assigns = False  # some of its code assigns to a variable or attribute that outlasts it
+        self.setup: Hashable = None  # the classes and modules that it was loaded among
+        self.tasks = 0  # of the latest job
+        self.spoiled = False  # it is not as it was captured, and no memo explains that
+
+    def is_due(self) -> bool:
+        """Whether its large values are compared in full after the latest task."""
+        return self.tasks in THOROUGH_TASKS
 
 
 class JobValues:
     def __init__(self) -> None:
-        self.large: dict[str, LargeValue] = {}
+        self.large: dict[str, Any] = {}  # by blob id
         self.classes: set[type] = set()  # kept alive
         self.setup: dict[str, Any] = {}  # opened blobs, by id
+        self.kept: dict[Hashable, list[Loaded]] = {}  # copies that no task is using
+        self.cleared: set[str] = set()  # functions that answer the same from a fresh copy
+        self.ordered: set[str] = set()  # those whose memos do not depend on the records' order
         self.lock = threading.RLock()
 
 
 _jobs: OrderedDict[str, JobValues] = OrderedDict()
 _jobs_lock = threading.Lock()
-# A class is one object per process, so threads whose tasks give it their own state take turns.
-_class_state_lock = threading.RLock()
+# Threads whose tasks give a class or module their own state take turns.
+_turn = threading.RLock()
 
 
 class TaskScope:
     def __init__(self, job: JobValues, in_notebook: bool, cleanup: ExitStack) -> None:
-        self.job, self.in_notebook = job, in_notebook
-        self.variables: dict[tuple[int, str], Variable] = {}  # by owner and name
-        self.large: dict[str, LargeValue] = {}
-        self.checks: list[Callable[[], list[str]]] = []  # more of what `changes` does
-        self.cleanup = cleanup
-        self._borrowed: set[type] = set()
+        self.job, self.in_notebook, self.cleanup = job, in_notebook, cleanup
+        outer = current_scope.get()
+        # A scope inside a task of the same job is for trial calls, and must leave no trace.
+        self.is_trial = outer is not None and outer.job is job
+        self.loaded: list[Loaded] = []
+        self.holders: dict[int, Holder] = {}  # a class follows the copy that was loaded last
+        self.loans: dict[int, Loan] = {}
+        self.setup: Hashable = None
+        self.install_again: Callable[[], None] = lambda: None
+        self.refusals: list[Exception] = []  # which fail the task even if its function catches them
+        self.judged = False  # the task's changes have been looked into
+        self._keys: dict[Loaded, Hashable] = {}
+        self._has_turn = False
 
     def take_turn(self) -> None:
-        self.cleanup.enter_context(_class_state_lock)
+        while not self._has_turn:
+            if _turn.acquire(timeout=WAKE_UP):
+                self.cleanup.callback(_turn.release)
+                self._has_turn = True
 
-    def borrow(self, cls: type) -> None:
-        """Put the attributes of the notebook's own class back when the task ends."""
-        if cls not in self._borrowed:
-            self._borrowed.add(cls)
-            self.cleanup.callback(_restore, cls, dict(vars(cls)))
+    def borrow(self, owner: Any) -> Loan:
+        """Put the attributes of a class or module back when the task ends."""
+        if id(owner) not in self.loans:
+            self.loans[id(owner)] = Loan(owner)
+            self.cleanup.callback(self.loans[id(owner)].give_back)
+        return self.loans[id(owner)]
 
-    def changes(self) -> list[str]:
-        """Warnings about what the task did to captured values. Raises if it changed a large one."""
-        warnings = [warning for check in list(self.checks) for warning in check()]
-        for value in self.large.values():
-            value.check()
-        warnings += [each.warning() for each in self.variables.values() if each.changed()]
-        return list(dict.fromkeys(warnings))
+    def watch(self, loaded: Loaded) -> None:
+        loaded.tasks += 1
+        self.loaded.append(loaded)
+        self.holders |= loaded.holders
 
+    def resume(self, loaded: Loaded) -> None:
+        """Go on with a copy that an earlier task loaded."""
+        for owner in loaded.borrowed:
+            self.borrow(owner)
+        for holder in loaded.attached:
+            values = {name: variable.value for name, variable in holder.variables.items()}
+            added = holder.read().keys() - values.keys() if isinstance(holder.owner, type) else ()
+            assign(holder.owner, values, added)
+        self.watch(loaded)
 
-def _restore(cls: type, attributes: dict[str, object]) -> None:
-    for name in vars(cls).keys() - attributes.keys():
-        type.__delattr__(cls, name)
-    for name, value in attributes.items():
-        if name not in vars(cls) or vars(cls)[name] is not value:
-            type.__setattr__(cls, name, value)
+    def kept(self, key: Hashable, load: Callable[[], Loaded], fresh: bool = False) -> Loaded:
+        """A copy for this task alone. It is an earlier task's, with its memos, if one is free."""
+        with self.job.lock:
+            free = self.job.kept.get(key)
+            loaded = free.pop() if free and not fresh else None
+        if loaded and loaded.setup == self.setup:
+            self.resume(loaded)
+        else:
+            loaded = load()
+            loaded.setup = self.setup
+        self._keys[loaded] = key
+        return loaded
+
+    def holders_of(self, loaded: Loaded) -> list[Holder]:
+        return [holder for key, holder in loaded.holders.items() if self.holders[key] is holder]
+
+    def spoil(self, loaded: Loaded) -> None:
+        """Have the next task start afresh."""
+        loaded.spoiled = True
+        with self.job.lock:
+            for blob_id in loaded.large & self.job.large.keys():
+                del self.job.large[blob_id]
+                self.job.kept.clear()  # other copies may share that value
+
+    def end(self) -> None:
+        for loaded in () if self.judged else self.loaded:  # it failed, perhaps amid a change
+            if not loaded.spoiled and any(holder.changed() for holder in self.holders_of(loaded)):
+                self.spoil(loaded)
+
+    def release(self) -> None:
+        with self.job.lock:
+            for loaded, key in self._keys.items():
+                if not loaded.spoiled and loaded.large <= self.job.large.keys():
+                    self.job.kept.setdefault(key, []).append(loaded)
+        self.install_again = lambda: None  # it refers to the task's host
 
 
 current_scope: ContextVar[TaskScope | None] = ContextVar("task_scope", default=None)
@@ -94,4 +164,8 @@ def task_scope(job_id: str, in_notebook: bool) -> Iterator[TaskScope]:
     with ExitStack() as cleanup:
         scope = TaskScope(job, in_notebook, cleanup)
         cleanup.callback(current_scope.reset, current_scope.set(scope))
-        yield scope
+        cleanup.callback(scope.release)
+        try:
+            yield scope
+        finally:
+            scope.end()

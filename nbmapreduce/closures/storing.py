@@ -58,9 +58,7 @@ def setup_to_store(setup: Sequence[Blob], found: Collection[str]) -> tuple[Blob,
     while new := (new - needed) & latest.keys():
         needed |= new
         new = {other for name in new for other in _dependencies(latest[name])}
-    return tuple(
-        _with_state(blob, from_source=False) for name, blob in latest.items() if name in needed
-    )
+    return tuple(_without_state(blob) for name, blob in latest.items() if name in needed)
 
 
 def with_running_modules(stored: Sequence[Blob]) -> tuple[Blob, ...]:
@@ -70,7 +68,7 @@ def with_running_modules(stored: Sequence[Blob]) -> tuple[Blob, ...]:
     """
     blobs = {blob.id: blob.data for blob in stored}
     install(blobs, blobs.__getitem__)  # which finds the classes that the notebook has defined too
-    stored = [_with_state(blob, from_source=True) for blob in stored]
+    stored = list(map(_without_state, stored))
     return merged(stored, definitions(filter(_is_the_notebooks, names_of(stored))))
 
 
@@ -81,11 +79,7 @@ def _is_the_notebooks(name: str) -> bool:
     return module is not None and not isinstance(module.__loader__, ShippedLoader)
 
 
-def _with_state(blob: Blob, from_source: bool) -> Blob:
-    """A module with none of the notebook's values, and perhaps what its source says of them."""
-    if not isinstance(module := opened(blob), ShippedModule):
-        return blob
-    from nbmapreduce.closures.variables import state_of_source
-
-    state = state_of_source(module.source)._asdict() if from_source else {}
-    return setup_blob(module._replace(state=state))
+def _without_state(blob: Blob) -> Blob:
+    """A module with none of the notebook's values."""
+    module = opened(blob)
+    return setup_blob(module._replace(state={})) if isinstance(module, ShippedModule) else blob

@@ -134,8 +134,8 @@ def _by_hash(ending: op.ShuffleByKey) -> Callable[[Pairs], np.ndarray]:
 
 def _by_partitioner(space: Workspace, ending: op.ShuffleByKey) -> Callable[[Pairs], np.ndarray]:
     assert ending.partitioner and ending.partitioner.function
-    partitioner, count = space.load(ending.partitioner.function), ending.partitions
-    names = getattr(partitioner, "__globals__", {})
+    witness, count = space.witness(ending.partitioner.function), ending.partitions
+    partitioner, names = witness.to_call(), getattr(witness.loaded.value, "__globals__", {})
     if names is not getattr(sys.modules.get(names.get("__name__", "")), "__dict__", None):
         names.setdefault("hash", portable_hash)  # in the task's own copy of the notebook's names
 

@@ -127,7 +127,9 @@ def _limit(batches: Iterable[Batch], count: int) -> Iterator[Batch]:
 def _map_partitions(
     space: Workspace, operator: op.MapPartitions, batches: Iterable[Batch]
 ) -> Iterator[Batch]:
-    function = space.load(operator.function)
+    witness = space.witness(operator.function)
+    function = witness.function
+    witness.function = lambda records: function(OnePass(records))
     upstream: list[BaseException] = []
     latest: list[Any] = [[], iter(())]
 
@@ -142,7 +144,7 @@ def _map_partitions(
             raise
 
     try:
-        results = function(OnePass(chain.from_iterable(lists())))
+        results = witness.to_call()(chain.from_iterable(lists()))
         if not isinstance(results, Iterable):
             raise UsageError(
                 f"The function returned {brief(results)}, but it should yield records."
@@ -177,15 +179,16 @@ def _fixed(records: Iterable[Any]) -> Iterator[Any]:
 def _map_batches(
     space: Workspace, operator: op.MapBatches, batches: Iterable[Batch]
 ) -> Iterator[Batch]:
-    function = space.load(operator.function)
+    witness = space.witness(operator.function)
     if operator.task_class:
-        function = set_up(function, operator.label)
+        witness.function = set_up(witness.function, operator.label)
+    function = witness.function
     for batch in coalesced(batches):
         table = _as_record_batch(batch)
         try:
             # To know that a batch is complete, the next was read, perhaps from another file.
             with space.naming_file(batch.origin.path if batch.origin else space.only_file):
-                yield from _from_arrow(function(table))
+                yield from _from_arrow(witness.to_call()(table))
         except USER_ERRORS as error:
             where = batch.origin.path if batch.origin else ""
             label = f"{operator.label}, on a batch of {len(batch):,} records"

@@ -79,7 +79,7 @@ def _try(
         ):
             closures.install(program.setup, host.blob)
             endings.finish(space, program.ending, records_of(space, program.ending, project))
-            space.report.warnings = scope.changes()
+            space.report.warnings = closures.judge(scope, space.witnesses, space.unobserved)
     except Interrupted as interrupted:
         raise interrupted.__cause__ or interrupted from None
     except Exception as error:

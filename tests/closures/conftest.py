@@ -13,7 +13,7 @@ from nbmapreduce import closures
 from nbmapreduce.records import pickling
 
 WORKER = """
-import pickle, sys, traceback
+import contextlib, pickle, sys, traceback
 from nbmapreduce import closures
 from nbmapreduce.records import pickling
 
@@ -21,11 +21,13 @@ def run(job, in_notebook, captured, setup, blobs, args):
     try:
         with closures.task_scope(job, in_notebook) as scope:
             closures.install(setup, blobs.__getitem__)
-            functions = [closure.load(blobs.__getitem__) for closure in captured]
+            witnesses = [closures.Witness(scope, c, blobs.__getitem__, False) for c in captured]
+            functions = [witness.to_call() for witness in witnesses]
             result = functions[0](*pickling.loads(args))
             for function in functions[1:]:
                 result = function(result)
-            return pickling.dumps(result), scope.changes(), None
+            data = pickling.dumps(result)
+            return data, closures.judge(scope, witnesses, contextlib.nullcontext), None
     except Exception:
         return None, [], traceback.format_exc()
 
@@ -92,7 +94,6 @@ def cell(monkeypatch):
     def run_cell(source):
         source, name = textwrap.dedent(source), f"<cell {uuid.uuid4().hex}>"
         linecache.cache[name] = (len(source), None, source.splitlines(True), name)
-        vars(main).setdefault("In", []).append(source)
         exec(compile(source, name, "exec"), vars(main))
         return main
 

@@ -131,8 +131,8 @@ STATEFUL = """
         def f(self):
             seen.append(1)
             P.calls += 1
-            return K, len(seen), P.calls
-    f = lambda: (P().f(), len(seen))
+            return K, seen[-1], P.calls > 0
+    f = lambda: (P().f(), seen[-1])
 """
 
 

@@ -26,11 +26,12 @@ PROGRAMS = {
         True,
     ),
     "a shared rebound global": (
-        "n = 0\ndef bump():\n global n\n n += 1\ndef f():\n bump(); bump()\n return n",
+        "n = 0\ndef bump():\n global n\n n += 1\n"
+        "def f():\n global n\n n = 0\n bump(); bump()\n return n",
         2,
     ),
     "a shared cell": (
-        "def make():\n n = 0\n def bump():\n  nonlocal n\n  n += 1\n return bump, lambda: n\n"
+        "def make():\n n = 0\n def bump():\n  nonlocal n\n  n = 1\n return bump, lambda: n\n"
         "bump, read = make()\nf = lambda: (bump(), read())[1]",
         1,
     ),
@@ -130,14 +131,14 @@ def test_a_traceback_has_the_source_line(run, cell):
 
 
 @pytest.mark.parametrize(
-    "change", ["seen.append(1)", "globals()['seen'] = [seen]", "seen += [1]", "seen[:] = [2]"]
+    "change", ["seen.append(1)", "globals()['seen'] = [seen]", "seen += [1]", "seen[:0] = [2]"]
 )
-def test_a_changed_small_value_is_private_and_warned_of(run, cell, change):
-    main = cell(f"seen = []\ndef f():\n global seen\n {change}\n return len(seen)")
+def test_a_log_is_private_and_warned_of(run, cell, change):
+    main = cell(f"seen = []\ndef f():\n global seen\n {change}\n return 1")
     closure = capture(main.f, "f")
-    assert [run(closure, job="same"), run(closure, job="same")] == [1, 1]
-    assert main.seen == []
-    assert len(run.warnings) == 1 and "`seen`" in run.warnings[0] and "counters" in run.warnings[0]
+    for _ in range(2):
+        assert run(closure, job="same") == 1 and main.seen == []
+        assert ["`seen`" in each and "counters" in each for each in run.warnings] == [True]
 
 
 def test_reading_is_not_a_change(run, cell):
@@ -159,10 +160,8 @@ def test_a_large_value_is_one_blob_that_a_job_loads_once():
     assert len(pickle.dumps(first)) < 200
 
     def task(job):
-        with task_scope(job, in_notebook=True) as scope:
-            loaded = first.load({blob.id: blob.data for blob in first.blobs}.__getitem__)()
-            assert scope.changes() == []
-            return loaded
+        with task_scope(job, in_notebook=True):
+            return first.load({blob.id: blob.data for blob in first.blobs}.__getitem__)()
 
     assert task("a") == table and task("a") is not table
     assert task("a") is task("a") is not task("b")
@@ -171,12 +170,12 @@ def test_a_large_value_is_one_blob_that_a_job_loads_once():
 @pytest.mark.parametrize(
     "value, change",
     [
-        (lambda: dict.fromkeys(range(400_000), 0), lambda table: table.update({7: 1})),
-        (lambda: defaultdict(int, dict.fromkeys(range(400_000), 0)), lambda table: table[-1]),
-        (lambda: np.zeros(200_000), lambda table: table.put(7, 1)),
+        (lambda: dict.fromkeys(range(400_000), 0), lambda t: t.update({7: t[7] + 1}) or t[7]),
+        (lambda: defaultdict(int, dict.fromkeys(range(400_000), 0)), lambda t: t[len(t)] + len(t)),
+        (lambda: np.zeros(200_000), lambda t: t.put(7, t[7] + 1) or t[7]),
     ],
 )
-def test_changing_a_large_value_fails(run, value, change):
+def test_counting_in_a_large_value_fails(run, value, change):
     table = value()
     with pytest.raises(run.Error, match="changed `table`"):
         run(lambda: change(table))
@@ -252,23 +251,23 @@ def test_a_large_defaultdict_with_a_lambda_is_one_blob(run, cell):
 @pytest.mark.parametrize(
     "made, message",
     [
-        ("random.Random(1).random", "all draw the same numbers"),
-        ("numpy.random.default_rng(1).random", "all draw the same numbers"),
+        ("random.Random(1).random", "would draw the same numbers"),
+        ("numpy.random.default_rng(1).random", "would draw the same numbers"),
         ("[1, 2].pop", "changed `step`"),
     ],
 )
-def test_state_behind_a_bound_method_is_warned_of(run, cell, made, message):
-    run(cell(f"import numpy, random\nstep = {made}\nf = lambda: step()").f)
-    assert len(run.warnings) == 1 and message in run.warnings[0]
+def test_state_behind_a_bound_method_is_refused(run, cell, made, message):
+    with pytest.raises(run.Error, match=message):
+        run(cell(f"import numpy, random\nstep = {made}\nf = lambda: step()").f)
 
 
 @pytest.mark.parametrize(
     ("source", "name"),
     [
         ("def f(x, step=1, seen=[]): seen.append(x)", "seen"),
-        ("def f(x, *, seen=set()): seen.add(x)", "seen"),
+        ("def f(x, *, seen={}): seen[len(seen)] = x", "seen"),
         ("import functools; f = functools.partial(lambda to, x: to.append(x), [])", "its list"),
-        ("class Last:\n    def __call__(self, x): self.x = x\nf = Last()", "its Last"),
+        ("class Last:\n    n = 0\n    def __call__(self, x): self.n += x\nf = Last()", "its Last"),
     ],
 )
 def test_changing_what_a_callable_holds_gives_a_warning(run, cell, source, name):

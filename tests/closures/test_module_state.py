@@ -2,10 +2,11 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
-from nbmapreduce.closures import capture, install, task_scope
+from nbmapreduce.closures import capture, install, judge, task_scope
 from nbmapreduce.core.errors import UsageError
 
 SETTABLE = """
@@ -128,17 +129,22 @@ CONNECTED = """
         ("beside.conn = sqlite3.connect(':memory:')", "conn"),
         ("beside.reconnect()", "conn"),
         ("vars(beside).update(client=sqlite3.connect(':memory:'))", "client"),
-        ("client = beside.client; client.limit = 2", "client"),
     ],
 )
-def test_what_cannot_travel_fails_the_tasks_that_use_it(remote, cell, write, change, name):
+def test_what_cannot_travel_is_refused_once_replaced(remote, cell, write, change, name):
     write("beside.py", CONNECTED)
     main = cell("import beside, sqlite3")
     assert remote(main.beside.f) == 1
     cell(change)
-    assert remote(main.beside.unrelated) == 2
     with pytest.raises(remote.Error, match=f"`beside.{name}` is not what.*sqlite3.Connection"):
         remote(main.beside.f)
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_the_parts_that_can_travel_do(remote, cell, write):
+    write("beside.py", CONNECTED)
+    main = cell("import beside\nbeside.client.limit = 2\nbeside.settings.values['k'] = 3")
+    assert remote(main.beside.f) == 6 and remote.warnings == []
 
 
 @pytest.mark.parametrize(
@@ -148,26 +154,29 @@ def test_what_cannot_travel_fails_the_tasks_that_use_it(remote, cell, write, cha
         ("n = 0\ndef f():\n global n\n n += 1\n return n", "n"),
         ("def f():\n global n\n n = globals().get('n', 0) + 1\n return n", "n"),
         ("import itertools\nS = itertools.count(1)\ndef f(): return next(S)", "S"),
-        ("def f(s=[]):\n s.append(1)\n return len(s)", "f.__defaults__"),
-        ("def f():\n f.n += 1\n return f.n\nf.n = 0", "f.n"),
+        ("def f(s=[]):\n s.append(1)\n return len(s)", "s"),
+        ("def f():\n f.n += 1\n return f.n\nf.n = 0", "f"),
         ("class C:\n n = 0\ndef f():\n C.n += 1\n return C.n", "C.n"),
         ("class C:\n n = 0\n def __call__(s):\n  s.n += 1\n  return s.n\nf = C()", "f"),
-        ("def m(n):\n def g():\n  nonlocal n\n  n += 1\n  return n\n return g\nf = m(0)", "f"),
+        ("def m(n):\n def g():\n  nonlocal n\n  n += 1\n  return n\n return g\nf = m(0)", "n"),
         ("S = [0] * 900_000\ndef f():\n S[5] += 1\n return S[5]", "S"),
-        (
-            "n, M = 0, {}\ndef new():\n global n\n n += 1\n return n\n"
-            "def f(k='a'):\n if k not in M: M[k] = new()\n return M[k] * n",
-            "n",
-        ),
     ],
 )
-def test_each_task_starts_from_the_captured_state(run, cell, write, source, name):
+def test_a_modules_counter_is_refused(run, cell, write, source, name):
     write("beside.py", source)
     main = cell("import beside\nf = lambda: beside.f()")
-    closure = capture(main.f, "f")
-    assert [run(closure, job="a"), run(closure, job="a"), run(closure)] == [1, 1, 1]
-    assert [f"changed `beside.{name}`" in warning for warning in run.warnings] == [True]
+    with pytest.raises(run.Error, match=f"changed .*`(beside.)?{name}`"):
+        run(main.f)
     assert main.f() == 1
+
+
+def test_each_task_starts_a_modules_log_afresh(run, cell, write):
+    write("beside.py", "S = []\ndef f():\n S.append(1)\ndef size(): return len(S)")
+    main = cell("import beside")
+    for _ in range(2):
+        run(main.beside.f, job="a")
+        assert ["changed `beside.S`" in warning for warning in run.warnings] == [True]
+        assert run(main.beside.size, job="a") == main.beside.size() == 0
 
 
 @pytest.mark.parametrize(
@@ -177,22 +186,24 @@ def test_each_task_starts_from_the_captured_state(run, cell, write, source, name
         "import pandas\nS = pandas.Series([0])\ndef f():\n S[0] += 1\n return S[0]",
     ],
 )
-def test_state_inside_other_objects_does_not_last(remote, cell, write, source):
+def test_state_inside_other_objects_is_refused(remote, cell, write, source):
     write("beside.py", source)
     closure = capture(cell("import beside").beside.f, "f")
-    assert [remote(closure), remote(closure)] == [1, 1]
+    with pytest.raises(remote.Error, match="changed `beside.S`"):
+        remote(closure)
 
 
 def test_neither_a_failed_task_nor_a_late_import_leaves_state(run, cell, write):
-    source = "S = []\ndef f(x):\n S.append(1)\n return len(S) / x"
+    source = "S = []\ndef f(x):\n S.append(1)\n return 1 / x\ndef size(): return len(S)"
     write("beside.py", source)
     write("beside_late.py", source)
     main = cell(
-        "import beside\ndef f(x):\n import beside_late\n return beside_late.f(1), beside.f(x)"
+        "import beside\ndef f(x):\n import beside_late as late\n"
+        " return (late.size(), beside.size()) if x else (late.f(1), beside.f(x))"
     )
     with pytest.raises(run.Error, match="ZeroDivisionError"):
         run(main.f, 0)
-    assert run(main.f, 1) == (1, 1)
+    assert run(main.f, 1) == (0, 0)
 
 
 @pytest.mark.parametrize("imported", [True, False])
@@ -208,7 +219,7 @@ def test_a_module_that_registers_itself_does_so_once(run, cell, write, imported)
 
 CACHES = """
     import functools, os, sqlite3
-    calls, _model, _memo, _conn, ready = 0, None, {}, None, False
+    _model, _memo, _conn, ready = None, {}, None, False
     def model():
         global _model
         if _model is None:
@@ -232,19 +243,15 @@ CACHES = """
                 self.weights = os.urandom(8)
             return self.weights
     pipeline = Pipeline()
-    def counted():
-        global calls
-        calls += 1
-        return model()
 """
 
 
-@pytest.mark.parametrize("name", ["model", "connection", "memo", "cached", "pipeline", "counted"])
+@pytest.mark.parametrize("name", ["model", "connection", "memo", "cached", "pipeline"])
 def test_a_cache_is_filled_once_per_process(run, cell, write, name):
     write("beside.py", f"{CACHES}    VERSION = {name!r}")
     closure = capture(cell(f"import beside\nf = lambda: beside.{name}()").f, "f")
     assert len({run(closure) for _ in range(3)}) == 1
-    assert len(run.warnings) == (name == "counted")
+    assert run.warnings == []
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -259,16 +266,8 @@ def test_a_cache_that_tasks_change_is_state_after_all(run, cell, write):
     closure = capture(
         cell("import beside\nf = lambda: beside.get().append(1) or len(beside.S)").f, "f"
     )
-    assert run(closure) == 3
-    with pytest.raises(run.Error, match="OSError: `beside.S` looked like a cache"):
-        run(closure)  # the kind of error after which a task runs again
-    assert [run(closure), run(closure)] == [3, 3]
-
-
-def test_an_unseeded_generator_gives_each_task_its_own_numbers(remote, cell, write):
-    write("beside.py", "import random\nRNG = random.Random()\ndef f(): return RNG.random()")
-    closure = capture(cell("import beside").beside.f, "f")
-    assert remote(closure) != remote(closure) and remote.warnings == []
+    with pytest.raises(run.Error, match="changed `beside.S`"):
+        run(closure)
 
 
 def test_a_class_follows_its_base_in_a_module(run, cell, write):
@@ -325,19 +324,14 @@ def test_what_the_module_changed_and_cannot_send_is_the_workers_own(remote, cell
     )
     main = cell("import beside\nexpected = beside.f()")
     assert remote(main.beside.f) == main.expected
-    assert [warning.split("`")[1] for warning in remote.warnings] == [
-        "beside.client",
-        "beside.pool",
-    ]
-    assert remote(main.beside.unrelated) == 2 and remote.warnings == []
+    assert remote.warnings == []
 
 
-@pytest.mark.parametrize("reset", ["importlib.reload(beside)", "beside.cached.cache_clear()"])
-def test_the_notebook_can_empty_the_caches_of_tasks(run, cell, write, reset):
+def test_a_reload_empties_the_caches_of_tasks(run, cell, write):
     write("beside.py", CACHES)
     main = cell("import beside, importlib\nf = lambda: beside.cached()")
     before = run(main.f)
-    cell(reset)
+    cell("importlib.reload(beside)")
     assert before != run(main.f) == run(main.f)
 
 
@@ -400,11 +394,11 @@ def test_cells_keep_their_values_beside_a_background_task(remote, cell, write, r
     blobs = {blob.id: blob.data for blob in (*closure.blobs, *closure.setup)}
 
     def task():
-        with task_scope("job", in_notebook=True):
+        with task_scope("job", in_notebook=True) as scope:
             install([blob.id for blob in closure.setup], blobs.__getitem__)
             together.wait(60)
             together.wait(60)
-            return closure.load(blobs.__getitem__)()
+            judge(scope, [], nullcontext)
 
     with ThreadPoolExecutor(1) as pool:
         seen = pool.submit(task)
@@ -413,9 +407,9 @@ def test_cells_keep_their_values_beside_a_background_task(remote, cell, write, r
             write("beside.py", "K, S, NEW = 5, [2], 3\ndef f(): return K, S")
             cell("importlib.reload(beside)")
         else:
-            cell("beside.K += 4; beside.S.append(2); beside.NEW = 3")
+            cell("beside.K += 4; beside.S = [2]; beside.NEW = 3")
         meanwhile = capture(main.beside.f, "f")
         together.wait(60)
-        assert seen.result() == (1, []) or reloads
+        with pytest.raises(UsageError, match="Wait for the job"):
+            seen.result()
     assert main.beside.f() == remote(meanwhile) == (5, [2]) and main.beside.NEW == 3
-    assert type(main.beside) is type(threading)

@@ -67,7 +67,7 @@ def run(tier, chain, records, form="arrow", skipping=True, emits_pairs=False, ke
         errors.append((label, type(error), str(error), exact(record), where))
 
     space = SimpleNamespace(
-        load=lambda function: function,
+        witness=lambda function, pure: SimpleNamespace(function=function, to_call=lambda: function),
         settings=SimpleNamespace(compile=True),
         spec=SimpleNamespace(careful=False),
         tiers=collections.Counter(),

@@ -56,8 +56,9 @@ def test_threads_of_a_worker_do_not_share_a_modules_state(dask_cluster, tmp_path
     module = importlib.import_module("beside_threads")
     with mr.connect(dask_cluster.client):
         numbers = mr.from_items(range(8), 8)
-        with pytest.warns(mr.MapReduceWarning, match="beside_threads.tally"):
-            assert numbers.map(lambda _: module.tally.bump()).collect() == [1] * 8
+        with pytest.raises(mr.MapReduceError, match="changed `beside_threads.tally`"):
+            numbers.map(lambda _: module.tally.bump()).collect()
+        assert numbers.map(lambda _: module.tally.n).collect() == [0] * 8
         for module.K in 2, 3, 5:
             numbers = numbers.map(module.scaled)
         assert numbers.collect() == list(range(0, 240, 30))

@@ -1,6 +1,5 @@
 """A step with its function loaded: how to call it, and what to do when a call fails."""
 
-import functools
 from collections.abc import Callable, Iterable, Iterator
 from inspect import CO_GENERATOR
 from itertools import chain, filterfalse, islice
@@ -21,24 +20,26 @@ class BoundStep:
 
     def __init__(self, space: Workspace, step: Step, name: str) -> None:
         self.step, self.space, self.name = step, space, name
-        self.function: Any = space.load(step.function) if step.function else None
-        if step.task_class:
-            self.function = set_up(self.function, step.label)
+        self._witness = space.witness(step.function, step.pure) if step.function else None
+        if self._witness and step.task_class:
+            self._witness.function = set_up(self._witness.function, step.label)
+        self.function: Any = self._witness and self._witness.function
         self.calls = 0  # counted only after a crash
 
-    @functools.cached_property
+    @property
     def call(self) -> Callable[..., Any]:
-        """The function. Where a step may give many records, its result is checked as such."""
-        function, step = self.function, self.step
+        """For one batch. Where a step may give many records, its result is checked as such."""
+        function: Any = self._witness and self._witness.to_call()
+        step, written = self.step, self.function
         if step.kind == "flat_map" and step.task_class:  # it may keep all its records for `close`
             return lambda record: () if (result := function(record)) is None else result
-        if not step.kind.endswith("mapper") or _is_generator(function):
+        if not step.kind.endswith("mapper") or _is_generator(written):
             return function  # type: ignore[no-any-return]
 
         def mapper(*arguments: Any) -> Iterable[Any]:
             result = function(*arguments)
             if step.reduces:
-                contracts.check_reduced(result, arguments[0], function)
+                contracts.check_reduced(result, arguments[0], written)
             return contracts.yielded(result)
 
         return mapper
