@@ -64,7 +64,7 @@ def generate(
     """
     writer = _Writer(halves, len(shapes) - 1)
     numbers = range(len(shapes))
-    writer.open("def loop(records, steps, path, first, second, starts, left, failed):")
+    writer.open("def loop(records, steps, path, first, second, starts, left, failed, type=type):")
     writer.line("; ".join(f"call{n} = steps[{n}].call" for n in numbers))
     writer.line("spare = None; same = VARIED")
     setup = len(writer.lines) - 1
@@ -73,7 +73,7 @@ def generate(
     if fields:
         items = (f"{field!r}: {name}" for field, name in zip(fields, names, strict=True))
         writer.line(f"x0 = {{{', '.join(items)}}}")
-    elif listed:
+    elif listed and shapes[0].kind not in EXPANDS:
         writer.line(f"spare = {'v0' if halves else 'x0'}")
     if not one_to_one(shapes):
         writer.line("starts.append(len(first))")
@@ -81,7 +81,7 @@ def generate(
         writer.step(number, shape)
     writer.emit()
     writer.count_lists_at_once()
-    writer.lines[setup] += "".join(f"; seen{n} = None" for n in range(writer.checks))
+    writer.lines[setup] += "".join(f"; seen{n} = None" for n in range(writer.checks + 1))
     source = "\n".join([*writer.lines, *reversed(writer.handlers), " return; yield"])
     helpers = is_pair, is_tracked, is_only_reference, not_a_pair, owned, released
     namespace: dict[str, Any] = {helper.__name__: helper for helper in helpers}
@@ -206,8 +206,8 @@ class _Writer:
         self.line(f"given = {call}")
         if not shape.written_as_pairs:
             self.line(
-                f"if type(given) is list and len(given) > {SHORT_LIST} and type(given[0]) not in "
-                "IMMUTABLE and is_only_reference(given): given = released(given)"
+                f"if type(given) is list and len(given) > {SHORT_LIST} and type(given[0]) is not "
+                f"seen{self.checks} and is_only_reference(given): given = released(given)"
             )
         if shape.skips:
             self.line(f"given = steps[{number}].all_of(map(owned, given))")
