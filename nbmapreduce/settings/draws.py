@@ -113,7 +113,8 @@ class Draws:
                 result = function(*args, **named)
             finally:
                 route.reset(token)
-            return _resumed(result, current) if _is_lazy(type(result)) else result
+            kind: type = type(result)
+            return _resumed(result, current) if _is_lazy(kind) else result
 
         return drawing
 
