@@ -93,6 +93,6 @@ def translate_step(kind: str, function: Any, find: Finder) -> Program:
 def _has_mutable_constant(node: Any) -> bool:
     if isinstance(node, Const):
         return not (isinstance(node.value, KEPT) or all_immutable([node.value]))
-    if dataclasses.is_dataclass(node):
+    if dataclasses.is_dataclass(node) and not isinstance(node, type):
         node = [getattr(node, field.name) for field in dataclasses.fields(node)]
     return isinstance(node, list | tuple) and any(map(_has_mutable_constant, node))

@@ -16,7 +16,7 @@ from nbmapreduce.records.hashing import hash_keys, portable_hash
 from nbmapreduce.records.sharing import shared
 from nbmapreduce.runtime.combining import combined
 from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed
-from nbmapreduce.runtime.interpreter import as_pairs
+from nbmapreduce.runtime.pairs import as_pairs
 from nbmapreduce.runtime.sorting import KeySampler, RangeRouter
 from nbmapreduce.runtime.spill import buffered, by_number
 from nbmapreduce.runtime.tracing import observed

@@ -5,6 +5,7 @@ import linecache
 import os
 import re
 import traceback
+from typing import Any
 
 from nbmapreduce import closures
 from nbmapreduce.core.brief import ON_DISK, brief
@@ -31,6 +32,13 @@ class StepFailed(Exception):
         ]
         if where:
             self.context.append(f"From {where}")
+
+
+def set_up(task_class: Any, label: str) -> Any:
+    try:
+        return task_class()
+    except USER_ERRORS as error:
+        raise StepFailed(error, f"{label}, while setting up") from None
 
 
 def original(error: BaseException) -> BaseException:

@@ -21,8 +21,8 @@ from nbmapreduce.records.batch import (
 from nbmapreduce.records.grouping import Grouping, group_keys, stable_order
 from nbmapreduce.records.order import Order
 from nbmapreduce.records.sharing import shared
-from nbmapreduce.runtime.interpreter import as_pairs
 from nbmapreduce.runtime.merging.trial import Trial
+from nbmapreduce.runtime.pairs import as_pairs
 from nbmapreduce.runtime.sorting import sort_pairs
 from nbmapreduce.runtime.spill import KeyRanges
 from nbmapreduce.runtime.spilled_values import SpilledValues

@@ -15,7 +15,7 @@ from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, concat, concat
 from nbmapreduce.records.grouping import Grouping, group_keys
 from nbmapreduce.records.sharing import shared_pairs
 from nbmapreduce.runtime.groups import group_sides, keyed_ranges
-from nbmapreduce.runtime.interpreter import as_pairs
+from nbmapreduce.runtime.pairs import as_pairs
 from nbmapreduce.runtime.spill import buffered
 from nbmapreduce.runtime.spool import Spool
 from nbmapreduce.runtime.workspace import Workspace

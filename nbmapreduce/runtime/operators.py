@@ -17,10 +17,10 @@ from nbmapreduce.records.grouping import has_plain_values
 from nbmapreduce.records.hashing import all_hashable, stable_hash
 from nbmapreduce.records.ownership import owned
 from nbmapreduce.runtime.endings import coalesced
-from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed, original
-from nbmapreduce.runtime.interpreter import as_pairs, locate, set_up
+from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed, original, set_up
 from nbmapreduce.runtime.joins import broadcast_join
 from nbmapreduce.runtime.one_pass import OnePass
+from nbmapreduce.runtime.pairs import as_pairs, locate
 from nbmapreduce.runtime.totals import best, total
 from nbmapreduce.runtime.workspace import Interrupted, Workspace
 

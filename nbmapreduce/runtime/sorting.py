@@ -15,7 +15,7 @@ from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, concat, concat_pairs
 from nbmapreduce.records.order import Order
 from nbmapreduce.runtime.failures import StepFailed
-from nbmapreduce.runtime.interpreter import as_pairs
+from nbmapreduce.runtime.pairs import as_pairs
 from nbmapreduce.runtime.spill import KeyRanges
 from nbmapreduce.runtime.spool import Spool
 from nbmapreduce.runtime.workspace import Workspace

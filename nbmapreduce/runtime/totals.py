@@ -14,7 +14,7 @@ from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs
 from nbmapreduce.records.grouping import is_nan
 from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed
-from nbmapreduce.runtime.interpreter import as_pairs, locate
+from nbmapreduce.runtime.pairs import as_pairs, locate
 from nbmapreduce.runtime.workspace import Workspace
 
 

@@ -9,8 +9,8 @@ from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.batch import FIRST_ROWS, Batch, batched, is_pair
 from nbmapreduce.records.copying import copied
 from nbmapreduce.runtime import contracts
-from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed, original
-from nbmapreduce.runtime.interpreter import as_pairs, set_up
+from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed, original, set_up
+from nbmapreduce.runtime.pairs import as_pairs
 from nbmapreduce.runtime.spool import exhausted
 from nbmapreduce.runtime.workspace import Workspace
 

@@ -13,7 +13,7 @@ from nbmapreduce.records import codec
 from nbmapreduce.records.batch import FIRST_ROWS, MAX_ROWS, Batch, Column, Pairs, Repeated, Rows
 from nbmapreduce.records.copying import IMMUTABLE
 from nbmapreduce.runtime.failures import StepFailed
-from nbmapreduce.runtime.interpreter import locate
+from nbmapreduce.runtime.pairs import locate
 from nbmapreduce.runtime.reach import is_stateless
 from nbmapreduce.runtime.steps.bound import BoundStep
 from nbmapreduce.runtime.steps.loop_source import MOST_STEPS, Shape, generate, one_to_one, released

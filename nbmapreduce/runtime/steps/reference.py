@@ -15,7 +15,7 @@ from nbmapreduce.records.batch import Batch, Rows, batched, is_pair
 from nbmapreduce.records.copying import copied
 from nbmapreduce.runtime.contracts import not_a_pair
 from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed
-from nbmapreduce.runtime.interpreter import locate
+from nbmapreduce.runtime.pairs import locate
 from nbmapreduce.runtime.steps.bound import BoundStep
 
 Numbered = Iterator[tuple[int, Any]]  # each record, after the row of the batch that it came from

@@ -1,13 +1,10 @@
-"""What steps and the other operators share: pairs, places and task classes."""
-
-from typing import Any
+"""Splitting a batch into keys and values, and saying where a bad record came from."""
 
 import numpy as np
 
 from nbmapreduce.plan.steps import Allowance
 from nbmapreduce.records.batch import Batch, Pairs, is_pair
 from nbmapreduce.runtime import contracts
-from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed
 from nbmapreduce.runtime.workspace import Workspace
 
 
@@ -27,10 +24,3 @@ def as_pairs(space: Workspace, batch: Batch, label: str, allowance: Allowance | 
         else:
             space.reject(contracts.not_a_pair(record), label, record, locate(batch, row), allowance)
     return as_pairs(space, batch.select(np.array(good, np.int64)), label, allowance)
-
-
-def set_up(task_class: Any, label: str) -> Any:
-    try:
-        return task_class()
-    except USER_ERRORS as error:
-        raise StepFailed(error, f"{label}, while setting up") from None
