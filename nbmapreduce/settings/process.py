@@ -126,7 +126,8 @@ def applied(
         with _process.lock:
             _process.enter(job, wanted, module_values)
         own = table.read(_PER_THREAD)
-        undo.callback(lambda: table.write(own, table.read(_PER_THREAD)))
+        if not owns_process:
+            undo.callback(lambda: table.write(own, table.read(_PER_THREAD)))
         table.write(wanted.per_thread, own)
         yield
 

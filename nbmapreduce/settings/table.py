@@ -1,5 +1,6 @@
 """The settings of Python and its libraries that change what a function gives. One row each."""
 
+import functools
 import importlib
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -101,12 +102,16 @@ SETTINGS = {
 }
 
 
+# Unlike `sys.modules`, this waits for an import that another thread has begun.
+_imported = functools.cache(importlib.import_module)
+
+
 def read(rows: Iterable[str]) -> dict[str, Any]:
     values = {}
     for name in rows:
         setting = SETTINGS[name]
         if setting.module in sys.modules:
-            values[name] = setting.read(importlib.import_module(setting.module))
+            values[name] = setting.read(_imported(setting.module))
         elif setting.default is not None:
             values[name] = setting.default
     return values
@@ -114,6 +119,8 @@ def read(rows: Iterable[str]) -> dict[str, Any]:
 
 def write(values: Mapping[str, Any], current: Mapping[str, Any]) -> None:
     """Only what differs is written, so a default imports nothing."""
+    if values == current:
+        return
     for name, value in values.items():
         if current.get(name) != value:
             setting = SETTINGS[name]
