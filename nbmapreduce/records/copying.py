@@ -143,6 +143,8 @@ def _copy(value: Any, instances: dict[int, Any], depth: int) -> Any:
         return value
     if issubclass(kind, LongList):
         return deepcopy(value)
+    if kind is memoryview:
+        return np.array(value).data
     if kind is np.ndarray and not value.dtype.hasobject:
         return value.copy("K")
     if isinstance(value, tuple) and hasattr(kind, "_make") and not hasattr(value, "__dict__"):

@@ -6,6 +6,7 @@ import threading
 import numpy as np
 
 from nbmapreduce.records.copying import copied, copied_all
+from nbmapreduce.records.ownership import owned
 
 Point = collections.namedtuple("Point", "x tags")
 Colour = enum.Enum("Colour", "RED")
@@ -35,6 +36,22 @@ def test_a_view_of_an_array_is_copied():
     twin = copied({"half": whole[:2]})
     whole += 1
     assert twin["half"].tolist() == [0, 0]
+
+
+def test_a_view_of_a_buffer_is_copied():
+    buffer = bytearray(b"ab")
+    twin = owned([memoryview(buffer)])
+    buffer[0] = 0
+    assert twin[0] == b"ab"
+
+
+def test_only_a_record_that_something_else_holds_is_copied():
+    record = {"tags": [1]}
+    address = id(record)
+    record = owned(record)
+    assert id(record) == address
+    tags = record["tags"]
+    assert owned(record)["tags"] is not tags
 
 
 def test_markers_and_what_cannot_be_pickled_keep_their_identity():
