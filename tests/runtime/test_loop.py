@@ -42,3 +42,16 @@ def test_many_nested_steps(inline):
         dataset = dataset.flat_map_values(lambda v: [v + 1])
     with mr.options(compile=False):
         assert dataset.collect() == [("k", 26)]
+
+
+def test_take_calls_a_function_little_more_than_it_needs(inline, tmp_path):
+    calls = str(tmp_path / "calls")
+
+    def noisy(n):
+        with open(calls, "a") as file:
+            file.write(".")
+        return n
+
+    numbers = mr.from_items(range(2000), partitions=1).flat_map(lambda n: iter(range(500)))
+    assert numbers.map(noisy).take(100) == list(range(100))
+    assert 100 <= len((tmp_path / "calls").read_text()) <= 300

@@ -139,10 +139,12 @@ class Loop:
             raise failure
 
     def _resize(self, output: Batch, full: bool) -> None:
-        if len(output) >= min(self._rows // 2, ENOUGH_TO_WEIGH) and len(output):
+        """Batches grow gradually while little is known, or while `take` may soon have enough."""
+        weighed = len(output) >= max(min(self._rows // 2, ENOUGH_TO_WEIGH), 1)
+        if weighed and not self._space.limited:
             self._rows = output.batch_rows()
-        elif full:
-            self._rows = min(2 * self._rows, output.batch_rows())
+        else:
+            self._rows = min((2 if full else 1) * self._rows, output.batch_rows())
 
     def _columns(self, batch: Batch) -> dict[str, pa.Array]:
         """The only fields that the first function reads, if the records are dicts in Arrow."""
