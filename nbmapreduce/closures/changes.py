@@ -1,6 +1,8 @@
 """Noticing that a task has changed a captured variable."""
 
+import functools
 import gc
+import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping
 from types import BuiltinMethodType, CellType, MethodType, ModuleType
@@ -10,7 +12,9 @@ from nbmapreduce.closures.code import is_stateless
 from nbmapreduce.closures.digests import digest
 from nbmapreduce.core.sizes import MB
 
-UNCHANGING = (int, float, str, bytes, type(None), ModuleType, type)
+UNCHANGING = (int, float, str, bytes, type(None), ModuleType, type, re.Pattern)
+# What the methods of a class are made of. Another thread's task may set equivalent ones.
+METHODS = (property, classmethod, staticmethod, functools.cached_property)
 CONTAINERS = (dict, list, set, deque, bytearray)
 # Hashing a value over 1 MB may take longer than a task. So it is compared in full after a
 # process's 1st, 4th, 16th... task of a job, and by its length after the others.
@@ -23,8 +27,9 @@ class Variable:
     """A value, and what it held when it was last accepted."""
 
     def __init__(self, value: Any, watched: bool) -> None:
-        self.value, self.watched = value, watched
-        self._length = _length(value)
+        self.value = value
+        self.watched = watched = watched and not isinstance(value, METHODS)
+        self.length = _length(value)
         self._digest = digest(value) if watched and not isinstance(value, UNCHANGING) else None
         self.large = self._digest is not None and self._digest.size > MB
 
@@ -34,7 +39,9 @@ class Variable:
         if self._digest is None:
             same = type(value) is type(self.value) and value == self.value
             return not (value is self.value or same)
-        if _length(value) != self._length:
+        if value is self.value and is_stateless(value):
+            return False
+        if _length(value) != self.length:
             return True
         if self.large and value is self.value and not thorough:
             return False
@@ -54,11 +61,13 @@ class Holder:
     def __init__(self, owner: Any, prefix: str, read: Callable[[], Mapping[str, Any]]) -> None:
         self.owner, self.prefix, self.read = owner, prefix, read
         self.variables: dict[str, Variable] = {}
+        self.tried: set[str] = set()  # the variables that a noted call was seen to change
+        self._places: list[Any] | None = None
         self.ignored: Collection[int] = ()  # the ids of values that are not watched
 
     def accept(self, names: Iterable[str] | None = None) -> None:
         """Take these variables, or all, as they are now for what later ones are compared with."""
-        now = self.read()
+        now, self._places = self.read(), None
         for name in list(now if names is None else names):
             if name in now:
                 watched = not name.startswith("__") and id(now[name]) not in self.ignored
@@ -80,23 +89,37 @@ class Holder:
             )
         ]
 
+    def tallies(self, name: str) -> bool:
+        """Whether a number has moved, or a list or set has grown. Neither files answers by key."""
+        old, new = self.variables.get(name), self.read().get(name)
+        if old is None or type(old.value) is not type(new) or isinstance(new, dict | bool):
+            return False
+        return isinstance(new, int | float) or _length(new) != old.length
 
-def surroundings(holders: Iterable[Holder]) -> list[Any]:
-    """The containers and cells nearest to the variables, in which a call may change something."""
+    def places(self, anew: bool = False) -> list[Any]:
+        """The containers and cells nearest to the variables, in which a call may change things."""
+        if anew or self._places is None:
+            values = [
+                value
+                for name, value in self.read().items()
+                if not name.startswith("__") and id(value) not in self.ignored
+            ]
+            self._places = [*self._own_place(), *_places_in(values)]
+        return self._places
+
+    def _own_place(self) -> list[Any]:
+        if isinstance(self.owner, type):
+            return gc.get_referents(vars(self.owner))  # the dict behind the read-only view
+        return [vars(self.owner) if isinstance(self.owner, ModuleType) else self.owner]
+
+
+def surroundings(holders: Iterable[Holder], anew: bool = False) -> list[Any]:
+    return list({id(place): place for holder in holders for place in holder.places(anew)}.values())
+
+
+def _places_in(values: list[Any]) -> list[Any]:
     found: dict[int, Any] = {}
-    waiting: deque[Any] = deque()
-    for holder in holders:
-        if isinstance(holder.owner, type):
-            waiting += gc.get_referents(vars(holder.owner))  # the dict behind the read-only view
-        elif isinstance(holder.owner, dict | CellType | ModuleType):
-            waiting.append(vars(holder.owner) if type(holder.owner) is ModuleType else holder.owner)
-    found |= {id(place): place for place in waiting}
-    waiting = deque(
-        value
-        for holder in holders
-        for name, value in holder.read().items()
-        if not name.startswith("__") and id(value) not in holder.ignored
-    )
+    waiting = deque(value for value in values if not isinstance(value, METHODS))
     for _ in range(MOST_PLACES * SMALL):
         if not waiting or len(found) >= MOST_PLACES:
             break
@@ -109,7 +132,7 @@ def surroundings(holders: Iterable[Holder]) -> list[Any]:
             waiting.append(value.__self__)
         elif isinstance(value, dict | list | tuple) and len(value) <= SMALL:
             waiting += value.values() if isinstance(value, dict) else value
-        elif type(value).__dictoffset__ and id(value) not in found:
+        elif type(value).__dictoffset__ and id(value) not in found and not is_stateless(value):
             waiting.append(vars(value))
     return list(found.values())
 
@@ -120,8 +143,8 @@ class Glance:
     It sees lengths and assignments, and misses what happens deeper. `Holder.changed` does not.
     """
 
-    def __init__(self, holders: Collection[Holder]) -> None:
-        places = surroundings(holders)
+    def __init__(self, holders: Collection[Holder], anew: bool = False) -> None:
+        places = surroundings(holders, anew)
         self._sized = [place for place in places if isinstance(place, CONTAINERS)]
         self._open = [
             place

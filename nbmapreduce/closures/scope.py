@@ -28,6 +28,7 @@ class Loaded:
         self.assigns = False  # some of its code assigns to a variable or attribute that outlasts it
         self.setup: Hashable = None  # the classes and modules that it was loaded among
         self.tasks = 0  # of the latest job
+        self.is_quiet = False  # its latest task changed nothing
         self.spoiled = False  # it is not as it was captured, and no memo explains that
 
     def is_due(self) -> bool:

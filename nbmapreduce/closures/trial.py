@@ -38,6 +38,8 @@ def judge(scope: TaskScope, witnesses: Sequence[Witness], unobserved: Unobserved
         for holder in scope.holders_of(loaded)
         if (names := holder.changed(thorough=loaded.is_due()))
     }
+    for witness in witnesses:
+        witness.loaded.is_quiet = not changes
     if not changes:
         scope.judged = True
         return []
@@ -97,6 +99,7 @@ class _Trial:
 
     def call_again(self) -> Changes:
         """The variables that go on changing. Sets `doubts` if an answer may depend on a change."""
+        unexplained = self._unexplained()
         for holder, names in self.changes.items():
             holder.accept(names)
         with self._unobserved():
@@ -106,7 +109,7 @@ class _Trial:
         if any(_is_generator(holder.read().get(name)) for holder in logs for name in logs[holder]):
             raise _refusal(_labels(logs), self._values)  # even if these few draws fell alike
         if self._witness.closure.id in self._scope.job.cleared and not logs:
-            return logs
+            return unexplained
         differing = [
             c for c, answer in zip(self._calls, answers, strict=True) if not c.agrees(answer)
         ]
@@ -118,7 +121,18 @@ class _Trial:
             self.doubts |= not all(same(answers, later) for later in self._later)
         elif not self.doubts and self._witness.closure.id not in self._scope.job.ordered:
             self.doubts = self._depends_on_order(function)
-        return logs
+        return logs or unexplained
+
+    def _unexplained(self) -> Changes:
+        """Tallies that moved in calls which went unnoted, so that no trial can call them memos."""
+        if any(call.changes for call in self._calls):
+            for holder, names in self.changes.items():
+                holder.tried.update(names)
+        moved = {
+            holder: [name for name in names if name not in holder.tried and holder.tallies(name)]
+            for holder, names in self.changes.items()
+        }
+        return {holder: names for holder, names in moved.items() if names}
 
     def _unsettled(self, function: Any) -> Changes:
         """What still changes when one record comes several times in a row."""
@@ -134,7 +148,10 @@ class _Trial:
     def _varies(self, function: Any, call: Call) -> bool:
         """Whether the answer varies though the state does not, as with the clock."""
         with self._unobserved():
-            return not same(call.again(function), call.again(function))
+            call.again(function)  # which leaves the state as this record leaves it
+            varies = not same(call.again(function), call.again(function))
+        self._accept()
+        return varies
 
     def _depends_on_order(self, function: Any) -> bool:
         """`ids.setdefault(word, len(ids))` passes for a memo, until an entry is made again."""

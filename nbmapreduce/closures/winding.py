@@ -18,7 +18,7 @@ MOST_ITEMS = 10_000  # a larger container is left as it is
 
 def wound_forward(holders: list[Holder], run: Callable[[], list[Any]]) -> list[list[Any]]:
     """What `run` answers with all that it moves far along. The state is of no use afterwards."""
-    places = [(place, _contents(place)) for place in surroundings(holders)]
+    places = [(place, _contents(place)) for place in surroundings(holders, anew=True)]
     classes = [(holder.owner, dict(holder.read())) for holder in holders]
     usual = run()
     for owner, before in classes:  # a class is told of its assignments, or it would not see them

@@ -20,9 +20,10 @@ FIRST_CALLS = 3
 CHANGING_CALLS = 4  # that were seen to change something, wherever in the task they came
 MOST_CALLS = 12
 STREAMED = 100  # the records noted of a partition that a call reads, or of what it yields
-# Following calls costs about a millisecond per task: it stops once their records come to this
-# many bytes, and starts again only for a batch that follows a change.
-BUDGET = 128_000
+# Following a call takes a few microseconds, so it stops once the records come to this many bytes:
+# after some hundred calls, or a few if the function's last task changed nothing. It starts again
+# for a batch that comes after a change.
+BUDGET, QUIET_BUDGET = 64_000, 2_000
 LEAST_COST = 128
 _STREAMS = (GeneratorType, chain, map, filter)
 
@@ -74,13 +75,14 @@ class Witness:
     def __init__(self, scope: TaskScope, closure: Closure, fetch: Fetch, pure: bool) -> None:
         self._scope, self.closure, self._fetch, self._pure = scope, closure, fetch, pure
         self.calls: list[Call] = []
-        self._budget, self._stateless = BUDGET, pure
+        self._stateless = pure
         self._kinds: set[object] = set()  # of the answers so far
         self._changing = 0
         self._glance: Glance | None = None
         self._switch: Any = None
         self.loaded = self.load()
         self.function: Any = self.loaded.value
+        self._budget = QUIET_BUDGET if self.loaded.is_quiet else BUDGET
 
     def load(self, fresh: bool = False) -> Loaded:
         closure, fetch = self.closure, self._fetch
@@ -119,8 +121,8 @@ class Witness:
             self._stateless = not self._has_state()
             self._glance = None if self._stateless else Glance(self.holders())
         elif self._budget <= 0 and self._changing < CHANGING_CALLS and self._glance.sees_change():
-            self._budget, self._glance = BUDGET, Glance(self.holders())
-        if self._stateless or self._budget <= 0:
+            self._budget, self._glance = BUDGET, Glance(self.holders(), anew=True)
+        if self._stateless or self._is_done():
             return self.function
         if self._switch is None:
             self._switch = functools.partial(self._noting)
@@ -128,12 +130,15 @@ class Witness:
         self._switch_to(self._noting)
         return self._switch
 
+    def _is_done(self) -> bool:
+        return self._budget <= 0 and len(self.calls) >= FIRST_CALLS
+
     def _switch_to(self, target: Any) -> None:
         """A partial's target can be replaced, so noting stops even in the middle of a batch."""
         self._switch.__setstate__((target, (), {}, None))
 
     def _noting(self, *arguments: Any) -> Any:
-        if self._budget <= 0:
+        if self._is_done():
             self._switch_to(self.function)
             return self.function(*arguments)
         call, given = Call([]), []
@@ -174,7 +179,7 @@ class Witness:
         if self._changing < CHANGING_CALLS and self._glance.sees_change():
             call.changes, call.new_keys = True, self._glance.new_keys()
             self._changing += 1
-            self._glance = Glance(self.holders())
+            self._glance = Glance(self.holders(), anew=True)
         wanted = len(self.calls) < FIRST_CALLS or kind not in self._kinds
         if call.changes or (wanted and len(self.calls) < MOST_CALLS):
             self.calls += [] if call in self.calls else [call]

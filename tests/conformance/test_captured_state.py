@@ -74,6 +74,7 @@ REFUSED = {
         "first = True\ndef f(x):\n global first\n was, first = first, False\n return was",
         "first",
     ),
+    "the record before": ("last = [0]\nf = lambda x: (last.pop(), last.append(x))", "last"),
     "ids in order of arrival": ("ids = {}\nf = lambda x: ids.setdefault(x % 50, len(ids))", "ids"),
     "ids from a defaultdict": (
         "ids = collections.defaultdict(lambda: len(ids))\nf = lambda x: ids[x % 50]",
@@ -173,17 +174,27 @@ def test_a_memo_is_not_taken_for_state(inline, define, memo):
     assert [answer[0] for answer in answers] == [x % 50 for x in range(N)]
 
 
-@pytest.mark.parametrize("answer", ["x", "(x, time.time_ns())[0]"])
-def test_a_log_is_warned_of_and_second_calls_are_unobserved(executor, define, answer):
+def test_a_log_is_warned_of_and_second_calls_are_unobserved(executor, define):
     cell = define(
-        f"import nbmapreduce as mr\nlog = []\n"
-        f"f = lambda x: log.append(mr.increment('calls')) or {answer}"
+        "import nbmapreduce as mr\nlog = []\nf = lambda x: log.append(mr.increment('calls')) or x"
     )
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert numbers().map(cell["f"]).sum() == sum(range(N))
     assert [bool(re.search("`log`.*mr.increment", str(w.message))) for w in caught] == [True]
     assert mr.last_job().counters["calls"] == N and cell["log"] == []
+
+
+def test_a_log_beside_the_clock_is_not_refused(inline, define):
+    cell = define("log = []\nf = lambda x: (log.append(x), time.perf_counter_ns())")
+    with pytest.warns(mr.MapReduceWarning, match="changed `log`"):
+        assert numbers().map(cell["f"]).count() == N
+
+
+def test_a_log_of_rare_records_is_warned_of(inline, define):
+    cell = define("bad = []\nf = lambda x: x == 5900 and bad.append(x) or 1")
+    with pytest.warns(mr.MapReduceWarning, match="changed `bad`"):
+        assert numbers().map(cell["f"]).sum() == N
 
 
 def test_without_a_change_each_record_has_one_call(inline, define, calls):
