@@ -6,27 +6,27 @@ Each name loads on first use, so importing the package costs next to nothing.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from nbmapreduce.core.collecting import collector_paused
+from nbmapreduce.core.gc_pause import collector_paused
 
 if TYPE_CHECKING:
-    from nbmapreduce.api.check import CheckFailed as CheckFailed
-    from nbmapreduce.api.check import check as check
+    from nbmapreduce.api.check.check import CheckFailed as CheckFailed
+    from nbmapreduce.api.check.check import check as check
     from nbmapreduce.api.current import connect as connect
     from nbmapreduce.api.current import inline as inline
     from nbmapreduce.api.current import start as start
-    from nbmapreduce.api.dataset import Dataset as Dataset
-    from nbmapreduce.api.dataset import from_items as from_items
-    from nbmapreduce.api.job import Job as Job
-    from nbmapreduce.api.job import last_job as last_job
-    from nbmapreduce.api.readers import from_arrow as from_arrow
-    from nbmapreduce.api.readers import read_csv as read_csv
-    from nbmapreduce.api.readers import read_files as read_files
-    from nbmapreduce.api.readers import read_jsonl as read_jsonl
-    from nbmapreduce.api.readers import read_parquet as read_parquet
-    from nbmapreduce.api.readers import read_text as read_text
-    from nbmapreduce.api.store import load as load
-    from nbmapreduce.api.store import load_index as load_index
-    from nbmapreduce.api.store_admin import Store
+    from nbmapreduce.api.dataset.dataset import Dataset as Dataset
+    from nbmapreduce.api.dataset.dataset import from_items as from_items
+    from nbmapreduce.api.dataset.readers import from_arrow as from_arrow
+    from nbmapreduce.api.dataset.readers import read_csv as read_csv
+    from nbmapreduce.api.dataset.readers import read_files as read_files
+    from nbmapreduce.api.dataset.readers import read_jsonl as read_jsonl
+    from nbmapreduce.api.dataset.readers import read_parquet as read_parquet
+    from nbmapreduce.api.dataset.readers import read_text as read_text
+    from nbmapreduce.api.job.job import Job as Job
+    from nbmapreduce.api.job.job import last_job as last_job
+    from nbmapreduce.api.store.admin import Store
+    from nbmapreduce.api.store.tags import load as load
+    from nbmapreduce.api.store.tags import load_index as load_index
     from nbmapreduce.core.context import increment as increment
     from nbmapreduce.core.context import task as task
     from nbmapreduce.core.errors import *  # noqa: F403
@@ -34,12 +34,12 @@ if TYPE_CHECKING:
     from nbmapreduce.records.hashing import stable_hash as stable_hash
 
 _NAMES = {
-    "api.check": "check CheckFailed",
+    "api.check.check": "check CheckFailed",
     "api.current": "connect inline start",
-    "api.dataset": "Dataset from_items",
-    "api.job": "Job last_job",
-    "api.readers": "from_arrow read_csv read_files read_jsonl read_parquet read_text",
-    "api.store": "load load_index",
+    "api.dataset.dataset": "Dataset from_items",
+    "api.job.job": "Job last_job",
+    "api.dataset.readers": "from_arrow read_csv read_files read_jsonl read_parquet read_text",
+    "api.store.tags": "load load_index",
     "core.context": "increment task",
     "core.errors": "MapReduceError MapReduceWarning ClusterError InputError JobCancelled JobError "
     "OutputError StoreError UsageError",
@@ -66,12 +66,8 @@ def __dir__() -> list[str]:
     return __all__
 
 
-# Importing a subpackage binds its name here, so that has to happen before `store` is defined.
-importlib.import_module(f"{__name__}.store")
-
-
 def store() -> "Store":
     """The current cluster's store: its tags, versions, links and health."""
-    from nbmapreduce.api.store import store
+    from nbmapreduce.api.store.tags import store
 
     return store()

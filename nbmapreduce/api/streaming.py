@@ -6,18 +6,18 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePath
 
-from nbmapreduce.api import declare
-from nbmapreduce.api.dataset import Dataset
+from nbmapreduce.api.dataset import declare
+from nbmapreduce.api.dataset.dataset import Dataset
 from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.errors import InputError, UsageError
 from nbmapreduce.core.sizes import MB
-from nbmapreduce.formats.paths import Paths
-from nbmapreduce.formats.splits import FileSource
-from nbmapreduce.formats.text import RawLines
+from nbmapreduce.formats.files.paths import Paths
+from nbmapreduce.formats.files.splits import FileSource
+from nbmapreduce.formats.read.text import RawLines
 from nbmapreduce.plan import nodes
-from nbmapreduce.runtime.key_fields import KeyFields
-from nbmapreduce.runtime.pipe import Command
-from nbmapreduce.runtime.streaming import KeySplit, Streaming
+from nbmapreduce.runtime.commands.key_fields import KeyFields
+from nbmapreduce.runtime.commands.pipe import Command
+from nbmapreduce.runtime.commands.streaming import KeySplit, Streaming
 
 SPLIT_SIZE = 16 * MB  # scripts written for Hadoop may count on seeing a small file whole
 OLD_NAMES = {

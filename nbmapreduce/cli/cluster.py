@@ -56,8 +56,8 @@ def master(
     Started again with the same FILE, it keeps its address and token, and takes up its jobs.
     """
     _refuse_in_a_kernel("master")
-    from nbmapreduce.cluster.settings import HEARTBEAT_TIMEOUT, MasterSettings
-    from nbmapreduce.cluster.standalone import open_master_port, run_master
+    from nbmapreduce.cluster.launch.standalone import open_master_port, run_master
+    from nbmapreduce.cluster.transport.settings import HEARTBEAT_TIMEOUT, MasterSettings
 
     access, listener = open_master_port(file, host, port, advertise)
     folder = f"{os.path.abspath(file)}.state"
@@ -93,8 +93,8 @@ def worker(
 ) -> None:
     """Run a worker for the master that wrote the connection file FILE."""
     _refuse_in_a_kernel("worker")
-    from nbmapreduce.cluster.access import Access
-    from nbmapreduce.cluster.standalone import run_worker
+    from nbmapreduce.cluster.launch.standalone import run_worker
+    from nbmapreduce.cluster.transport.access import Access
     from nbmapreduce.core.sizes import parse_size
 
     budget = None if memory is None else parse_size(memory, "--memory")
@@ -106,7 +106,7 @@ def _listens(file: os.PathLike[str]) -> bool:
     import socket
     from urllib.parse import urlsplit
 
-    from nbmapreduce.cluster.access import Access
+    from nbmapreduce.cluster.transport.access import Access
 
     try:
         address = urlsplit(Access.read(file).url)
@@ -120,7 +120,7 @@ def _listens(file: os.PathLike[str]) -> bool:
 def _cluster(file: str | None) -> Iterator["Cluster"]:
     """The named master, else the current cluster, else the only one that runs on this machine."""
     from nbmapreduce.api.current import peek
-    from nbmapreduce.cluster.access import running_clusters
+    from nbmapreduce.cluster.transport.access import running_clusters
     from nbmapreduce.executors.cluster import Cluster, connect_cluster
 
     if file is None and (current := peek()) is not None:

@@ -15,7 +15,7 @@ from nbmapreduce.cli.options import connect_option
 from nbmapreduce.core.errors import StoreError, UsageError
 
 if TYPE_CHECKING:
-    from nbmapreduce.api.store_admin import Store
+    from nbmapreduce.api.store.admin import Store
     from nbmapreduce.executors.base import BaseExecutor
 
 _store_option = click.option(
@@ -48,8 +48,8 @@ def _running_jobs(connect: str | None, location: str | None) -> Iterator[None]:
 @contextlib.contextmanager
 def _opened(connect: str | None, location: str | None) -> Iterator["Store"]:
     """For commands that run no job, and so need not load Arrow or an executor."""
-    from nbmapreduce.api.store_admin import Store
-    from nbmapreduce.store.local import open_storage
+    from nbmapreduce.api.store.admin import Store
+    from nbmapreduce.storage.local import open_storage
 
     _require_folder(location)
     with _cluster(connect, location) as cluster:
@@ -59,7 +59,7 @@ def _opened(connect: str | None, location: str | None) -> Iterator["Store"]:
 def _require_folder(location: str | None) -> None:
     """Otherwise a mistyped path would pass for an empty, healthy store."""
     from nbmapreduce.core.urls import is_url
-    from nbmapreduce.store.location import resolve_location
+    from nbmapreduce.storage.volumes.location import resolve_location
 
     if location is None or is_url(folder := resolve_location(location)):
         return
@@ -100,7 +100,7 @@ def put(
     tag: str, paths: tuple[str, ...], append: bool, connect: str | None, location: str | None
 ) -> None:
     """Save files, folders or globs as TAG. The suffix chooses the reader; the default is text."""
-    from nbmapreduce.api.readers import reader_for
+    from nbmapreduce.api.dataset.readers import reader_for
     from nbmapreduce.views.text import plural
 
     records = functools.reduce(lambda left, right: left.union(right), map(reader_for, paths))

@@ -3,32 +3,32 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from nbmapreduce.closures.closure import Closure, install, is_task_class
+from nbmapreduce.closures.loading.closure import Closure, install, is_task_class
 from nbmapreduce.closures.records import dump_exception, load_exception, reduce_named
 from nbmapreduce.closures.scope import PROCESS, at_task_end, forget_job, task_scope
 from nbmapreduce.records import pickling
 
 if TYPE_CHECKING:
-    from nbmapreduce.closures.capturing import capture, definitions
-    from nbmapreduce.closures.storing import (
+    from nbmapreduce.closures.capturing.capture import capture, definitions
+    from nbmapreduce.closures.capturing.storing import (
         names_in,
         setup_names,
         setup_to_store,
         with_running_modules,
     )
-    from nbmapreduce.closures.trial import judge
-    from nbmapreduce.closures.versions import clash, merged, renewed
-    from nbmapreduce.closures.witness import Witness
+    from nbmapreduce.closures.capturing.versions import clash, merged, renewed
+    from nbmapreduce.closures.memos.trial import judge
+    from nbmapreduce.closures.memos.witness import Witness
 
 pickling.reduce_named = reduce_named
 
 # A task process only loads, so the rest is imported at its first use.
 _LATER = {
-    "capturing": ("capture", "definitions"),
-    "storing": ("names_in", "setup_names", "setup_to_store", "with_running_modules"),
-    "trial": ("judge",),
-    "witness": ("Witness",),
-    "versions": ("clash", "merged", "renewed"),
+    "capturing.capture": ("capture", "definitions"),
+    "capturing.storing": ("names_in", "setup_names", "setup_to_store", "with_running_modules"),
+    "memos.trial": ("judge",),
+    "memos.witness": ("Witness",),
+    "capturing.versions": ("clash", "merged", "renewed"),
 }
 
 __all__ = [

@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from types import BuiltinMethodType, CellType, MethodType, ModuleType
 from typing import Any
 
-from nbmapreduce.closures.code import is_stateless
 from nbmapreduce.closures.digests import digest
 from nbmapreduce.core.sizes import MB
+from nbmapreduce.introspect.bytecode import is_stateless
 
 UNCHANGING = (int, float, str, bytes, type(None), ModuleType, type, re.Pattern)
 # What the methods of a class are made of. Another thread's task may set equivalent ones.

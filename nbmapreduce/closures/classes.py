@@ -9,10 +9,10 @@ from typing import Any
 
 import xxhash
 
-from nbmapreduce.closures.code import GENERATED
-from nbmapreduce.closures.places import home_of, module_of
+from nbmapreduce.closures.modules.places import home_of, module_of
 from nbmapreduce.closures.scope import current_scope
-from nbmapreduce.core.stages import new_id
+from nbmapreduce.core.seams.stages import new_id
+from nbmapreduce.introspect.bytecode import GENERATED
 from nbmapreduce.records import pickling
 
 HEAP_TYPE = 1 << 9  # the flag of a class that was made at run time

@@ -11,9 +11,9 @@ from collections.abc import Iterator, MutableMapping
 from types import CodeType
 from typing import Any, NoReturn
 
-from nbmapreduce.closures.code import facts_of, nested
 from nbmapreduce.closures.scope import current_scope
 from nbmapreduce.core.errors import UsageError
+from nbmapreduce.introspect.bytecode import facts_of, nested
 
 LOOKING_UP = frozenset(["eval", "exec", "globals"])
 IMPORTING = frozenset(["import_module", "__import__"])

@@ -21,9 +21,9 @@ from typing import Any
 
 from nbmapreduce.closures import classes
 from nbmapreduce.closures.changes import Holder
-from nbmapreduce.closures.code import assigns, positional_defaults, receive_source
 from nbmapreduce.closures.scope import Loaded, current_scope, in_notebook
 from nbmapreduce.core.errors import UsageError
+from nbmapreduce.introspect.bytecode import assigns, positional_defaults, receive_source
 from nbmapreduce.records import pickling
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"

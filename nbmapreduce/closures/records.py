@@ -4,8 +4,8 @@ import weakref
 from typing import Any
 
 from nbmapreduce.closures import classes, rebuild
-from nbmapreduce.closures.closure import MODULE_TOKEN
-from nbmapreduce.closures.places import Place, home_of, place_of
+from nbmapreduce.closures.loading.closure import MODULE_TOKEN
+from nbmapreduce.closures.modules.places import Place, home_of, place_of
 from nbmapreduce.records import pickling
 
 # Each one's pickle, and the tokens that it needs.
@@ -36,7 +36,7 @@ def reduce_named(named: Any, tokens: set[str]) -> Any:
 
 
 def _embed(named: object, tokens: set[str]) -> bytes:
-    from nbmapreduce.closures.pickler import Manner, dump
+    from nbmapreduce.closures.capturing.pickler import Manner, dump
 
     pickled = dump(named, Manner("a function or class in a record", {}, in_record=True))
     tokens.update(pickled.classes)

@@ -9,7 +9,7 @@ from typing import Any
 
 from nbmapreduce.closures.changes import THOROUGH_TASKS, Holder
 from nbmapreduce.closures.loans import Loan, assign
-from nbmapreduce.core.stages import new_id
+from nbmapreduce.core.seams.stages import new_id
 
 PROCESS = new_id()  # tells a task whether it runs in the process that declared its job
 RECENT_JOBS = 2  # a background job and a cell's job may take turns in one process

@@ -5,7 +5,7 @@ import importlib
 import sys
 from collections.abc import Callable
 
-from nbmapreduce.core.collecting import collector_paused
+from nbmapreduce.core.gc_pause import collector_paused
 
 
 def load_main(module: str) -> Callable[[], None]:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nbmapreduce.core.tasks import Failure, Suspect
+from nbmapreduce.core.seams.tasks import Failure, Suspect
 
 MAX_IO_ERRORS = 3
 MAX_CRASHES = 5  # one to turn careful, two to convict a record, and two for bad luck

@@ -1,7 +1,7 @@
 """Python functions as Arrow kernels."""
 
-from nbmapreduce.compiler.acceleration import Accelerated, forced_tier, forcing
 from nbmapreduce.compiler.analysis import Analysis, analyse
+from nbmapreduce.compiler.execute.tiers import Accelerated, forced_tier, forcing
 from nbmapreduce.compiler.usage import Merge, known_merge, reducer_uses
 
 __all__ = [

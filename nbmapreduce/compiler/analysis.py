@@ -7,10 +7,10 @@ import pickle
 from types import CodeType
 from typing import Any, Literal
 
-from nbmapreduce.compiler.program import Program, translate_step
-from nbmapreduce.compiler.source import Definition, definition
+from nbmapreduce.compiler.translate.program import Program, translate_step
 from nbmapreduce.compiler.tree import Unsupported
 from nbmapreduce.compiler.usage import fields_read, gives_pairs
+from nbmapreduce.introspect.source import Definition, definition
 
 Tier = Literal["kernels", "fused", "interpreter"]
 

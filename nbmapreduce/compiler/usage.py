@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import FunctionType
 from typing import Any, Literal, TypeAlias
 
-from nbmapreduce.compiler.source import (
+from nbmapreduce.introspect.source import (
     Definition,
     definition,
     is_users,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 
 from nbmapreduce.core.errors import UsageError
-from nbmapreduce.core.tasks import TaskHost
+from nbmapreduce.core.seams.tasks import TaskHost
 
 
 @dataclasses.dataclass

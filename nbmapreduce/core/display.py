@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, Protocol, cast
 
-from nbmapreduce.core.events import Event
+from nbmapreduce.core.seams.events import Event
 
 
 class FrontEnd(Protocol):

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Self
 
-from nbmapreduce.core.stages import Executor
+from nbmapreduce.core.seams.stages import Executor
 
 
 class BaseExecutor(Executor, ABC):

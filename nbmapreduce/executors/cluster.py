@@ -10,19 +10,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from nbmapreduce.cluster.access import Access, Http, registered
-from nbmapreduce.cluster.embedded import Embedded
-from nbmapreduce.cluster.protocol import Query
-from nbmapreduce.cluster.settings import HEARTBEAT_TIMEOUT
+from nbmapreduce.cluster.launch.embedded import Embedded
+from nbmapreduce.cluster.transport.access import Access, Http, registered
+from nbmapreduce.cluster.transport.protocol import Query
+from nbmapreduce.cluster.transport.settings import HEARTBEAT_TIMEOUT
 from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.errors import ClusterError, UsageError
-from nbmapreduce.core.events import Event
+from nbmapreduce.core.seams.events import Event
+from nbmapreduce.core.seams.stages import JobSettings, Session, Stage
 from nbmapreduce.core.sizes import parse_size
-from nbmapreduce.core.stages import JobSettings, Session, Stage
 from nbmapreduce.core.urls import is_url
 from nbmapreduce.executors.base import BaseExecutor
 from nbmapreduce.executors.cluster_controls import MasterHandle, WorkerHandle
-from nbmapreduce.store.location import resolve_location
+from nbmapreduce.storage.volumes.location import resolve_location
 
 PathLike = str | os.PathLike[str]
 
@@ -39,7 +39,7 @@ class Cluster(BaseExecutor):
         embedded: Embedded | None = None,
     ) -> None:
         # Imported once the processes are starting, so that Tornado loads while they do.
-        from nbmapreduce.cluster.client import Client
+        from nbmapreduce.cluster.client.connection import Client
 
         self.id, self.url, self.connection_file = access.id, access.url, connection_file
         self.store_path, self.replicas, self.embedded = store_path, replicas, embedded
@@ -86,7 +86,7 @@ class Cluster(BaseExecutor):
 
     def relation(self, name: str) -> list[dict[str, Any]]:
         """The rows of one of the master's relations, such as "job" or "task_attempt"."""
-        from nbmapreduce.store.storage import STORAGE_RELATIONS
+        from nbmapreduce.storage.volumes.backend import STORAGE_RELATIONS
 
         self.client.wait_for_workers()
         if name in STORAGE_RELATIONS:  # an index of the store's files, which may lag behind them
@@ -106,7 +106,7 @@ class Cluster(BaseExecutor):
         return self.client.call("policies", (rules or "").encode(errors="replace")).decode()
 
     def open(self, job: JobSettings, emit: Callable[[Event], None]) -> Session:
-        from nbmapreduce.cluster.session import ClusterSession
+        from nbmapreduce.cluster.client.session import ClusterSession
 
         return ClusterSession(self.client, job, emit)
 
@@ -137,7 +137,7 @@ class Cluster(BaseExecutor):
 
     @cached_property
     def _storage(self) -> Any:
-        from nbmapreduce.cluster.volumes import client_storage
+        from nbmapreduce.cluster.transport.volumes import client_storage
 
         self.client.wait_for_workers()
         return client_storage(self.client, self.store_path, self.replicas)

@@ -4,11 +4,11 @@ import math
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from nbmapreduce.cluster.protocol import Query
+from nbmapreduce.cluster.transport.protocol import Query
 from nbmapreduce.core.errors import ClusterError, UsageError
 
 if TYPE_CHECKING:
-    from nbmapreduce.cluster.embedded import Embedded
+    from nbmapreduce.cluster.launch.embedded import Embedded
     from nbmapreduce.executors.cluster import Cluster
 
 

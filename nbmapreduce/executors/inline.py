@@ -15,15 +15,15 @@ from typing import TYPE_CHECKING, Any
 from nbmapreduce import closures
 from nbmapreduce.cluster.retries import MAX_IO_ERRORS
 from nbmapreduce.core.errors import JobCancelled
-from nbmapreduce.core.events import AttemptEnded, AttemptProgressed, AttemptStarted, Event
-from nbmapreduce.core.frames import FrameWriter, read_frames
 from nbmapreduce.core.memory import default_slot_memory
-from nbmapreduce.core.stages import JobSettings, Session, Stage, TaskFailed, needed_tasks
-from nbmapreduce.core.tasks import Progress, Report, Suspect, TaskSpec
+from nbmapreduce.core.seams.events import AttemptEnded, AttemptProgressed, AttemptStarted, Event
+from nbmapreduce.core.seams.frames import FrameWriter, read_frames
+from nbmapreduce.core.seams.stages import JobSettings, Session, Stage, TaskFailed, needed_tasks
+from nbmapreduce.core.seams.tasks import Progress, Report, Suspect, TaskSpec
 from nbmapreduce.executors.base import BaseExecutor
 from nbmapreduce.runtime.task import attempt
-from nbmapreduce.store.local import open_storage
-from nbmapreduce.store.location import resolve_location
+from nbmapreduce.storage.local import open_storage
+from nbmapreduce.storage.volumes.location import resolve_location
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

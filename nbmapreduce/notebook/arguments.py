@@ -14,7 +14,7 @@ from nbmapreduce.core.errors import InputError, UsageError
 from nbmapreduce.views.text import shorten
 
 if TYPE_CHECKING:
-    from nbmapreduce.api.dataset import Dataset
+    from nbmapreduce.api.dataset.dataset import Dataset
 
 EXPRESSION = re.compile(r"[\w.]*[(\[]")  # range(10), lines[:5], [1,2]
 
@@ -109,7 +109,7 @@ def read_inputs(words: list[str], names: Mapping[str, Any]) -> "Dataset":
 
 
 def _read_input(word: str, names: Mapping[str, Any]) -> "Dataset":
-    from nbmapreduce.api.readers import reader_for
+    from nbmapreduce.api.dataset.readers import reader_for
 
     if word.startswith("tag:"):
         return mr.load(word.removeprefix("tag:"))
@@ -138,8 +138,8 @@ def _read_input(word: str, names: Mapping[str, Any]) -> "Dataset":
 
 def _read_variable(name: str, value: Any) -> "Dataset | None":
     """None for a value that holds no records, so that a file of the same name may be meant."""
-    from nbmapreduce.api.dataset import Dataset
-    from nbmapreduce.api.readers import reader_for
+    from nbmapreduce.api.dataset.dataset import Dataset
+    from nbmapreduce.api.dataset.readers import reader_for
 
     if isinstance(value, Dataset):
         return value

@@ -12,8 +12,8 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from nbmapreduce.core.display import in_kernel
-from nbmapreduce.core.events import Event, JobStarted
 from nbmapreduce.core.options import current_options
+from nbmapreduce.core.seams.events import Event, JobStarted
 from nbmapreduce.notebook.panel import BackgroundPanel, Panel
 from nbmapreduce.views.job import JobView
 from nbmapreduce.views.summary import JobSummary
@@ -63,7 +63,7 @@ def live(render: Callable[[], str], seconds: float) -> None:
 def summarised(remark: str) -> Iterator[None]:
     """Leave a view of the block's job, however quick it is."""
     if not in_kernel():  # plain IPython has the terminal's bars, which leave no samples
-        from nbmapreduce.api.job import last_job
+        from nbmapreduce.api.job.job import last_job
 
         yield
         if current_options().progress:

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Iterator
 
-from nbmapreduce.api.dataset import Dataset
-from nbmapreduce.api.job import unlisted
+from nbmapreduce.api.dataset.dataset import Dataset
+from nbmapreduce.api.job.job import unlisted
 from nbmapreduce.core.options import options
 from nbmapreduce.plan.items import Items
 from nbmapreduce.records.batch import Batch, Column, Rows

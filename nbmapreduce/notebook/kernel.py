@@ -23,6 +23,6 @@ def _warm_up() -> None:
     # The first action tries again, and reports the problem in a cell where it can be seen.
     with contextlib.suppress(MapReduceError):
         current()
-    for module in ("api.dataset", "notebook.widget"):
+    for module in ("api.dataset.dataset", "notebook.widget"):
         importlib.import_module(f"nbmapreduce.{module}")
     JobView.prepare()

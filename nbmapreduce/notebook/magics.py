@@ -17,7 +17,7 @@ from nbmapreduce.notebook.cells import find_roles, run_cell
 from nbmapreduce.notebook.display import summarised
 
 if TYPE_CHECKING:
-    from nbmapreduce.api.dataset import Dataset
+    from nbmapreduce.api.dataset.dataset import Dataset
 
 EXAMPLES = {
     "mapper": "def mapper(line):\n    for word in line.split():\n        yield word, 1",

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import structs
 
 from nbmapreduce import closures
-from nbmapreduce.core.stages import Blob, Link, Stage, TaskInput
+from nbmapreduce.core.seams.stages import Blob, Link, Stage, TaskInput
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.ports import Split

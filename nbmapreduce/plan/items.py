@@ -11,10 +11,10 @@ import pyarrow as pa
 from nbmapreduce import closures
 from nbmapreduce.core.context import task
 from nbmapreduce.core.errors import UsageError
-from nbmapreduce.core.stages import Blob
+from nbmapreduce.core.seams.stages import Blob
 from nbmapreduce.records.batch import FEW, Batch, Column, Rows
+from nbmapreduce.records.copies.sharing import shared
 from nbmapreduce.records.ports import Driver, Reading, Split
-from nbmapreduce.records.sharing import shared
 from nbmapreduce.records.wire import from_frame, to_frame
 
 USUAL_PARTITIONS = 8  # keeps a laptop's cores busy, with few enough parts to stay cheap

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from nbmapreduce import closures
-from nbmapreduce.core.stages import Blob, inputs_first
+from nbmapreduce.core.seams.stages import Blob, inputs_first
 from nbmapreduce.plan.operators import CombinedReduce, Fold, How, Operator, Summarise, closures_in
 from nbmapreduce.plan.steps import Allowance, Step
 from nbmapreduce.records.ports import Source

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from nbmapreduce.records import pickling
-from nbmapreduce.records.startup import start_arrow
+from nbmapreduce.records.lazy_pandas import start_arrow
 
 start_arrow()
 

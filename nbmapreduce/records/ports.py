@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
-from nbmapreduce.core.stages import Blob, Executor
+from nbmapreduce.core.seams.stages import Blob, Executor
 from nbmapreduce.records.batch import Batch
 
 

@@ -12,15 +12,15 @@ from nbmapreduce.core.errors import UsageError
 from nbmapreduce.plan import operators as op
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, batched, concat
-from nbmapreduce.records.copying import IMMUTABLE
+from nbmapreduce.records.copies.copying import IMMUTABLE
+from nbmapreduce.records.copies.ownership import owned
 from nbmapreduce.records.grouping import has_plain_values
 from nbmapreduce.records.hashing import all_hashable, stable_hash
-from nbmapreduce.records.ownership import owned
-from nbmapreduce.runtime.endings import coalesced
-from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed, original, set_up
-from nbmapreduce.runtime.joins import broadcast_join
 from nbmapreduce.runtime.one_pass import OnePass
-from nbmapreduce.runtime.pairs import as_pairs, locate
+from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed, original, set_up
+from nbmapreduce.runtime.shuffle.join import broadcast_join
+from nbmapreduce.runtime.shuffle.write import coalesced
+from nbmapreduce.runtime.steps.pairs import as_pairs, locate
 from nbmapreduce.runtime.totals import best, total
 from nbmapreduce.runtime.workspace import Interrupted, Workspace
 
@@ -201,7 +201,7 @@ def _map_batches(
 
 
 def _as_record_batch(batch: Batch) -> pa.RecordBatch:
-    from nbmapreduce.formats.tables import to_table
+    from nbmapreduce.formats.tables.convert import to_table
 
     if isinstance(batch, Column) and codec.is_dict((array := batch.array()).type):
         flat = not any(pa.types.is_nested(field.type) for field in array.type)

@@ -11,12 +11,12 @@ from nbmapreduce.plan.steps import Allowance, Step
 from nbmapreduce.records.batch import FEW, MAX_ROWS, Batch
 from nbmapreduce.records.ports import Split
 from nbmapreduce.runtime import operators
-from nbmapreduce.runtime.folding import read_folded
-from nbmapreduce.runtime.groups import GroupReader
-from nbmapreduce.runtime.joins import read_joined
-from nbmapreduce.runtime.sorting import choose_bounds, read_sorted
+from nbmapreduce.runtime.reporting.tracing import observed
+from nbmapreduce.runtime.shuffle.fold import read_folded
+from nbmapreduce.runtime.shuffle.group import GroupReader
+from nbmapreduce.runtime.shuffle.join import read_joined
+from nbmapreduce.runtime.shuffle.sort import choose_bounds, read_sorted
 from nbmapreduce.runtime.steps import StepRun
-from nbmapreduce.runtime.tracing import observed
 from nbmapreduce.runtime.workspace import Workspace
 
 PIECES = 8  # of each batch, so that a slow function shows progress

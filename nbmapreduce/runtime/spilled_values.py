@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.records.batch import FEW, Batch, Rows, batched
-from nbmapreduce.records.copying import IMMUTABLE, KEPT, all_immutable
+from nbmapreduce.records.copies.copying import IMMUTABLE, KEPT, all_immutable
 from nbmapreduce.records.long_lists import LongList, as_list
 from nbmapreduce.runtime.spool import Spool, unkeyed
 

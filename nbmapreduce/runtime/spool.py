@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.records.batch import Batch, Pairs, Repeated
 from nbmapreduce.records.long_lists import LongList, as_list, pack, unpack
-from nbmapreduce.runtime.failures import StepFailed
+from nbmapreduce.runtime.reporting.failures import StepFailed
 
 if TYPE_CHECKING:
     from nbmapreduce.runtime.workspace import Workspace

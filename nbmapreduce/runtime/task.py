@@ -9,11 +9,12 @@ from functools import lru_cache
 
 from nbmapreduce import closures
 from nbmapreduce.core.context import running_task
-from nbmapreduce.core.tasks import Failure, InputLost, Report, TaskHost, TaskSpec
+from nbmapreduce.core.seams.tasks import Failure, InputLost, Report, TaskHost, TaskSpec
 from nbmapreduce.plan.operators import Program, TaskSettings, closures_in
-from nbmapreduce.runtime import endings, printing
-from nbmapreduce.runtime.failures import StepFailed, describe
 from nbmapreduce.runtime.pipeline import records_of
+from nbmapreduce.runtime.reporting import printing
+from nbmapreduce.runtime.reporting.failures import StepFailed, describe
+from nbmapreduce.runtime.shuffle import write
 from nbmapreduce.runtime.workspace import Interrupted, Workspace
 from nbmapreduce.settings import process
 from nbmapreduce.settings.step import Declared, module_values
@@ -78,7 +79,7 @@ def _try(
             closures.task_scope(spec.job, settings.process == closures.PROCESS) as scope,
         ):
             closures.install(program.setup, host.blob)
-            endings.finish(space, program.ending, records_of(space, program.ending, project))
+            write.finish(space, program.ending, records_of(space, program.ending, project))
             space.report.warnings = closures.judge(scope, space.witnesses, space.unobserved)
     except Interrupted as interrupted:
         raise interrupted.__cause__ or interrupted from None

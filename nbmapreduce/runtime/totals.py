@@ -13,8 +13,8 @@ from nbmapreduce.plan import operators as op
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs
 from nbmapreduce.records.grouping import is_nan
-from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed
-from nbmapreduce.runtime.pairs import as_pairs, locate
+from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed
+from nbmapreduce.runtime.steps.pairs import as_pairs, locate
 from nbmapreduce.runtime.workspace import Workspace
 
 

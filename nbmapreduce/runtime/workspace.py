@@ -14,8 +14,7 @@ from nbmapreduce.closures.scope import current_scope
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.context import TaskContext
 from nbmapreduce.core.errors import MapReduceError
-from nbmapreduce.core.sizes import MB
-from nbmapreduce.core.tasks import (
+from nbmapreduce.core.seams.tasks import (
     SAMPLE_RECORDS,
     Progress,
     Report,
@@ -25,13 +24,14 @@ from nbmapreduce.core.tasks import (
     TaskSpec,
     over_limit,
 )
+from nbmapreduce.core.sizes import MB
 from nbmapreduce.plan.operators import Limit, Pipeline, ReadGroups, TaskSettings, closures_in
 from nbmapreduce.plan.steps import Allowance
 from nbmapreduce.records import pickling
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.long_lists import from_frames, to_frames
-from nbmapreduce.runtime.failures import StepFailed, headline, original
-from nbmapreduce.runtime.printing import Prints, silenced
+from nbmapreduce.runtime.reporting.failures import StepFailed, headline, original
+from nbmapreduce.runtime.reporting.printing import Prints, silenced
 from nbmapreduce.runtime.spilled_values import SpilledValues
 from nbmapreduce.settings.draws import Draws
 from nbmapreduce.settings.step import Declared

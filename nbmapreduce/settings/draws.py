@@ -10,9 +10,9 @@ from importlib import import_module
 from types import CodeType, FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from nbmapreduce.closures.code import nested
 from nbmapreduce.core import generators
 from nbmapreduce.core.generators import NUMPY, PYTHON, Name, route
+from nbmapreduce.introspect.bytecode import nested
 
 if TYPE_CHECKING:
     from nbmapreduce.settings.step import StepSettings

@@ -8,9 +8,9 @@ from itertools import islice
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from nbmapreduce.closures.code import facts_of, nested
-from nbmapreduce.closures.places import Place, place_of
+from nbmapreduce.closures.modules.places import Place, place_of
 from nbmapreduce.core import generators
+from nbmapreduce.introspect.bytecode import facts_of, nested
 
 ITEMS = 64  # of each container: one that holds functions is small, or holds them throughout
 MOST_VALUES = 5000

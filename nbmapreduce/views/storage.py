@@ -4,7 +4,7 @@ import time
 from collections import Counter
 
 from nbmapreduce.core.sizes import format_size
-from nbmapreduce.store.chart import Chart, ChunkRow
+from nbmapreduce.storage.upkeep.report import Chart, ChunkRow
 from nbmapreduce.views.html import View, render
 from nbmapreduce.views.text import plural, text_table
 

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from typing import Literal
 
-from nbmapreduce.core.events import (
+from nbmapreduce.core.seams.events import (
     AttemptEnded,
     AttemptProgressed,
     AttemptStarted,
@@ -18,7 +18,7 @@ from nbmapreduce.core.events import (
     Reason,
     StageAdded,
 )
-from nbmapreduce.core.tasks import SAMPLE_RECORDS, Report, Sample, Skipped
+from nbmapreduce.core.seams.tasks import SAMPLE_RECORDS, Report, Sample, Skipped
 
 State = Literal["running", "succeeded", "failed", "cancelled"]
 Outcome = Literal["running", "accepted", "failed", "stopped", "lost"]

@@ -10,7 +10,7 @@ import time
 import traceback
 from collections.abc import Callable
 
-from nbmapreduce.core.events import Event, JobEnded, Notice, Output
+from nbmapreduce.core.seams.events import Event, JobEnded, Notice, Output
 from nbmapreduce.views.summary import JobSummary
 
 TICK = 0.2  # seconds between redraws; a view may send two messages a tick and stay under ten

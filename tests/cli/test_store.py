@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from nbmapreduce.cli.main import main
-from tests.store.helpers import chunk_files, flip_bit
+from tests.storage.helpers import chunk_files, flip_bit
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 
 import nbmapreduce as mr
 from nbmapreduce.cli.main import main
-from nbmapreduce.runtime.key_fields import KeyFields
+from nbmapreduce.runtime.commands.key_fields import KeyFields
 
 MAPPER = f"""#!{sys.executable}
 import sys

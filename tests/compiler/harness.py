@@ -17,7 +17,7 @@ from nbmapreduce.core.context import TaskContext, running_task
 from nbmapreduce.plan.steps import Allowance, Step
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Column, Origin, Rows
-from nbmapreduce.runtime.failures import original
+from nbmapreduce.runtime.reporting.failures import original
 from nbmapreduce.runtime.steps import StepRun
 
 MODULES = {m.__name__: m for m in (collections, datetime, itertools, json, math, operator, re)} | {

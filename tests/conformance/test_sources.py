@@ -11,7 +11,7 @@ from types import CodeType
 import pytest
 
 import nbmapreduce as mr
-from nbmapreduce.compiler.source import definition
+from nbmapreduce.introspect.source import definition
 
 NUMBERS = range(20_000)
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nbmapreduce.core.frames import FrameWriter, read_frames
+from nbmapreduce.core.seams.frames import FrameWriter, read_frames
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Column, Origin, Pairs, Rows, concat
 from nbmapreduce.records.wire import from_frame, to_frame

@@ -1,7 +1,7 @@
 """Short ways to write a job's events."""
 
-from nbmapreduce.core.events import AttemptEnded, AttemptStarted, JobStarted, StageAdded
-from nbmapreduce.core.tasks import Report
+from nbmapreduce.core.seams.events import AttemptEnded, AttemptStarted, JobStarted, StageAdded
+from nbmapreduce.core.seams.tasks import Report
 from nbmapreduce.views.summary import JobSummary
 
 

@@ -5,8 +5,8 @@ from html.parser import HTMLParser
 import pytest
 
 import nbmapreduce as mr
-from nbmapreduce.core.events import JobEnded
-from nbmapreduce.core.tasks import Sample
+from nbmapreduce.core.seams.events import JobEnded
+from nbmapreduce.core.seams.tasks import Sample
 from nbmapreduce.views.cluster import cluster_html
 from nbmapreduce.views.html import Table
 from nbmapreduce.views.job import JobView

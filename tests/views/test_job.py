@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from nbmapreduce.core.events import AttemptEnded, AttemptStarted, JobEnded, StageAdded
-from nbmapreduce.core.tasks import Report, Sample
+from nbmapreduce.core.seams.events import AttemptEnded, AttemptStarted, JobEnded, StageAdded
+from nbmapreduce.core.seams.tasks import Report, Sample
 from nbmapreduce.views.job import JobView
 from nbmapreduce.views.timeline import Timeline
 from tests.views.stories import attempt, job

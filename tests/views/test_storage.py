@@ -1,6 +1,6 @@
-from nbmapreduce.store.chart import Chart, ChunkRow
-from nbmapreduce.store.layout import Place
-from nbmapreduce.store.upkeep import Repair
+from nbmapreduce.storage.upkeep.repair import Repair
+from nbmapreduce.storage.upkeep.report import Chart, ChunkRow
+from nbmapreduce.storage.volumes.layout import Place
 from nbmapreduce.views.storage import render_storage, storage_text
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from nbmapreduce.core.events import AttemptProgressed, JobEnded
-from nbmapreduce.core.tasks import Failure, Progress, Sample, Skipped
+from nbmapreduce.core.seams.events import AttemptProgressed, JobEnded
+from nbmapreduce.core.seams.tasks import Failure, Progress, Sample, Skipped
 from tests.views.stories import attempt, job
 
 

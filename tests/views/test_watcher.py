@@ -1,6 +1,6 @@
 import pytest
 
-from nbmapreduce.core.events import JobEnded
+from nbmapreduce.core.seams.events import JobEnded
 from nbmapreduce.views.watcher import START_UP, work_seconds
 from tests.views.stories import attempt, job
 

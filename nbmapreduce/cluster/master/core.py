@@ -3,11 +3,11 @@
 Give it any number of events, then call `settle`.
 """
 
-from nbmapreduce.cluster import protocol
 from nbmapreduce.cluster.master import jobs, lineage, placement, workers
 from nbmapreduce.cluster.master.relations import Relations
 from nbmapreduce.cluster.master.rows import Client
 from nbmapreduce.cluster.master.state import Commands, State
+from nbmapreduce.cluster.transport import protocol
 
 BEATS_PER_TIMEOUT = 8
 DOUBT = 0.3  # of the timeout: two heartbeats are missing

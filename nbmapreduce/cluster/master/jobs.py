@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from msgspec import msgpack
 
-from nbmapreduce.cluster import protocol
 from nbmapreduce.cluster.master import lineage
 from nbmapreduce.cluster.master.rows import Attempt, Blob, Client, Job, Stage, Task
 from nbmapreduce.cluster.master.state import State, blobs_of
+from nbmapreduce.cluster.transport import protocol
 
 HISTORY = 100  # finished jobs whose rows are kept
 _STAGE_TABLES = ("task", "stage_input", "task_input", "task_holder")

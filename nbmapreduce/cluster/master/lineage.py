@@ -13,8 +13,8 @@ from msgspec import Raw, msgpack
 
 from nbmapreduce.cluster.master.rows import Attempt, Job, QueueKey, Stage, Task
 from nbmapreduce.cluster.master.state import State
-from nbmapreduce.cluster.protocol import AttemptNews, Drop, Epoch, Ready
-from nbmapreduce.core.tasks import Report
+from nbmapreduce.cluster.transport.protocol import AttemptNews, Drop, Epoch, Ready
+from nbmapreduce.core.seams.tasks import Report
 
 ANYWHERE: QueueKey = ("anywhere", None)
 _NO_REPORT = msgpack.encode(None)

@@ -8,10 +8,10 @@ from msgspec import Raw, msgpack
 from nbmapreduce.cluster.master import lineage
 from nbmapreduce.cluster.master.rows import Attempt, Job, QueueKey, Task, Tracker
 from nbmapreduce.cluster.master.state import State
-from nbmapreduce.cluster.protocol import Assign, BlobData, Place, Revoke, Sources
 from nbmapreduce.cluster.retries import Retries
-from nbmapreduce.core.events import Locality, Reason
-from nbmapreduce.core.tasks import TaskSpec
+from nbmapreduce.cluster.transport.protocol import Assign, BlobData, Place, Revoke, Sources
+from nbmapreduce.core.seams.events import Locality, Reason
+from nbmapreduce.core.seams.tasks import TaskSpec
 
 # A slot stays empty for this long after a job's last local start, in case the holder of a stored
 # chunk comes free. Short tasks then all run locally, and long ones lose next to nothing.

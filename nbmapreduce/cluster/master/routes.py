@@ -10,9 +10,9 @@ from tornado.iostream import StreamClosedError
 from tornado.web import HTTPError, RequestHandler, stream_request_body
 from tornado.websocket import WebSocketHandler
 
-from nbmapreduce.cluster import protocol
-from nbmapreduce.cluster.channel import READ_SIZE, Outbox
-from nbmapreduce.cluster.web import Route, send_range
+from nbmapreduce.cluster.transport import protocol
+from nbmapreduce.cluster.transport.channel import READ_SIZE, Outbox
+from nbmapreduce.cluster.transport.web import Route, send_range
 
 if TYPE_CHECKING:
     from nbmapreduce.cluster.master.server import Master

@@ -15,13 +15,14 @@ from typing import Any
 import msgspec
 from msgspec import msgpack
 
-from nbmapreduce.cluster import processes, protocol, web
+from nbmapreduce.cluster import processes
 from nbmapreduce.cluster.master.core import Core
 from nbmapreduce.cluster.master.relations import Relations
 from nbmapreduce.cluster.master.routes import Control, routes
 from nbmapreduce.cluster.master.services import SERVICES
-from nbmapreduce.cluster.settings import MasterSettings
-from nbmapreduce.cluster.versions import own_versions, version_conflict
+from nbmapreduce.cluster.transport import protocol, web
+from nbmapreduce.cluster.transport.settings import MasterSettings
+from nbmapreduce.cluster.transport.versions import own_versions, version_conflict
 from nbmapreduce.core.errors import ClusterError, MapReduceError, UsageError
 
 BUSY_TICK, IDLE_TICK = 0.1, 1.0

@@ -4,11 +4,11 @@ import sqlite3
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
-from nbmapreduce.cluster.access import Access
-from nbmapreduce.cluster.settings import MasterSettings
+from nbmapreduce.cluster.transport.access import Access
+from nbmapreduce.cluster.transport.settings import MasterSettings
 
 if TYPE_CHECKING:
-    from nbmapreduce.cluster.web import Route
+    from nbmapreduce.cluster.transport.web import Route
 
 
 class MasterPort(Protocol):

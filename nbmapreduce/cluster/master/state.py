@@ -6,7 +6,7 @@ from msgspec import Struct, msgpack
 
 from nbmapreduce.cluster.master.relations import Relations
 from nbmapreduce.cluster.master.rows import Attempt, Blob, Client, Job, Stage, Task, Tracker
-from nbmapreduce.cluster.protocol import Message, Note, StageSpec
+from nbmapreduce.cluster.transport.protocol import Message, Note, StageSpec
 
 
 class Commands(Struct):

@@ -2,13 +2,13 @@
 
 from msgspec import msgpack
 
-from nbmapreduce.cluster import protocol
 from nbmapreduce.cluster.master import jobs, lineage
 from nbmapreduce.cluster.master.placement import retries_of
 from nbmapreduce.cluster.master.rows import Attempt, Task, Tracker
 from nbmapreduce.cluster.master.state import State
 from nbmapreduce.cluster.retries import after_failure
-from nbmapreduce.core.tasks import Failure, Report
+from nbmapreduce.cluster.transport import protocol
+from nbmapreduce.core.seams.tasks import Failure, Report
 
 BRIEF_SECONDS = 0.004
 

@@ -10,11 +10,11 @@ from typing import Any
 import msgspec
 from tornado.web import RequestHandler
 
-from nbmapreduce.cluster.addresses import CopyOrder, Host, Offer
-from nbmapreduce.cluster.web import Route
+from nbmapreduce.cluster.transport.addresses import CopyOrder, Host, Offer
+from nbmapreduce.cluster.transport.web import Route
 from nbmapreduce.cluster.worker.service import WorkerPort, WorkerService
-from nbmapreduce.store.layout import VOLUMES, Place
-from nbmapreduce.store.volume import FolderVolume, checksum, is_name
+from nbmapreduce.storage.volumes.layout import VOLUMES, Place
+from nbmapreduce.storage.volumes.volume import FolderVolume, checksum, is_name
 
 
 class ChunkService(WorkerService):
@@ -104,7 +104,9 @@ class _Files(RequestHandler):
         await self._answer(self._volume.delete, name)
 
     async def post(self, _: str, action: str, name: str) -> None:
-        from nbmapreduce.cluster.volumes import WorkerVolume  # slow, and only repairs need it
+        from nbmapreduce.cluster.transport.volumes import (
+            WorkerVolume,  # slow, and only repairs need it
+        )
 
         try:
             order = msgspec.json.decode(self.request.body, type=CopyOrder)

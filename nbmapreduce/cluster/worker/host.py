@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import msgpack
 
-from nbmapreduce.cluster import protocol
-from nbmapreduce.cluster.access import Http
-from nbmapreduce.cluster.outputs import OutputReader, output_path
-from nbmapreduce.cluster.worker.board import Board, SlotSettings
+from nbmapreduce.cluster.transport import protocol
+from nbmapreduce.cluster.transport.access import Http
+from nbmapreduce.cluster.transport.outputs import OutputReader, output_path
+from nbmapreduce.cluster.worker.ipc import Board, SlotSettings
 from nbmapreduce.cluster.worker.notebook_files import NotebookFiles
-from nbmapreduce.core.frames import FrameWriter
-from nbmapreduce.core.tasks import InputLost, Progress, Suspect
+from nbmapreduce.core.seams.frames import FrameWriter
+from nbmapreduce.core.seams.tasks import InputLost, Progress, Suspect
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -107,7 +107,7 @@ class Host:
 
     @cached_property
     def _chunks(self) -> Any:
-        from nbmapreduce.cluster.volumes import task_chunks
+        from nbmapreduce.cluster.transport.volumes import task_chunks
 
         return task_chunks(self._http, self._settings.worker)
 

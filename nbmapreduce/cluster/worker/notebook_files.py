@@ -8,9 +8,9 @@ from pathlib import Path
 import xxhash
 from msgspec import msgpack
 
-from nbmapreduce.cluster.access import Access, Http, Refused
 from nbmapreduce.cluster.processes import remove_folders
-from nbmapreduce.cluster.protocol import FileAnswer
+from nbmapreduce.cluster.transport.access import Access, Http, Refused
+from nbmapreduce.cluster.transport.protocol import FileAnswer
 
 UPLOAD_SECONDS = 3600.0  # the master says nothing while the notebook uploads
 OUTAGE_SECONDS = 30.0  # for a restarting master and its client to find each other

@@ -5,9 +5,9 @@ import os
 from tornado.iostream import StreamClosedError
 from tornado.web import HTTPError, RequestHandler
 
-from nbmapreduce.cluster.outputs import FRAME_LENGTH, output_path
-from nbmapreduce.cluster.web import Route, send_range
-from nbmapreduce.core.frames import extents
+from nbmapreduce.cluster.transport.outputs import FRAME_LENGTH, output_path
+from nbmapreduce.cluster.transport.web import Route, send_range
+from nbmapreduce.core.seams.frames import extents
 
 
 class Outputs(RequestHandler):

@@ -12,11 +12,12 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from nbmapreduce.cluster import processes, protocol, web
-from nbmapreduce.cluster.access import Http, listen, url_of
-from nbmapreduce.cluster.channel import Outbox, Uplink
-from nbmapreduce.cluster.settings import WorkerSettings
-from nbmapreduce.cluster.versions import own_versions
+from nbmapreduce.cluster import processes
+from nbmapreduce.cluster.transport import protocol, web
+from nbmapreduce.cluster.transport.access import Http, listen, url_of
+from nbmapreduce.cluster.transport.channel import Outbox, Uplink
+from nbmapreduce.cluster.transport.settings import WorkerSettings
+from nbmapreduce.cluster.transport.versions import own_versions
 from nbmapreduce.cluster.worker.chunks import ChunkService
 from nbmapreduce.cluster.worker.notebook_files import copies_folder, remove_copies_except
 from nbmapreduce.cluster.worker.routes import routes

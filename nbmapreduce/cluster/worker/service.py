@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
-from nbmapreduce.cluster.access import Http
-from nbmapreduce.cluster.settings import WorkerSettings
+from nbmapreduce.cluster.transport.access import Http
+from nbmapreduce.cluster.transport.settings import WorkerSettings
 
 if TYPE_CHECKING:
-    from nbmapreduce.cluster.web import Route
+    from nbmapreduce.cluster.transport.web import Route
 
 
 class WorkerPort(Protocol):

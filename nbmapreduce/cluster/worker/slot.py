@@ -12,11 +12,12 @@ from typing import Protocol
 import msgspec
 from msgspec import msgpack
 
-from nbmapreduce.cluster import processes, protocol
-from nbmapreduce.cluster.protocol import Report
-from nbmapreduce.cluster.settings import WorkerSettings
-from nbmapreduce.cluster.worker.board import MESSAGE_LENGTH, Board, FromTask, SlotSettings, framed
-from nbmapreduce.core.tasks import Failure
+from nbmapreduce.cluster import processes
+from nbmapreduce.cluster.transport import protocol
+from nbmapreduce.cluster.transport.protocol import Report
+from nbmapreduce.cluster.transport.settings import WorkerSettings
+from nbmapreduce.cluster.worker.ipc import MESSAGE_LENGTH, Board, FromTask, SlotSettings, framed
+from nbmapreduce.core.seams.tasks import Failure
 
 # A task that is told to stop has this long to notice. Killing it costs a new process, and the
 # half second that it takes to import pyarrow.

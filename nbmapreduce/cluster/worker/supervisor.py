@@ -8,12 +8,12 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from nbmapreduce.cluster import protocol
-from nbmapreduce.cluster.access import Http
-from nbmapreduce.cluster.outputs import output_path
-from nbmapreduce.cluster.protocol import Report
+from nbmapreduce.cluster.transport import protocol
+from nbmapreduce.cluster.transport.access import Http
+from nbmapreduce.cluster.transport.outputs import output_path
+from nbmapreduce.cluster.transport.protocol import Report
 from nbmapreduce.cluster.worker.slot import Owner, Slot
-from nbmapreduce.core.tasks import Failure
+from nbmapreduce.core.seams.tasks import Failure
 
 AMPLE_QUEUE = 6  # with more than this waiting per slot, reports may linger to share a frame
 

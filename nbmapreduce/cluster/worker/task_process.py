@@ -10,10 +10,11 @@ import traceback
 import msgspec
 from msgspec import msgpack, structs
 
-from nbmapreduce.cluster import processes, protocol
-from nbmapreduce.cluster.worker.board import MESSAGE_LENGTH, SlotSettings, framed
+from nbmapreduce.cluster import processes
+from nbmapreduce.cluster.transport import protocol
 from nbmapreduce.cluster.worker.host import Host, Stopped
-from nbmapreduce.core.tasks import Failure, Printed, Report
+from nbmapreduce.cluster.worker.ipc import MESSAGE_LENGTH, SlotSettings, framed
+from nbmapreduce.core.seams.tasks import Failure, Printed, Report
 from nbmapreduce.runtime.task import run_task, warm_up
 
 NATIVE_OUTPUT = 8192  # bytes to show of what a task wrote past `sys.stdout` and `sys.stderr`

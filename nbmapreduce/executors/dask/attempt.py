@@ -13,8 +13,8 @@ import msgspec
 from distributed import Reschedule, get_worker
 
 from nbmapreduce.core.memory import total_memory
+from nbmapreduce.core.seams.tasks import Failure, InputLost, Progress, Report, Suspect, TaskSpec
 from nbmapreduce.core.sizes import GB, KB, MB
-from nbmapreduce.core.tasks import Failure, InputLost, Progress, Report, Suspect, TaskSpec
 from nbmapreduce.executors.dask.agent import NAME, Agent, install_agent
 from nbmapreduce.executors.dask.fetching import on_loop
 from nbmapreduce.executors.dask.isolated import CANCEL_CHECK, run_isolated

@@ -20,9 +20,15 @@ from msgspec.structs import replace
 
 from nbmapreduce.cluster.retries import Retries, after_failure
 from nbmapreduce.core.errors import ClusterError, JobCancelled
-from nbmapreduce.core.events import AttemptEnded, AttemptProgressed, AttemptStarted, Event, Notice
-from nbmapreduce.core.stages import JobSettings, Stage, TaskFailed, new_id
-from nbmapreduce.core.tasks import Failure, Report
+from nbmapreduce.core.seams.events import (
+    AttemptEnded,
+    AttemptProgressed,
+    AttemptStarted,
+    Event,
+    Notice,
+)
+from nbmapreduce.core.seams.stages import JobSettings, Stage, TaskFailed, new_id
+from nbmapreduce.core.seams.tasks import Failure, Report
 from nbmapreduce.executors.dask.checks import DIFFERING_SEEDS, closed_client
 from nbmapreduce.executors.dask.lineage import Held, Lineage, StageState
 from nbmapreduce.executors.dask.messages import PREFIX, Ended, Key, Progressed, Source, Started

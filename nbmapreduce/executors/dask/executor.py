@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from distributed import Client
 
 from nbmapreduce.core.errors import ClusterError, JobCancelled, UsageError
-from nbmapreduce.core.events import Event, Notice
-from nbmapreduce.core.stages import JobSettings, Stage, inputs_first
-from nbmapreduce.core.tasks import InputLost
+from nbmapreduce.core.seams.events import Event, Notice
+from nbmapreduce.core.seams.stages import JobSettings, Stage, inputs_first
+from nbmapreduce.core.seams.tasks import InputLost
 from nbmapreduce.executors.base import BaseExecutor
 from nbmapreduce.executors.dask import checks
 from nbmapreduce.executors.dask.coordinator import Coordinator, JobState
 from nbmapreduce.executors.dask.fetching import Fetcher, Reply
 from nbmapreduce.executors.dask.outputs import Output
 from nbmapreduce.executors.dask.scheduler import Registry
-from nbmapreduce.store.local import open_storage
-from nbmapreduce.store.location import resolve_location
+from nbmapreduce.storage.local import open_storage
+from nbmapreduce.storage.volumes.location import resolve_location
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

@@ -13,8 +13,8 @@ from typing import Any
 
 from distributed.utils import sync
 
+from nbmapreduce.core.seams.tasks import InputLost
 from nbmapreduce.core.sizes import KB, MB
-from nbmapreduce.core.tasks import InputLost
 from nbmapreduce.executors.dask.messages import Key, Source
 
 BUFFERED = 16 * MB  # fetched but not yet read, over all holders

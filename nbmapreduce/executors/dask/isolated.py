@@ -17,8 +17,8 @@ from typing import IO, TYPE_CHECKING, Any
 import psutil
 
 from nbmapreduce.cluster.processes import describe_exit
-from nbmapreduce.cluster.worker.board import Board
-from nbmapreduce.core.tasks import Failure, Progress, Report, Suspect, TaskHost, TaskSpec
+from nbmapreduce.cluster.worker.ipc import Board
+from nbmapreduce.core.seams.tasks import Failure, Progress, Report, Suspect, TaskHost, TaskSpec
 from nbmapreduce.executors.dask.messages import hash_seed
 from nbmapreduce.settings.process import own_environment
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nbmapreduce.cluster.retries import Retries
-from nbmapreduce.core.stages import Stage
+from nbmapreduce.core.seams.stages import Stage
 from nbmapreduce.executors.dask.messages import Key, Source
 
 

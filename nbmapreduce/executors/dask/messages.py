@@ -5,7 +5,7 @@ import os
 import socket
 from typing import NamedTuple
 
-from nbmapreduce.core.tasks import Progress, Report, TaskSpec
+from nbmapreduce.core.seams.tasks import Progress, Report, TaskSpec
 
 Key = tuple[str, int, int, str]  # a Dask key: its group, the task, a serial number, the stage
 PREFIX = "nbmapreduce-"  # of our topics and keys

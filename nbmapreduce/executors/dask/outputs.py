@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, SupportsIndex, cast
 
-from nbmapreduce.core.frames import FrameWriter, extents, read_frames
+from nbmapreduce.core.seams.frames import FrameWriter, extents, read_frames
 from nbmapreduce.core.sizes import KB
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ SMALL = 256 * KB  # not worth a file
 
 
 class Output:
-    """Frames in the layout of `core.frames`, in memory or in a file that goes with this object.
+    """Frames as in `core.seams.frames`, in memory or in a file that goes with this object.
 
     Dask spills a value whole. If it came back whole for each reducer, a shuffle would read its
     data once per reducer, so an unpickled output settles in a file, where parts are read alone.

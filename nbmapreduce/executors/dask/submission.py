@@ -9,8 +9,8 @@ from typing import Any
 from dask.task_spec import Task, TaskRef
 
 from nbmapreduce.cluster.retries import Retries
-from nbmapreduce.core.stages import Blob, JobSettings, Stage
-from nbmapreduce.core.tasks import TaskSpec
+from nbmapreduce.core.seams.stages import Blob, JobSettings, Stage
+from nbmapreduce.core.seams.tasks import TaskSpec
 from nbmapreduce.executors.dask.attempt import run_attempt
 from nbmapreduce.executors.dask.lineage import Held, Lineage, StageState
 from nbmapreduce.executors.dask.messages import Order, Source, process

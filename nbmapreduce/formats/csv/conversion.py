@@ -12,11 +12,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbmapreduce.formats.arrays import texts
 from nbmapreduce.formats.csv.columns import ColumnType
 from nbmapreduce.formats.csv.options import CsvOptions
 from nbmapreduce.formats.csv.spellings import NUMERIC_DATE, tidied, trimmed, with_point
-from nbmapreduce.formats.tables import Values
+from nbmapreduce.formats.tables.arrays import texts
+from nbmapreduce.formats.tables.convert import Values
 from nbmapreduce.records import codec
 
 _BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(

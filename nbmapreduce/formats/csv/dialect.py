@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nbmapreduce.formats import blocks
+from nbmapreduce.formats.read import blocks
 
 
 class Quoting(enum.Enum):

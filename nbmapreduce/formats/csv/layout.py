@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.core.sizes import KB, MB
-from nbmapreduce.formats import blocks
-from nbmapreduce.formats.arrays import is_utf8
 from nbmapreduce.formats.csv.dialect import Dialect, Quoting
 from nbmapreduce.formats.csv.options import DELIMITERS, MISSING, CsvOptions
-from nbmapreduce.formats.inference import position_names
-from nbmapreduce.formats.paths import InputFile
-from nbmapreduce.formats.splits import whole
-from nbmapreduce.formats.streams import is_cuttable, open_text, read_if_small, to_utf8
+from nbmapreduce.formats.files.paths import InputFile
+from nbmapreduce.formats.files.splits import whole
+from nbmapreduce.formats.files.streams import is_cuttable, open_text, read_if_small, to_utf8
+from nbmapreduce.formats.read import blocks
+from nbmapreduce.formats.tables.arrays import is_utf8
+from nbmapreduce.formats.tables.inference import position_names
 
 SAMPLE_LINES = 60
 SAMPLE_BYTES = 64 * KB

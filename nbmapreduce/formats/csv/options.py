@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from nbmapreduce.core.errors import UsageError
-from nbmapreduce.formats.streams import encoding_name
+from nbmapreduce.formats.files.streams import encoding_name
 
 DELIMITERS = "\t;|,"  # the rarest in ordinary text first, which settles a tie
 TYPES = (str, int, float, bool, Decimal, date, datetime)

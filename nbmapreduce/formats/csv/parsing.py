@@ -14,12 +14,12 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from nbmapreduce.core.errors import InputError
-from nbmapreduce.formats.arrays import is_utf8, single, texts
-from nbmapreduce.formats.blocks import undecodable
 from nbmapreduce.formats.csv.dialect import Quoting
 from nbmapreduce.formats.csv.layout import QUOTE_REMEDY, Layout
 from nbmapreduce.formats.csv.options import CsvOptions
-from nbmapreduce.formats.tables import Values
+from nbmapreduce.formats.read.blocks import undecodable
+from nbmapreduce.formats.tables.arrays import is_utf8, single, texts
+from nbmapreduce.formats.tables.convert import Values
 from nbmapreduce.records import codec
 
 TEXT = pa.string()

@@ -6,18 +6,23 @@ from collections.abc import Mapping, Sequence
 
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import InputError
-from nbmapreduce.formats.arrays import texts
 from nbmapreduce.formats.csv.columns import decide_types
 from nbmapreduce.formats.csv.conversion import convert
 from nbmapreduce.formats.csv.layout import Layout, is_label
 from nbmapreduce.formats.csv.options import CsvOptions
 from nbmapreduce.formats.csv.reader import CsvDetail, CsvReader
 from nbmapreduce.formats.csv.scan import Example, Spellings, scan_files, spellings_of
-from nbmapreduce.formats.hive import FolderColumns, FolderValues, folder_columns, inferred_values
-from nbmapreduce.formats.paths import InputFile
-from nbmapreduce.formats.splits import Cutter, Piece, Reader
-from nbmapreduce.formats.streams import is_seekable
-from nbmapreduce.formats.tables import python_values
+from nbmapreduce.formats.files.hive import (
+    FolderColumns,
+    FolderValues,
+    folder_columns,
+    inferred_values,
+)
+from nbmapreduce.formats.files.paths import InputFile
+from nbmapreduce.formats.files.splits import Cutter, Piece, Reader
+from nbmapreduce.formats.files.streams import is_seekable
+from nbmapreduce.formats.tables.arrays import texts
+from nbmapreduce.formats.tables.convert import python_values
 from nbmapreduce.records.ports import Driver
 
 

@@ -12,16 +12,16 @@ import pyarrow as pa
 
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import InputError
-from nbmapreduce.formats.blocks import Place, Position, joined_blocks, read_blocks
 from nbmapreduce.formats.csv.columns import ColumnType
 from nbmapreduce.formats.csv.conversion import convert
 from nbmapreduce.formats.csv.dialect import Quoting
 from nbmapreduce.formats.csv.layout import Layout
 from nbmapreduce.formats.csv.options import CsvOptions
 from nbmapreduce.formats.csv.parsing import TEXT, Flaw, checked_rows, parse_block
-from nbmapreduce.formats.hive import FolderColumns, repeated
-from nbmapreduce.formats.splits import Piece, Reader
-from nbmapreduce.formats.tables import Values, dict_batch, python_values
+from nbmapreduce.formats.files.hive import FolderColumns, repeated
+from nbmapreduce.formats.files.splits import Piece, Reader
+from nbmapreduce.formats.read.blocks import Place, Position, joined_blocks, read_blocks
+from nbmapreduce.formats.tables.convert import Values, dict_batch, python_values
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Origin
 from nbmapreduce.records.ports import Reading, needed_fields

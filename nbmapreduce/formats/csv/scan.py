@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.core.sizes import KB, MB
-from nbmapreduce.formats.blocks import Position, read_blocks
 from nbmapreduce.formats.csv.dialect import Quoting
 from nbmapreduce.formats.csv.layout import Layout, find_layout
 from nbmapreduce.formats.csv.options import CsvOptions
@@ -27,10 +26,18 @@ from nbmapreduce.formats.csv.spellings import (
     number_spellings,
     short_number_spellings,
 )
-from nbmapreduce.formats.paths import InputFile
-from nbmapreduce.formats.splits import OPEN_COST, Cutter, Piece, default_split_size, pack, whole
-from nbmapreduce.formats.streams import is_seekable
-from nbmapreduce.formats.tables import Values
+from nbmapreduce.formats.files.paths import InputFile
+from nbmapreduce.formats.files.splits import (
+    OPEN_COST,
+    Cutter,
+    Piece,
+    default_split_size,
+    pack,
+    whole,
+)
+from nbmapreduce.formats.files.streams import is_seekable
+from nbmapreduce.formats.read.blocks import Position, read_blocks
+from nbmapreduce.formats.tables.convert import Values
 from nbmapreduce.records.ports import Driver
 
 SCAN_HERE = 256 * KB  # so little is quicker to scan in the notebook, each time, than as a stage

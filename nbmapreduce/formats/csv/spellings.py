@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbmapreduce.formats.arrays import text_bytes, texts
-from nbmapreduce.formats.tables import Values
+from nbmapreduce.formats.tables.arrays import text_bytes, texts
+from nbmapreduce.formats.tables.convert import Values
 from nbmapreduce.records import codec
 
 EXACT_DIGITS = 15  # a float keeps any number of this many digits

@@ -16,7 +16,6 @@ from nbmapreduce.core.sizes import MB
 from nbmapreduce.plan.operators import CombinedReduce, Fold
 from nbmapreduce.records.batch import Batch, Pairs
 from nbmapreduce.records.grouping import Grouping
-from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed
 from nbmapreduce.runtime.merging.agreement import Agreement, equal, shown
 from nbmapreduce.runtime.merging.effects import confined
 from nbmapreduce.runtime.merging.samples import (
@@ -27,6 +26,7 @@ from nbmapreduce.runtime.merging.samples import (
     some_of,
 )
 from nbmapreduce.runtime.merging.ways import Aggregating, Combining, Merging, Ways
+from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed
 from nbmapreduce.runtime.workspace import Workspace
 
 # The first map task tries more groups and larger values than every task can afford to.

@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 from nbmapreduce.closures import Closure
 from nbmapreduce.plan.operators import CombinedReduce, Fold
-from nbmapreduce.records.copying import copied
+from nbmapreduce.records.copies.copying import copied
 from nbmapreduce.records.order import order_key
-from nbmapreduce.runtime import contracts
+from nbmapreduce.runtime.steps import contracts
 
 MOST_RECORDS = 10_000  # that are taken from one call of a combiner or reducer
 

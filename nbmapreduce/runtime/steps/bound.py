@@ -7,11 +7,11 @@ from typing import Any
 
 from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.batch import FIRST_ROWS, Batch, batched, is_pair
-from nbmapreduce.records.copying import copied
-from nbmapreduce.runtime import contracts
-from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed, original, set_up
-from nbmapreduce.runtime.pairs import as_pairs
+from nbmapreduce.records.copies.copying import copied
+from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed, original, set_up
 from nbmapreduce.runtime.spool import exhausted
+from nbmapreduce.runtime.steps import contracts
+from nbmapreduce.runtime.steps.pairs import as_pairs
 from nbmapreduce.runtime.workspace import Workspace
 
 

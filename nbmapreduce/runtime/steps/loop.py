@@ -11,12 +11,12 @@ import pyarrow as pa
 from nbmapreduce.plan.steps import EXPANDS, TAKES_PAIRS
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import FIRST_ROWS, MAX_ROWS, Batch, Column, Pairs, Repeated, Rows
-from nbmapreduce.records.copying import IMMUTABLE
-from nbmapreduce.runtime.failures import StepFailed
-from nbmapreduce.runtime.pairs import locate
-from nbmapreduce.runtime.reach import is_stateless
+from nbmapreduce.records.copies.copying import IMMUTABLE
+from nbmapreduce.runtime.reporting.failures import StepFailed
 from nbmapreduce.runtime.steps.bound import BoundStep
 from nbmapreduce.runtime.steps.loop_source import MOST_STEPS, Shape, generate, one_to_one, released
+from nbmapreduce.runtime.steps.pairs import locate
+from nbmapreduce.runtime.steps.task_usage import is_stateless
 
 ENOUGH_TO_WEIGH = 32  # records, from which the size of a batch can be told
 

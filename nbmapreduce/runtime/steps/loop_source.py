@@ -20,10 +20,10 @@ from typing import Any, NamedTuple
 
 from nbmapreduce.plan.steps import EXPANDS, TAKES_PAIRS
 from nbmapreduce.records.batch import is_pair
-from nbmapreduce.records.copying import IMMUTABLE
-from nbmapreduce.records.ownership import is_only_reference, owned
-from nbmapreduce.runtime.contracts import not_a_pair
-from nbmapreduce.runtime.failures import USER_ERRORS
+from nbmapreduce.records.copies.copying import IMMUTABLE
+from nbmapreduce.records.copies.ownership import is_only_reference, owned
+from nbmapreduce.runtime.reporting.failures import USER_ERRORS
+from nbmapreduce.runtime.steps.contracts import not_a_pair
 
 MOST_STEPS = 6  # Python allows 20 nested blocks, and a step may open two
 SHORT_LIST = 8  # copying so few records costs no more than releasing them

@@ -9,14 +9,14 @@ from typing import Any
 
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
-from nbmapreduce.core.tasks import Suspect
+from nbmapreduce.core.seams.tasks import Suspect
 from nbmapreduce.plan.steps import TAKES_PAIRS
 from nbmapreduce.records.batch import Batch, Rows, batched, is_pair
-from nbmapreduce.records.copying import copied
-from nbmapreduce.runtime.contracts import not_a_pair
-from nbmapreduce.runtime.failures import USER_ERRORS, StepFailed
-from nbmapreduce.runtime.pairs import locate
+from nbmapreduce.records.copies.copying import copied
+from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed
 from nbmapreduce.runtime.steps.bound import BoundStep
+from nbmapreduce.runtime.steps.contracts import not_a_pair
+from nbmapreduce.runtime.steps.pairs import locate
 
 Numbered = Iterator[tuple[int, Any]]  # each record, after the row of the batch that it came from
 

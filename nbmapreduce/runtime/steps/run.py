@@ -6,11 +6,11 @@ from nbmapreduce import compiler
 from nbmapreduce.closures import at_task_end
 from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.batch import Batch, concat
-from nbmapreduce.runtime.failures import StepFailed
-from nbmapreduce.runtime.reach import may_ask_for_task
+from nbmapreduce.runtime.reporting.failures import StepFailed
 from nbmapreduce.runtime.steps.bound import BoundStep
 from nbmapreduce.runtime.steps.loop import Loop
 from nbmapreduce.runtime.steps.reference import interpret
+from nbmapreduce.runtime.steps.task_usage import may_ask_for_task
 from nbmapreduce.runtime.workspace import Workspace
 
 

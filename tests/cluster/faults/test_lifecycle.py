@@ -16,11 +16,11 @@ import psutil
 import pytest
 
 import nbmapreduce as mr
-from nbmapreduce.cluster.access import Access
-from nbmapreduce.cluster.embedded import default_shape
-from nbmapreduce.cluster.settings import WorkerSettings
-from nbmapreduce.cluster.worker.board import SlotSettings
+from nbmapreduce.cluster.launch.embedded import default_shape
+from nbmapreduce.cluster.transport.access import Access
+from nbmapreduce.cluster.transport.settings import WorkerSettings
 from nbmapreduce.cluster.worker.host import Host
+from nbmapreduce.cluster.worker.ipc import SlotSettings
 from nbmapreduce.executors.cluster import start_cluster
 from tests.cluster.faults.helpers import PATIENCE, files_under, is_gone, until
 from tests.kernel import Kernel
@@ -44,7 +44,7 @@ def sleeping(folder):
 
 def launchers(pid):
     commands = {child: child.as_dict(["cmdline"], []) for child in psutil.Process(pid).children()}
-    return [c for c in commands if "nbmapreduce.cluster.launcher" in commands[c]["cmdline"]]
+    return [c for c in commands if "nbmapreduce.cluster.launch.launcher" in commands[c]["cmdline"]]
 
 
 def test_a_kernel_is_interrupted_and_then_killed_in_the_middle_of_jobs(tmp_path):
@@ -127,7 +127,7 @@ def test_a_master_is_restarted_though_the_notebook_ignores_its_children():
 def test_where_forking_is_unsafe_the_first_processes_are_spawned(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(
         "import sys, threading\n"
-        "if 'nbmapreduce.cluster.launcher' in sys.orig_argv:\n"
+        "if 'nbmapreduce.cluster.launch.launcher' in sys.orig_argv:\n"
         "    threading.Thread(target=threading.Event().wait, daemon=True).start()\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 import nbmapreduce as mr
 from nbmapreduce.cli.main import main
-from nbmapreduce.cluster import client
-from nbmapreduce.cluster.access import Access, listen
-from nbmapreduce.cluster.standalone import make_identity
+from nbmapreduce.cluster.client import connection
+from nbmapreduce.cluster.launch.standalone import make_identity
+from nbmapreduce.cluster.transport.access import Access, listen
 from tests.cluster.faults.helpers import is_gone, running, until
 
 
@@ -95,8 +95,8 @@ def test_tls_carries_jobs_and_trusts_only_the_pinned_certificate(secure_file, tm
 
 @pytest.mark.parametrize("name", ["Python", "pyarrow"])
 def test_a_different_version_is_named_at_connection(secure_file, monkeypatch, name):
-    own = client.own_versions(with_packages=True)
-    monkeypatch.setattr(client, "own_versions", lambda with_packages: own | {name: "2.7"})
+    own = connection.own_versions(with_packages=True)
+    monkeypatch.setattr(connection, "own_versions", lambda with_packages: own | {name: "2.7"})
     with pytest.raises(mr.MapReduceError, match=f"{name} 2.7 where the master has {own[name]}"):
         mr.connect(secure_file)
 

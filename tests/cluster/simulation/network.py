@@ -5,7 +5,7 @@ import itertools
 
 from msgspec import msgpack
 
-from nbmapreduce.cluster import protocol
+from nbmapreduce.cluster.transport import protocol
 
 DECODERS = {
     ("worker", "up"): msgpack.Decoder(list[protocol.FromWorker]),

@@ -8,13 +8,13 @@ import zlib
 
 from msgspec import msgpack
 
-from nbmapreduce.cluster import protocol
-from nbmapreduce.cluster.mirror import JobMirror, Mirror
+from nbmapreduce.cluster.client.mirror import JobMirror, Mirror
+from nbmapreduce.cluster.transport import protocol
 from nbmapreduce.cluster.worker.supervisor import Supervisor
 from nbmapreduce.core.errors import JobCancelled
-from nbmapreduce.core.events import AttemptEnded
-from nbmapreduce.core.stages import Blob, JobSettings, Link, Stage, TaskFailed, TaskInput
-from nbmapreduce.core.tasks import Failure, Progress, Report
+from nbmapreduce.core.seams.events import AttemptEnded
+from nbmapreduce.core.seams.stages import Blob, JobSettings, Link, Stage, TaskFailed, TaskInput
+from nbmapreduce.core.seams.tasks import Failure, Progress, Report
 from tests.cluster.simulation.network import Peer
 
 

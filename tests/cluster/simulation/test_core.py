@@ -4,15 +4,15 @@ import sys
 
 import pytest
 
-from nbmapreduce.cluster import protocol
+from nbmapreduce.cluster.client.mirror import JobMirror, Mirror
 from nbmapreduce.cluster.master.core import CLIENT_RETURN, NO_WORKERS, Core
 from nbmapreduce.cluster.master.jobs import HISTORY
 from nbmapreduce.cluster.master.relations import Relations
-from nbmapreduce.cluster.mirror import JobMirror, Mirror
 from nbmapreduce.cluster.retries import MAX_CRASHES, MAX_LOSSES, Retries, after_failure
+from nbmapreduce.cluster.transport import protocol
 from nbmapreduce.core.errors import JobCancelled
-from nbmapreduce.core.stages import Blob, JobSettings, Link, Stage, TaskInput, new_id
-from nbmapreduce.core.tasks import Failure, Report, Suspect
+from nbmapreduce.core.seams.stages import Blob, JobSettings, Link, Stage, TaskInput, new_id
+from nbmapreduce.core.seams.tasks import Failure, Report, Suspect
 
 
 def stage(tasks, source=None, wide=False):

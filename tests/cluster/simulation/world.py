@@ -3,9 +3,9 @@
 import random
 from collections import Counter
 
-from nbmapreduce.cluster import protocol
 from nbmapreduce.cluster.master.core import Core
 from nbmapreduce.cluster.master.relations import Relations
+from nbmapreduce.cluster.transport import protocol
 from tests.cluster.simulation import invariants
 from tests.cluster.simulation.network import Clock
 from tests.cluster.simulation.peers import Notebook, Worker

@@ -1,0 +1,1 @@
+"""`mr.check`, which tests an exercise's job."""

@@ -1,0 +1,162 @@
+"""Turns users' arguments into plan data at the moment of the call, refusing what cannot work."""
+
+import dataclasses
+import inspect
+from typing import Any
+
+from msgspec import structs
+
+from nbmapreduce import compiler
+from nbmapreduce.api.dataset import lint
+from nbmapreduce.api.dataset.hashes import notebook_calls_hash
+from nbmapreduce.api.dataset.identity import guarded
+from nbmapreduce.closures import capture, is_task_class
+from nbmapreduce.core.arguments import whole_number
+from nbmapreduce.core.brief import brief
+from nbmapreduce.core.errors import UsageError
+from nbmapreduce.plan import nodes
+from nbmapreduce.plan.operators import CombinedReduce, Fold, KeyLines, Summarise
+from nbmapreduce.plan.steps import Kind, Step
+from nbmapreduce.settings.step import Declared, declared, settings_of
+
+_TAKE_TASK_CLASSES = {"map", "flat_map", "mapper", "pair_mapper", "path_mapper"}
+_AGGREGATES: dict[str, Any] = {"sum": "add", "min": "min", "max": "max"}
+
+
+def partition_count(partitions: Any) -> int | None:
+    return None if partitions is None else whole_number(partitions, "partitions", 1)
+
+
+def labelled(verb: str, function: Any) -> str:
+    return f"{verb}({lint.name_of(function)})"
+
+
+def shipped(function: Any, role: str) -> Declared:
+    return _shipped(function, guarded(function, role), role)
+
+
+def _shipped(function: Any, called: Any, role: str) -> Declared:
+    """`called` is what tasks call: the function, or a check around it."""
+    if not callable(function):
+        raise UsageError(
+            f"{role} needs a function, but got {brief(function)}. Pass the function itself, "
+            "without calling it."
+        )
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        raise UsageError(f"{role} cannot use an `async def` function. Use a plain `def`.")
+    return declared(capture(called, role), settings_of(function, notebook_calls_hash))
+
+
+def step(kind: Kind, function: Any, verb: str = "", label: str = "", **flags: Any) -> Step:
+    role = verb or label or kind
+    called = guarded(function, role)
+    closure = _shipped(function, called, role)
+    analysis = compiler.analyse(kind, function)
+    if called is not function:
+        analysis = type(analysis)("fused", "It compares with a captured value by identity.")
+    if closure.settings.draws:  # its task calls it through a wrapper
+        analysis = type(analysis)("fused", "It draws random numbers.")
+    return Step(
+        kind,
+        label or labelled(verb or kind, function),
+        closure,
+        analysis,
+        task_class=kind in _TAKE_TASK_CLASSES and is_task_class(function),
+        **flags,
+    )
+
+
+def _in_role(kind: Kind, function: Any, role: str, **flags: Any) -> Step:
+    named = lint.name_of(function).lower() not in (role, "<lambda>")
+    return step(kind, function, role, "" if named else role, **flags)
+
+
+def fold(verb: str, merge: Any, keyed: bool = True) -> Fold:
+    return Fold(
+        labelled(verb, merge), shipped(merge, verb), compiler.known_merge(merge), keyed=keyed
+    )
+
+
+def aggregation(verb: str, zero: Any, add: Any, merge: Any, keyed: bool = True) -> Fold:
+    return structs.replace(
+        fold(verb, merge, keyed), label=verb, zero=capture(zero, "zero"), step=shipped(add, verb)
+    )
+
+
+def map_reduce(
+    source: nodes.Node,
+    mapper: Any,
+    reducer: Any,
+    combiner: Any,
+    partitioner: Any,
+    key_order: Any,
+    value_order: Any,
+    partitions: int | None,
+) -> nodes.Node:
+    controls = {
+        "combiner": combiner,
+        "partitioner": partitioner,
+        "key_order": key_order,
+        "value_order": value_order,
+    }
+    given = [name for name, control in controls.items() if control is not None]
+    if reducer is None and given:
+        raise UsageError(
+            f"A {given[0]} acts on the way to a reducer, and this job has none. Add a reducer, "
+            f"or leave the {given[0]} out for a map-only job."
+        )
+    node = source
+    if mapper is not None:
+        mapping = _mapper(mapper, source.keyed_by_path, reducer is not None)
+        if mapping.kind == "pair_mapper" and nodes.has_lines(source):
+            node = nodes.Apply((node,), KeyLines())
+        node = nodes.Apply((node,), mapping)
+    if reducer is None:
+        return node if partitions is None else nodes.Repartition((node,), partitions)
+    reducing = _on_groups(reducer, "reducer")
+    combine: Step | Summarise | None = None
+    if combiner is not None:
+        combine = _on_groups(combiner, "combiner")
+        if (summary := _summary(compiler.reducer_uses(combiner))) and not summary.counted:
+            combine = dataclasses.replace(combine, aggregate=summary.aggregate)
+    elif value_order is None:
+        combine = _summary(compiler.reducer_uses(reducer))
+    routing = None
+    if partitioner is not None:
+        routing = Step("map", "partitioner", shipped(partitioner, "partitioner"))
+        lint.check_takes(partitioner, 2, "A partitioner takes two parameters, (key, n)")
+    orders = _order(key_order, "key_order"), _order(value_order, "value_order")
+    tried = CombinedReduce(combine, reducing, orders[1]) if isinstance(combine, Step) else None
+    grouped = nodes.Group((node,), partitions, "group", combine, routing, *orders, tried=tried)
+    return nodes.Apply((grouped,), reducing)
+
+
+def _mapper(mapper: Any, keyed_by_path: bool, shuffled: bool) -> Step:
+    unpacks = lint.required_parameters(mapper) == 2
+    rule = "A mapper takes one parameter, the record, or two, a key and a value"
+    lint.check_takes(mapper, 2 if unpacks else 1, rule)
+    lint.check_gives_records(mapper, "mapper")
+    kind: Kind = "mapper" if not unpacks else "path_mapper" if keyed_by_path else "pair_mapper"
+    return _in_role(kind, mapper, "mapper", emits_pairs=shuffled)
+
+
+def _on_groups(function: Any, role: str) -> Step:
+    if role == "combiner" and is_task_class(function):
+        raise UsageError(
+            "A combiner is a function, not a task class, since it may run any number of times. "
+            "To keep totals across records, make the mapper a class with a close() that yields."
+        )
+    lint.check_takes(function, 2, f"A {role} takes two parameters, (key, values)")
+    lint.check_gives_records(function, role)
+    return _in_role("pair_mapper", function, role, reduces=True)
+
+
+def _order(function: Any, role: str) -> Step | None:
+    return None if function is None else _in_role("map", function, role)
+
+
+def _summary(uses: frozenset[str] | None) -> Summarise | None:
+    aggregates = [_AGGREGATES[use] for use in uses or () if use != "len"]
+    if not uses or len(aggregates) > 1:
+        return None
+    return Summarise(aggregates[0] if aggregates else None, counted="len" in uses)

@@ -1,0 +1,89 @@
+"""Which plan nodes are cached, and for how long.
+
+A cache lasts while a Dataset pins it: its own, or one made from it. A later cache that is full
+stops pinning the earlier ones, so a loop that caches every round keeps only what it still needs.
+"""
+
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from nbmapreduce.core.seams.stages import Executor
+from nbmapreduce.core.seams.tasks import Report, Skipped
+from nbmapreduce.plan.drafts import Sealed
+from nbmapreduce.plan.nodes import Node
+
+
+class Output(NamedTuple):
+    records: int
+    size: int
+    skipped: list[Skipped]
+
+
+class Cache:
+    def __init__(self, earlier: Iterable["Cache"]) -> None:
+        self.earlier = frozenset(earlier)
+        self.sealed: Sealed | None = None
+        # The tasks known to have finished, where it was last used. A cancelled job may leave more.
+        self.outputs: dict[int, Output] = {}
+        self.first_records: list[Any] = []  # for `repr`, which must never wait for a worker
+        self._held = weakref.WeakKeyDictionary[Executor, dict[int, Output]]()
+
+    def use(self, sealed: Sealed, executor: Executor) -> None:
+        self.sealed = sealed
+        self.outputs = self._held.setdefault(executor, {})
+
+    @property
+    def full(self) -> bool:
+        return self.sealed is not None and len(self.outputs) == len(self.sealed.stage.tasks)
+
+    @property
+    def records(self) -> int:
+        return sum(output.records for output in self.outputs.values())
+
+    def holds(self, stage_id: str) -> bool:
+        """False once it was emptied, though a job may still be running its former stage."""
+        return (sealed := self.sealed) is not None and sealed.stage.id == stage_id
+
+    def task_finished(self, executor: Executor, task: int, report: Report) -> None:
+        outputs = self._held.get(executor, {})
+        outputs[task] = Output(report.records_out, report.bytes_out, report.skipped)
+        if self.full:
+            self.earlier = frozenset()
+
+    def empty(self) -> None:
+        """Drop the records. The next action plans them afresh, from the files as they are then."""
+        sealed, self.sealed, self.outputs = self.sealed, None, {}
+        self.first_records = []
+        executors = list(self._held)
+        self._held.clear()
+        for executor in executors:
+            if sealed and not getattr(executor, "stopped", False):
+                executor.release(sealed.stage)
+
+    def __del__(self) -> None:
+        self.empty()
+
+
+caches: weakref.WeakValueDictionary[Node, Cache] = weakref.WeakValueDictionary()
+_claiming = threading.Lock()
+
+
+def claim(plans: dict[Node, Sealed], executor: Executor) -> dict[str, Cache] | None:
+    """The caches by their stages' ids. None if another job has planned one differently since."""
+    with _claiming:
+        used = [(cache, plan) for node, plan in plans.items() if (cache := caches.get(node))]
+        if any(cache.sealed not in (None, plan) for cache, plan in used):
+            return None
+        for cache, plan in used:
+            cache.use(plan, executor)
+    return {plan.stage.id: cache for cache, plan in used}
+
+
+def planned() -> dict[Node, Sealed]:
+    return {node: cache.sealed for node, cache in list(caches.items()) if cache.sealed}
+
+
+def is_full(node: Node) -> bool:
+    return (cache := caches.get(node)) is not None and cache.full

@@ -1,0 +1,1 @@
+"""Saving and loading datasets and indexes, and `mr.store()`."""

@@ -1,0 +1,61 @@
+"""What `mr.store()` gives. It loads no pyarrow, so the command line's `ls` and `rm` are quick."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nbmapreduce.core import display
+from nbmapreduce.core.errors import MapReduceError
+from nbmapreduce.storage.admin import Admin
+from nbmapreduce.storage.upkeep.report import Chart, draw_chart
+from nbmapreduce.storage.upkeep.survey import take_survey
+from nbmapreduce.views.html import View
+from nbmapreduce.views.storage import FsckReport, render_storage, storage_text
+
+
+class Store(Admin, View):
+    """The tags of the current cluster's store. Displayed, it shows who holds which chunk."""
+
+    def fsck(self, repair: bool = True) -> FsckReport:
+        """Read every copy through, and rebuild the master's tables from the volumes.
+
+        The report describes the store as it was found. With `repair`, what can be mended is
+        mended before this returns, and listed in `repairs`.
+        """
+        return FsckReport(_from_here(self._fsck(repair)))
+
+    def chart(self) -> Chart:
+        """Where each chunk's copies are, without reading them."""
+        return _from_here(self._storage.chart() or draw_chart(take_survey(self._storage)))
+
+    def watch(self, seconds: float = 120) -> None:
+        """Show the chunks' places in a view that stays current while other cells run."""
+        shown = self.html()
+
+        def render() -> str:
+            nonlocal shown
+            with contextlib.suppress(MapReduceError):  # the cluster may stop meanwhile
+                shown = self.html()
+            return shown
+
+        display.live(render, seconds)
+
+    def text(self) -> str:
+        return storage_text(self.chart())
+
+    def html(self) -> str:
+        return render_storage(self.chart())
+
+
+def _from_here(chart: Chart) -> Chart:
+    """With paths inside the working folder made relative, since notebooks are saved and shared."""
+
+    def shorten(location: str) -> str:
+        with contextlib.suppress(ValueError, OSError):  # elsewhere, a URL, or no working folder
+            return str(Path(location).relative_to(os.getcwd()))
+        return location
+
+    volumes = [replace(place, folder=shorten(place.folder)) for place in chart.volumes]
+    return replace(chart, location=shorten(chart.location), volumes=volumes)

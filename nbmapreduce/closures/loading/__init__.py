@@ -1,0 +1,1 @@
+"""A task's side: loading what was captured."""

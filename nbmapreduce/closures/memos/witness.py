@@ -1,0 +1,188 @@
+"""Noting a few of a function's calls in a task, so that they can be made again."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+from types import GeneratorType
+from typing import Any
+
+from nbmapreduce.closures import classes
+from nbmapreduce.closures.changes import Glance, Holder
+from nbmapreduce.closures.digests import digest
+from nbmapreduce.closures.loading.closure import Closure, classes_lock, is_task_class
+from nbmapreduce.closures.rebuild import Fetch, load
+from nbmapreduce.closures.scope import Loaded, TaskScope
+from nbmapreduce.introspect.bytecode import is_stateless
+from nbmapreduce.records.copies.copying import copied
+
+FIRST_CALLS = 3
+CHANGING_CALLS = 4  # that were seen to change something, wherever in the task they came
+MOST_CALLS = 12
+STREAMED = 100  # the records noted of a partition that a call reads, or of what it yields
+# Following a call takes a few microseconds, so it stops once the records come to this many bytes:
+# after some hundred calls, or a few if the function's last task changed nothing. It starts again
+# for a batch that comes after a change.
+BUDGET, QUIET_BUDGET = 64_000, 2_000
+LEAST_COST = 128
+_STREAMS = (GeneratorType, chain, map, filter)
+
+
+class _Stream(list[Any]):
+    """The first records of an iterator."""
+
+
+class Call:
+    def __init__(self, arguments: list[Any]) -> None:
+        self.arguments = arguments
+        self.answer: Any = None
+        self.changes = False
+        self.new_keys: list[tuple[dict[Any, Any], Any]] = []
+
+    def again(self, function: Callable[..., Any]) -> Any:
+        """What the function answers now. An error's type counts as an answer."""
+        arguments = [
+            iter(list(map(copied, each))) if type(each) is _Stream else copied(each)
+            for each in self.arguments
+        ]
+        try:
+            answer = function(*arguments)
+            if type(answer) in _STREAMS:
+                return _Stream(map(copied, islice(answer, STREAMED)))
+            return copied(answer)
+        except (Exception, SystemExit) as error:
+            return type(error)
+
+    def agrees(self, answer: Any) -> bool:
+        first = self.answer
+        cut = any(type(each) is _Stream and len(each) == STREAMED for each in self.arguments)
+        if cut and isinstance(first, list) and isinstance(answer, list) and answer:
+            first, answer = first[: len(answer)], list(answer)  # from part of its input
+        return same(first, answer)
+
+
+def same(first: object, second: object) -> bool:
+    return digest(first, by_value=True) == digest(second, by_value=True)
+
+
+class Witness:
+    """One function, for the length of a task.
+
+    Replace `function` with what the task really calls, such as a task class's instance.
+    A `pure` function is proven to change nothing, so its large values need no watching.
+    """
+
+    def __init__(self, scope: TaskScope, closure: Closure, fetch: Fetch, pure: bool) -> None:
+        self._scope, self.closure, self._fetch, self._pure = scope, closure, fetch, pure
+        self.calls: list[Call] = []
+        self._stateless = pure
+        self._kinds: set[object] = set()  # of the answers so far
+        self._changing = 0
+        self._glance: Glance | None = None
+        self._switch: Any = None
+        self.loaded = self.load()
+        self.function: Any = self.loaded.value
+        self._budget = QUIET_BUDGET if self.loaded.is_quiet else BUDGET
+
+    def load(self, fresh: bool = False) -> Loaded:
+        closure, fetch = self.closure, self._fetch
+
+        def new_copy() -> Loaded:
+            return load(fetch(closure.id), fetch, closure.stateful, watch_large=not self._pure)
+
+        with classes_lock(closure.stateful):
+            return self._scope.kept((closure.id, self._pure), new_copy, fresh)
+
+    def reach(self) -> list[Loaded]:
+        """Its own copy, and those that it may reach through a class or a module."""
+        others = [each for each in self._scope.loaded if each.attached and each is not self.loaded]
+        return [self.loaded, *others]
+
+    def holders(self) -> list[Holder]:
+        return [holder for each in self.reach() for holder in self._scope.holders_of(each)]
+
+    def restarted(self, loaded: Loaded) -> Any:
+        """What to call for a second call. A task class starts again, with a new instance."""
+        has_instance = is_task_class(self.loaded.value) and self.function is not self.loaded.value
+        return loaded.value() if has_instance else loaded.value
+
+    def _has_state(self) -> bool:
+        return any(each.assigns for each in self.reach()) or not all(
+            name.startswith("__") or classes.is_constant(value) or is_stateless(value)
+            for holder in self.holders()
+            for name, value in holder.read().items()
+        )
+
+    def to_call(self) -> Any:
+        """What to call for the coming records: mostly the function itself. Ask for each batch."""
+        if self._stateless or not callable(self.function):
+            return self.function
+        if self._glance is None:
+            self._stateless = not self._has_state()
+            self._glance = None if self._stateless else Glance(self.holders())
+        elif self._budget <= 0 and self._changing < CHANGING_CALLS and self._glance.sees_change():
+            self._budget, self._glance = BUDGET, Glance(self.holders(), anew=True)
+        if self._stateless or self._is_done():
+            return self.function
+        if self._switch is None:
+            self._switch = functools.partial(self._noting)
+            self._scope.cleanup.callback(self._switch_to, self.function)  # which ends a cycle
+        self._switch_to(self._noting)
+        return self._switch
+
+    def _is_done(self) -> bool:
+        return self._budget <= 0 and len(self.calls) >= FIRST_CALLS
+
+    def _switch_to(self, target: Any) -> None:
+        """A partial's target can be replaced, so noting stops even in the middle of a batch."""
+        self._switch.__setstate__((target, (), {}, None))
+
+    def _noting(self, *arguments: Any) -> Any:
+        if self._is_done():
+            self._switch_to(self.function)
+            return self.function(*arguments)
+        call, given = Call([]), []
+        for argument in arguments:
+            if type(argument) in _STREAMS:
+                call.arguments.append(head := _Stream())
+                argument = chain(self._head(argument, head), argument)
+            else:
+                call.arguments.append(self._copy(argument))
+            given.append(argument)
+        answer = self.function(*given)
+        if type(answer) in _STREAMS:
+            return self._yielding(call, answer)
+        call.answer = self._copy(answer)
+        self._returned(call, answer if type(answer) is bool else type(answer))
+        return answer
+
+    def _copy(self, value: object) -> object:
+        self._budget -= max(sys.getsizeof(value, 0), LEAST_COST) // 2
+        return copied(value)
+
+    def _head(self, records: Iterator[Any], head: _Stream) -> Iterator[Any]:
+        for record in islice(records, STREAMED):
+            head.append(self._copy(record))
+            yield record
+
+    def _yielding(self, call: Call, answer: Iterator[Any]) -> Iterator[Any]:
+        call.answer = _Stream()
+        if not self.calls:  # `take` may never read to its end
+            self.calls.append(call)
+        yield from self._head(answer, call.answer)
+        self._returned(call, (_Stream, bool(call.answer)))
+        yield from answer
+
+    def _returned(self, call: Call, kind: object) -> None:
+        """Keep the first calls, those that change something, and one for each kind of answer."""
+        assert self._glance
+        if self._changing < CHANGING_CALLS and self._glance.sees_change():
+            call.changes, call.new_keys = True, self._glance.new_keys()
+            self._changing += 1
+            self._glance = Glance(self.holders(), anew=True)
+        wanted = len(self.calls) < FIRST_CALLS or kind not in self._kinds
+        if call.changes or (wanted and len(self.calls) < MOST_CALLS):
+            self.calls += [] if call in self.calls else [call]
+            self._kinds.add(kind)
+        if self._changing == CHANGING_CALLS:
+            self._budget = 0

@@ -1,0 +1,1 @@
+"""Local modules, which travel as source."""

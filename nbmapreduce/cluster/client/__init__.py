@@ -1,0 +1,1 @@
+"""A notebook's side of a cluster: its connection, and its picture of its jobs."""

@@ -1,0 +1,1 @@
+"""Starting a master and workers, together on this machine or one by one."""

@@ -1,0 +1,1 @@
+"""Running the scheduling rules on snapshots of the master's relations."""

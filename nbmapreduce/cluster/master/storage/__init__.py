@@ -1,0 +1,1 @@
+"""The master's part in storage: where chunks are, and their upkeep."""

@@ -1,0 +1,145 @@
+"""The master's thread that scrubs, heals and collects. The workers do the reading and copying."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from nbmapreduce.cluster.transport.access import Http
+from nbmapreduce.cluster.transport.addresses import Address
+from nbmapreduce.cluster.transport.volumes import WorkerVolume
+from nbmapreduce.core.errors import MapReduceError, StoreError
+from nbmapreduce.storage.manifest import Manifest, tag_folder
+from nbmapreduce.storage.reachable import Reach
+from nbmapreduce.storage.tags.history import History, histories, read_manifest
+from nbmapreduce.storage.upkeep.repair import Repair, collect_garbage, heal
+from nbmapreduce.storage.upkeep.report import Chart, draw_chart
+from nbmapreduce.storage.upkeep.scrubber import Scrubber
+from nbmapreduce.storage.upkeep.survey import Survey, list_copies, take_survey
+from nbmapreduce.storage.volumes.backend import Storage
+from nbmapreduce.storage.volumes.layout import Place
+from nbmapreduce.storage.volumes.volume import TAGS, Entry, Volume
+
+REST_SECONDS = 1.0  # between passes, unless something happens
+REST_FACTOR = 100  # times the processor time of a pass, so a large store costs 1% of a core
+SETTLE_SECONDS = 0.2  # so that a burst of changes makes one pass
+REDRAW_SECONDS = 0.5
+REPAIRS_SHOWN = 12
+
+log = logging.getLogger(__name__)
+
+
+_DELETED = Manifest("")
+
+
+class Sighting(NamedTuple):
+    """What one look at the volumes found, for the master's tables."""
+
+    copies: dict[str, dict[Volume, Entry]]  # by handle
+    tags: dict[str, tuple[History, Manifest]]  # by folder, with the latest version
+    whole: bool  # every volume answered, and these are all of the tags
+
+
+class MasterStorage(Storage):
+    def __init__(
+        self, location: str, replicas: int, addresses: Callable[[], list[Address]], http: Http
+    ) -> None:
+        self.location, self.replicas = location, replicas
+        self._addresses, self._http = addresses, http
+
+    def volumes(self) -> list[Volume]:
+        return [WorkerVolume(address, self._http) for address in self._addresses()]
+
+
+class Keeper:
+    def __init__(
+        self, storage: Storage, places: list[Place], sighted: Callable[[Sighting, float], None]
+    ) -> None:
+        """After each pass, `sighted` gets what it found and when it began."""
+        self._storage, self._sighted = storage, sighted
+        self._scrubber = Scrubber(time.monotonic())
+        self._suspects: deque[tuple[str, str]] = deque()
+        self._repairs: deque[Repair] = deque(maxlen=REPAIRS_SHOWN)
+        self._woken = threading.Event()
+        self._drawn = 0.0
+        self.chart = Chart(storage.location, places)  # as of the last pass
+        self.wake()
+        threading.Thread(target=self._run, name="storage keeper", daemon=True).start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def suspect(self, handle: str, volume: str) -> None:
+        self._suspects.append((handle, volume))
+        self.wake()
+
+    def fresh_chart(self) -> Chart:
+        """It reads the volumes, so it is not for the event loop."""
+        last, survey = self.chart, take_survey(self._storage)
+        survey.damaged.update((row.handle, name) for row in last.chunks for name in row.damaged)
+        return draw_chart(survey, last.repairs)
+
+    def look(self, tag: str) -> Sighting:
+        """At the chunk lists, and at one tag or with "" all of them. Not for the event loop."""
+        reach = Reach(self._storage)
+        tags = {}
+        for folder, history in histories(reach, tag_folder(tag) if tag else TAGS).items():
+            with contextlib.suppress(StoreError):
+                latest = _DELETED
+                if history.exists:
+                    latest = read_manifest(reach, history, history.latest, folder)
+                tags[folder] = history, latest
+        copies = list_copies(reach)
+        return Sighting(copies, tags, whole=not tag and reach.is_whole)
+
+    def _run(self) -> None:
+        rest = REST_SECONDS
+        while True:
+            if self._woken.wait(rest):
+                time.sleep(max(SETTLE_SECONDS, rest / 10))
+            self._woken.clear()
+            started = time.thread_time()
+            try:
+                self._pass()
+            except MapReduceError as error:
+                self.chart = replace(self.chart, manifest_problems=[str(error)])
+            except Exception:
+                log.exception("A pass over the store failed; the next starts afresh")
+            rest = max(REST_SECONDS, REST_FACTOR * (time.thread_time() - started))
+
+    def _pass(self) -> None:
+        began = time.monotonic()
+        suspects = {self._suspects.popleft() for _ in range(len(self._suspects))}
+        survey = take_survey(self._storage)
+        self._scrubber.scrub(survey, suspects, began)
+        self._draw(survey)
+
+        def tell(repair: Repair) -> None:
+            self._repairs.append(repair)
+            self.wake()
+            if time.monotonic() - self._drawn > REDRAW_SECONDS:
+                self._draw(survey)
+
+        heal(survey, tell)
+        collect_garbage(survey, tell)
+        if self._woken.is_set():
+            self._draw(survey)
+        self._sighted(_sighting(survey), began)
+
+    def _draw(self, survey: Survey) -> None:
+        self.chart, self._drawn = draw_chart(survey, self._repairs), time.monotonic()
+
+
+def _sighting(survey: Survey) -> Sighting:
+    latest = {tag_folder(kept.tag): kept for kept in survey.kept}
+    tags = {
+        folder: (history, latest.get(folder, _DELETED))
+        for folder, history in survey.histories.items()
+        if history.deleted or folder in latest
+    }
+    return Sighting(survey.copies, tags, survey.reach.is_whole)

@@ -1,0 +1,170 @@
+"""The master's part in storage: it says where volumes and chunks are, and has them kept whole.
+
+The keeper, and with it the store's code, loads only once there is a store or someone asks about it.
+"""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import msgspec
+from tornado.web import RequestHandler
+
+from nbmapreduce.cluster.master.service import MasterPort, MasterService
+from nbmapreduce.cluster.master.storage.roster import Member, Roster
+from nbmapreduce.cluster.master.storage.tables import StorageTables
+from nbmapreduce.cluster.transport.access import Http
+from nbmapreduce.cluster.transport.addresses import Layout, Offer
+from nbmapreduce.cluster.transport.web import Route
+from nbmapreduce.core.errors import MapReduceError, StoreError, UsageError
+from nbmapreduce.core.urls import is_url
+from nbmapreduce.storage.volumes.layout import Place
+from nbmapreduce.storage.volumes.location import resolve_location
+
+if TYPE_CHECKING:
+    from nbmapreduce.cluster.master.storage.keeper import Keeper, Sighting
+    from nbmapreduce.storage.upkeep.report import Chart
+
+
+class StorageService(MasterService):
+    name = "storage"
+
+    def __init__(self, master: MasterPort) -> None:
+        super().__init__(master)
+        settings = master.settings
+        self.tables = StorageTables(master.db)
+        members = {
+            name: msgspec.json.decode(member, type=Member) for name, member in self.tables.members()
+        }
+        store = resolve_location(settings.store)
+        self._roster = Roster(None if is_url(store) else store, settings.replicas, members)
+        self._location = store if settings.store else "the workers' volumes"
+        self._keeper: Keeper | None = None
+        self._recorded = 0.0  # when the look at the volumes began that the tables show
+
+    def routes(self) -> Sequence[Route]:
+        return [(r"/storage/(\w+)", _Requests, {"service": self})]
+
+    def tick(self, now: float, busy: bool) -> None:
+        if self._keeper is None and self._roster.may_hold_data():
+            self.keeper()
+
+    def keeper(self) -> "Keeper":
+        """The first call starts it."""
+        if self._keeper is None:
+            from nbmapreduce.cluster.master.storage.keeper import Keeper, MasterStorage
+
+            loop = asyncio.get_running_loop()
+
+            def sighted(seen: "Sighting", began: float) -> None:
+                with contextlib.suppress(RuntimeError):  # the master is stopping
+                    loop.call_soon_threadsafe(self._record, seen, began)
+
+            storage = MasterStorage(
+                self._location,
+                self._roster.replicas,
+                lambda: self._roster.addresses(),
+                Http(self.master.access),
+            )
+            self._keeper = Keeper(storage, self._places(), sighted)
+        return self._keeper
+
+    def received(self, worker: str, payload: bytes) -> None:
+        query = "SELECT rack, url FROM task_tracker WHERE name = ?"
+        rack, url = self.master.db.execute(query, (worker,)).fetchone()
+        offer = msgspec.json.decode(payload, type=Offer)
+        roster = self._roster.joined(Member(worker, rack, url, offer))
+        if roster.store and roster.members[worker].offer.seat is not None:
+            self.master.tell_worker(worker, self.name, os.fsencode(roster.store))
+        self._set_roster(roster)
+
+    def worker_lost(self, worker: str) -> None:
+        if worker in self._roster.members:
+            self._set_roster(self._roster.changed(worker, alive=False))
+
+    def set_draining(self, worker: str, draining: bool) -> None:
+        roster = self._roster
+        if worker not in roster.members:
+            names = ", ".join(roster.members) or "none"
+            raise UsageError(f"No worker named {worker!r} has volumes. Those that do: {names}.")
+        self._set_roster(roster.changed(worker, draining=draining))
+
+    def _set_roster(self, roster: Roster) -> None:
+        self._roster = roster
+        members = {name: msgspec.json.encode(member) for name, member in roster.members.items()}
+        self.tables.set_members(members, self._places())
+        if self._keeper:
+            self._keeper.wake()
+
+    def _places(self) -> list[Place]:
+        with contextlib.suppress(StoreError):  # each user of the store is told in turn
+            return self._roster.places()
+        return []
+
+    def holders(self, chunk: str) -> Sequence[str]:
+        return list(dict.fromkeys(worker for worker, _ in self.tables.holders(chunk)))
+
+    def layout(self) -> Layout:
+        return Layout(self._location, self._roster.replicas, self._roster.addresses())
+
+    def chart(self) -> "Chart":
+        """As of the keeper's last look, so it costs nothing."""
+        return self.keeper().chart
+
+    async def refresh(self, tag: str) -> None:
+        """Read the chunk lists, and one tag or all of them, from the volumes into the tables."""
+        seen = await asyncio.to_thread(self.keeper().look, tag)
+        self._recorded = time.monotonic()
+        if seen.whole:
+            self.tables.clear()
+        self._record(seen, self._recorded)
+        self.keeper().wake()
+
+    def _record(self, seen: "Sighting", began: float) -> None:
+        if began >= self._recorded:
+            with contextlib.suppress(StoreError):
+                self.tables.set_volumes(self._roster.places())
+            self.tables.update(seen)
+
+
+class _Requests(RequestHandler):
+    def initialize(self, service: StorageService) -> None:
+        self._service = service
+
+    async def get(self, action: str) -> None:
+        try:
+            answer = await self._answer(f"{self.request.method} {action}")
+        except MapReduceError as error:
+            self.set_status(400)
+            self.set_header("Content-Type", "text/plain")
+            self.finish(str(error).encode(errors="backslashreplace"))
+        else:
+            self.set_header("Content-Type", "application/json")
+            self.finish(msgspec.json.encode(answer))
+
+    post = get
+
+    async def _answer(self, request: str) -> object:
+        service, argument = self._service, self.get_query_argument
+        match request:
+            case "GET layout":
+                return service.layout()
+            case "GET holders":
+                return [volume for _, volume in service.tables.holders(argument("chunk"))]
+            case "GET remembered":
+                return service.tables.remembered(argument("folder"))
+            case "GET chart":
+                return await asyncio.to_thread(service.keeper().fresh_chart)
+            case "POST changed":
+                await service.refresh(argument("tag"))
+            case "POST suspect":
+                for volume in self.get_query_arguments("volume"):
+                    service.keeper().suspect(argument("chunk"), volume)
+            case "POST drain":
+                service.set_draining(argument("worker"), argument("draining") == "1")
+            case _:
+                raise UsageError("The master's storage has no such request.")
+        return True

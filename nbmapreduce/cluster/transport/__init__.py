@@ -1,0 +1,1 @@
+"""How a cluster's processes reach each other, and what they send."""

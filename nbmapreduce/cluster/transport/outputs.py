@@ -1,0 +1,45 @@
+"""Reading a task's output: in place where its folder is in sight, otherwise from its worker."""
+
+import os
+import struct
+from collections.abc import Iterator
+
+from nbmapreduce.cluster.transport.access import Access, Http
+from nbmapreduce.cluster.transport.protocol import Place
+from nbmapreduce.cluster.transport.settings import HEARTBEAT_TIMEOUT
+from nbmapreduce.core.seams.frames import read_frames
+
+FRAME_LENGTH = struct.Struct("<Q")  # comes before each frame in a response
+PATIENCE = HEARTBEAT_TIMEOUT + 2  # by then the master has given up on a silent worker too
+
+
+def output_path(folder: str, attempt: int) -> str:
+    return f"{folder}{os.sep}{attempt}.out"
+
+
+class OutputReader:
+    def __init__(self, access: Access) -> None:
+        self.http = Http(access, timeout=PATIENCE)
+        self._in_sight: dict[str, bool] = {}
+
+    def frames(self, place: Place, attempt: int, part: int) -> Iterator[memoryview]:
+        """Raises `OSError` if the output is gone. A worker's folder goes when the worker does."""
+        if place.folder not in self._in_sight:  # its name is random, so no other host has it
+            self._in_sight[place.folder] = os.access(place.folder, os.R_OK | os.X_OK)
+        if self._in_sight[place.folder]:
+            return read_frames(output_path(place.folder, attempt), part)
+        return self._fetch(f"{place.url}/outputs/{attempt}/{part}")
+
+    def _fetch(self, url: str) -> Iterator[memoryview]:
+        with self.http.open("GET", url) as response:
+
+            def exactly(count: int) -> bytes:
+                data = response.read(count)
+                if len(data) < count:
+                    raise ConnectionError(f"The answer from {url} was cut short.")
+                return data
+
+            while response.length:
+                (length,) = FRAME_LENGTH.unpack(exactly(FRAME_LENGTH.size))
+                yield memoryview(exactly(length))
+            response.read()  # an empty body counts as read only after this

@@ -1,0 +1,67 @@
+"""What a worker and one task process share: a socket for messages, and a page of memory.
+
+The page works when the socket cannot: it is read after a crash, and written while a task runs.
+"""
+
+import mmap
+import os
+import struct
+
+import msgspec
+from msgspec import Struct, msgpack
+
+from nbmapreduce.cluster.transport import protocol
+from nbmapreduce.cluster.transport.settings import WorkerSettings
+from nbmapreduce.core.seams.tasks import Suspect
+
+MESSAGE_LENGTH = struct.Struct("<Q")
+FromTask = protocol.Beat | protocol.Progressed | protocol.Ended  # one beat says that it is ready
+
+_SIZE = 16384
+_STOP, _SUSPECT = 0, 8  # offsets
+
+
+class SlotSettings(Struct):
+    worker: WorkerSettings
+    board: str
+    log: str
+    outputs: str
+    spills: str
+
+
+def framed(message: protocol.Message) -> bytes:
+    data = protocol.encode(message)
+    return MESSAGE_LENGTH.pack(len(data)) + data
+
+
+class Board:
+    def __init__(self, path: str) -> None:
+        with open(path, "a+b") as file:
+            if not os.fstat(file.fileno()).st_size:
+                file.write(bytes(_SIZE))  # a hole would be a bus error on a full disk
+                file.flush()
+            self._page = mmap.mmap(file.fileno(), _SIZE)
+
+    def clear(self) -> None:
+        self._page[: _SUSPECT + MESSAGE_LENGTH.size] = bytes(_SUSPECT + MESSAGE_LENGTH.size)
+
+    def ask_to_stop(self) -> None:
+        self._page[_STOP] = 1
+
+    def asked_to_stop(self) -> bool:
+        return bool(self._page[_STOP])
+
+    def mark(self, suspect: Suspect | None) -> None:
+        data = protocol.encode(suspect)
+        if len(data) > _SIZE // 2:
+            data = msgpack.encode(None)
+        entry = MESSAGE_LENGTH.pack(len(data)) + data
+        self._page[_SUSPECT : _SUSPECT + len(entry)] = entry
+
+    def suspect(self) -> Suspect | None:
+        (length,) = MESSAGE_LENGTH.unpack_from(self._page, _SUSPECT)
+        start = _SUSPECT + MESSAGE_LENGTH.size
+        try:
+            return msgpack.decode(self._page[start : start + length], type=Suspect)
+        except msgspec.DecodeError:  # nothing marked, or killed in the middle of marking
+            return None

@@ -1,0 +1,1 @@
+"""Running a translated step on whole batches."""

@@ -1,0 +1,242 @@
+"""One operation over many rows: by its kernel where the guard allows, and else by Python."""
+
+import dataclasses
+import re
+from collections.abc import Hashable, Sequence
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nbmapreduce.compiler import python
+from nbmapreduce.compiler.ops import TABLE
+from nbmapreduce.compiler.ops.table import KINDS
+from nbmapreduce.compiler.tree import TooLarge, Unsupported
+from nbmapreduce.compiler.vectors.convert import holds_nan, merge, other_rows, typed
+from nbmapreduce.compiler.vectors.documents import Wanted
+from nbmapreduce.compiler.vectors.lazy import Objects, Stored
+from nbmapreduce.compiler.vectors.nested import Lists, Mixed, Records
+from nbmapreduce.compiler.vectors.times import Times
+from nbmapreduce.compiler.vectors.vector import (
+    FAILED,
+    MAX_TEXT,
+    Constant,
+    Mask,
+    Taken,
+    Vector,
+    is_constant,
+)
+from nbmapreduce.records.batch import Rows
+from nbmapreduce.records.codec import to_numpy
+
+# Nanoseconds gained or lost against the interpreter. They are fixed, not timed, so that every
+# attempt at a task makes the same choices and the same batches.
+KERNEL_GAIN = 30  # for each value
+PYTHON_LOSS = 45
+CONVERSION_LOSS = 35
+CALL_LOSS = 12_000  # for each operation on a batch
+JSON_GAIN = 1_000
+PATIENCE = 500_000  # a step that has lost this much stays off the kernels for the task
+_HEAVY = 400  # for each value: more than the rest of a step is likely to win back
+
+_SAMPLE = 512
+_TRIAL = 4  # results whose size stands for the rest
+_SELECTIONS = (
+    "{}[{}]",
+    "{}.get(",
+    "field(",
+    "unpack(",
+    "pair(",
+)  # these give objects that already exist
+# These call the items' own operators, which may change them, and a row may be worked out twice.
+_FOLDS = ("sum(", "add_up(", "math.prod(")
+# On Python objects, these are quicker than converting them for a kernel.
+_QUICK = ("bool({})", "{} is None", "immutable({})", "str.__str__({})")
+
+
+@dataclasses.dataclass
+class Operator:
+    wanted: Wanted
+    gain: int = 0
+    # Operations, with their patterns, whose guard has sent most of a batch to Python.
+    _futile: set[Hashable] = dataclasses.field(default_factory=set)
+
+    def apply(self, operation: str, arguments: Sequence[Vector]) -> Vector:
+        """Rows that raise come back as FAILED."""
+        size = arguments[0].size
+        if not size or any(is_constant(argument, FAILED) for argument in arguments):
+            return Constant(FAILED, size)
+        if (result := self._before_repeating(operation, arguments)) is not None:
+            return result
+        # Text that is only picked out stays so, in case it is Python that will work on it.
+        arguments = [a if a.kind is str else a.resolve() for a in arguments]
+        for position, argument in enumerate(arguments):
+            if isinstance(argument, Mixed):
+                return self._by_part(operation, arguments, position)
+        if all(isinstance(argument, Constant) for argument in arguments):
+            once = self._python(operation, [a.take(np.zeros(1, int)) for a in arguments])
+            (value,) = once.objects()
+            if value is FAILED or python.is_immutable(value):
+                return Constant(value, size)
+            return self._python(operation, arguments)
+        self.gain -= CALL_LOSS
+        if operation == "json.loads({})" and arguments[0].kinds == {str}:
+            self.gain += JSON_GAIN * size
+            return self.wanted.loads(arguments[0])
+        return (
+            self._kernel(operation, arguments)
+            or self._once_each(operation, arguments)
+            or self._python(operation, arguments)
+        )
+
+    def _before_repeating(self, operation: str, arguments: Sequence[Vector]) -> Vector | None:
+        """What is the same in every turn of a loop is worked out once for the record."""
+        varying = [argument for argument in arguments if not isinstance(argument, Constant)]
+        taken = [argument for argument in varying if isinstance(argument, Taken)]
+        if not taken or len(taken) != len(varying):
+            return None
+        rows, size = taken[0].rows, taken[0].base.size
+        if size >= len(rows) or any(t.rows is not rows or t.base.size != size for t in taken):
+            return None
+        bases = [a.base if isinstance(a, Taken) else a.take(rows[:size]) for a in arguments]
+        used = np.zeros(size, bool)
+        used[rows] = True
+        if not used.all():  # an `if` may have kept the others from something endless
+            bases = [base.take(np.flatnonzero(used)) for base in bases]
+            rows = (np.cumsum(used) - 1)[rows]
+        result = self.apply(operation, bases)
+        self.gain += KERNEL_GAIN * len(rows)
+        return result.take(rows) if _can_share(result, operation) else None
+
+    def _by_part(self, operation: str, arguments: list[Vector], position: int) -> Vector:
+        mixed = arguments[position]
+        assert isinstance(mixed, Mixed)
+        pieces = []
+        for rows, part in mixed.pieces():
+            some = [part if other is mixed else other.take(rows) for other in arguments]
+            pieces.append((rows, self.apply(operation, some)))
+        return merge(pieces, mixed.size)
+
+    def _kernel(self, operation: str, arguments: list[Vector]) -> Vector | None:
+        size = arguments[0].size
+        if (
+            operation in _QUICK
+            and isinstance(arguments[0], Objects)
+            and not arguments[0].is_encoded
+        ):
+            return None
+        if self._futile and _site(operation, arguments) in self._futile:
+            return None
+        for entry in TABLE.get(operation, ()):
+            if not entry.accepts(arguments):
+                continue
+            fresh = sum(isinstance(a, Objects) and not a.is_encoded for a in arguments)
+            self.gain -= CONVERSION_LOSS * size * fresh
+            converted = [
+                argument.resolve() if name in ("objects", "any") else typed(argument)
+                for name, argument in zip(entry.signature, arguments, strict=True)
+            ]
+            if any(isinstance(argument, Mixed) for argument in converted):
+                return self.apply(operation, converted)
+            pairs = zip(entry.signature, converted, strict=True)
+            if any(isinstance(a, Objects) and name not in ("objects", "any") for name, a in pairs):
+                return None
+            if (outcome := entry.run(converted)) is not None:
+                result, doubtful = outcome
+                items = [v.items.size for v in (result, arguments[0]) if isinstance(v, Lists)]
+                self.gain += KERNEL_GAIN * (size + min(max(items, default=0), 16 * size))
+                return self._patch(operation, arguments, result, doubtful)
+        return None
+
+    def _patch(
+        self, operation: str, arguments: list[Vector], result: Vector, doubtful: Mask | None
+    ) -> Vector:
+        if doubtful is None or not doubtful.any():
+            return result
+        rows, others = np.flatnonzero(doubtful), np.flatnonzero(~doubtful)
+        if len(rows) > 2 * len(others):
+            if len(rows) > _SAMPLE:
+                self._futile.add(_site(operation, arguments))
+            return self._once_each(operation, arguments) or self._python(operation, arguments)
+        redone = self._python(operation, [argument.take(rows) for argument in arguments])
+        return merge([(others, result.take(others)), (rows, redone)], result.size)
+
+    def _once_each(self, operation: str, arguments: list[Vector]) -> Vector | None:
+        """Where values repeat, as dates and names do, Python sees each of them once."""
+        varying = [argument for argument in arguments if not isinstance(argument, Constant)]
+        column = varying[0]
+        repeatable = column.kind in (str, int) or isinstance(column, Times)
+        if len(varying) > 1 or column.size < 4 * _SAMPLE or not repeatable:
+            return None
+        if len(pc.unique(_hashable(column.take(np.arange(_SAMPLE))))) > 0.8 * _SAMPLE:
+            return None
+        coded = pc.dictionary_encode(_hashable(column))
+        distinct, rows = Stored(coded.dictionary).resolve(), to_numpy(coded.indices)
+        if isinstance(column, Times) and isinstance(distinct, Times):
+            distinct = Times(distinct.values, column.zone)
+        some = [distinct if a is column else a.take(rows[: distinct.size]) for a in arguments]
+        result = self._python(operation, some)
+        if not _can_share(result, operation):
+            return None
+        self.gain += KERNEL_GAIN * column.size
+        return typed(result).take(rows)
+
+    def _python(self, operation: str, arguments: Sequence[Vector]) -> Vector:
+        size = arguments[0].size
+        for argument in arguments:
+            if not all(map(python.is_plain, argument.kinds)):
+                raise Unsupported("computes with objects of other types")
+        if operation.startswith(_FOLDS) and not all(
+            map(python.is_plain, _item_kinds(arguments[0]))
+        ):
+            raise Unsupported("adds up objects of other types")
+        if any(not a.kinds <= python.IMMUTABLE for a in arguments) and any(
+            map(holds_nan, arguments)
+        ):
+            raise Unsupported("compares containers that hold NaN")
+        conversion = CONVERSION_LOSS * sum(argument.weight for argument in arguments)
+        self.gain -= size * (PYTHON_LOSS + conversion)
+        if conversion > _HEAVY and self.gain < -PATIENCE:
+            raise Unsupported("would spend its time on making objects")
+        values = [a.value if isinstance(a, Constant) else a.objects() for a in arguments]
+        varying = tuple(not isinstance(argument, Constant) for argument in arguments)
+        if size > _TRIAL:
+            some = [v[:_TRIAL] if varies else v for v, varies in zip(values, varying, strict=True)]
+            trial = Rows(python.each(operation, some, varying, _TRIAL)[0])
+            if not operation.startswith(_SELECTIONS) and trial.memory() * size > MAX_TEXT * _TRIAL:
+                raise TooLarge
+        results, failed = python.each(operation, values, varying, size)
+        return merge([(other_rows(size, failed), Objects(results))], size)
+
+
+def _site(operation: str, arguments: Sequence[Vector]) -> Hashable:
+    patterns = [a.value for a in arguments if isinstance(a, Constant) and a.kind is re.Pattern]
+    return operation, *patterns
+
+
+def _hashable(column: Vector) -> pa.Array:
+    column = column.resolve()
+    return column.naive() if isinstance(column, Times) else column.arrow()
+
+
+def _item_kinds(containers: Vector) -> frozenset[type]:
+    if isinstance(containers := containers.resolve(), Lists):
+        return containers.flat.resolve().kinds - {type(FAILED)}
+    filled = (value for value in containers.objects() if type(value) in KINDS["container"])
+    return frozenset(map(type, chain.from_iterable(filled)))
+
+
+def _can_share(result: Vector, operation: str) -> bool:
+    """Whether rows may have one object between them, as they would from Python itself."""
+    if operation.startswith(_SELECTIONS):
+        return True
+    if isinstance(result, Taken):
+        return _can_share(result.base, operation)
+    if isinstance(result, Mixed):
+        return all(_can_share(part, operation) for part in result.parts)
+    if isinstance(result, Records):
+        return all(_can_share(field, operation) for field in result.fields)
+    # Other forms make their lists and dicts anew for each row.
+    keeps_objects = isinstance(result, Objects) or result.stays_apart
+    return not keeps_objects or result.kinds <= python.IMMUTABLE

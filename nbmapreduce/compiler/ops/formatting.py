@@ -1,0 +1,96 @@
+"""Numbers to text and back, and templates."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nbmapreduce.compiler.ops.characters import rows_with
+from nbmapreduce.compiler.ops.table import Outcome, kernel
+from nbmapreduce.compiler.ops.text import join_fields
+from nbmapreduce.compiler.vectors.convert import typed
+from nbmapreduce.compiler.vectors.nested import Records
+from nbmapreduce.compiler.vectors.vector import Constant, Mask, Numbers, Texts, Vector
+from nbmapreduce.records.codec import text_scalar, to_numpy
+
+
+@kernel("str({})", "int")
+@kernel("format({})", "int")
+def digits(a: Vector) -> Texts:
+    return Texts(pa.array(np.ascontiguousarray(a.numbers())).cast(pa.string()))
+
+
+@kernel("format({}, {})", "int, =str")
+def padded_digits(a: Vector, specification: str) -> Outcome:
+    if (parts := re.fullmatch(r"(0?)([1-9][0-9]?)?d?", specification)) is None:
+        return None
+    padded = pc.ascii_lpad(digits(a).array, int(parts[2] or 0), parts[1] or " ")
+    return Texts(padded), a.numbers() < 0
+
+
+@kernel("{} % {}", "=str, tuple", "=str, str", "=str, int")
+def interpolate(template: str, a: Vector) -> Outcome:
+    pieces = re.split(r"%([sd])", template)
+    if any("%" in literal for literal in pieces[::2]):
+        return None
+    fields = a.fields if isinstance(a, Records) else [a]
+    return _fill(pieces[::2], fields, [piece == "d" for piece in pieces[1::2]])
+
+
+@kernel("{}.format({})", "=str, any")
+@kernel("{}.format({}, {})", "=str, any, any")
+@kernel("{}.format({}, {}, {})", "=str, any, any, any")
+def fill_braces(template: str, *fields: Vector) -> Outcome:
+    literals = template.split("{}")
+    if any("{" in literal or "}" in literal for literal in literals):
+        return None
+    return _fill(literals, fields, [False] * (len(literals) - 1))
+
+
+def _fill(literals: list[str], fields: Sequence[Vector], numeric: list[bool]) -> Outcome:
+    """The fields, which may be text or ints, between the literals."""
+    if not fields or len(fields) != len(numeric):
+        return None
+    size = fields[0].size
+    pieces: list[Vector] = [Constant(literals[0], size)]
+    for field, is_number, literal in zip(map(typed, fields), numeric, literals[1:], strict=True):
+        if field.kind is not int and (is_number or field.kind is not str):
+            return None
+        pieces += [digits(field) if field.kind is int else field, Constant(literal, size)]
+    return join_fields("", Records(pieces, None, size))
+
+
+def _parse(a: Texts, kind: pa.DataType, doubtful: Mask) -> Outcome:
+    array = pc.if_else(pa.array(doubtful), text_scalar("0"), a.array) if doubtful.any() else a.array
+    return Numbers(to_numpy(array.cast(kind))), doubtful
+
+
+def _unusual(a: Texts, usual: Mask) -> Mask:
+    """Rows that are not a minus sign or none, then a digit, then usual bytes."""
+    offsets, data = a.bytes
+    if not len(data):
+        return np.ones(a.size, bool)
+    signed = (data.take(offsets[:-1], mode="clip") == ord("-")) & (np.diff(offsets) > 0)
+    usual[offsets[:-1][signed]] = True
+    first = offsets[:-1] + signed
+    no_digit = (first >= offsets[1:]) | (data.take(first, mode="clip") - np.uint8(48) > 9)
+    return np.asarray(no_digit | rows_with(a, ~usual))
+
+
+@kernel("int({})", "str")
+def parse_int(a: Texts) -> Outcome:
+    offsets, data = a.bytes
+    return _parse(a, pa.int64(), _unusual(a, data - np.uint8(48) <= 9) | (np.diff(offsets) > 18))
+
+
+@kernel("float({})", "str")
+def parse_float(a: Texts) -> Outcome:
+    offsets, data = a.bytes
+    doubtful = _unusual(a, (data - np.uint8(48) <= 9) | (data == ord(".")))
+    doubtful |= np.diff(offsets) > 40
+    try:
+        return _parse(a, pa.float64(), doubtful)
+    except pa.ArrowInvalid:
+        return _parse(a, pa.float64(), doubtful | (to_numpy(pc.count_substring(a.array, ".")) > 1))

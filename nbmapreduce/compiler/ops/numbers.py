@@ -1,0 +1,206 @@
+"""Arithmetic and comparisons. Guards: overflow, zero divisors, and ints that no float equals."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nbmapreduce.compiler.ops.table import Outcome, kernel
+from nbmapreduce.compiler.vectors.convert import merge
+from nbmapreduce.compiler.vectors.vector import Constant, Mask, Numbers, Vector
+from nbmapreduce.records.codec import to_numpy
+
+EXACT = 2**53  # every int up to this is also a float
+SAFE = 2**62  # an estimate in floats below this means that an int64 result did not wrap
+
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+def magnitude(vector: Vector) -> int:
+    """The largest absolute value among ints."""
+    if isinstance(vector, Constant):
+        return abs(int(vector.value))
+    values = vector.numbers()
+    return max(int(values.max(initial=0)), -int(values.min(initial=0)))
+
+
+def inexact(*vectors: Vector) -> Mask:
+    """The rows where an int changes when it becomes a float."""
+    doubtful = np.zeros(vectors[0].size, bool)
+    for vector in vectors:
+        if vector.kind is int and magnitude(vector) > EXACT:
+            doubtful |= (vector.numbers() > EXACT) | (vector.numbers() < -EXACT)
+    return doubtful
+
+
+def floats(vector: Vector) -> np.ndarray:
+    return vector.numbers().astype(np.float64, copy=False)
+
+
+def _arithmetic(function: Callable[[Any, Any], Any], a: Vector, b: Vector) -> Outcome:
+    result = Numbers(function(a.numbers(), b.numbers()))
+    bound = operator.mul if function is operator.mul else operator.add
+    if result.kind is float or bound(magnitude(a), magnitude(b)) < SAFE:
+        return result
+    return result, np.abs(function(floats(a), floats(b))) >= SAFE
+
+
+def _compare(function: Callable[[Any, Any], Any], a: Vector, b: Vector) -> Outcome:
+    result = Numbers(function(a.numbers(), b.numbers()))
+    return result if a.kind is b.kind else (result, inexact(a, b))
+
+
+def _bitwise(function: Callable[[Any, Any], Any], a: Vector, b: Vector) -> Outcome:
+    return Numbers(function(a.numbers(), b.numbers()))
+
+
+for _symbol, _function in ("+", operator.add), ("-", operator.sub), ("*", operator.mul):
+    kernel(f"{{}} {_symbol} {{}}", "number, number", "number, bool", "bool, number")(
+        partial(_arithmetic, _function)
+    )
+for _symbol, _function in COMPARISONS.items():
+    kernel(f"{{}} {_symbol} {{}}", "number, number", "bool, bool")(partial(_compare, _function))
+for _symbol, _function in ("&", operator.and_), ("|", operator.or_), ("^", operator.xor):
+    kernel(f"{{}} {_symbol} {{}}", "int, int", "bool, bool")(partial(_bitwise, _function))
+
+
+@kernel("{} / {}", "number, number")
+def divide(a: Vector, b: Vector) -> Outcome:
+    return Numbers(floats(a) / floats(b)), (b.numbers() == 0) | inexact(a, b)
+
+
+@kernel("{} // {}", "number, number")
+def floor_divide(a: Vector, b: Vector) -> Outcome:
+    result = a.numbers() // (b.value if isinstance(b, Constant) else b.numbers())
+    return Numbers(result), _odd_division(a, b, result)
+
+
+@kernel("{} % {}", "number, number")
+def remainder(a: Vector, b: Vector) -> Outcome:
+    result = a.numbers() % b.numbers()
+    return Numbers(result), _odd_division(a, b, result)
+
+
+def _odd_division(a: Vector, b: Vector, result: np.ndarray) -> Mask:
+    odd = result == -(2**63) if a.kind is b.kind is int else ~np.isfinite(result)
+    return np.asarray(odd | (b.numbers() == 0))
+
+
+@kernel("{} ** {}", "number, number")
+def power(a: Vector, b: Vector) -> Outcome:
+    # float_power calls the C library as Python does. `power` may use other instructions.
+    estimate = np.float_power(floats(a), floats(b))
+    if a.kind is b.kind is int:
+        doubtful = (b.numbers() < 0) | ~(np.abs(estimate) < SAFE)
+        return Numbers(a.numbers() ** np.where(doubtful, 0, b.numbers())), doubtful
+    return Numbers(estimate), ~np.isfinite(estimate) | ~np.isfinite(floats(a) + floats(b))
+
+
+@kernel("{} >> {}", "int, =int")
+def shift_right(a: Vector, bits: int) -> Outcome:
+    return Numbers(a.numbers() >> bits) if 0 <= bits < 64 else None
+
+
+def _signed(function: Callable[[Any], Any], a: Vector) -> Outcome:
+    return Numbers(function(a.numbers())), a.numbers() == -(2**63)
+
+
+kernel("-{}", "number")(partial(_signed, operator.neg))
+kernel("abs({})", "number")(partial(_signed, abs))
+
+
+@kernel("bool({})", "bool")
+@kernel("int({})", "int")
+@kernel("round({})", "int")
+@kernel("float({})", "float")
+@kernel("immutable({})", "scalar", "tuple")
+@kernel("str({})", "str")
+@kernel("format({})", "str")
+@kernel("str.__str__({})", "str")
+@kernel("list({})", "list")
+@kernel("returned({})", "list")
+@kernel("tuple({})", "tuple")
+@kernel("dict({})", "dict")
+def unchanged(a: Vector) -> Outcome:
+    return a
+
+
+@kernel("bool({})", "number")
+def is_nonzero(a: Vector) -> Outcome:
+    return Numbers(a.numbers() != 0)
+
+
+@kernel("not {}", "bool")
+def invert(a: Vector) -> Outcome:
+    return Numbers(~a.numbers())
+
+
+@kernel("float({})", "int", "bool")
+def to_float(a: Vector) -> Outcome:
+    return Numbers(floats(a))
+
+
+@kernel("int({})", "bool")
+def to_int(a: Vector) -> Outcome:
+    return Numbers(a.numbers().astype(np.int64))
+
+
+def _whole(function: Callable[[Any], Any], a: Vector) -> Outcome:
+    return Numbers(function(a.numbers()).astype(np.int64)), ~(np.abs(a.numbers()) < SAFE)
+
+
+for _name, _rounding in {
+    "int": np.trunc,
+    "round": np.rint,
+    "math.floor": np.floor,
+    "math.ceil": np.ceil,
+}.items():
+    kernel(_name + "({})", "float")(partial(_whole, _rounding))
+
+
+@kernel("round({}, {})", "float, =int")
+def round_to(a: Vector, digits: int) -> Outcome:
+    if not 0 <= digits <= 15:
+        return None
+    scaled = a.numbers() * 10.0**digits
+    nearest = np.rint(scaled)
+    # Near a tie, the rounding in `scaled` could decide what the exact value should.
+    certain = (np.abs(scaled) < 2**40) & (np.abs(scaled - nearest) < 0.499)
+    return Numbers(nearest / 10.0**digits), ~certain
+
+
+def _c_library(name: str, a: Vector) -> Outcome:
+    result = to_numpy(pc.call_function(name, [pa.array(floats(a))]))
+    return Numbers(result), ~np.isfinite(result)
+
+
+for _name in "sqrt", "log", "log10", "exp", "sin", "cos":
+    kernel(f"math.{_name}({{}})", "number")(partial(_c_library, {"log": "ln"}.get(_name, _name)))
+
+
+@kernel("math.isnan({})", "number")
+def is_nan(a: Vector) -> Outcome:
+    return Numbers(np.isnan(a.numbers()))
+
+
+def _extreme(wins: Callable[[Any, Any], Any], a: Vector, b: Vector) -> Outcome:
+    second = wins(b.numbers(), a.numbers())
+    if a.kind is b.kind:
+        return Numbers(np.where(second, b.numbers(), a.numbers()))
+    sides = (np.flatnonzero(~second), a), (np.flatnonzero(second), b)
+    return merge([(rows, side.take(rows)) for rows, side in sides], a.size), inexact(a, b)
+
+
+kernel("min({}, {})", "number, number")(partial(_extreme, operator.lt))
+kernel("max({}, {})", "number, number")(partial(_extreme, operator.gt))

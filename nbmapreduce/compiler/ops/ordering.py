@@ -1,0 +1,131 @@
+"""Sorting the items of each list, and so finding and counting its distinct ones."""
+
+from collections import Counter
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from nbmapreduce.compiler.ops.containers import sequence
+from nbmapreduce.compiler.ops.numbers import magnitude
+from nbmapreduce.compiler.ops.table import FORMS, Outcome, kernel
+from nbmapreduce.compiler.vectors.convert import as_lists, typed
+from nbmapreduce.compiler.vectors.lazy import Objects
+from nbmapreduce.compiler.vectors.nested import Lists, Records
+from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Numbers, Texts, Vector
+from nbmapreduce.records.codec import to_numpy
+
+
+@kernel("sorted({})", "list", "str")
+@kernel("sorted({}, reverse={})", "list, =bool")
+def sort_items(values: Lists | Texts, reverse: bool = False) -> Outcome:
+    a = as_lists(values)[0]
+    return sort_by(a, a, reverse)
+
+
+@kernel("sorted_by({}, {}, {})", "list, list, =bool")
+def sort_by(a: Lists, keys: Lists, reverse: bool) -> Outcome:
+    if not np.array_equal(a.lengths, keys.lengths):
+        return None
+    if (ranks := _ranks(typed(keys.flat))) is None:
+        return None
+    width = int(ranks.max(initial=0)) + 1
+    combined = a.parents * width + (width - 1 - ranks if reverse else ranks)
+    if (combined[1:] >= combined[:-1]).all():
+        return a
+    return Lists.of(a.lengths, a.flat.take(np.argsort(combined, kind="stable")))
+
+
+def _ranks(keys: Vector) -> Indexes | None:
+    """Small ints from zero that order as the keys do."""
+    if isinstance(keys, Records) and keys.keys is None:
+        combined: Indexes | None = np.zeros(keys.size, np.int64)
+        for field in keys.fields:
+            if combined is None or (ranks := _ranks(typed(field))) is None:
+                return None
+            combined = _ranks(Numbers(combined * (int(ranks.max(initial=0)) + 1) + ranks))
+        return combined
+    if keys.kind is int and magnitude(keys) < 2**29:
+        return np.asarray(keys.numbers() - keys.numbers().min(initial=0))
+    if keys.kind is str and isinstance(keys, Constant):
+        return np.zeros(keys.size, np.int64)
+    if keys.kind is str:
+        coded = pc.dictionary_encode(keys.arrow())
+        order = to_numpy(pc.rank(coded.dictionary)).astype(np.int64)
+        return np.asarray(order[to_numpy(coded.indices)])
+    if keys.kind in (int, float) and not np.isnan(keys.numbers()).any():
+        return np.unique(keys.numbers(), return_inverse=True)[1]
+    return None
+
+
+@kernel("len(set({}))", "list")
+def count_distinct(a: Lists) -> Outcome:
+    found = _distinct(a)
+    return found and Numbers(np.bincount(a.parents[found[0]], minlength=a.size))
+
+
+@kernel("sorted(set({}))", "any")
+def sort_distinct(values: Vector) -> Outcome:
+    if (a := sequence(values)) is None or (found := _distinct(a)) is None:
+        return None
+    return Lists.of(np.bincount(a.parents[found[0]], minlength=a.size), a.flat.take(found[0]))
+
+
+def _distinct(a: Lists) -> tuple[Indexes, Indexes] | None:
+    """For each list in turn, its values in order: where each comes first, and how often."""
+    if (ranks := _ranks(typed(a.flat))) is None:
+        return None
+    combined = a.parents * (int(ranks.max(initial=0)) + 1) + ranks
+    order = np.argsort(combined, kind="stable")
+    starts = np.flatnonzero(np.diff(combined[order], prepend=-1))
+    return order[starts], np.diff(starts, append=len(order))
+
+
+class Tallies(Vector):
+    """Counters that have not been made yet, as the lists that they count."""
+
+    stays_apart = True
+
+    def __init__(self, lists: Lists) -> None:
+        self.lists, self.size = lists, lists.size
+
+    @property
+    def kinds(self) -> frozenset[type]:
+        return frozenset([Counter])
+
+    @property
+    def weight(self) -> int:
+        return 2 * self.lists.weight
+
+    @cached_property
+    def _counters(self) -> Objects:
+        return Objects(list(map(Counter, self.lists.objects())), self.kinds)
+
+    def objects(self) -> list[Any]:
+        return self._counters.values
+
+    def gather(self, rows: Indexes) -> Vector:
+        is_repeated = len(rows) > self.size  # in a loop, whose turns must not each count again
+        return self._counters.gather(rows) if is_repeated else Tallies(self.lists.gather(rows))
+
+
+FORMS["tallies"] = Tallies
+
+
+@kernel("collections.Counter({})", "list", "str")
+def tally(values: Lists | Texts) -> Outcome:
+    a = as_lists(values)[0]
+    return Tallies(a) if typed(a.flat).kind in (str, int) else None
+
+
+@kernel("list({}.items())", "tallies")
+def tallied(tallies: Tallies) -> Outcome:
+    a = tallies.lists
+    if (found := _distinct(a)) is None:
+        return None
+    counts = np.zeros(a.flat.size, np.int64)
+    counts[found[0]] = found[1]
+    firsts = np.flatnonzero(counts)
+    items = Records([a.flat.take(firsts), Numbers(counts[firsts])], None, len(firsts))
+    return Lists.of(np.bincount(a.parents[firsts], minlength=a.size), items)

@@ -1,0 +1,239 @@
+"""Strings. UTF-8 orders and matches as code points do, so most need no guard."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nbmapreduce.compiler.ops.characters import (
+    NEVER_IN_UTF8,
+    Characters,
+    PairTable,
+    non_ascii,
+    rows_with,
+    without,
+)
+from nbmapreduce.compiler.ops.table import Outcome, kernel
+from nbmapreduce.compiler.tree import TooLarge
+from nbmapreduce.compiler.vectors.convert import typed
+from nbmapreduce.compiler.vectors.nested import Lists, Records
+from nbmapreduce.compiler.vectors.vector import MAX_TEXT, Constant, Numbers, Texts, Vector
+from nbmapreduce.records.codec import text_scalar, to_numpy
+
+_WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
+_FARTHEST = 2**30  # Arrow's slices overflow on bounds near the ends of int64
+
+
+def _operand(vector: Vector) -> Any:
+    return text_scalar(vector.value) if isinstance(vector, Constant) else vector.arrow()
+
+
+def _compare(name: str, a: Texts, b: Texts | str) -> Outcome:
+    other = b.array if isinstance(b, Texts) else text_scalar(b)
+    return Numbers(to_numpy(pc.call_function(name, [a.array, other])))
+
+
+for _symbol, _name in {
+    "==": "equal",
+    "!=": "not_equal",
+    "<": "less",
+    "<=": "less_equal",
+    ">": "greater",
+    ">=": "greater_equal",
+}.items():
+    kernel(f"{{}} {_symbol} {{}}", "str, =str", "str, str")(partial(_compare, _name))
+
+
+@kernel("len({})", "str")
+def length(a: Texts) -> Outcome:
+    lengths = np.diff(a.bytes[0]) if a.is_ascii else to_numpy(pc.utf8_length(a.array))
+    return Numbers(lengths.astype(np.int64))
+
+
+@kernel("bool({})", "str")
+def is_filled(a: Texts) -> Outcome:
+    return Numbers(np.diff(a.bytes[0]) > 0)
+
+
+@kernel("{} + {}", "str, =str", "=str, str", "str, str")
+def concatenate(*parts: Texts | str) -> Outcome:
+    size = max(part.size for part in parts if isinstance(part, Texts))
+    fields = [Constant(part, size) if isinstance(part, str) else part for part in parts]
+    return join_fields("", Records(fields, None, size))
+
+
+@kernel("{}.join({})", "=str, tuple")
+def join_fields(separator: str, parts: Records) -> Outcome:
+    fields = [typed(field) for field in parts.fields]
+    if any(field.kind is not str for field in fields) or all(map(_is_constant, fields)):
+        return None
+    fixed = [separator, *(field.value for field in fields if isinstance(field, Constant))]
+    if sum(map(len, fixed)) * parts.size > MAX_TEXT:
+        raise TooLarge
+    return Texts(pc.binary_join_element_wise(*map(_operand, fields), text_scalar(separator)))
+
+
+def _is_constant(vector: Vector) -> bool:
+    return isinstance(vector, Constant)
+
+
+@kernel("{}.join({})", "=str, list")
+def join_items(separator: str, parts: Lists) -> Texts | None:
+    if typed(parts.flat).kind is not str or (array := parts.arrow()) is None:
+        return None
+    if len(separator) * parts.flat.size > MAX_TEXT:
+        raise TooLarge
+    return Texts(pc.binary_join(array, text_scalar(separator)))
+
+
+class _Case:
+    """`lower`, `upper` or `casefold`, which change text a character at a time."""
+
+    def __init__(self, method: Callable[[str], str], ascii_kernel: str) -> None:
+        self._method, self._ascii_kernel = method, ascii_kernel
+        self._changed = Characters(lambda character: method(character) != character)
+
+    @cached_property
+    def _flips(self) -> PairTable:
+        return PairTable(self._flipped_bits)
+
+    def _flipped_bits(self, character: str) -> bytes:
+        old, new = character.encode(), self._method(character).encode()
+        # A capital sigma's lower case depends on its place in the word.
+        if len(old) != len(new) or (self._method, character) == (str.lower, "Σ"):
+            new = bytes([NEVER_IN_UTF8]) * len(old)
+        return bytes(map(operator.xor, old, new))
+
+    def __call__(self, a: Texts) -> Outcome:
+        if a.is_ascii:
+            return Texts(pc.call_function(self._ascii_kernel, [a.array]))
+        offsets, data = a.bytes
+        changed = data ^ self._flips.look_up(data)
+        doubtful = changed == NEVER_IN_UTF8
+        np.copyto(changed, data, where=doubtful)
+        long = np.flatnonzero(data >= 0xE0)
+        doubtful[long] = self._changed.at(a, long)
+        return Texts.of(offsets, changed), rows_with(a, doubtful)
+
+
+kernel("{}.lower()", "str")(_Case(str.lower, "ascii_lower"))
+kernel("{}.upper()", "str")(_Case(str.upper, "ascii_upper"))
+kernel("{}.casefold()", "str")(_Case(str.casefold, "ascii_lower"))
+
+
+def _ascii_only(name: str, a: Texts) -> Outcome:
+    return Texts(pc.call_function(name, [a.array])), non_ascii(a)
+
+
+for _name in "title", "capitalize":
+    kernel(f"{{}}.{_name}()", "str")(partial(_ascii_only, f"ascii_{_name}"))
+
+
+def _all_are(others: Characters, a: Texts) -> Outcome:
+    return Numbers((np.diff(a.bytes[0]) > 0) & ~others.in_rows(a))
+
+
+def _fails(method: str, character: str) -> bool:
+    return not getattr(character, method)()
+
+
+for _name in "isalpha", "isalnum", "isdigit", "isdecimal", "isnumeric", "isspace":
+    kernel(f"{{}}.{_name}()", "str")(partial(_all_are, Characters(partial(_fails, _name))))
+
+
+def _is_cased(name: str, a: Texts) -> Outcome:
+    return Numbers(to_numpy(pc.call_function(name, [a.array]))), non_ascii(a)
+
+
+for _name in "lower", "upper", "title":
+    kernel(f"{{}}.is{_name}()", "str")(partial(_is_cased, f"ascii_is_{_name}"))
+
+
+def _strip(side: str, a: Texts, characters: str = _WHITESPACE) -> Outcome:
+    if a.is_ascii or characters.isascii():
+        ascii_ones = characters.encode("ascii", "ignore").decode()
+        return Texts(getattr(pc, f"ascii_{side}trim")(a.array, ascii_ones))
+    return Texts(getattr(pc, f"utf8_{side}trim")(a.array, characters))
+
+
+for _side in "", "l", "r":
+    kernel(f"{{}}.{_side}strip()", "str")(partial(_strip, _side))
+    kernel(f"{{}}.{_side}strip({{}})", "str, =str")(partial(_strip, _side))
+
+
+def _has_affix(name: str, a: Texts, affixes: str | Sequence[Any]) -> Outcome:
+    found = np.zeros(a.size, bool)
+    for affix in [affixes] if isinstance(affixes, str) else affixes:
+        if Constant(affix, 1).kind is not str:
+            return None
+        found |= to_numpy(getattr(pc, name)(a.array, affix))
+    return Numbers(found)
+
+
+kernel("{}.startswith({})", "str, =str", "str, =tuple")(partial(_has_affix, "starts_with"))
+kernel("{}.endswith({})", "str, =str", "str, =tuple")(partial(_has_affix, "ends_with"))
+
+
+@kernel("{} in {}", "=str, str")
+def contains(part: str, a: Texts) -> Outcome:
+    needle, (offsets, data) = part.encode(), a.bytes
+    if not needle:
+        return Constant(True, a.size)
+    # Its first and last bytes rule out nearly every place at the speed of memory.
+    count = max(len(data) - len(needle) + 1, 0)
+    places = np.flatnonzero((data[:count] == needle[0]) & (data[len(needle) - 1 :] == needle[-1]))
+    for position in range(1, len(needle) - 1):
+        places = places[data[places + position] == needle[position]]
+    rows = np.searchsorted(offsets, places, "right") - 1
+    found = np.zeros(a.size, bool)
+    found[rows[places + len(needle) <= offsets[rows + 1]]] = True
+    return Numbers(found)
+
+
+@kernel("{}.find({})", "str, =str")
+def find(a: Texts, part: str) -> Outcome:
+    return Numbers(to_numpy(pc.find_substring(a.array, part)).astype(np.int64)), non_ascii(a)
+
+
+@kernel("{}.count({})", "str, =str")
+def count(a: Texts, part: str) -> Outcome:
+    return Numbers(to_numpy(pc.count_substring(a.array, part)).astype(np.int64)) if part else None
+
+
+@kernel("{}.replace({}, {})", "str, =str, =str")
+def replace(a: Texts, old: str, new: str) -> Outcome:
+    return Texts(pc.replace_substring(a.array, old, new)) if old else None
+
+
+@kernel("{}.translate({})", "str, =dict")
+def translate(a: Texts, table: dict[Any, Any]) -> Outcome:
+    """For tables that replace or delete ASCII characters, which are one byte in any text."""
+    replacements = np.arange(256).astype(np.uint8)
+    for old, new in table.items():
+        if not all(
+            type(code) is int and 0 <= code < 128 for code in (old, 0 if new is None else new)
+        ):
+            return None
+        replacements[old] = NEVER_IN_UTF8 if new is None else new
+    data = np.frombuffer(a.bytes[1].tobytes().translate(replacements.tobytes()), np.uint8)
+    return without(a, data, data == NEVER_IN_UTF8)
+
+
+@kernel("{}[{}:{}]", "str, =bound, =bound")
+def cut(a: Texts, start: int | None, stop: int | None) -> Outcome:
+    start, stop = start or 0, _FARTHEST if stop is None else stop
+    if max(abs(start), abs(stop)) > _FARTHEST:
+        return None
+    if a.is_ascii:
+        return Texts(pc.binary_slice(a.array.view(pa.binary()), start, stop).view(pa.string()))
+    return Texts(pc.utf8_slice_codeunits(a.array, start, stop))
+
+
+@kernel("{}[{}]", "str, =int")
+def character(a: Texts, index: int) -> Outcome:
+    result = cut(a, index, index + 1 or None)
+    return (result, np.diff(result.bytes[0]) == 0) if isinstance(result, Texts) else None

@@ -1,0 +1,173 @@
+"""Building the tree: variables, and the rewrites that need no data."""
+
+import inspect
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from types import CodeType, ModuleType
+from typing import Any
+
+from nbmapreduce.compiler import python
+from nbmapreduce.compiler.translate.classes import is_slot
+from nbmapreduce.compiler.tree import (
+    Apply,
+    Assign,
+    Block,
+    Build,
+    Collect,
+    Const,
+    Emit,
+    Expression,
+    For,
+    Local,
+    Unsupported,
+    Value,
+)
+from nbmapreduce.introspect.source import UNBOUND, Finder
+
+MAX_NODES = 4000  # unrolling and inlining stop here, so that translating stays quick
+
+LOOKUPS = ("{}[{}]", "{}.get({})", "{}.get({}, {})")
+_FOLDED = ("{}[{}]", "len({})", "-{}", "unpack({}, {})", "str.maketrans({}, {}, {})")
+_MATCHES = ("{}.search({})", "{}.match({})", "{}.fullmatch({})")
+_SPLITS = ("{}.split()", "{}.split({})", "{}.findall({})")
+_GATHERS = ("set({})", "frozenset({})")
+_SETS = {f"set({split})": split for split in _SPLITS}
+
+
+class Builder:
+    """What the translations of one step's function and of its helpers share."""
+
+    def __init__(self, find: Finder) -> None:
+        self.find = find
+        self.inlining: list[CodeType] = []
+        self.texts: set[str] = set()  # every constant that may be a key of a JSON object
+        self.nested: set[str] = set()  # those whose value is in turn read by key
+        self._held: dict[int, Expression] = {}
+        self.has_effects = False
+        self.changes = False
+        self._numbers = itertools.count(2)
+        self._nodes = 0
+
+    def grow(self) -> None:
+        self._nodes += 1
+        if self._nodes > MAX_NODES:
+            raise Unsupported("is too long")
+
+    def variable(self) -> Local:
+        return Local(next(self._numbers))
+
+    def hold(self, value: Expression, block: Block) -> Expression:
+        """Evaluate once, to use many times."""
+        if isinstance(value, Const | Local):
+            return value
+        block.append(Assign(target := self.variable(), value))
+        self._held[target.number] = value
+        return target
+
+    def each(self, items: Expression, function: Callable[[Expression], Expression]) -> Expression:
+        item = self.variable()
+        return Collect([For(item, items, [Emit(function(item))])])
+
+    def neighbours(self, items: Expression) -> Expression:
+        """`itertools.pairwise(items)`."""
+        block: Block = []
+        items = self.hold(self.each(items, lambda item: item), block)
+        rest = Apply("{}[{}:{}]", [items, Const(1), Const(None)])
+        return Value([*block, Emit(Apply("list(zip({}, {}))", [items, rest]))])
+
+    def couples(self, items: Expression) -> Expression:
+        """`itertools.combinations(items, 2)`."""
+        block: Block = []
+        items = self.hold(self.each(items, lambda item: item), block)
+        turn, second = self.variable(), self.variable()
+        after, first = (Apply("{}[{}]", [turn, Const(position)]) for position in (0, 1))
+        inner = For(
+            second,
+            Apply("{}[{}:{}]", [items, after, Const(None)]),
+            [Emit(Build(tuple, [first, second]))],
+        )
+        return Collect(
+            [*block, For(turn, Apply("list(enumerate({}, {}))", [items, Const(1)]), [inner])]
+        )
+
+    def apply(self, operation: str, *arguments: Expression) -> Expression:
+        constants = [argument.value for argument in arguments if isinstance(argument, Const)]
+        for value in constants:
+            if not python.is_plain(type(value)):
+                raise Unsupported(f"computes with a captured {type(value).__name__}")
+            if type(value) is str:
+                self.texts.add(value)
+        if operation in _FOLDED and len(constants) == len(arguments):
+            results, _ = python.each(operation, constants, (False,) * len(constants), 1)
+            if results:
+                return Const(results[0])
+        if _key(operation, arguments):
+            self._note_nested(arguments[0])
+        match arguments:
+            case [Apply(inner, parts)] if operation in _GATHERS and inner in _SPLITS:
+                # Words that are bound for a Python set are quickest made by Python.
+                return Apply(operation.format(inner), parts)
+            case [Apply(inner, parts)] if operation == "sorted({})" and inner in _SETS:
+                return Apply("sorted(set({}))", [Apply(_SETS[inner], parts)])
+            case [Apply("set({})", parts)] if operation in ("len({})", "sorted({})"):
+                return Apply(operation.format("set({})"), parts)
+            case [Apply("list(zip({}, {}))", [keys, values])] if operation == "dict({})":
+                return Apply("dict(zip({}, {}))", [settled(keys), values])
+        return Apply(operation, list(arguments))
+
+    def _note_nested(self, owner: Expression) -> None:
+        match self._held.get(owner.number) if isinstance(owner, Local) else owner:
+            case Apply(operation, arguments) if key := _key(operation, arguments):
+                self.nested.add(key)
+            case Value([Assign(_, first), *_]):  # as in `row.get("user") or {}`
+                self._note_nested(first)
+
+    def truth(self, value: Expression) -> Expression:
+        if is_match(value):
+            assert isinstance(value, Apply)
+            return Apply(f"bool({value.operation})", value.arguments)
+        return self.apply("bool({})", value)
+
+    def build(self, kind: type, items: list[Expression]) -> Expression:
+        constants = tuple(item.value for item in items if isinstance(item, Const))
+        if kind is tuple and len(constants) == len(items) and python.is_immutable(constants):
+            return Const(constants)
+        return Build(kind, items)
+
+
+def _key(operation: str, arguments: Sequence[Expression]) -> str | None:
+    """The text by which an operation looks something up."""
+    match arguments:
+        case [_, Const(str(key)), *_] if operation in LOOKUPS:
+            return key
+    return None
+
+
+def settled(items: Expression) -> Expression:
+    """Of something that is only looped over: a list of constants may as well be a tuple."""
+    if isinstance(items, Build) and items.kind is list:
+        values = tuple(item.value for item in items.items if isinstance(item, Const))
+        if len(values) == len(items.items):
+            return Const(values)
+    return items
+
+
+def is_match(value: Expression) -> bool:
+    match value:
+        case Apply(operation, [Const(re.Pattern()), _]):
+            return operation in _MATCHES
+    return False
+
+
+def attribute(owner: Any, name: str) -> Any:
+    """An attribute of a captured object, if reading it runs none of the user's code."""
+    kind = type(owner)
+    if isinstance(owner, ModuleType) or python.is_plain(owner if kind is type else kind):
+        return getattr(owner, name, UNBOUND)
+    if inspect.isfunction(inspect.getattr_static(kind, "__getattribute__")):
+        return UNBOUND
+    found = inspect.getattr_static(owner, name, UNBOUND)
+    if python.is_plain(type(found)) or (is_slot(found) and not isinstance(owner, type)):
+        return getattr(owner, name, UNBOUND)
+    return UNBOUND

@@ -1,0 +1,206 @@
+"""Translating expressions. Calls are in calls.py, and statements in statements.py."""
+
+import ast
+import functools
+from abc import ABC, abstractmethod
+from types import FunctionType
+
+from nbmapreduce.compiler.translate.builder import Builder, attribute, is_match
+from nbmapreduce.compiler.tree import (
+    All,
+    Apply,
+    Block,
+    Build,
+    Const,
+    Emit,
+    Expression,
+    If,
+    Unsupported,
+    Value,
+    choose,
+    negate,
+)
+from nbmapreduce.introspect.source import UNBOUND, resolve
+
+OPERATORS: dict[type, str] = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%",
+    ast.Pow: "**", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<",
+    ast.RShift: ">>", ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">",
+    ast.GtE: ">=", ast.In: "in", ast.USub: "-", ast.UAdd: "+", ast.Invert: "~",
+}  # fmt: skip
+_CONVERSIONS = {ord("s"): "str({})", ord("r"): "repr({})", ord("a"): "ascii({})"}
+
+# What each local name holds. None marks one whose value depends on the way taken to get here.
+Names = dict[str, Expression | None]
+
+
+def refuse(node: ast.AST, verb: str = "uses") -> Unsupported:
+    text = ast.unparse(node).splitlines()[0]
+    return Unsupported(f"{verb} `{text if len(text) <= 50 else text[:47] + '...'}`")
+
+
+class Expressions(ABC):
+    def __init__(self, builder: Builder, function: FunctionType | None, names: Names) -> None:
+        self.builder, self.function, self.names = builder, function, names
+        self.apply = builder.apply
+
+    @abstractmethod
+    def call(self, node: ast.Call, looped: bool) -> Expression: ...
+
+    @abstractmethod
+    def comprehension(self, element: ast.expr, loops: list[ast.comprehension]) -> Expression: ...
+
+    def iterable(self, node: ast.expr) -> Expression:
+        """Something that is looped over at once, so that a list can stand for an iterator."""
+        match node:
+            case ast.GeneratorExp(element, loops):
+                return self.comprehension(element, loops)
+            case ast.Call():
+                return self.call(node, looped=True)
+        return self.expression(node)
+
+    def expression(self, node: ast.expr) -> Expression:
+        self.builder.grow()
+        match node:
+            case ast.Constant(value):
+                return Const(value)
+            case ast.Name(name) | ast.Attribute(_, name) if name[:2] == "__" != name[-2:]:
+                raise refuse(node, "uses the private name")  # a class around it renames it
+            case ast.Name(name):
+                return self._name(name)
+            case ast.Attribute(owner, name):
+                return self.attribute(self.expression(owner), node)
+            case ast.Call():
+                return self.call(node, looped=False)
+            case ast.BinOp(left, operator, right) if type(operator) in OPERATORS:
+                operation = f"{{}} {OPERATORS[type(operator)]} {{}}"
+                return self.apply(operation, self.expression(left), self.expression(right))
+            case ast.UnaryOp(ast.Not(), operand):
+                return negate(self.condition(operand))
+            case ast.UnaryOp(operator, operand):
+                return self.apply(OPERATORS[type(operator)] + "{}", self.expression(operand))
+            case ast.BoolOp(operator, operands):
+                return self._short_circuit(isinstance(operator, ast.And), operands)
+            case ast.Compare(left, operators, operands):
+                return self._compare(self.expression(left), operators, operands)
+            case ast.IfExp(test, then, otherwise):
+                return choose(self.condition(test), *map(self.expression, (then, otherwise)))
+            case ast.Subscript(value, ast.Slice(start, stop, step)):
+                bounds = [self.expression(end) if end else Const(None) for end in (start, stop)]
+                if step is None:
+                    return self.apply("{}[{}:{}]", self.expression(value), *bounds)
+                bounds.append(self.expression(step))
+                return self.apply("{}[{}:{}:{}]", self.expression(value), *bounds)
+            case ast.Subscript(value, index):
+                return self.apply("{}[{}]", self.expression(value), self.expression(index))
+            case ast.Tuple(items):
+                return self.builder.build(tuple, list(map(self.expression, items)))
+            case ast.List(items):
+                return Build(list, list(map(self.expression, items)))
+            case ast.Dict(keys, values) if None not in keys:
+                return self._dict([self.expression(key) for key in keys if key], values)
+            case ast.Dict(keys, values):
+                parts = (ast.Dict([k], [v]) if k else v for k, v in zip(keys, values, strict=True))
+                empty: Expression = Build(dict, [])
+                return functools.reduce(self.updated, map(self.expression, parts), empty)
+            case ast.ListComp(element, loops):
+                return self.comprehension(element, loops)
+            case ast.SetComp(element, loops):
+                return self.apply("set({})", self.comprehension(element, loops))
+            case ast.DictComp(key, value, loops):
+                return self.apply("dict({})", self.comprehension(ast.Tuple([key, value]), loops))
+            case ast.JoinedStr(parts):
+                pieces = self.builder.build(tuple, list(map(self.expression, parts)))
+                return self.apply("{}.join({})", Const(""), pieces)
+            case ast.FormattedValue(value, conversion, specification):
+                shown = self.expression(value)
+                if conversion in _CONVERSIONS:
+                    shown = self.apply(_CONVERSIONS[conversion], shown)
+                match specification:
+                    case None:
+                        return self.apply("format({})", shown)
+                    case ast.JoinedStr([ast.Constant() as fixed]):
+                        specification = fixed
+                return self.apply("format({}, {})", shown, self.expression(specification))
+        raise refuse(node)
+
+    def condition(self, node: ast.expr) -> Expression:
+        """`bool(node)`."""
+        match node:
+            case ast.BoolOp(ast.And(), operands):
+                return All(list(map(self.condition, operands)))
+            case ast.BoolOp(ast.Or(), operands):
+                return negate(All([negate(self.condition(operand)) for operand in operands]))
+        return self.builder.truth(self.expression(node))
+
+    def updated(self, old: Expression, new: Expression) -> Expression:
+        return self.apply("updated({}, {})", old, new)
+
+    def attribute(self, owner: Expression, node: ast.Attribute) -> Expression:
+        if isinstance(owner, Const):
+            if (value := attribute(owner.value, node.attr)) is not UNBOUND:
+                return Const(value)
+        elif not node.attr.startswith("_"):
+            return Apply("field({}, {})", [owner, Const(node.attr)])
+        raise refuse(node, "reads")
+
+    def _name(self, name: str) -> Expression:
+        if name in self.names:
+            if (held := self.names[name]) is None:
+                raise Unsupported(f"carries `{name}` across a loop, or sets it only sometimes")
+            return held
+        value = resolve(self.function, name) if self.function else UNBOUND
+        if value is UNBOUND:
+            raise Unsupported(f"uses `{name}`, which is not defined")
+        return Const(value)
+
+    def _short_circuit(self, is_and: bool, operands: list[ast.expr]) -> Expression:
+        if len(operands) == 1:
+            return self.expression(operands[0])
+        block: Block = []
+        first = self.builder.hold(self.expression(operands[0]), block)
+        stop: Block = [Emit(first)]
+        go_on: Block = [Emit(self._short_circuit(is_and, operands[1:]))]
+        test = self.builder.truth(first)
+        return Value([*block, If(test, go_on, stop) if is_and else If(test, stop, go_on)])
+
+    def _compare(
+        self, left: Expression, operators: list[ast.cmpop], operands: list[ast.expr]
+    ) -> Expression:
+        match operators[0], operands[0]:
+            case ast.In() | ast.NotIn(), ast.List(items) | ast.Set(items) if all(
+                isinstance(item, ast.Constant) for item in items
+            ):
+                kind = frozenset if isinstance(operands[0], ast.Set) else tuple
+                right: Expression = Const(kind(map(ast.literal_eval, items)))
+            case _:
+                right = self.expression(operands[0])
+        if len(operators) == 1:
+            return self._comparison(left, operators[0], right)
+        block: Block = []
+        right = self.builder.hold(right, block)
+        first = self.builder.hold(self._comparison(left, operators[0], right), block)
+        rest = self._compare(right, operators[1:], operands[1:])
+        return Value([*block, If(self.builder.truth(first), [Emit(rest)], [Emit(first)])])
+
+    def _comparison(self, left: Expression, operator: ast.cmpop, right: Expression) -> Expression:
+        match operator, right:
+            case ast.NotIn(), _:
+                return negate(self._comparison(left, ast.In(), right))
+            case ast.IsNot(), _:
+                return negate(self._comparison(left, ast.Is(), right))
+            case ast.Is(), Const(None) if is_match(left):
+                return negate(self.builder.truth(left))
+            case ast.Is(), Const(None | bool() as value):
+                return self.apply(f"{{}} is {value}", left)
+            case ast.Is(), _:
+                raise Unsupported("compares objects with `is`")
+        return self.apply(f"{{}} {OPERATORS[type(operator)]} {{}}", left, right)
+
+    def _dict(self, keys: list[Expression], nodes: list[ast.expr]) -> Expression:
+        values = list(map(self.expression, nodes))
+        names = [key.value for key in keys if isinstance(key, Const) and type(key.value) is str]
+        if len(set(names)) == len(keys):
+            return Build(dict, values, tuple(names))
+        items: list[Expression] = [Build(tuple, [*item]) for item in zip(keys, values, strict=True)]
+        return self.apply("dict({})", Build(list, items))

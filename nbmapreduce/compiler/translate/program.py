@@ -1,0 +1,98 @@
+"""One step as a block that emits the step's output for each input record."""
+
+import dataclasses
+from typing import Any
+
+from nbmapreduce.compiler.translate.builder import Builder
+from nbmapreduce.compiler.translate.statements import Translator, Use, translate_call
+from nbmapreduce.compiler.tree import (
+    PATH,
+    RECORD,
+    Block,
+    Build,
+    Collect,
+    Const,
+    Emit,
+    Expression,
+    For,
+    If,
+)
+from nbmapreduce.introspect.source import Finder, is_users
+from nbmapreduce.plan.steps import EXPANDS, TAKES_PAIRS
+from nbmapreduce.records.copies.copying import KEPT, all_immutable
+
+MAPPERS = ("mapper", "pair_mapper", "path_mapper")
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    body: Block
+    texts: frozenset[str]  # every constant that may be a key of a JSON object
+    nested: frozenset[str]  # those whose value is in turn read by key
+    pure: bool  # it neither counts nor prints
+    changes: bool  # as written, it may change a record in place
+    spreads: bool  # it may give a captured object, or one object in several records
+
+
+def translate_step(kind: str, function: Any, find: Finder) -> Program:
+    """Raises Unsupported."""
+    builder = Builder(find)
+    body: Block = []
+
+    def call(use: Use, *arguments: Expression) -> Expression:
+        if is_users(function):
+            owns = kind not in ("filter", "key_by")  # these pass the record on
+            return translate_call(builder, function, list(arguments), {}, use, owns)
+        looped = use not in ("value", "condition")
+        result = Translator(builder, None, {}).invoke(function, list(arguments), {}, looped)
+        if use == "condition":
+            return builder.truth(result)
+        return builder.apply("returned({})", result) if kind in MAPPERS else result
+
+    def emit_each(items: Expression) -> None:
+        if isinstance(items, Collect):
+            body.extend(items.body)
+        else:
+            body.append(For(item := builder.variable(), items, [Emit(item)]))
+
+    key: Expression = PATH
+    value: Expression = RECORD
+    if kind in TAKES_PAIRS:
+        both = builder.hold(builder.apply("pair({})", RECORD), body)
+        key, value = (builder.apply("{}[{}]", both, Const(position)) for position in (0, 1))
+    match kind:
+        case "map":
+            body.append(Emit(call("value", RECORD)))
+        case "filter":
+            body.append(If(call("condition", RECORD), [Emit(RECORD)], []))
+        case "key_by":
+            body.append(Emit(Build(tuple, [call("value", RECORD), RECORD])))
+        case "map_values":
+            body.append(Emit(Build(tuple, [key, call("value", value)])))
+        case "flat_map_values":
+            item, key = builder.variable(), builder.hold(key, body)
+            body.append(For(item, call("iterable", value), [Emit(Build(tuple, [key, item]))]))
+        case "keys" | "values":
+            body.append(Emit(key if kind == "keys" else value))
+        case "flat_map":
+            emit_each(call("iterable", RECORD))
+        case "mapper":
+            emit_each(call("mapper", RECORD))
+        case _:
+            emit_each(call("pair_mapper" if kind == "pair_mapper" else "mapper", key, value))
+    return Program(
+        body,
+        frozenset(builder.texts),
+        frozenset(builder.nested),
+        not builder.has_effects,
+        builder.changes,
+        kind in EXPANDS or _has_mutable_constant(body),
+    )
+
+
+def _has_mutable_constant(node: Any) -> bool:
+    if isinstance(node, Const):
+        return not (isinstance(node.value, KEPT) or all_immutable([node.value]))
+    if dataclasses.is_dataclass(node) and not isinstance(node, type):
+        node = [getattr(node, field.name) for field in dataclasses.fields(node)]
+    return isinstance(node, list | tuple) and any(map(_has_mutable_constant, node))

@@ -1,0 +1,216 @@
+"""Moving between forms: vectors from pieces, vectors from batches, and batches from vectors."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nbmapreduce.compiler import python
+from nbmapreduce.compiler.tree import TooLarge, Unsupported
+from nbmapreduce.compiler.vectors.lazy import Objects, Stored, has_nan
+from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
+from nbmapreduce.compiler.vectors.vector import (
+    FAILED,
+    MAX_ITEMS,
+    SCALARS,
+    Constant,
+    Indexes,
+    Numbers,
+    Taken,
+    Texts,
+    Vector,
+    is_constant,
+)
+from nbmapreduce.records import codec
+from nbmapreduce.records.batch import Batch, Column, Pairs, Rows
+
+Piece = tuple[Indexes, Vector]  # some rows, and their values
+
+
+def from_batch(batch: Batch) -> Vector:
+    if isinstance(batch, Pairs):
+        return Records([from_batch(batch.keys), from_batch(batch.values)], None, len(batch))
+    return Stored(batch.array()) if isinstance(batch, Column) else Objects(batch.rows())
+
+
+def to_batch(vector: Vector, columnar: bool) -> Batch:
+    """Python objects stay as they are unless Arrow is wanted and is already at hand."""
+    if not columnar and vector.boxed and not isinstance(vector, Constant):
+        return Rows(vector.objects())
+    if not isinstance(vector, Stored):
+        vector = vector.resolve()
+    if isinstance(vector, Records) and vector.keys is None and len(vector.fields) == 2:
+        return Pairs(*(to_batch(field, columnar) for field in vector.fields))
+    array = None if isinstance(vector, Objects) and not vector.is_encoded else vector.arrow()
+    return Rows(vector.objects()) if array is None else Column(array)
+
+
+def typed(vector: Vector) -> Vector:
+    """Resolved, and with Python scalars converted."""
+    vector = vector.resolve()
+    if isinstance(vector, Objects) and vector.encoded is not None:
+        return Stored(vector.encoded).resolve()
+    return vector
+
+
+def merge(pieces: Sequence[Piece], size: int) -> Vector:
+    """One vector from pieces that share no row. Rows that none has are FAILED."""
+    if len(pieces) == 1 and len(pieces[0][0]) == size:
+        return pieces[0][1]  # a piece's rows are in order
+    groups: dict[Hashable, list[Piece]] = {}
+    for rows, vector in _unmixed(pieces):
+        groups.setdefault(_form(vector), []).append((rows, vector))
+    groups.pop(FAILED, None)
+    for form in int, float, bool:
+        if sum(len(rows) for rows, _ in groups.get(form, ())) == size > 0:
+            values = np.empty(size, form)
+            for rows, vector in groups[form]:
+                values[rows] = typed(vector).numbers()
+            return Numbers(values)
+    parts: list[Vector] = [Constant(FAILED, size)]
+    which, positions = np.zeros(size, np.int16), np.zeros(size, np.int64)
+    for group in groups.values():
+        rows = np.concatenate([rows for rows, _ in group])
+        which[rows], positions[rows] = len(parts), np.arange(len(rows))
+        parts.append(concatenate([vector for _, vector in group]))
+    if len(parts) == 2 and which.all():
+        return parts[1].take(positions)
+    return Mixed(parts, which, positions) if groups else parts[0]
+
+
+def _unmixed(pieces: Sequence[Piece]) -> Iterator[Piece]:
+    for rows, vector in pieces:
+        if len(rows):
+            vector = vector.resolve()
+            if isinstance(vector, Mixed):
+                yield from _unmixed([(rows[inner], part) for inner, part in vector.pieces()])
+            else:
+                yield rows, vector
+
+
+def _form(vector: Vector) -> Hashable:
+    """Vectors of one form can be concatenated without leaving it."""
+    if is_constant(vector, FAILED) or is_constant(vector, None):
+        return FAILED if is_constant(vector, FAILED) else None
+    if isinstance(vector, Records):
+        return len(vector.fields), vector.keys
+    if isinstance(vector, Objects) and len(vector.kinds) == 1 and vector.encoded is not None:
+        return next(iter(vector.kinds))
+    if vector.stays_apart:
+        return vector
+    return vector.kind if vector.kind in SCALARS or isinstance(vector, Lists) else object
+
+
+def concatenate(vectors: Sequence[Vector]) -> Vector:
+    """Resolved vectors of one form, one after another."""
+    first, size = vectors[0], sum(vector.size for vector in vectors)
+    form = _form(first)
+    if len(vectors) == 1:
+        return first
+    if isinstance(first, Constant) and all(is_constant(other, first.value) for other in vectors):
+        return Constant(first.value, size)
+    if form in (int, float, bool):
+        return Numbers(np.concatenate([typed(vector).numbers() for vector in vectors]))
+    if form is str:
+        return _concatenate_texts(vectors)
+    if isinstance(first, Records):
+        columns = zip(*(v.fields for v in vectors if isinstance(v, Records)), strict=True)
+        return Records([append(column) for column in columns], first.keys, size)
+    if isinstance(first, Lists):
+        lists = [vector for vector in vectors if isinstance(vector, Lists)]
+        lengths = np.concatenate([part.lengths for part in lists])
+        return Lists.of(lengths, append([part.flat for part in lists]))
+    return Objects(list(chain.from_iterable(vector.objects() for vector in vectors)))
+
+
+def _concatenate_texts(vectors: Sequence[Vector]) -> Vector:
+    arrays, rows, start = [], [], 0
+    for vector in vectors:
+        fixed = isinstance(vector, Constant)
+        arrays.append((vector.take(np.zeros(1, int)) if fixed else vector).arrow())
+        rows.append(start + (np.zeros(vector.size, int) if fixed else np.arange(vector.size)))
+        start += 1 if fixed else vector.size
+    return Taken(Texts(pa.concat_arrays(arrays)), np.concatenate(rows))
+
+
+def append(vectors: Sequence[Vector]) -> Vector:
+    """Vectors of any forms, one after another."""
+    ends = np.cumsum([vector.size for vector in vectors])
+    pieces = [(np.arange(end - v.size, end), v) for end, v in zip(ends, vectors, strict=True)]
+    return merge(pieces, int(ends[-1]))
+
+
+def interleave(fields: Sequence[Vector], size: int) -> Lists:
+    """For each row, the list of its fields."""
+    width = len(fields)
+    pieces = [(np.arange(size) * width + position, field) for position, field in enumerate(fields)]
+    return Lists.of(np.full(size, width), merge(pieces, size * width))
+
+
+def as_lists(vector: Vector) -> tuple[Lists, Indexes]:
+    """What a loop over each value would give, and the rows that are not iterable."""
+    vector, size = vector.resolve(), vector.size
+    none: Indexes = np.zeros(0, np.int64)
+    if isinstance(vector, Lists):
+        return vector, none
+    if isinstance(vector, Records) and vector.keys is None:
+        return interleave(vector.fields, size), none
+    if isinstance(vector, Texts):
+        offsets, data = vector.bytes
+        firsts = np.flatnonzero(data & 0xC0 != 0x80)
+        _check_total(len(firsts))
+        characters = Texts.of(np.append(firsts, len(data)), data)
+        return Lists.of(np.diff(np.searchsorted(firsts, offsets)), characters), none
+    if isinstance(vector, Mixed):
+        pieces = [(rows, as_lists(piece)) for rows, piece in vector.pieces()]
+        whole = merge([(rows, lists) for rows, (lists, _) in pieces], size)
+        return as_lists(whole)[0], np.concatenate([rows[bad] for rows, (_, bad) in pieces])
+    if not all(map(python.is_plain, vector.kinds - {type(FAILED)})):
+        raise Unsupported("loops over objects of other types")
+    if isinstance(vector, Constant):
+        if not hasattr(vector.value, "__len__"):
+            return Lists.of(np.zeros(size, np.int64), vector.take(none)), np.arange(size)
+        _check_total(len(vector.value) * max(size, 1))
+        starts = np.zeros(size, np.int64)
+        return Lists(starts, starts + len(vector.value), table(list(vector.value))), none
+    values = vector.objects()
+    if not all(hasattr(kind, "__len__") for kind in vector.kinds):
+        none = np.flatnonzero([not hasattr(value, "__len__") for value in values])
+        values = [value if hasattr(value, "__len__") else () for value in values]
+    lengths = np.fromiter(map(len, values), np.int64, size)
+    _check_total(int(lengths.sum(dtype=float)))
+    return Lists.of(lengths, Objects(list(chain.from_iterable(values)))), none
+
+
+def table(values: list[Any]) -> Vector:
+    """Captured values, which many rows will pick from."""
+    array = codec.encode_native(values)
+    return Objects(values) if array is None or has_nan(array) else Stored(array)
+
+
+def _check_total(items: int) -> None:
+    if items > MAX_ITEMS:
+        raise TooLarge
+
+
+def holds_nan(vector: Vector, inside: bool = False) -> bool:
+    """Whether it has NaNs that were copied or shared. Containers compare those by identity."""
+    vector = vector.resolve()
+    if inside and isinstance(vector, Constant | Objects) and float in vector.kinds:
+        return any(type(value) is float and value != value for value in vector.objects())
+    if isinstance(vector, Numbers):
+        return vector.kind is float and bool(np.isnan(vector.values).any())
+    if isinstance(vector, Lists):
+        items = vector.items.base if isinstance(vector.items, Taken) else vector.items
+        return holds_nan(items, inside=True)
+    if isinstance(vector, Records):
+        return any(holds_nan(field, inside=True) for field in vector.fields)
+    if isinstance(vector, Instances):
+        return any(holds_nan(field, inside=True) for field in vector.fields.values())
+    return isinstance(vector, Mixed) and any(holds_nan(part, inside) for part in vector.parts)
+
+
+def other_rows(size: int, rows: Sequence[int]) -> Indexes:
+    return np.delete(np.arange(size), rows) if rows else np.arange(size)

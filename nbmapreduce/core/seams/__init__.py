@@ -1,0 +1,1 @@
+"""What the layers hand each other: stages, tasks, events and frames."""

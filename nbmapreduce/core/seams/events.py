@@ -1,0 +1,87 @@
+"""One typed stream that tells a job's story. Every view consumes it; none asks the engine.
+
+Executors emit the attempt events and notices; the job's driver emits the rest.
+Times are `time.time()` seconds.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from nbmapreduce.core.seams.tasks import Printed, Progress, Report
+
+Locality = Literal["node", "rack", "remote"]
+Reason = Literal["first", "retry", "backup", "recompute"]
+
+
+class JobStarted(Struct, frozen=True, tag=True):
+    job: str
+    name: str
+    time: float
+    background: bool = False  # from `submit()`: it outlives the cell
+
+
+class StageAdded(Struct, frozen=True, tag=True):
+    """Comes before the stage's attempts, and again with more `tasks` if `take` needs more."""
+
+    stage: str
+    name: str
+    tasks: int
+
+
+class AttemptStarted(Struct, frozen=True, tag=True):
+    stage: str
+    task: int
+    attempt: int
+    worker: str
+    time: float
+    reason: Reason = "first"
+    locality: Locality | None = None  # None where the task's input is on no worker
+
+
+class AttemptProgressed(Struct, frozen=True, tag=True):
+    stage: str
+    task: int
+    attempt: int
+    progress: Progress
+
+
+class AttemptEnded(Struct, frozen=True, tag=True):
+    """A task's latest "accepted" attempt replaces any earlier one, counters included."""
+
+    stage: str
+    task: int
+    attempt: int
+    time: float
+    outcome: Literal["accepted", "failed", "stopped", "lost"]
+    report: Report | None = None
+
+
+class Notice(Struct, frozen=True, tag=True):
+    """A sentence for the user: a worker died, title rows were skipped, a policy was stopped."""
+
+    text: str
+
+
+class Output(Struct, frozen=True, tag=True):
+    """What the tasks printed, after the job's rate limit. Views show this, not a report's."""
+
+    printed: Printed
+
+
+class JobEnded(Struct, frozen=True, tag=True):
+    time: float
+    state: Literal["succeeded", "failed", "cancelled"]
+    error: str = ""
+
+
+Event = (
+    JobStarted
+    | StageAdded
+    | AttemptStarted
+    | AttemptProgressed
+    | AttemptEnded
+    | Notice
+    | Output
+    | JobEnded
+)

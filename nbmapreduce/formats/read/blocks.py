@@ -1,0 +1,242 @@
+"""A piece of a text file as blocks of whole records, and their line numbers when errors ask."""
+
+import bisect
+import codecs
+import dataclasses
+import functools
+import io
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from nbmapreduce.core.errors import InputError
+from nbmapreduce.core.sizes import MB
+from nbmapreduce.formats.files.paths import InputFile
+from nbmapreduce.formats.files.splits import SMALL_FILE, Piece
+from nbmapreduce.formats.files.streams import (
+    is_cuttable,
+    is_seekable,
+    open_stored,
+    open_text,
+    read_if_small,
+    to_utf8,
+)
+from nbmapreduce.formats.tables.arrays import count_lines
+from nbmapreduce.records.batch import Origin
+
+BLOCK = 1 * MB
+RECORD_LIMIT = 256 * MB
+_BOMS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_ANY_BOM = tuple(_BOMS)
+
+
+class TooLong(Exception):
+    """The record that ends a block is over the limit. It begins `offset` bytes into the block."""
+
+    def __init__(self, data: bytes, offset: int) -> None:
+        self.lines = data.count(b"\n", 0, offset)
+
+
+class Position(NamedTuple):
+    """Where a block begins."""
+
+    file: InputFile
+    offset: int
+    lines_before: int | None = None  # counted on the way only where the file cannot be sought
+
+    @property
+    def path(self) -> str:
+        return self.file.path
+
+    def where(self, line: int) -> str:
+        """Such as "a.txt, line 7", for the block's line `line`, counted from 0."""
+        before = self.lines_before
+        if before is None:
+            before = _lines_before(self.file, self.offset)
+        return f"{self.file.path}, line {before + line + 1}"
+
+
+class JoinedPosition(NamedTuple):
+    """Where the blocks that were joined into one begin."""
+
+    positions: Sequence[Position]
+    first_lines: Sequence[int]
+
+    @property
+    def path(self) -> str:
+        return self.positions[0].path
+
+    def where(self, line: int) -> str:
+        block = bisect.bisect(self.first_lines, line) - 1
+        return self.positions[block].where(line - self.first_lines[block])
+
+
+Place: TypeAlias = Position | JoinedPosition
+
+
+def joined_blocks(
+    blocks: Iterable[tuple[bytes, Position]], may_join: Callable[[bytes], bool] | None = None
+) -> Iterator[tuple[bytes, Place]]:
+    """The blocks, with those of small files end to end. They end with LF if they may be joined."""
+    held: list[tuple[bytes, Position]] = []
+    size = 0
+    for block in blocks:
+        data, position = block
+        alone = len(data) >= SMALL_FILE or (may_join is not None and not may_join(data))
+        if held and (alone or size >= BLOCK or held[-1][1].file is position.file):
+            yield _joined(held)
+            held, size = [], 0
+        if alone:
+            yield block
+        else:
+            held.append(block)
+            size += len(data)
+    if held:
+        yield _joined(held)
+
+
+def _joined(blocks: Sequence[tuple[bytes, Position]]) -> tuple[bytes, Place]:
+    if len(blocks) == 1:
+        return blocks[0]
+    texts, positions = zip(*blocks, strict=True)
+    first_lines = [0, *itertools.accumulate([text.count(b"\n") for text in texts[:-1]])]
+    return b"".join(texts), JoinedPosition(positions, first_lines)
+
+
+@dataclasses.dataclass(frozen=True)
+class LineOrigin(Origin):
+    position: Place
+    lines: Sequence[int] | None = None  # each row's line in the block, if some were left out
+
+    def locate(self, row: int) -> str:
+        return self.position.where(row if self.lines is None else self.lines[row])
+
+
+def _lines_before(file: InputFile, offset: int) -> int:
+    marks = _line_marks(file.identity)
+    position, lines = marks[bisect.bisect(marks, (offset, sys.maxsize)) - 1]
+    if position < offset:
+        with open_stored(file) as stream:
+            stream.seek(position)
+            while data := stream.read(min(8 * BLOCK, offset - position)):
+                position, lines = position + len(data), lines + count_lines(data)
+                bisect.insort(marks, (position, lines))
+    return lines
+
+
+@functools.lru_cache(maxsize=16)
+def _line_marks(identity: object) -> list[tuple[int, int]]:
+    """Offsets with the lines before them, so that many bad records cost one pass of the file."""
+    return [(0, 0)]
+
+
+def finish_line(data: bytes, stream: io.BufferedReader) -> bytes:
+    """`data` with the rest of its last line."""
+    if data.endswith(b"\n"):
+        return data
+    start = data.rfind(b"\n") + 1
+    rest = stream.readline(RECORD_LIMIT + 2 - (len(data) - start))
+    ending = 2 if rest.endswith(b"\r\n") else rest.endswith(b"\n")
+    if len(data) - start + len(rest) - ending > RECORD_LIMIT:
+        raise TooLong(data, start)
+    return data + rest
+
+
+def too_long(where: str, remedy: str) -> InputError:
+    return InputError(f"{where}: the record is over the limit of {RECORD_LIMIT // MB} MB. {remedy}")
+
+
+def undecodable(where: str, encoding: str) -> InputError:
+    guess = "cp1252" if encoding == "utf-8" else "utf-8"
+    return InputError(
+        f"{where}: the bytes are not {encoding} text. "
+        f'Give the file\'s encoding, as in encoding="{guess}".'
+    )
+
+
+def without_bom(data: bytes, file: InputFile, encoding: str) -> bytes:
+    """The start of a file, whose BOM must not say that `encoding` is wrong for every line."""
+    if not data.startswith(_ANY_BOM):
+        return data
+    name = next(name for bom, name in _BOMS.items() if data.startswith(bom))
+    if name != encoding and is_cuttable(encoding):
+        raise InputError(
+            f"{file.path}, line 1: the file is {name.upper()}, not {encoding.upper()}. "
+            f'Pass encoding="{name}".'
+        )
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def read_blocks(
+    piece: Piece,
+    encoding: str,
+    advance: Callable[[int], None],
+    finish: Callable[[bytes, io.BufferedReader], bytes] = finish_line,
+    anchor: int | None = None,
+) -> Iterator[tuple[bytes, Position, int]]:
+    """The records that begin in the piece: blocks in UTF-8, where each begins, and where it ends.
+
+    `finish` completes a block's last record. `anchor` is an offset at which a record is known to
+    begin, from which to find the piece's first one; without it, any line begins a record.
+    """
+    file = piece.file
+    small = read_if_small(piece) if piece.is_whole and is_cuttable(encoding) else None
+    if small is not None:
+        advance(piece.size)
+        data = small[anchor:] if anchor else without_bom(small, file, encoding)
+        if data:
+            yield to_utf8(data, encoding), Position(file, anchor or 0), len(small)
+        return
+    stop = sys.maxsize if piece.stop is None else piece.stop
+    lines = None if is_seekable(file, encoding) else 0
+    offset = counted = 0
+    with open_text(file, encoding) as (stream, stored):
+        try:
+            if anchor is not None:
+                offset = anchor
+                if lines is None:
+                    stream.seek(anchor)
+                else:
+                    lines = count_lines(stream.read(anchor))
+                if anchor < piece.start:
+                    offset += len(finish(stream.read(piece.start - anchor), stream))
+            elif piece.start:
+                offset = _next_line(stream, piece.start, stop)
+            # Asking for much more than a small file holds costs a large allocation.
+            size = BLOCK if lines is not None else min(BLOCK, file.size + 1)
+            while offset < stop and (data := stream.read(min(size, stop - offset))):
+                data = finish(data, stream)
+                position, end = Position(file, offset, lines), offset + len(data)
+                if lines is None:
+                    done = min(end - piece.start, piece.size)
+                else:
+                    lines += count_lines(data)
+                    done = min(piece.size * stored.tell() // max(file.size, 1), piece.size)
+                advance(done - counted)
+                if not offset:
+                    data = without_bom(data, file, encoding)
+                offset, counted = end, done
+                if data:
+                    yield to_utf8(data, encoding), position, end
+        except TooLong as error:
+            remedy = "Check that the file is text, that its lines end, and that its quotes close."
+            raise too_long(Position(file, offset, lines).where(error.lines), remedy) from None
+    if counted < piece.size:
+        advance(piece.size - counted)
+
+
+def _next_line(stream: io.BufferedReader, start: int, stop: int) -> int:
+    """Move to the first line that begins at or after `start`, looking no further than `stop`."""
+    offset = stream.seek(start - 1)
+    while offset < stop and (skipped := stream.readline(min(BLOCK, stop - offset))):
+        offset += len(skipped)
+        if skipped.endswith(b"\n"):
+            break
+    return offset

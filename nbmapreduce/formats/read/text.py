@@ -1,0 +1,167 @@
+"""Lines of text, and whole files."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+
+import pyarrow as pa
+
+from nbmapreduce.core.errors import InputError
+from nbmapreduce.core.sizes import MB
+from nbmapreduce.formats.files.paths import InputFile
+from nbmapreduce.formats.files.splits import Cutter, Piece, Reader, whole
+from nbmapreduce.formats.files.streams import decompressed, is_seekable, open_stored, read_if_small
+from nbmapreduce.formats.read import blocks
+from nbmapreduce.formats.read.blocks import (
+    LineOrigin,
+    Place,
+    Position,
+    joined_blocks,
+    read_blocks,
+    undecodable,
+)
+from nbmapreduce.formats.tables.arrays import CR, LF, is_utf8, line_array, with_bare_lf
+from nbmapreduce.records.batch import Batch, Column, Origin, Rows
+from nbmapreduce.records.ports import Driver, Reading
+
+WORTH_AN_ARRAY = 2000  # bytes; fewer are quicker to split in Python
+
+
+def line_blocks(
+    pieces: Iterable[Piece], encoding: str, reading: Reading
+) -> Iterator[tuple[bytes, Place]]:
+    """Blocks in which every line ends with a bare LF."""
+
+    def each() -> Iterator[tuple[bytes, Position]]:
+        for piece in pieces:
+            for data, position, _ in read_blocks(piece, encoding, reading.advance):
+                if CR in data:
+                    data = with_bare_lf(data)
+                yield data if data[-1] == LF else data + b"\n", position
+
+    return joined_blocks(each())
+
+
+@dataclasses.dataclass(frozen=True)
+class Text(Reader):
+    encoding: str
+
+    def plan(
+        self, files: Sequence[InputFile], cutter: Cutter, driver: Driver
+    ) -> tuple[Reader, list[Piece]]:
+        return self, cutter.cut(files, lambda file: is_seekable(file, self.encoding))
+
+    def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
+        for data, position in line_blocks(pieces, self.encoding, reading):
+            if reading.columnar and len(data) > WORTH_AN_ARRAY and is_utf8(data):
+                yield Column(line_array(data)).at(LineOrigin(position.path, position))
+                continue
+            lines, numbers = decoded_lines(data, position, self.encoding, reading)
+            if lines:
+                yield Rows(lines).at(LineOrigin(position.path, position, numbers))
+
+
+@dataclasses.dataclass(frozen=True)
+class RawLines(Text):
+    """Lines as bytes, in any encoding that ends them with LF. Smaller files are not cut."""
+
+    split_size: int
+
+    def plan(
+        self, files: Sequence[InputFile], cutter: Cutter, driver: Driver
+    ) -> tuple[Reader, list[Piece]]:
+        return super().plan(files, Cutter(cutter.total, self.split_size), driver)
+
+    def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
+        for data, position in line_blocks(pieces, self.encoding, reading):
+            yield raw_lines(data).at(LineOrigin(position.path, position))
+
+
+def raw_lines(data: bytes) -> Column:
+    return Column(line_array(data).view(pa.binary()))
+
+
+def decoded_lines(
+    data: bytes, position: Place, encoding: str, reading: Reading
+) -> tuple[list[str], Sequence[int]]:
+    """The block's lines that decode, and the number of each within the block."""
+    try:
+        lines = data.decode().split("\n")
+    except UnicodeDecodeError:
+        pass
+    else:
+        lines.pop()
+        return lines, range(len(lines))
+    lines, numbers = [], []
+    for number, line in enumerate(data.split(b"\n")[:-1]):
+        try:
+            lines.append(line.decode())
+            numbers.append(number)
+        except UnicodeDecodeError:
+            where = position.where(number)
+            reading.bad_record(undecodable(where, encoding), line, where)
+    return lines, numbers
+
+
+@dataclasses.dataclass(frozen=True)
+class WholeFiles(Reader):
+    encoding: str | None  # None gives the bytes as they are stored
+
+    def plan(
+        self, files: Sequence[InputFile], cutter: Cutter, driver: Driver
+    ) -> tuple[Reader, list[Piece]]:
+        largest = max(files, key=attrgetter("size"))
+        _check_size(largest, largest.size)
+        return self, list(map(whole, files))
+
+    def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
+        records: list[tuple[str, bytes | str]] = []
+        encoding, size, done = self.encoding, 0, 0
+        for piece in pieces:
+            data = read_if_small(piece)
+            if data is None:
+                data = self._contents(piece.file)
+            try:
+                contents = data.decode(encoding).removeprefix("\ufeff") if encoding else data
+                records.append((piece.file.path, contents))
+            except UnicodeDecodeError as error:
+                _reject(piece.file, error, encoding or "", reading)
+            size += len(data)
+            done += piece.size
+            if size >= MB or piece is pieces[-1]:
+                reading.advance(done)
+                if records:
+                    paths = [path for path, _ in records]
+                    yield Rows(records).at(_FilesOrigin(paths[0], paths))
+                records, size, done = [], 0, 0
+
+    def _contents(self, file: InputFile) -> bytes:
+        chunks, size = [], 0
+        with open_stored(file) as stored:
+            stream = decompressed(file, stored) if self.encoding else stored
+            step = file.size + 1 if stream is stored and file.size else blocks.BLOCK
+            while chunk := stream.read(step):
+                chunks.append(chunk)
+                size += len(chunk)
+                _check_size(file, size)
+        return b"".join(chunks)
+
+
+@dataclasses.dataclass(frozen=True)
+class _FilesOrigin(Origin):
+    paths: Sequence[str]
+
+    def locate(self, row: int) -> str:
+        return self.paths[row]
+
+
+def _reject(file: InputFile, error: UnicodeDecodeError, encoding: str, reading: Reading) -> None:
+    line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
+    where = f"{file.path}, line {line}"
+    problem = f"{undecodable(where, encoding)} For bytes, pass binary=True."
+    reading.bad_record(InputError(problem), file.path, where)
+
+
+def _check_size(file: InputFile, size: int) -> None:
+    if size > blocks.RECORD_LIMIT:
+        raise blocks.too_long(file.path, "Read it line by line, with read_text.")

@@ -1,0 +1,1 @@
+"""Between records, Arrow arrays and other libraries' tables."""

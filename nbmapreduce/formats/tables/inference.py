@@ -1,0 +1,196 @@
+"""Arrow arrays for other programs to read, from Python values. Never a silent change of value."""
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nbmapreduce.core.brief import brief
+from nbmapreduce.core.errors import UsageError
+from nbmapreduce.formats.tables.arrays import single
+from nbmapreduce.records import codec
+
+MAX_DEPTH = 64  # Arrow's own limit, which also ends the walk of a cyclic value
+_FAMILIES: list[tuple[Any, str]] = [
+    (bool, "bool"),
+    (int | float, "number"),
+    (str, "text"),
+    (bytes | bytearray, "bytes"),
+    (datetime.datetime, "datetime"),
+    (datetime.date, "date"),
+    (decimal.Decimal, "decimal"),
+    (Mapping, "dict"),
+    (tuple, "tuple"),
+    (Sequence | set | frozenset | np.ndarray, "list"),
+]
+
+
+def position_names(count: int) -> list[str]:
+    return [f"column_{position + 1}" for position in range(count)]
+
+
+def named_fields(value: Any) -> Mapping[Any, Any] | None:
+    """The fields of a dict, named tuple or dataclass."""
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=True))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+def union_of_fields(rows: Sequence[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
+    names = dict.fromkeys(chain.from_iterable(rows))
+    return {name: [row.get(name) for row in rows] for name in names}
+
+
+def to_array(values: Sequence[Any], column: str, depth: int = 0) -> pa.Array:
+    if depth > MAX_DEPTH:
+        raise UsageError(f"The column {column!r} is nested more than {MAX_DEPTH} levels deep.")
+    kinds = set(map(type, values)) - {type(None)}
+    if len(kinds) > 1 or not kinds <= codec.SCALAR_TYPES.keys():
+        numpy_numbers = len(kinds) == 1 and issubclass(next(iter(kinds)), np.number)
+        values = values if numpy_numbers else list(map(_plain, values))
+        kinds = set(map(type, values)) - {type(None)}
+    families = set(map(_family, kinds))
+    if families == {"tuple", "list"}:
+        families = {"list"}
+    if families == {"number", "decimal"} and not any(issubclass(kind, float) for kind in kinds):
+        families = {"decimal"}
+    if len(families) > 1:
+        raise _mixed(column, " and ".join(sorted(kind.__name__ for kind in kinds)))
+    family = families.pop() if families else None
+    if family == "datetime" and len({v.tzinfo is None for v in values if v is not None}) > 1:
+        raise _mixed(column, "times with and without a zone")
+    try:
+        if family in ("dict", "tuple", "list"):
+            return _nested(family, values, column, depth + 1)
+        if kinds == {int}:
+            return _integers(values)
+        return single(pa.array(values))
+    except (pa.ArrowException, OverflowError, UnicodeEncodeError) as error:
+        raise UsageError(
+            f"The column {column!r} has a value that a table cannot hold exactly: "
+            f"{brief(str(error))}. Convert it first, for example with str."
+        ) from None
+
+
+def _plain(value: Any) -> Any:
+    if type(value) in codec.SCALAR_TYPES or value is None:
+        return value
+    if isinstance(value, np.number | np.bool_ | np.str_):
+        return value.item()
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    fields = named_fields(value)
+    return value if fields is None else fields
+
+
+def _family(kind: type) -> str:
+    return next((name for base, name in _FAMILIES if issubclass(kind, base)), kind.__name__)
+
+
+def _integers(values: Sequence[Any]) -> pa.Array:
+    try:
+        return pa.array(values, pa.int64())
+    except OverflowError:
+        return pa.array([None if value is None else decimal.Decimal(value) for value in values])
+
+
+def _nested(family: str, values: Sequence[Any], column: str, depth: int) -> pa.Array:
+    missing = pa.array([value is None for value in values], pa.bool_())
+    mask = missing if missing.true_count else None
+    if family == "tuple" and len({len(value) for value in values if value is not None}) == 1:
+        names = position_names(len(next(value for value in values if value is not None)))
+        values = [None if v is None else dict(zip(names, v, strict=True)) for v in values]
+        family = "dict"
+    present: list[Any] = [
+        ({} if family == "dict" else ()) if value is None else value for value in values
+    ]
+    items = list(chain.from_iterable(present))
+    if family == "dict" and set(map(type, items)) <= {str}:
+        fields = union_of_fields(present)
+        if not fields:
+            return pa.array(values, pa.struct([]))
+        arrays = [to_array(field, f"{column}.{name}", depth) for name, field in fields.items()]
+        return pa.StructArray.from_arrays(arrays, names=list(fields), mask=mask)
+    offsets = pa.array(np.cumsum([0, *map(len, present)]), pa.int32())
+    if family != "dict":
+        return pa.ListArray.from_arrays(offsets, to_array(items, column, depth), mask=mask)
+    entries = [entry for value in values if value is not None for entry in value.values()]
+    keys = to_array(items, column, depth)
+    if keys.null_count:
+        raise UsageError(f"The column {column!r} has a dict with None as a key.")
+    return pa.MapArray.from_arrays(offsets, keys, to_array(entries, column, depth), mask=mask)
+
+
+def _mixed(column: str, kinds: str) -> UsageError:
+    return UsageError(
+        f"The column {column!r} mixes {kinds}, but a table's column has one type. "
+        "Convert its values first, for example with str."
+    )
+
+
+def unify(schemas: Sequence[pa.Schema]) -> pa.Schema:
+    """The union of the columns, each in a type that holds all of its values."""
+    distinct: list[pa.Schema] = []
+    for schema in schemas:
+        if schema not in distinct:
+            distinct.append(schema)
+    if len(distinct) < 2:
+        return distinct[0] if distinct else pa.schema([])
+    seen: dict[str, set[str]] = {}
+    for field in chain.from_iterable(distinct):
+        for name, family in _leaf_families(field.name, field.type):
+            seen.setdefault(name, set()).add(family)
+    for name, families in seen.items():  # Arrow would merge these, and change the values
+        if {"text", "bytes"} <= families or {"floats", "decimals"} <= families:
+            raise _mixed(name, " and ".join(sorted(families)))
+    try:
+        return pa.unify_schemas(distinct, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise UsageError(
+            f"A table's column has one type, but these records differ. {error}. "
+            "Convert the values first, for example with str."
+        ) from None
+
+
+def _leaf_families(name: str, kind: pa.DataType) -> Iterator[tuple[str, str]]:
+    for child in map(kind.field, range(kind.num_fields)):
+        inner = f"{name}.{child.name}" if pa.types.is_struct(kind) else name
+        yield from _leaf_families(inner, child.type)
+    if kind in (pa.string(), pa.large_string()):
+        yield name, "text"
+    elif kind in (pa.binary(), pa.large_binary()):
+        yield name, "bytes"
+    elif pa.types.is_floating(kind):
+        yield name, "floats"
+    elif pa.types.is_decimal(kind):
+        yield name, "decimals"
+
+
+def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The table in a schema from `unify`."""
+    if table.schema == schema:
+        return table
+    columns = []
+    present = set(table.schema.names)
+    for field in schema:
+        if field.name not in present:
+            columns.append(pa.nulls(table.num_rows, field.type))
+            continue
+        try:
+            columns.append(table.column(field.name).cast(field.type))
+        except pa.ArrowException as error:
+            raise _mixed(field.name, f"values that {field.type} cannot hold ({error})") from None
+    return pa.Table.from_arrays(columns, schema=schema)

@@ -1,0 +1,1 @@
+"""Writing a dataset as a folder of part files."""

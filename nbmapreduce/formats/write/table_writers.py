@@ -1,0 +1,207 @@
+"""How one partition becomes a CSV or Parquet file."""
+
+import codecs
+import dataclasses
+import functools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from itertools import chain
+from numbers import Number
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nbmapreduce.core.errors import OutputError
+from nbmapreduce.core.sizes import MB
+from nbmapreduce.formats.csv.options import DELIMITERS, check_mark
+from nbmapreduce.formats.files.compression import (
+    COMPRESSION_SUFFIXES,
+    check_compression,
+    compressing,
+)
+from nbmapreduce.formats.tables.arrays import texts
+from nbmapreduce.formats.tables.convert import Values, batch_table, columns_of, python_values
+from nbmapreduce.formats.tables.inference import conform, unify
+from nbmapreduce.formats.write.cells import fill, holds_any, joined, lines_of, printed
+from nbmapreduce.formats.write.writers import Opener, encoded, to_json
+from nbmapreduce.records.batch import Batch
+from nbmapreduce.records.codec import text_offsets, text_scalar
+
+ROW_GROUP_BYTES = 16 * MB
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+@dataclasses.dataclass(frozen=True)
+class CsvWriter:
+    """A segment's shape is its column names."""
+
+    compression: str | None = None
+    delimiter: str = ","
+    spreadsheet: bool = False
+
+    def __post_init__(self) -> None:
+        check_compression(self.compression, COMPRESSION_SUFFIXES)
+        check_mark(self.delimiter, "delimiter")
+
+    @property
+    def suffix(self) -> str:
+        return ".csv" + COMPRESSION_SUFFIXES[self.compression]
+
+    def write(self, batches: Iterable[Batch], new_segment: Opener) -> list[Any]:
+        shapes: list[tuple[str, ...]] = []
+        with ExitStack() as segment:
+            for batch in filter(len, batches):
+                columns = columns_of(batch)
+                if not columns and not shapes:
+                    raise OutputError("A dict with no keys has no columns to write as CSV.")
+                names = self.common_shape([*shapes[-1:], tuple(columns)])
+                if [names] != shapes[-1:]:
+                    segment.close()
+                    stream = segment.enter_context(new_segment())
+                    output = segment.enter_context(compressing(stream, self.compression))
+                    output.write(self._header(names))
+                    shapes.append(names)
+                # With one column, no delimiter in the header tells a reader which one is meant.
+                also = DELIMITERS if len(names) == 1 else ""
+                absent = pa.nulls(len(batch))
+                cells = [self._cells(columns.get(name, absent), also) for name in names]
+                output.write(self._lines(cells))
+        return shapes
+
+    def common_shape(self, shapes: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(chain.from_iterable(shapes)))
+
+    def _header(self, names: Sequence[str]) -> bytes:
+        # Quoted wherever a reader could take a character for the delimiter.
+        cells = [self._cells([name], DELIMITERS) for name in names]
+        line = self._lines(cells).to_pybytes() if names else b""
+        return codecs.BOM_UTF8 * self.spreadsheet + bytes(line)
+
+    def _lines(self, cells: list[pa.Array]) -> pa.Buffer:
+        # Readers pass over blank lines and rows of bare delimiters, so such a row gets quotes.
+        if all(column.null_count for column in cells):
+            blank = functools.reduce(pc.and_, (column.is_null() for column in cells))
+            cells = [pc.if_else(blank, text_scalar('""'), cells[0]), *cells[1:]]
+        return lines_of([fill(column, "") for column in cells], self.delimiter)
+
+    def _cells(self, values: Values, also: str) -> pa.Array:
+        cells = None if isinstance(values, list) else printed(values)
+        if cells is None:
+            strings = list(map(self._text, python_values(values)))
+            try:
+                cells = texts(strings)
+            except UnicodeEncodeError:
+                encoded("\n".join(filter(None, strings)))
+                raise
+        elif self.spreadsheet and getattr(values, "type", None) in (pa.string(), pa.large_string()):
+            cells = pc.replace_substring_regex(cells, r"^([=+\-@\t\r])", r"'\1")
+        special = f'"\r\n{self.delimiter}{also}'
+        offsets = text_offsets(cells)
+        if not holds_any(cells, special) and (offsets[1:] != offsets[:-1]).all():
+            return cells
+        pattern = "".join(f"\\x{ord(character):02x}" for character in special)
+        quoted = joined(['"', pc.replace_substring(cells, '"', '""'), '"'])
+        return pc.if_else(pc.match_substring_regex(cells, f"^$|[{pattern}]"), quoted, cells)
+
+    def _text(self, value: Any) -> str | None:
+        if value is None:
+            return None
+        if isinstance(value, bytes | bytearray):
+            raise OutputError("CSV holds text, not bytes. Decode them, or use write_parquet.")
+        text = to_json(value) if isinstance(value, list | tuple | dict | set) else str(value)
+        if self.spreadsheet and text.startswith(FORMULA_STARTS) and not isinstance(value, Number):
+            return "'" + text
+        return text
+
+    def merge(self, segments: Sequence[Opener], shape: tuple[str, ...], output: IO[bytes]) -> None:
+        delimiter = self.delimiter.encode()
+        with compressing(output, self.compression) as merged:
+            merged.write(self._header(shape))
+            wanted = next(self._raw_rows([self._header(shape)]), [])
+            for opener in segments:
+                with opener() as stream, compressing(stream, self.compression, "rb") as lines:
+                    rows = self._raw_rows(lines)
+                    present = {name: position for position, name in enumerate(next(rows))}
+                    order = [present.get(name, -1) for name in wanted]
+                    for row in rows:
+                        row.append(b"")
+                        merged.write(delimiter.join(map(row.__getitem__, order)) + b"\n")
+
+    def _raw_rows(self, lines: Iterable[bytes]) -> Iterator[list[bytes]]:
+        """The cells of a file from this writer, with their quotes, so that "" and None differ."""
+        delimiter = re.escape(self.delimiter.encode())
+        cell = re.compile(b'((?:"[^"]*")+|[^%b\n]*)[%b\n]' % (delimiter, delimiter))
+        record: list[bytes] = []
+        quotes, first = 0, True
+        for line in lines:
+            record.append(line.removeprefix(codecs.BOM_UTF8) if first else line)
+            quotes, first = quotes + line.count(b'"'), False
+            if quotes % 2 == 0:
+                yield cell.findall(b"".join(record))
+                record = []
+
+
+@dataclasses.dataclass(frozen=True)
+class ParquetWriter:
+    """A segment's shape is its schema."""
+
+    compression: str | None = "snappy"
+    suffix = ".parquet"
+
+    def __post_init__(self) -> None:
+        check_compression(self.compression, [None, "snappy", "gzip", "zstd", "lz4", "brotli"])
+
+    def write(self, batches: Iterable[Batch], new_segment: Opener) -> list[Any]:
+        shapes: list[pa.Schema] = []
+        with ExitStack() as segment:
+            for table in _row_groups(map(batch_table, filter(len, batches))):
+                schema = unify([*shapes[-1:], table.schema])
+                if [schema] != shapes[-1:]:
+                    segment.close()
+                    stream = segment.enter_context(new_segment())
+                    writer = segment.enter_context(self._writer(stream, schema))
+                    shapes.append(schema)
+                writer.write_table(conform(table, schema))
+        return shapes
+
+    def common_shape(self, shapes: Sequence[pa.Schema]) -> pa.Schema:
+        return unify(shapes)
+
+    def merge(self, segments: Sequence[Opener], shape: pa.Schema, output: IO[bytes]) -> None:
+        import pyarrow.parquet as pq
+
+        with self._writer(output, shape) as writer:
+            for opener in segments:
+                with opener() as stream:
+                    segment = pq.ParquetFile(stream, pre_buffer=False)
+                    for group in range(segment.num_row_groups):
+                        table = segment.read_row_group(group, use_threads=False)
+                        writer.write_table(conform(table, shape))
+
+    def _writer(self, stream: IO[bytes], schema: pa.Schema) -> Any:
+        import pyarrow.parquet as pq
+
+        try:
+            return pq.ParquetWriter(stream, schema, compression=self.compression or "none")
+        except pa.ArrowNotImplementedError as error:
+            raise OutputError(
+                f"Parquet cannot hold these records: {error}. Use write_jsonl or save."
+            ) from None
+
+
+def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Small tables gathered, since each one written becomes a row group."""
+    waiting: list[pa.Table] = []
+    size = 0
+    for table in chain(tables, [None]):
+        if table is not None:
+            waiting.append(table)
+            size += table.nbytes + table.num_rows
+        if waiting and (table is None or size >= ROW_GROUP_BYTES):
+            schema = unify([each.schema for each in waiting])
+            if not len(schema):
+                raise OutputError("A dict with no keys has no columns to write as Parquet.")
+            yield pa.concat_tables([conform(each, schema) for each in waiting])
+            waiting, size = [], 0

@@ -1,0 +1,1 @@
+"""A function's source and bytecode, for closures and the compiler alike."""

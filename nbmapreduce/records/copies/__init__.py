@@ -1,0 +1,1 @@
+"""Copying records, so that each function owns what it receives."""

@@ -1,0 +1,1 @@
+"""External commands as steps: `pipe` and Hadoop Streaming."""

@@ -1,0 +1,96 @@
+"""A user's exception as a message with the source line and the record, and no framework frames."""
+
+import errno
+import linecache
+import os
+import re
+import traceback
+from typing import Any
+
+from nbmapreduce import closures
+from nbmapreduce.core.brief import ON_DISK, brief
+from nbmapreduce.core.errors import MapReduceError
+from nbmapreduce.core.seams.tasks import Failure
+
+USER_ERRORS = (Exception, SystemExit)
+NO_RECORD = object()
+SHOWN_FRAMES = 8
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_CELL = re.compile(r"ipykernel_\d+[/\\]\d+\.py$|^<ipython-input-")
+
+
+class StepFailed(Exception):
+    """A user's function raised `error`."""
+
+    def __init__(
+        self, error: BaseException, label: str, record: object = NO_RECORD, where: str = ""
+    ) -> None:
+        super().__init__(label)
+        self.error = error
+        self.context = [
+            f"In {label}" + ("" if record is NO_RECORD else f", on the record {brief(record)}")
+        ]
+        if where:
+            self.context.append(f"From {where}")
+
+
+def set_up(task_class: Any, label: str) -> Any:
+    try:
+        return task_class()
+    except USER_ERRORS as error:
+        raise StepFailed(error, f"{label}, while setting up") from None
+
+
+def original(error: BaseException) -> BaseException:
+    """The StopIteration that a generator turned into a RuntimeError, or else the error itself."""
+    stop = error.__cause__
+    return stop if type(error) is RuntimeError and isinstance(stop, StopIteration) else error
+
+
+def headline(error: BaseException) -> str:
+    if isinstance(error, MapReduceError):
+        return str(error)
+    text = traceback.format_exception_only(error)
+    return "".join(text).strip()[:2000].removeprefix("__main__.")
+
+
+def describe(raised: BaseException) -> Failure:
+    if isinstance(raised, StepFailed):
+        error = raised.error
+        lines = [headline(error), *raised.context, *_user_frames(error)]
+        if isinstance(error, TypeError) and ON_DISK in raised.context[0]:
+            lines.append("These values lie on disk. If a real list is needed, pass list(values).")
+        if isinstance(error, StopIteration):
+            lines.append(
+                "A StopIteration escaped, as from next() on an empty iterator. "
+                "Give next() a default."
+            )
+    elif isinstance(raised, OSError) and raised.errno in (errno.ENOSPC, errno.EDQUOT):
+        error = raised
+        lines = [
+            f"The disk is full: {raised}. Nothing that was saved is lost. Free some space, uncache "
+            "what you no longer need, or give mr.start(scratch=...) a folder on a larger disk."
+        ]
+    elif isinstance(raised, MapReduceError):
+        error, lines = raised, [str(raised)]
+    else:
+        error, lines = raised, [headline(raised), *traceback.format_tb(raised.__traceback__)]
+    message = "\n".join(lines).encode(errors="backslashreplace").decode()
+    kind = "io" if isinstance(error, OSError) else "user"
+    return Failure(kind, message, closures.dump_exception(error))  # type: ignore[arg-type]
+
+
+def _user_frames(error: BaseException) -> list[str]:
+    frames = [
+        (frame.f_code, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not frame.f_code.co_filename.startswith((_PACKAGE, "<nbmapreduce"))
+    ]
+    half = SHOWN_FRAMES // 2
+    lines = []
+    for code, line in frames if len(frames) <= SHOWN_FRAMES else frames[:half] + frames[-half:]:
+        place = "Cell" if _CELL.search(code.co_filename) else f'File "{code.co_filename}"'
+        lines.append(f"  {place}, line {line}, in {code.co_name}")
+        if source := linecache.getline(code.co_filename, line).strip():
+            lines.append(f"    {source}")
+    return lines

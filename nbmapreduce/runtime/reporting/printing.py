@@ -1,0 +1,136 @@
+"""Catches what a task prints, logs and warns, without touching other threads' output."""
+
+import io
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextvars import ContextVar
+from typing import Any, Literal, TextIO
+
+from nbmapreduce.core.seams.tasks import Printed
+
+TASK_LINES = 500
+LINE_CHARACTERS = 10_000
+Stream = Literal["stdout", "stderr"]
+
+
+class Prints:
+    """One task's output, in whole lines."""
+
+    def __init__(self, on_line: Callable[[], None]) -> None:
+        self.muted = False
+        self.on_line = on_line
+        self._unfinished: dict[Stream, str] = {"stdout": "", "stderr": ""}
+        self._lines: dict[Stream, list[str]] = {"stdout": [], "stderr": []}
+        self._room = TASK_LINES
+        self._withheld = 0
+
+    def write(self, stream: Stream, text: str) -> None:
+        if self.muted:
+            return
+        *lines, rest = (self._unfinished[stream] + text).split("\n")
+        self._unfinished[stream] = rest[: LINE_CHARACTERS + 1]
+        kept = lines[: self._room]
+        self._room -= len(kept)
+        self._withheld += len(lines) - len(kept)
+        self._lines[stream] += [
+            line[:LINE_CHARACTERS] + "..." * (len(line) > LINE_CHARACTERS) + "\n" for line in kept
+        ]
+        if lines:
+            self.on_line()
+
+    def drain(self, final: bool = False) -> list[Printed]:
+        printed = []
+        for stream in self._lines:
+            if final and self._unfinished[stream]:
+                self.write(stream, "\n")
+            lines, self._lines[stream] = self._lines[stream], []
+            if lines:
+                text = "".join(lines).encode(errors="backslashreplace").decode()
+                printed.append(Printed(stream, text))
+        if self._withheld:
+            printed.append(Printed("stdout", "", self._withheld))
+            self._withheld = 0
+        return printed
+
+
+_of_thread: ContextVar[Prints | None] = ContextVar("prints", default=None)
+_of_process: list[Prints] = []  # also catches the threads that a task starts
+
+
+def _current() -> Prints | None:
+    return _of_thread.get() or next(iter(_of_process), None)
+
+
+class _Router(io.TextIOBase):
+    encoding = "utf-8"
+
+    def __init__(self, stream: Stream, fallback: TextIO) -> None:
+        self._stream, self._fallback = stream, fallback
+
+    def write(self, text: str) -> int:
+        prints = _current()
+        if prints is None:
+            return self._fallback.write(text)
+        prints.write(self._stream, text)
+        return len(text)
+
+    def flush(self) -> None:
+        if _current() is None and not self._fallback.closed:
+            self._fallback.flush()
+
+    def fileno(self) -> int:
+        return self._fallback.fileno()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._fallback, name)
+
+
+class _LogHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if prints := _current():
+            prints.write("stderr", self.format(record) + "\n")
+
+
+_log_handler = _LogHandler()
+_log_handler.setFormatter(logging.Formatter(logging.BASIC_FORMAT))
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Drops this thread's output, also in a task that left the streams to the debugger."""
+    prints = _current()
+    if prints and prints.muted:
+        yield
+        return
+    with ExitStack() as undo:
+        if prints is None:
+            undo.enter_context(redirect_stdout(_Router("stdout", sys.stdout)))
+            undo.enter_context(redirect_stderr(_Router("stderr", sys.stderr)))
+            undo.callback(setattr, sys, "breakpointhook", sys.breakpointhook)
+            sys.breakpointhook = lambda *args, **named: None  # its prompt would not be seen
+        dropped = Prints(lambda: None)
+        dropped.muted = True
+        undo.callback(_of_thread.reset, _of_thread.set(dropped))
+        yield
+
+
+@contextmanager
+def captured(prints: Prints, owns_process: bool, log_level: int) -> Iterator[None]:
+    streams: tuple[Stream, ...] = ("stdout", "stderr")
+    for stream in streams:
+        if not isinstance(getattr(sys, stream), _Router):
+            setattr(sys, stream, _Router(stream, getattr(sys, stream)))
+    root = logging.getLogger()
+    root.addHandler(_log_handler)
+    if root.level != log_level and (owns_process or log_level < root.level):
+        root.setLevel(log_level)
+    token = _of_thread.set(prints)
+    if owns_process:
+        _of_process[:] = [prints]
+    try:
+        yield
+    finally:
+        _of_process.clear()
+        _of_thread.reset(token)

@@ -1,0 +1,1 @@
+"""Both sides of a shuffle: write, combine, group, sort, join and spill."""

@@ -1,0 +1,1 @@
+"""Chunks: their bytes, their records and their replicas."""

@@ -1,0 +1,1 @@
+"""Saved indexes: writing, looking up and querying."""

@@ -1,0 +1,203 @@
+"""`save`: tasks write chunks under a lease, and the notebook publishes one manifest."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from nbmapreduce.closures import setup_names, setup_to_store
+from nbmapreduce.core.context import running_task
+from nbmapreduce.core.errors import MapReduceError, UsageError
+from nbmapreduce.core.seams.stages import Blob
+from nbmapreduce.core.sizes import KB, MB
+from nbmapreduce.records import codec
+from nbmapreduce.records.batch import MAX_ROWS, Batch, concat
+from nbmapreduce.records.ports import Driver
+from nbmapreduce.storage.access import TaskAccess, require_shared
+from nbmapreduce.storage.admin import TagInfo
+from nbmapreduce.storage.chunks.arrow_file import PYTHON, definitions_file, to_file
+from nbmapreduce.storage.chunks.contents import names_needed
+from nbmapreduce.storage.chunks.replicas import complete_copies, write_copies
+from nbmapreduce.storage.manifest import Chunk, Definitions, Kind, Manifest, check_tag
+from nbmapreduce.storage.reachable import Reach
+from nbmapreduce.storage.tags.catalog import Catalog
+from nbmapreduce.storage.tags.leases import Lease, new_handle, new_prefix
+from nbmapreduce.storage.upkeep.repair import collect_garbage
+from nbmapreduce.storage.upkeep.survey import take_survey
+from nbmapreduce.storage.volumes.backend import Storage
+from nbmapreduce.storage.volumes.volume import checksum
+
+CHUNK_BYTES = 32 * MB  # a chunk is held in memory twice while it is written
+STORED_BATCH = 8 * MB  # a reader can cut a batch for nothing, but must copy to join two
+SMALL_BATCH = 256 * KB  # smaller ones are merged, lest each change of type start a tiny file
+
+
+@dataclasses.dataclass(frozen=True)
+class Piece:
+    """What goes into one chunk."""
+
+    batches: list[pa.RecordBatch]
+    may_hold_instances: bool
+    buckets: tuple[int, ...] = ()
+
+
+@dataclasses.dataclass
+class Receipt:
+    chunks: list[Chunk] = dataclasses.field(default_factory=list)
+    names: set[str] = dataclasses.field(default_factory=set)  # of definitions that records need
+
+
+class TagSink:
+    kind: ClassVar[Kind] = "records"
+    local_folder = None
+
+    def __init__(self, tag: str, append: bool = False) -> None:
+        if not isinstance(append, bool):
+            raise UsageError(f"append is True or False, not {append!r}.")
+        self.tag, self._append = check_tag(tag), append
+        self._prefix = new_prefix()
+
+    @property
+    def label(self) -> str:
+        return f"save({self.tag!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        for_tasks = ("tag", "_prefix", "_access", "_replicas", "_names")
+        return {name: vars(self)[name] for name in for_tasks}
+
+    def begin(self, driver: Driver, setup: Sequence[Blob]) -> None:
+        self._storage: Storage = driver.executor.storage()
+        self._access, self._replicas = TaskAccess.to(self._storage), self._storage.replicas
+        self._setup, self._names = tuple(setup), setup_names(setup)
+        require_shared(self._storage, driver.executor)
+        reach = Reach(self._storage)
+        if existing := Catalog(reach).find(self.tag):
+            self._check_base(existing)
+        self._lease = Lease(reach, [self._prefix])
+        driver.defer(self._lease.release)
+
+    def _check_base(self, base: Manifest) -> None:
+        if self._append and base.kind == "index":
+            raise UsageError(
+                f"{self.tag!r} is an index, which cannot be appended to. Build it again with "
+                "save_index."
+            )
+
+    def write(self, partition: int, attempt_id: str, batches: Iterable[Batch]) -> Receipt:
+        context = running_task.get()
+        limit = min(CHUNK_BYTES, context.host.memory // 4) if context else CHUNK_BYTES
+        receipt = Receipt()
+        for number, piece in enumerate(self._pieces(batches, limit)):
+            records = sum(batch.num_rows for batch in piece.batches)
+            reach = Reach(self._access.storage())
+            data = to_file(piece.batches)
+            chunk = self._put(reach, data, records, partition + number)
+            receipt.chunks.append(replace(chunk, partition=partition, buckets=piece.buckets))
+            if piece.may_hold_instances:
+                receipt.names |= names_needed(self.kind, data, self._names - receipt.names)
+            del data
+            piece.batches.clear()
+        return receipt
+
+    def _pieces(self, batches: Iterable[Batch], limit: int) -> Iterator[Piece]:
+        """An Arrow file has one schema and one set of dictionaries, so a change starts a chunk."""
+        held: list[pa.RecordBatch] = []
+        size = 0
+        for batch in _merge_small(batches):
+            columns = pa.record_batch([batch.array()], names=["record"])
+            if held and (size + columns.nbytes > limit or not _can_share(held[0], columns)):
+                yield _piece(held)
+                held, size = [], 0
+            held.append(columns)
+            size += columns.nbytes
+        if held:
+            yield _piece(held)
+
+    def _put(self, reach: Reach, data: memoryview, records: int, turn: int) -> Chunk:
+        chunk = Chunk(new_handle(self._prefix), len(data), checksum(data), self._replicas, records)
+        write_copies(reach, chunk, data, int(self._prefix, 16) + turn)
+        return chunk
+
+    def commit(self, driver: Driver, receipts: Sequence[Receipt]) -> TagInfo:
+        reach = Reach(self._storage)
+        chunks = tuple(chunk for receipt in receipts for chunk in receipt.chunks)
+        definitions: tuple[Definitions, ...] = ()
+        # The rest of the job's setup may hold secrets, such as a helper's API key.
+        names = {name for receipt in receipts for name in receipt.names}
+        if names and (needed := setup_to_store(self._setup, names)):
+            data = definitions_file(needed)
+            definitions = (Definitions(self._put(reach, data, len(needed), 0), PYTHON),)
+        new = Manifest(self.tag, kind=self.kind, chunks=chunks, definitions=definitions)
+        copies = complete_copies(reach, new.all_chunks)
+        manifest = Catalog(reach).change(self.tag, lambda base: self._next(base, new))
+        self._lease.release()
+        if copies < self._replicas:
+            driver.notice(
+                f"{self.tag!r} is saved with {copies} of its {self._replicas} copies, for want of "
+                f"volumes. The rest are made when there are more. {reach.why_offline()}".rstrip()
+            )
+        return TagInfo.of(manifest)
+
+    def _next(self, base: Manifest, new: Manifest) -> Manifest:
+        if new.chunks and new.chunks[0] in base.chunks:
+            return base  # an earlier try was built upon before it seemed to fail
+        self._check_base(base)
+        if not self._append:
+            links = base.links if self.kind == "records" else ()
+            return replace(new, generation=base.generation, links=links, attrs=base.attrs)
+        known = {definitions.chunk.checksum for definitions in base.definitions}
+        more = tuple(d for d in new.definitions if d.chunk.checksum not in known)
+        return replace(
+            base, id="", chunks=base.chunks + new.chunks, definitions=base.definitions + more
+        )
+
+    def abort(self) -> None:
+        if "_lease" in vars(self):
+            self._lease.release()
+            with contextlib.suppress(MapReduceError):
+                collect_garbage(take_survey(self._storage))
+
+
+def _merge_small(batches: Iterable[Batch]) -> Iterator[Batch]:
+    held: list[Batch] = []
+    size = 0
+    for batch in batches:
+        memory = batch.memory() if len(batch) else 0
+        if memory >= SMALL_BATCH:
+            yield from [concat(held)] if held else ()
+            yield from batch.pieces()
+            held, size = [], 0
+        elif len(batch):
+            held.append(batch)
+            size += memory
+            if size >= SMALL_BATCH:
+                yield concat(held)
+                held, size = [], 0
+    if held:
+        yield concat(held)
+
+
+def _can_share(first: pa.RecordBatch, later: pa.RecordBatch) -> bool:
+    kinds = codec.types_within(first.schema.types[0])
+    return first.schema == later.schema and not any(map(pa.types.is_dictionary, kinds))
+
+
+def _piece(batches: list[pa.RecordBatch]) -> Piece:
+    pickled = codec.has_pickles(batches[0].schema.types[0])
+    return Piece(batches if pickled else list(_joined(batches)), pickled)
+
+
+def _joined(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Neighbours as one batch. Each leaves the list as it is copied, so that its memory is free."""
+    while batches:
+        run = [batches.pop(0)]
+        size, rows = run[0].nbytes, run[0].num_rows
+        while batches:
+            size, rows = size + batches[0].nbytes, rows + batches[0].num_rows
+            if size > STORED_BATCH or rows > MAX_ROWS:
+                break
+            run.append(batches.pop(0))
+        yield pa.concat_batches(run) if len(run) > 1 else run[0]

@@ -1,0 +1,1 @@
+"""Tags: their versions, and the leases that protect chunks in use."""

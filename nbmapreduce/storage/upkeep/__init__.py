@@ -1,0 +1,1 @@
+"""Surveying, scrubbing, healing and garbage collection."""

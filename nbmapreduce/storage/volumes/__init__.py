@@ -1,0 +1,1 @@
+"""Volumes, which hold immutable files in a folder or an object store."""

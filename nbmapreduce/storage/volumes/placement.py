@@ -1,0 +1,60 @@
+"""Which volumes should hold a chunk. These functions only decide."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import chain, zip_longest
+
+from nbmapreduce.storage.volumes.volume import Volume, checksum
+
+
+def spread(candidates: Sequence[Volume], count: int, held: Sequence[Volume] = ()) -> list[Volume]:
+    """`count` more volumes, on the racks and then the workers with the fewest copies so far.
+
+    Ties go to the earlier candidate.
+    """
+    racks = Counter(volume.place.rack for volume in held)
+    workers = Counter(volume.place.worker for volume in held)
+    remaining = [volume for volume in candidates if volume not in held]
+    chosen: list[Volume] = []
+    while remaining and len(chosen) < count:
+        best = min(remaining, key=lambda v: (racks[v.place.rack], workers[v.place.worker]))
+        remaining.remove(best)
+        chosen.append(best)
+        racks[best.place.rack] += 1
+        workers[best.place.worker] += 1
+    return chosen
+
+
+def in_turn(volumes: Sequence[Volume], turn: int) -> list[Volume]:
+    """An order in which consecutive turns fill all workers, and each one's volumes, evenly."""
+    by_worker: dict[str, list[Volume]] = defaultdict(list)
+    for volume in volumes:
+        by_worker[volume.place.worker].append(volume)
+    ring = [v for v in chain.from_iterable(zip_longest(*by_worker.values())) if v is not None]
+    start = turn % max(len(ring), 1)
+    return ring[start:] + ring[:start]
+
+
+def _separation(volumes: Sequence[Volume]) -> tuple[int, int, int]:
+    racks, workers = {v.place.rack for v in volumes}, {v.place.worker for v in volumes}
+    return len(volumes), len(racks), len(workers)
+
+
+def wanted(
+    handle: str, replicas: int, holders: Sequence[Volume], writable: Sequence[Volume]
+) -> list[Volume]:
+    """Where a chunk belongs: on its present holders, as far as that costs no safety.
+
+    The holder that ranks first for this handle always stays. The ranking is the same in every
+    process, so two masters that trim at once cannot remove each other's last copy.
+    """
+    ranked = sorted(writable, key=lambda volume: checksum(f"{handle} {volume.name}".encode()))
+    staying = [volume for volume in ranked if volume in holders]
+    without_copying = spread(staying, replicas)
+    others = [volume for volume in ranked if volume not in holders]
+    if len(staying) >= replicas:
+        # Neighbouring volumes are on distinct workers in a cluster of any size, so two clusters
+        # that share a store do not move a copy back and forth.
+        others.sort(key=lambda volume: abs(writable.index(volume) - writable.index(staying[0])))
+    best = spread(staying + others, replicas)
+    return without_copying if _separation(without_copying) >= _separation(best) else best

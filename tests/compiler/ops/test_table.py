@@ -1,0 +1,197 @@
+"""Every entry of the table of operations, against the Python source that names it."""
+
+import json
+import re
+from collections import Counter, namedtuple
+from dataclasses import make_dataclass
+from functools import partial
+from random import Random
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from nbmapreduce.compiler import python
+from nbmapreduce.compiler.execute.operate import Operator
+from nbmapreduce.compiler.ops import TABLE
+from nbmapreduce.compiler.vectors.documents import Wanted
+from nbmapreduce.compiler.vectors.lazy import Objects, Stored
+from nbmapreduce.compiler.vectors.nested import Instances
+from nbmapreduce.compiler.vectors.vector import Constant
+from nbmapreduce.records import codec
+from tests.compiler import awkward
+from tests.compiler.harness import exact
+
+SIZE = 40
+PATTERNS = [
+    r"a", r"[a-z']+", r"\w+", r"\W+", r"\s+", r"\d", r"\b\w+\b", r"[^a-z]", r"(?i)the|k", r"^a.*b$",
+    r"(a|b){2,}", r"\bab?\b", r"(?i)[a-z]+", r"\S+\s\S+", r"(?a)\w+", r"(?m)^a$", r".+", r"a*?b",
+    r"(a)\1", r"a(?=b)", r"\Ba", r"", r"\d+\Z", r"(?s).", r"[^\s\S]", r"(?x) a  b", r"(?i:a)b",
+    r"(\w+)[ ,](\w*)", r"^(\d+|-)(\.\d+)?", r"(?P<a>\S+?)(?P<b>,| )(.*)$", r"(.*?) (a|ab)?",
+    r"(.*),(.)", r"(a{1,2})(?:b|(,))", r"(.+?)b", r"([^ ]{2})(-)?",
+]  # fmt: skip
+
+TEMPLATES = ["%s", "%d é", "%s-%d", "%s%s", "%%s", "%5s", "{}", "{} {}", "<{}{}|{}>", "{{}}", "{0}"]
+FORMATS = ["%Y-%m", "%a %H", "%H:%M", "%S", "%%", "%", ""]
+TEXTS = {  # for operations that take only certain constants
+    "field({}, {})": ["a", "b", "year", "day", "hour", "second", "weekday"],
+    "{} % {}": TEMPLATES[:6],
+    "{}.format({})": TEMPLATES[6:],
+    "{}.format({}, {})": TEMPLATES[6:],
+    "{}.format({}, {}, {})": TEMPLATES[6:],
+    "{}.strftime({})": FORMATS,
+    "format({}, {})": [*FORMATS, "03d", "03d", "4", "d"],
+}
+Point = namedtuple("Point", "a b")
+Box = make_dataclass("Box", ["a", "b"])
+
+
+def scalar_maker(random, name="scalar"):
+    makers = {
+        "int": [awkward.integer],
+        "float": [awkward.real],
+        "bool": [lambda random: random.random() < 0.5],
+        "str": [awkward.text, partial(awkward.text, unicode=False)],
+    }
+    makers["number"] = makers["int"] + makers["float"]
+    return random.choice(makers[name if name in makers else random.choice(list(makers))])
+
+
+def constant(random, name):
+    words = [random.choice(awkward.WORDS + awkward.UNICODE[:3]) for _ in range(3)]
+    keys = random.choice([words, [1, 2, 7], ["a", 1]])
+    options = {
+        "int": [0, 1, 2, 2, 3, -1, -2, 2**40],
+        "bound": [None, 0, 1, 3, -1, -2, 2**40],
+        "bool": [True, False],
+        "str": ["a", "b", "a", " ", ",", "", "03d", *words],
+        "tuple": [tuple(words), (1, 2.5, "a")],
+        "list": [words, [(1.0, 2.0), (3.0, 4.0)]],
+        "dict": [dict(zip(keys, values, strict=False)) for values in (words, [1, 2, 3], [1, None])],
+        "container": [set(keys), keys, tuple(keys), dict.fromkeys(keys)],
+        "pattern": [re.compile(pattern) for pattern in PATTERNS],
+    }
+    options["number"] = [0, 0, 0.0, -0.0, 3, 0.5]
+    options["moment"] = [awkward.time(random), awkward.time(random).date()]
+    options["dict"].append(str.maketrans("aT", "b\x00", ",."))
+    return random.choice(options[name])
+
+
+def argument(random, name, lengths, operation):
+    """A vector that fits the name, and its values."""
+    if name.startswith("="):
+        texts = TEXTS.get(operation) if name == "=str" else None
+        value = random.choice(texts) if texts else constant(random, name[1:])
+        return Constant(value, SIZE), [value] * SIZE
+    name = random.choice(["list", "tuple", "int", "str"]) if name == "any" else name
+    first, second = scalar_maker(random, name), scalar_maker(random)
+    if name == "list":
+        if random.random() < 0.2:
+            first = partial(lambda f, g, random: (f(random), g(random)), first, second)
+        values = [[first(random) for _ in range(length)] for length in lengths]
+    elif name in ("tuple", "objects"):
+        second = random.choice([first, second])
+        values = [(first(random), second(random)) for _ in range(SIZE)]
+    elif name in ("dict", "documents"):
+        values = [{"a": first(random), "b": second(random)} for _ in range(SIZE)]
+    else:
+        values = awkward.column(random, awkward.time if name == "time" else first, SIZE)
+    if name == "time":
+        values = random.choices(values[:9], k=SIZE)
+        values = random.choice([values, [value.date() for value in values]])
+    if name == "tallies":
+        lists = [random.choices(["a", "b", "é"], k=length) for length in lengths]
+        counting = Operator(Wanted()).apply("collections.Counter({})", [Stored(pa.array(lists))])
+        return counting, list(map(Counter, lists))
+    if name == "instances":
+        maker = random.choice([Point, Point, Box])
+        columns = {field: awkward.column(random, first, SIZE) for field in "ab"}
+        fields = {field: Objects(column) for field, column in columns.items()}
+        return Instances(maker, fields, SIZE), list(map(maker, *columns.values()))
+    if name == "objects":
+        return Objects(values), values
+    if name == "matches":
+        pattern = re.compile(r"(?P<a>\d+)(?P<b>-)?")
+        lines = [f"x{row}{'-' * (row % 2)}" for row in range(SIZE)]
+        found = Operator(Wanted()).apply(
+            "{}.search({})", [Constant(pattern, SIZE), Stored(pa.array(lines))]
+        )
+        return found.resolve(), list(map(pattern.search, lines))
+    if name == "documents":
+        values = [{"a": 1, "b": "x"} if row % 3 else {"b": row} for row in range(SIZE)]
+        lines = Objects(list(map(json.dumps, values)))
+        return Operator(Wanted(("a", "b"))).apply("json.loads({})", [lines]), values
+    # A slice, since a kernel must respect an array's offset.
+    array = (pa.array if name == "time" else codec.encode)(values[:3] + values)[3:]
+    return Stored(array).resolve(), values
+
+
+# test_dates.py has the texts that these need.
+PARSERS = [operation for operation in TABLE if operation.startswith("datetime.")]
+ENTRIES = [entry for name, entries in TABLE.items() if name not in PARSERS for entry in entries]
+
+
+@pytest.mark.parametrize("entry", ENTRIES, ids=lambda e: f"{e.operation} on {e.signature}")
+def test_a_kernel_agrees_with_python_wherever_its_guard_passes(entry):
+    random, checked = Random(entry.operation), 0
+    choosy = "=pattern" in entry.signature or re.search("join|format|%", entry.operation)
+    for _ in range(120 if choosy else 25):
+        lengths = [random.choice([0, 1, 2, 2, 2, 2, 5]) for _ in range(SIZE)]
+        made = [argument(random, name, lengths, entry.operation) for name in entry.signature]
+        vectors, columns = zip(*made, strict=True)
+        assert entry.accepts(vectors)
+        with np.errstate(all="ignore"):
+            outcome = entry.run(vectors)
+        if outcome is None:
+            continue
+        found, doubtful = outcome[0].objects(), outcome[1]
+        assert len(found) == SIZE
+        for row in range(SIZE) if doubtful is None else np.flatnonzero(~doubtful):
+            values = [column[row] for column in columns]
+            expected, _ = python.each(entry.operation, values, (False,) * len(values), 1)
+            assert exact([found[row]]) == exact(expected), values
+            if expected and isinstance(expected[0], re.Match):
+                one = outcome[0].take(np.array([row]))
+                groups = Operator(Wanted()).apply("{}.groups()", [one]).objects()
+                assert groups == [expected[0].groups()], values
+            checked += 1
+    assert checked >= 10
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        "{}.lower()",
+        "{}.upper()",
+        "{}.casefold()",
+        "{}.split()",
+        "{}.strip()",
+        "{}.isalpha()",
+        "{}.isdigit()",
+    ],
+)
+def test_text_kernels_on_every_character_of_the_basic_plane_that_has_a_case_or_is_a_space(
+    operation,
+):
+    characters = [chr(code) for code in range(0x10000) if not 0xD800 <= code < 0xE000]
+    special = [c for c in characters if c.lower() != c or c.upper() != c or not c.isalpha()][:6000]
+    special += filter(str.isspace, characters)
+    values = [f"{c}a{c}" for c in special] + special
+    found = Operator(Wanted()).apply(operation, [Stored(pa.array(values))]).objects()
+    assert found == python.each(operation, [values], (True,), len(values))[0]
+
+
+@pytest.mark.parametrize(
+    "operation",
+    ["{} ** 2", "{} ** 0.37", "math.log({})", "math.exp({})", "round({}, 2)", "{} % 0.7"],
+)
+def test_floats_agree_to_the_last_bit(operation):
+    values = np.random.default_rng(0).uniform(0, 300, 20_000).round(5).tolist()
+    constants = [
+        float(text) if "." in text else int(text) for text in re.findall(r"[\d.]*\d", operation)
+    ]
+    name = re.sub(r"[\d.]*\d", "{}", operation)
+    arguments = [Stored(pa.array(values)), *(Constant(value, len(values)) for value in constants)]
+    assert name in TABLE
+    found = Operator(Wanted()).apply(name, arguments).objects()
+    assert found == python.each(operation, [values], (True,), len(values))[0]

@@ -1,0 +1,75 @@
+import collections
+import dataclasses
+import enum
+import threading
+
+import numpy as np
+
+from nbmapreduce.records.copies.copying import copied, copied_all
+from nbmapreduce.records.copies.ownership import owned
+
+Point = collections.namedtuple("Point", "x tags")
+Colour = enum.Enum("Colour", "RED")
+
+
+@dataclasses.dataclass
+class Box:
+    item: object
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    item: object
+
+
+def test_no_mutable_part_is_shared():
+    inner = [1]
+    holders = [Point(1, inner), Box(inner), Slotted(inner), collections.deque([inner])]
+    record = (*holders, {"a": inner}, {(1, 2): inner}, collections.defaultdict(list, a=inner))
+    twin, before = copied(record), repr(record)
+    inner.append(2)
+    assert repr(twin) == before
+
+
+def test_a_view_of_an_array_is_copied():
+    whole = np.zeros(4)
+    twin = copied({"half": whole[:2]})
+    whole += 1
+    assert twin["half"].tolist() == [0, 0]
+
+
+def test_a_view_of_a_buffer_is_copied():
+    buffer = bytearray(b"ab")
+    twin = owned([memoryview(buffer)])
+    buffer[0] = 0
+    assert twin[0] == b"ab"
+
+
+def test_only_a_record_that_something_else_holds_is_copied():
+    record = {"tags": [1]}
+    address = id(record)
+    record = owned(record)
+    assert id(record) == address
+    tags = record["tags"]
+    assert owned(record)["tags"] is not tags
+
+
+def test_markers_and_what_cannot_be_pickled_keep_their_identity():
+    for marker in object(), Colour.RED, len, Box:
+        assert copied([Slotted(marker)])[0].item is marker
+    lock = threading.Lock()
+    assert copied(Box(lock)).item is lock
+
+
+def test_a_cycle_is_copied_as_a_cycle():
+    ring = [1]
+    ring.append(ring)
+    twin = copied(ring)
+    assert twin is not ring and twin[1] is twin
+
+
+def test_immutable_records_are_not_copied():
+    records = [("a", (1, 2.0)), None, "b"]
+    assert copied_all(records) is records
+    nested = [("a", ([],))]
+    assert copied_all(nested)[0][1][0] is not nested[0][1][0]
