@@ -25,16 +25,16 @@ from nbmapreduce.runtime.totals import best, total
 from nbmapreduce.runtime.workspace import Interrupted, Workspace
 
 
-def apply(space: Workspace, operator: op.Operator, batches: Iterator[Batch]) -> Iterator[Batch]:
+def apply(workspace: Workspace, operator: op.Operator, batches: Iterator[Batch]) -> Iterator[Batch]:
     match operator:
         case op.MapPartitions():
-            return _regrouped(space, _map_partitions(space, operator, batches))
+            return _regrouped(workspace, _map_partitions(workspace, operator, batches))
         case op.MapBatches():
-            return _map_batches(space, operator, batches)
+            return _map_batches(workspace, operator, batches)
         case op.MapStream():
-            return _regrouped(space, operator.function(batches))
+            return _regrouped(workspace, operator.function(batches))
         case op.SampleRecords():
-            random = np.random.default_rng([operator.seed, operator.first + space.index])
+            random = np.random.default_rng([operator.seed, operator.first + workspace.index])
             return (
                 batch.select(np.flatnonzero(random.random(len(batch)) < operator.fraction))
                 for batch in batches
@@ -44,38 +44,40 @@ def apply(space: Workspace, operator: op.Operator, batches: Iterator[Batch]) -> 
         case op.KeyLines():
             return map(_key_lines, batches)
         case op.SkipBadPairs():
-            return (_good_pairs(space, operator, batch) for batch in batches)
+            return (_good_pairs(workspace, operator, batch) for batch in batches)
         case op.Number():
-            return _number(batches, sum(concat(space.consult(operator.link)).rows()[: space.index]))
+            return _number(
+                batches, sum(concat(workspace.read_shared(operator.link)).rows()[: workspace.index])
+            )
         case op.BroadcastJoin():
-            return broadcast_join(space, operator, batches)
+            return broadcast_join(workspace, operator, batches)
         case op.Limit():
             return _limit(batches, operator.count)
         case op.Count():
-            return iter([Rows([sum(map(len, _sampled(space, batches)))])])
+            return iter([Rows([sum(map(len, _sampled(workspace, batches)))])])
         case op.Total():
-            return iter([Rows([total(operator, _sampled(space, batches))])])
+            return iter([Rows([total(operator, _sampled(workspace, batches))])])
         case op.Best():
-            return iter([Rows(best(space, operator, batches))])
+            return iter([Rows(best(workspace, operator, batches))])
         case op.Write(sink=sink):
-            records = _sampled(space, coalesced(batches))
-            return iter([Rows([sink.write(space.spec.index, space.context.id, records)])])
+            records = _sampled(workspace, coalesced(batches))
+            return iter([Rows([sink.write(workspace.spec.index, workspace.context.id, records)])])
     raise TypeError(operator)
 
 
-def _sampled(space: Workspace, batches: Iterable[Batch]) -> Iterator[Batch]:
+def _sampled(workspace: Workspace, batches: Iterable[Batch]) -> Iterator[Batch]:
     """The records that an action consumes are the stage's output, as people see it."""
     for batch in batches:
-        if not space.projected:
-            space.sample("result", batch)
-        space.report.records_out += len(batch)
+        if not workspace.projected:
+            workspace.sample("result", batch)
+        workspace.report.records_out += len(batch)
         yield batch
 
 
-def _regrouped(space: Workspace, batches: Iterable[Batch]) -> Iterator[Batch]:
+def _regrouped(workspace: Workspace, batches: Iterable[Batch]) -> Iterator[Batch]:
     """Records that may come from any file that was read so far, and not only from the latest."""
     for batch in batches:
-        with space.naming_file(space.only_file):
+        with workspace.naming_file(workspace.only_file):
             yield batch
 
 
@@ -91,8 +93,8 @@ def _key_lines(batch: Batch) -> Batch:
     return Rows([(origin.path, r) if type(r) is str else r for r in batch.rows()]).at(origin)
 
 
-def _good_pairs(space: Workspace, check: op.SkipBadPairs, batch: Batch) -> Batch:
-    pairs = as_pairs(space, batch, check.verb, check.allowance)
+def _good_pairs(workspace: Workspace, check: op.SkipBadPairs, batch: Batch) -> Batch:
+    pairs = as_pairs(workspace, batch, check.verb, check.allowance)
     keys = pairs.keys
     if isinstance(keys, Column) and has_plain_values(keys.array(), nulls=True):
         return pairs
@@ -106,7 +108,7 @@ def _good_pairs(space: Workspace, check: op.SkipBadPairs, batch: Batch) -> Batch
             good.append(row)
         except UsageError as error:
             record = pairs.slice(row, row + 1).rows()[0]
-            space.reject(error, check.verb, record, locate(pairs, row), check.allowance)
+            workspace.reject(error, check.verb, record, locate(pairs, row), check.allowance)
     return pairs.select(np.array(good, np.int64))
 
 
@@ -125,9 +127,9 @@ def _limit(batches: Iterable[Batch], count: int) -> Iterator[Batch]:
 
 
 def _map_partitions(
-    space: Workspace, operator: op.MapPartitions, batches: Iterable[Batch]
+    workspace: Workspace, operator: op.MapPartitions, batches: Iterable[Batch]
 ) -> Iterator[Batch]:
-    witness = space.witness(operator.function)
+    witness = workspace.witness(operator.function)
     function = witness.function
     witness.function = lambda records: function(OnePass(records))
     upstream: list[BaseException] = []
@@ -177,9 +179,9 @@ def _fixed(records: Iterable[Any]) -> Iterator[Any]:
 
 
 def _map_batches(
-    space: Workspace, operator: op.MapBatches, batches: Iterable[Batch]
+    workspace: Workspace, operator: op.MapBatches, batches: Iterable[Batch]
 ) -> Iterator[Batch]:
-    witness = space.witness(operator.function)
+    witness = workspace.witness(operator.function)
     if operator.task_class:
         witness.function = set_up(witness.function, operator.label)
     function = witness.function
@@ -187,7 +189,7 @@ def _map_batches(
         table = _as_record_batch(batch)
         try:
             # To know that a batch is complete, the next was read, perhaps from another file.
-            with space.naming_file(batch.origin.path if batch.origin else space.only_file):
+            with workspace.naming_file(batch.origin.path if batch.origin else workspace.only_file):
                 yield from _from_arrow(witness.to_call()(table))
         except USER_ERRORS as error:
             where = batch.origin.path if batch.origin else ""
@@ -195,7 +197,7 @@ def _map_batches(
             raise StepFailed(original(error), label, where=where) from None
     if operator.task_class and hasattr(function, "close"):
         try:
-            yield from _regrouped(space, _from_arrow(function.close()))
+            yield from _regrouped(workspace, _from_arrow(function.close()))
         except USER_ERRORS as error:
             raise StepFailed(original(error), f"{operator.label}.close") from None
 

@@ -36,59 +36,61 @@ _BLIND_TO_PATHS = (
 )
 
 
-def records_of(space: Workspace, ending: op.Ending, project: bool) -> Iterator[Batch]:
+def records_of(workspace: Workspace, ending: op.Ending, project: bool) -> Iterator[Batch]:
     """If `project`, the reader may leave out the fields that nothing uses."""
-    segments = list(_segments(space))
-    stream = _head(space, segments, ending, project)
+    segments = list(_segments(workspace))
+    stream = _head(workspace, segments, ending, project)
     for segment in segments:
         stream = (
             segment(stream)
             if isinstance(segment, StepRun)
-            else operators.apply(space, segment, stream)
+            else operators.apply(workspace, segment, stream)
         )
     return observed("mapped", stream)
 
 
-def _segments(space: Workspace) -> Iterator[Segment]:
+def _segments(workspace: Workspace) -> Iterator[Segment]:
     run: list[Step] = []
-    for position, operator in enumerate(space.pipeline.operators):
+    for position, operator in enumerate(workspace.pipeline.operators):
         joins = isinstance(operator, Step) and not operator.task_class
         if run and (not joins or run[0].task_class or len(run) == RUN_LENGTH):
-            yield StepRun(space, run, str(position))
+            yield StepRun(workspace, run, str(position))
             run = []
         if isinstance(operator, Step):
             run.append(operator)
         else:
             yield operator
     if run:
-        yield StepRun(space, run, "last")
+        yield StepRun(workspace, run, "last")
 
 
 def _head(
-    space: Workspace, segments: list[Segment], ending: op.Ending, project: bool
+    workspace: Workspace, segments: list[Segment], ending: op.Ending, project: bool
 ) -> Iterator[Batch]:
     batches: Iterable[Batch]
-    match head := space.pipeline.head:
+    match head := workspace.pipeline.head:
         case op.ReadSplit():
             fields = _fields(segments) if project else None
-            space.projected = fields is not None
+            workspace.projected = fields is not None
             by_file = functools.partial(_may_ask_path, segments, ending)
             whole = any(isinstance(first, op.MapBatches) for first in segments[:1])
-            reading = _Reading(space, head.allowance, fields, _columnar(segments), whole, by_file)
+            reading = _Reading(
+                workspace, head.allowance, fields, _columnar(segments), whole, by_file
+            )
             batches = _read_split(reading)
         case op.ReadOutput():
-            batches = _read_output(space)
+            batches = _read_output(workspace)
         case op.ReadFolded():
-            batches = read_folded(space, head.fold)
+            batches = read_folded(workspace, head.fold)
         case op.ReadGroups():
-            batches = GroupReader(space, head)
+            batches = GroupReader(workspace, head)
         case op.ReadJoined():
-            batches = read_joined(space, head.how)
+            batches = read_joined(workspace, head.how)
         case op.ReadSorted():
-            batches = read_sorted(space, head)
+            batches = read_sorted(workspace, head)
         case op.ChooseBounds():
-            batches = choose_bounds(space, head)
-    return _in_pieces(space, observed("head", batches))
+            batches = choose_bounds(workspace, head)
+    return _in_pieces(workspace, observed("head", batches))
 
 
 def _columnar(segments: list[Segment]) -> bool:
@@ -121,45 +123,47 @@ def _fields(segments: list[Segment]) -> frozenset[str] | None:
     return needed
 
 
-def _in_pieces(space: Workspace, batches: Iterable[Batch]) -> Iterator[Batch]:
+def _in_pieces(workspace: Workspace, batches: Iterable[Batch]) -> Iterator[Batch]:
     """Batches cut up where that lets progress show, or `take` stop sooner.
 
     Sizes never depend on time, so that all attempts at a task agree.
     """
-    steps = [step for step in space.pipeline.operators if isinstance(step, Step) and step.analysis]
-    last = space.pipeline.operators[-1] if steps else None
+    steps = [
+        step for step in workspace.pipeline.operators if isinstance(step, Step) and step.analysis
+    ]
+    last = workspace.pipeline.operators[-1] if steps else None
     may_be_slow = not all(step.pure for step in steps)
-    watched = may_be_slow and space.settings.watched
+    watched = may_be_slow and workspace.settings.watched
     rows = last.count if isinstance(last, op.Limit) else 1 if watched else MAX_ROWS
     for number, batch in enumerate(filter(len, batches)):
-        path = space.context.path = batch.origin.path if batch.origin else None
-        space.only_file = path if not number or path == space.only_file else None
-        start, before, after = 0, space.passed_fraction, space.fraction
+        path = workspace.context.path = batch.origin.path if batch.origin else None
+        workspace.only_file = path if not number or path == workspace.only_file else None
+        start, before, after = 0, workspace.passed_fraction, workspace.fraction
         sliver = len(batch) < FEW and after - before < SLIVER
         pieces = PIECES if may_be_slow and not sliver else 1
         if watched and not number:
             pieces = WATCHED_PIECES
         while start < len(batch):
             piece = batch.part(start, start + min(rows, -(-len(batch) // pieces)))
-            space.fraction = before + (after - before) * start / len(batch)
-            space.tick()
+            workspace.fraction = before + (after - before) * start / len(batch)
+            workspace.tick()
             yield piece
             start += len(piece)
             rows = min(2 * rows, MAX_ROWS)
-        space.passed_fraction = space.fraction = after
+        workspace.passed_fraction = workspace.fraction = after
 
 
-def _read_output(space: Workspace) -> Iterator[Batch]:
-    for batch in space.read(0):
-        if space.settings.watched and space.pipeline.operators:
-            space.sample("input", batch)
-        space.fraction += (1 - space.fraction) / 2  # how much is left is not known
+def _read_output(workspace: Workspace) -> Iterator[Batch]:
+    for batch in workspace.read(0):
+        if workspace.settings.watched and workspace.pipeline.operators:
+            workspace.sample("input", batch)
+        workspace.fraction += (1 - workspace.fraction) / 2  # how much is left is not known
         yield from batch.pieces()
 
 
 @dataclasses.dataclass
 class _Reading:
-    space: Workspace
+    workspace: Workspace
     allowance: Allowance | None
     fields: frozenset[str] | None
     columnar: bool
@@ -173,28 +177,28 @@ class _Reading:
 
     def advance(self, size: int) -> None:
         if not self.quiet:
-            self.space.report.bytes_in += size
+            self.workspace.report.bytes_in += size
 
     def bad_record(self, error: Exception, record: object, where: str) -> None:
         if self.allowance is None:
             raise error
         if not self.quiet:
-            self.space.reject(error, "the reader", record, where, self.allowance)
+            self.workspace.reject(error, "the reader", record, where, self.allowance)
 
 
 def _read_split(reading: _Reading) -> Iterator[Batch]:
-    space = reading.space
-    if not space.spec.argument:
+    workspace = reading.workspace
+    if not workspace.spec.argument:
         return
-    split: Split = pickle.loads(space.spec.argument)
-    if space.projected and space.settings.watched and space.spec.index == 0:
+    split: Split = pickle.loads(workspace.spec.argument)
+    if workspace.projected and workspace.settings.watched and workspace.spec.index == 0:
         whole = dataclasses.replace(reading, fields=None, quiet=True)
         for batch in filter(len, split.read(whole)):
-            space.sample("input", batch)
+            workspace.sample("input", batch)
             break
     for batch in split.read(reading):
-        space.report.records_in += len(batch)
-        space.fraction = min(space.report.bytes_in / max(split.size, 1), 1.0)
-        if not space.projected:
-            space.sample("input", batch)
+        workspace.report.records_in += len(batch)
+        workspace.fraction = min(workspace.report.bytes_in / max(split.size, 1), 1.0)
+        if not workspace.projected:
+            workspace.sample("input", batch)
         yield batch

@@ -48,8 +48,8 @@ class _Page:
 
 
 class SpilledValues(LongList, MutableSequence[Any]):
-    def __init__(self, space: "Workspace", spool: Spool | None = None) -> None:
-        self._space = space
+    def __init__(self, workspace: "Workspace", spool: Spool | None = None) -> None:
+        self._workspace = workspace
         self._pages: list[_Page] = []
         self._open: dict[_Page, None] = {}  # the one used last comes last
         self._firsts: list[int] | None = None  # each page's first position, and the length
@@ -62,8 +62,8 @@ class SpilledValues(LongList, MutableSequence[Any]):
             self._pages.append(_Page(size, partial(_values_in, spool, number)))
 
     @classmethod
-    def of(cls, space: "Workspace", batches: Iterable[Batch]) -> "SpilledValues":
-        return cls(space, _spooled(space, batches))
+    def of(cls, workspace: "Workspace", batches: Iterable[Batch]) -> "SpilledValues":
+        return cls(workspace, _spooled(workspace, batches))
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # so that `isinstance(values, list)` holds on any budget
@@ -74,14 +74,14 @@ class SpilledValues(LongList, MutableSequence[Any]):
 
     def __deepcopy__(self, memo: object) -> "SpilledValues":
         """Nothing is read, apart from the pages that may have changed."""
-        twin = SpilledValues(self._space)
+        twin = SpilledValues(self._workspace)
         for page in self._pages:
             changed = page.may_differ or page.held
             twin._pages.append(_Page(page.size, self._write(page) if changed else page.read))
         return twin
 
     def _write(self, page: _Page) -> Callable[[], Batch]:
-        spool = _spooled(self._space, [page.current()])
+        spool = _spooled(self._workspace, [page.current()])
         return lambda: Rows(as_list(pairs.values for pairs in spool))
 
     def _opened(self, page: _Page) -> list[Any]:
@@ -229,17 +229,17 @@ class SpilledValues(LongList, MutableSequence[Any]):
             rows = batch.rows()
             run += enumerate(rows, count)
             count, size = count + len(rows), size + Rows(rows).memory() + 96 * len(rows)
-            if size > self._space.hold_bytes or number == len(self._pages):
+            if size > self._workspace.hold_bytes or number == len(self._pages):
                 run.sort(key=rank, reverse=reverse)
                 piece = max(len(run) // 64, 1)  # the merge holds one piece of each run
-                runs.append(_spooled(self._space, Rows(run).pieces(piece)))
+                runs.append(_spooled(self._workspace, Rows(run).pieces(piece)))
                 run, size = [], 0
         streams = (chain.from_iterable(pairs.values.rows() for pairs in spool) for spool in runs)
         merged = heapq.merge(*streams, key=rank, reverse=reverse)
         self._replace(held.get(position, value) for position, value in merged)
 
     def _replace(self, values: Iterable[Any]) -> None:
-        new = SpilledValues(self._space)
+        new = SpilledValues(self._workspace)
         for batch in batched(values):
             new._pages.append(page := _Page(len(batch), partial(Rows, batch.rows())))
             del batch
@@ -284,8 +284,8 @@ class SpilledValues(LongList, MutableSequence[Any]):
         return repr(list(self))
 
 
-def _spooled(space: "Workspace", batches: Iterable[Batch]) -> Spool:
-    spool = Spool(space)
+def _spooled(workspace: "Workspace", batches: Iterable[Batch]) -> Spool:
+    spool = Spool(workspace)
     for batch in batches:
         spool.append(unkeyed(batch))
     return spool

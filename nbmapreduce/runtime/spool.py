@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 class Spool:
     """Pairs on disk, to be read any number of times. The file goes when this object does."""
 
-    def __init__(self, space: "Workspace") -> None:
-        self._space = space
+    def __init__(self, workspace: "Workspace") -> None:
+        self._workspace = workspace
         self._path = ""
         self._offsets = [0]  # of each frame in the file, and of its end
         self.firsts = [0]  # each frame's first record, and the number of records
@@ -35,11 +35,13 @@ class Spool:
 
     @property
     def fits(self) -> bool:
-        return self.memory <= self._space.hold_bytes
+        return self.memory <= self._workspace.hold_bytes
 
     def append(self, pairs: Pairs) -> None:
         if not self._path:
-            descriptor, self._path = tempfile.mkstemp(prefix="spill-", dir=self._space.host.scratch)
+            descriptor, self._path = tempfile.mkstemp(
+                prefix="spill-", dir=self._workspace.host.scratch
+            )
             os.close(descriptor)
             weakref.finalize(self, _remove, self._path)
         with open(self._path, "ab") as file:
@@ -49,11 +51,11 @@ class Spool:
                 self._long_lists.append(lists)
                 self._offsets.append(self._offsets[-1] + length)
                 self.firsts.append(self.records + len(piece))
-                self._space.report.spilled_bytes += length
+                self._workspace.report.spilled_bytes += length
         self.memory += weight(pairs)
 
     def frame(self, number: int) -> Pairs:
-        self._space.tick()
+        self._workspace.tick()
         with open(self._path, "rb") as file:
             file.seek(self._offsets[number])
             frame = file.read(self._offsets[number + 1] - self._offsets[number])
@@ -74,13 +76,13 @@ def weight(pairs: Pairs) -> int:
     return pairs.memory() + 16 * len(pairs)  # each record also takes a code and a place in an order
 
 
-def exhausted(space: "Workspace", batches: Iterator[Batch]) -> Iterator[Any]:
+def exhausted(workspace: "Workspace", batches: Iterator[Batch]) -> Iterator[Any]:
     """Read all their records now, and give them later. Those past the budget wait on disk."""
     held: list[Batch] = []
-    spool, size = Spool(space), 0
+    spool, size = Spool(workspace), 0
     for batch in batches:
         size += batch.memory()
-        if size <= space.buffer_bytes:
+        if size <= workspace.buffer_bytes:
             held.append(batch)
             continue
         try:

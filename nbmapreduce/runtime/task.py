@@ -39,12 +39,12 @@ def attempt(spec: TaskSpec, host: TaskHost, in_kernel: bool) -> tuple[Report, Ba
 
     `in_kernel` leaves the standard streams to the debugger.
     """
-    space, raised = _try(spec, host, in_kernel, project=True)
-    if isinstance(raised, StepFailed) and space.projected:
+    workspace, raised = _try(spec, host, in_kernel, project=True)
+    if isinstance(raised, StepFailed) and workspace.projected:
         # Read again with every field, so that the error shows the record as the user knows it.
         _, again = _try(spec, host, in_kernel, project=False, muted=True)
         raised = again if isinstance(again, StepFailed) else raised
-    report = space.finish()
+    report = workspace.finish()
     if isinstance(raised, InputLost):
         message = f"The output of task {raised.task} of an earlier stage is gone."
         report.failure = Failure("lost", message, lost=(raised.stage, raised.task))
@@ -64,36 +64,38 @@ def _try(
     program, settings = _unpickled(host.blob(spec.program)), _unpickled(spec.settings)
     assert isinstance(program, Program) and isinstance(settings, TaskSettings)
     branch = bisect_right(program.pipelines, spec.index, key=lambda pipeline: pipeline.first) - 1
-    space = Workspace(spec, host, program.pipelines[branch], settings)
-    space.prints.muted = muted
+    workspace = Workspace(spec, host, program.pipelines[branch], settings)
+    workspace.prints.muted = muted
     if host.owns_process:
         with suppress(OSError):  # another host need not have the notebook's folder
             os.chdir(settings.folder)
-    capture = printing.captured(space.prints, host.owns_process, settings.log_level)
-    token = running_task.set(space.context)
+    capture = printing.captured(workspace.prints, host.owns_process, settings.log_level)
+    token = running_task.set(workspace.context)
     try:
         with (
-            _notebook_settings(space, program),
-            space.draws.routed(),
+            _notebook_settings(workspace, program),
+            workspace.draws.routed(),
             nullcontext() if in_kernel else capture,
             closures.task_scope(spec.job, settings.process == closures.PROCESS) as scope,
         ):
             closures.install(program.setup, host.blob)
-            write.finish(space, program.ending, records_of(space, program.ending, project))
-            space.report.warnings = closures.judge(scope, space.witnesses, space.unobserved)
+            write.finish(workspace, program.ending, records_of(workspace, program.ending, project))
+            workspace.report.warnings = closures.judge(
+                scope, workspace.witnesses, workspace.unobserved
+            )
     except Interrupted as interrupted:
         raise interrupted.__cause__ or interrupted from None
     except Exception as error:
-        return space, error
+        return workspace, error
     finally:
         running_task.reset(token)
-        space.detach()
-    return space, None
+        workspace.detach()
+    return workspace, None
 
 
-def _notebook_settings(space: Workspace, program: Program) -> AbstractContextManager[None]:
-    pipeline, notebook = space.pipeline, space.settings.notebook
+def _notebook_settings(workspace: Workspace, program: Program) -> AbstractContextManager[None]:
+    pipeline, notebook = workspace.pipeline, workspace.settings.notebook
     functions = closures_in([pipeline.head, *pipeline.operators, program.ending])
     steps = [function.settings for function in functions if isinstance(function, Declared)]
     values = module_values(steps, notebook.hash_seed)
-    return process.applied(space.spec.job, notebook, values, space.host.owns_process)
+    return process.applied(workspace.spec.job, notebook, values, workspace.host.owns_process)

@@ -46,10 +46,10 @@ def _summed(batch: Batch) -> list[Any]:
     return batch.rows()
 
 
-def best(space: Workspace, operator: op.Best, batches: Iterable[Batch]) -> list[Any]:
+def best(workspace: Workspace, operator: op.Best, batches: Iterable[Batch]) -> list[Any]:
     chosen: list[Any] = []
     for batch in filter(len, batches):
-        pairs = as_pairs(space, batch, operator.label, None)
+        pairs = as_pairs(workspace, batch, operator.label, None)
         chosen = choose_best(operator, chosen + _candidates(operator, pairs).rows())
     return chosen
 

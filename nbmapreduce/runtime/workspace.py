@@ -109,7 +109,7 @@ class Workspace:
             self.report.records_in += len(batch)
             yield batch
 
-    def consult(self, link: int) -> Iterator[Batch]:
+    def read_shared(self, link: int) -> Iterator[Batch]:
         """An input that every task of the stage reads."""
         return self._batches(self._frames(link))
 

@@ -66,7 +66,7 @@ def run(tier, chain, records, form="arrow", skipping=True, emits_pairs=False, ke
             raise error
         errors.append((label, type(error), str(error), exact(record), where))
 
-    space = SimpleNamespace(
+    workspace = SimpleNamespace(
         witness=lambda function, pure: SimpleNamespace(function=function, to_call=lambda: function),
         settings=SimpleNamespace(compile=True),
         spec=SimpleNamespace(careful=False),
@@ -82,7 +82,7 @@ def run(tier, chain, records, form="arrow", skipping=True, emits_pairs=False, ke
     token = running_task.set(context)
     try:
         with compiler.forcing(tier):
-            batches = list(StepRun(space, steps, "test").run(batch.at(Numbered("input"))))
+            batches = list(StepRun(workspace, steps, "test").run(batch.at(Numbered("input"))))
     finally:
         running_task.reset(token)
     kept = batches if keep else []
@@ -92,7 +92,7 @@ def run(tier, chain, records, form="arrow", skipping=True, emits_pairs=False, ke
         places=[batch.origin.locate(row) for batch in kept for row in range(len(batch))],
         errors=sorted(errors, key=lambda error: (int(error[-1].split()[1]), error[0])),
         counters=context.counters,
-        tiers=space.tiers,
+        tiers=workspace.tiers,
     )
 
 

@@ -43,18 +43,20 @@ Cut = tuple[int, ...]  # where each part but the first starts
 class Trial:
     """Runs once in a task, on the first groups that it is given."""
 
-    def __init__(self, space: Workspace, how: Fold | CombinedReduce | None, map_side: bool) -> None:
-        self._space, self._map_side = space, map_side
+    def __init__(
+        self, workspace: Workspace, how: Fold | CombinedReduce | None, map_side: bool
+    ) -> None:
+        self._workspace, self._map_side = workspace, map_side
         # `mr.check` forces a number of combiner passes, and then compares the answers itself.
-        forced = isinstance(how, CombinedReduce) and space.settings.combiner_passes is not None
-        self._how = how if space.settings.check_merges and not forced else None
+        forced = isinstance(how, CombinedReduce) and workspace.settings.combiner_passes is not None
+        self._how = how if workspace.settings.check_merges and not forced else None
 
     def on_pairs(self, pairs: Pairs) -> None:
         if self._how is not None:
             self.on_groups(*some_of(pairs))
 
     def on_groups(self, groups: Grouping, values: Batch) -> None:
-        how, space = self._how, self._space
+        how, workspace = self._how, self._workspace
         if how is None or not len(values):
             return
         self._how = None
@@ -63,23 +65,25 @@ class Trial:
             return
         # A step or a combiner can spoil a key's only value. A merge never sees it.
         fewest = 1 if self._map_side and not only_merges else 2
-        thorough = self._map_side and space.spec.index == 0
+        thorough = self._map_side and workspace.spec.index == 0
         limits = (FIRST_TASK_GROUPS, FIRST_TASK_VALUE_BYTES) if thorough else (GROUPS, VALUE_BYTES)
         samples = samples_of(largest_groups(groups, values, fewest), *limits)
         if not samples:
             return
         # In a scope of its own, what the functions do to their captured values is thrown away.
-        with space.unobserved(), closures.task_scope(space.spec.job, in_notebook()):
+        with workspace.unobserved(), closures.task_scope(workspace.spec.job, in_notebook()):
             ways = self._ways(how)
             harmless = isinstance(how, Fold) or how.reducer.pure
             with nullcontext() if harmless else confined():
-                found = next(filter(None, map(_Comparison(space, ways).difference, samples)), None)
+                found = next(
+                    filter(None, map(_Comparison(workspace, ways).difference, samples)), None
+                )
             if found:
                 raise self._refusal(how, ways, found)
 
     def _ways(self, how: Fold | CombinedReduce) -> Ways:
         def load(closure: Any) -> Any:
-            return closure.load(self._space.host.blob)
+            return closure.load(self._workspace.host.blob)
 
         if isinstance(how, CombinedReduce):
             return Combining(how, load)
@@ -118,8 +122,8 @@ class _Difference(NamedTuple):
 
 
 class _Comparison:
-    def __init__(self, space: Workspace, ways: Ways) -> None:
-        self._space, self._ways = space, ways
+    def __init__(self, workspace: Workspace, ways: Ways) -> None:
+        self._workspace, self._ways = workspace, ways
 
     def difference(self, sample: Sample) -> _Difference | None:
         try:
@@ -154,7 +158,9 @@ class _Comparison:
     def _answer(self, sample: Sample, cut: Cut | None) -> Any:
         key, values = sample.key(), sample.values()
         try:
-            with self._space.unobserved():  # anew, so that each way draws the same random numbers
+            with (
+                self._workspace.unobserved()
+            ):  # anew, so that each way draws the same random numbers
                 if cut is None:
                     return self._ways.in_one_go(key, values)
                 return self._ways.in_parts(key, _parts(values, cut))

@@ -17,7 +17,7 @@ from nbmapreduce.records.grouping import group_keys
 from nbmapreduce.runtime.merging.trial import Trial
 from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed, original
 from nbmapreduce.runtime.shuffle.aggregates import aggregate
-from nbmapreduce.runtime.shuffle.fold import Folder
+from nbmapreduce.runtime.shuffle.fold import Aggregator
 from nbmapreduce.runtime.shuffle.group import grouped_lists
 from nbmapreduce.runtime.shuffle.spill import buffered
 from nbmapreduce.runtime.steps import contracts
@@ -29,24 +29,28 @@ JUDGED_RECORDS = 50_000
 Combine = Callable[[Pairs], Pairs]
 
 
-def combined(space: Workspace, ending: ShuffleByKey, batches: Iterable[Pairs]) -> Iterator[Pairs]:
+def combined(
+    workspace: Workspace, ending: ShuffleByKey, batches: Iterable[Pairs]
+) -> Iterator[Pairs]:
     """Buffers of pairs, ready to be partitioned."""
-    buffers = buffered(batches, space.buffer_bytes)
+    buffers = buffered(batches, workspace.buffer_bytes)
     how = ending.combine
     if isinstance(how, Fold):
-        folder = Folder(space, how, ending.allowance, map_side=True)
-        bypass = (lambda pairs: pairs) if folder.optional else None
-        return _accumulated(space, buffers, folder.start, folder.merge, bypass)
+        aggregator = Aggregator(workspace, how, ending.allowance, map_side=True)
+        bypass = (lambda pairs: pairs) if aggregator.optional else None
+        return _accumulated(workspace, buffers, aggregator.start, aggregator.merge, bypass)
     if isinstance(how, Summarise):
-        summariser = _Summariser(space, how)
-        return _accumulated(space, buffers, summariser.start, None, summariser.uncombined)
+        summariser = _Summariser(workspace, how)
+        return _accumulated(workspace, buffers, summariser.start, None, summariser.uncombined)
     if isinstance(how, Step):
-        return _with_combiner(space, how, buffers, Trial(space, ending.tried, map_side=True))
+        return _with_combiner(
+            workspace, how, buffers, Trial(workspace, ending.tried, map_side=True)
+        )
     return buffers
 
 
 def _accumulated(
-    space: Workspace,
+    workspace: Workspace,
     buffers: Iterable[Pairs],
     start: Combine,
     merge: Combine | None,
@@ -64,20 +68,20 @@ def _accumulated(
 
     for pairs in buffers:
         count = len(pairs)
-        space.report.records_before_combine += count
+        workspace.report.records_before_combine += count
         pairs = bypass(pairs) if bypass and useless else start(pairs)
         useless = useless or (count >= JUDGED_RECORDS and len(pairs) > USELESS_SHARE * count)
         held.append(pairs)
         del pairs
-        if useless or sum(partial.memory() for partial in held) > space.buffer_bytes // 2:
+        if useless or sum(partial.memory() for partial in held) > workspace.buffer_bytes // 2:
             yield flushed()
     if held:
         yield flushed()
 
 
 class _Summariser:
-    def __init__(self, space: Workspace, how: Summarise) -> None:
-        self._space, self._how = space, how
+    def __init__(self, workspace: Workspace, how: Summarise) -> None:
+        self._workspace, self._how = workspace, how
 
     def start(self, pairs: Pairs) -> Pairs:
         merge, values = self._how.aggregate, pairs.values.worthwhile_native()
@@ -89,7 +93,7 @@ class _Summariser:
         partials = aggregate(merge, groups, values) if merge else pa.nulls(len(groups.keys))
         if partials is None:
             return self.uncombined(pairs)
-        self._space.tiers["kernels"] += len(pairs)
+        self._workspace.tiers["kernels"] += len(pairs)
         if self._how.counted:
             return Pairs(groups.keys, Pairs(Column(partials), Column(pa.array(groups.sizes))))
         return Pairs(groups.keys, Column(partials))
@@ -102,25 +106,27 @@ class _Summariser:
 
 
 def _with_combiner(
-    space: Workspace, step: Step, buffers: Iterable[Pairs], trial: Trial
+    workspace: Workspace, step: Step, buffers: Iterable[Pairs], trial: Trial
 ) -> Iterator[Pairs]:
     assert step.function is not None
-    combiner = space.load(step.function)
-    passes = space.settings.combiner_passes
-    summarises = step.aggregate and space.settings.compile
+    combiner = workspace.load(step.function)
+    passes = workspace.settings.combiner_passes
+    summarises = step.aggregate and workspace.settings.compile
 
     def combine(pairs: Pairs) -> Pairs:
         trial.on_pairs(pairs)
         for _ in range(1 if passes is None else passes):
             if summarises:  # it cannot tell a key's values from a list of their one aggregate
-                pairs = _Summariser(space, Summarise(step.aggregate, counted=False)).start(pairs)
-            pairs = _call_combiner(space, combiner, pairs)
+                pairs = _Summariser(workspace, Summarise(step.aggregate, counted=False)).start(
+                    pairs
+                )
+            pairs = _call_combiner(workspace, combiner, pairs)
         return pairs
 
-    return _accumulated(space, buffers, combine, None, None)
+    return _accumulated(workspace, buffers, combine, None, None)
 
 
-def _call_combiner(space: Workspace, combiner: Any, pairs: Pairs) -> Pairs:
+def _call_combiner(workspace: Workspace, combiner: Any, pairs: Pairs) -> Pairs:
     groups = group_keys(pairs.keys)
     lists = chain.from_iterable(grouped_lists(groups, pairs.values))
     numbers, values, generates = [], [], inspect.isgeneratorfunction(combiner)
@@ -140,5 +146,5 @@ def _call_combiner(space: Workspace, combiner: Any, pairs: Pairs) -> Pairs:
                 values.append(copied(pair[1]))
         except USER_ERRORS as error:
             raise StepFailed(original(error), "combiner", (key, members)) from None
-    space.tiers["interpreter"] += len(pairs)
+    workspace.tiers["interpreter"] += len(pairs)
     return Pairs(shared(groups.keys).take(np.array(numbers, np.int64)), Rows(values))

@@ -28,19 +28,19 @@ from nbmapreduce.runtime.workspace import Workspace
 _FoldGroups = Callable[[list[list[Any]], Batch], list[Any]]  # from values and keys, a total each
 
 
-class Folder:
+class Aggregator:
     def __init__(
         self,
-        space: Workspace,
+        workspace: Workspace,
         fold: Fold,
         allowance: Allowance | None = None,
         map_side: bool = False,
     ) -> None:
-        self._space, self._fold, self._allowance = space, fold, allowance
-        self._merge = _giving_own_totals(space.load(fold.merge)) if fold.merge else int.__add__
-        self._step = _giving_own_totals(space.load(fold.step)) if fold.step else None
-        self._zero = space.load(fold.zero) if fold.zero else None
-        self._trial = Trial(space, fold, map_side)
+        self._workspace, self._fold, self._allowance = workspace, fold, allowance
+        self._merge = _giving_own_totals(workspace.load(fold.merge)) if fold.merge else int.__add__
+        self._step = _giving_own_totals(workspace.load(fold.step)) if fold.step else None
+        self._zero = workspace.load(fold.zero) if fold.zero else None
+        self._trial = Trial(workspace, fold, map_side)
 
     @property
     def optional(self) -> bool:
@@ -63,21 +63,21 @@ class Folder:
             return Pairs(groups.keys, Column(pa.nulls(len(groups.keys))))
         if len(groups.keys) == len(pairs):
             return pairs
-        if known == "count" or (known and self._space.settings.compile):
+        if known == "count" or (known and self._workspace.settings.compile):
             values = pairs.values.worthwhile_native()
             merged = aggregate("add" if known == "count" else known, groups, values)
             if merged is not None:
-                self._space.tiers["kernels"] += len(pairs)
+                self._workspace.tiers["kernels"] += len(pairs)
                 return Pairs(groups.keys, Column(merged))
         return Pairs(groups.keys, self._in_python(groups, pairs.values, self._reduce))
 
     def _in_python(self, groups: Grouping, values: Batch, fold: _FoldGroups) -> Batch:
         self._trial.on_groups(groups, values)
-        self._space.tiers["interpreter"] += len(values)
+        self._workspace.tiers["interpreter"] += len(values)
         results: list[Any] = []
         for lists in grouped_lists(groups, values):
             results += fold(lists, groups.keys.slice(len(results), len(results) + len(lists)))
-            self._space.tick()
+            self._workspace.tick()
         return Rows(copied_all(results))  # a function may give one object as several keys' total
 
     def _reduce(self, lists: list[list[Any]], keys: Batch) -> list[Any]:
@@ -108,7 +108,7 @@ class Folder:
                     total = step(total, value)
                 except USER_ERRORS as error:
                     record = self._record(keys, len(totals), value)
-                    self._space.reject(error, self._fold.label, record, "", self._allowance)
+                    self._workspace.reject(error, self._fold.label, record, "", self._allowance)
             totals.append(total)
         return totals
 
@@ -145,20 +145,20 @@ def _copier(zero: Any) -> Callable[[], Any]:
     return kind if kind in (list, set, dict) and not zero else lambda: copied(zero)
 
 
-def read_folded(space: Workspace, fold: Fold) -> Iterator[Batch]:
-    folder = Folder(space, fold)
-    for (side,) in KeyRanges(space)([input_pairs(space, 0, fold.label)]):
+def read_folded(workspace: Workspace, fold: Fold) -> Iterator[Batch]:
+    aggregator = Aggregator(workspace, fold)
+    for (side,) in KeyRanges(workspace)([input_pairs(workspace, 0, fold.label)]):
         if isinstance(side, Spool):
             merged = Pairs(Rows([]), Rows([]))
-            for pairs in buffered(side, space.buffer_bytes):
-                merged = folder.merge(concat_pairs([merged, pairs]))
+            for pairs in buffered(side, workspace.buffer_bytes):
+                merged = aggregator.merge(concat_pairs([merged, pairs]))
         else:
-            cheap = space.spec.index == 0 or len(side) < FEW
-            if cheap and fold.keyed and space.wants("groups") and space.settings.watched:
-                space.sample("groups", _first_groups(side))
-            merged = folder.merge(side)
+            cheap = workspace.spec.index == 0 or len(side) < FEW
+            if cheap and fold.keyed and workspace.wants("groups") and workspace.settings.watched:
+                workspace.sample("groups", _first_groups(side))
+            merged = aggregator.merge(side)
         del side
-        yield from space.paced(merged.take(Order().argsort(merged.keys)).pieces(), len(merged))
+        yield from workspace.paced(merged.take(Order().argsort(merged.keys)).pieces(), len(merged))
 
 
 def _first_groups(pairs: Pairs) -> Batch:

@@ -33,8 +33,8 @@ from nbmapreduce.runtime.workspace import Workspace
 Ranker = Callable[[Batch], Batch]
 
 
-def input_pairs(space: Workspace, link: int, label: str) -> Iterator[Pairs]:
-    return (as_pairs(space, batch, label, None) for batch in space.read(link))
+def input_pairs(workspace: Workspace, link: int, label: str) -> Iterator[Pairs]:
+    return (as_pairs(workspace, batch, label, None) for batch in workspace.read(link))
 
 
 def value_lists(offsets: np.ndarray, values: Batch) -> Batch:
@@ -98,11 +98,11 @@ def sole_key(spools: Sequence[Spool]) -> Batch | None:
 
 
 def keyed_ranges(
-    space: Workspace, label: str, sides: int, rank_keys: Ranker | None = None
+    workspace: Workspace, label: str, sides: int, rank_keys: Ranker | None = None
 ) -> Iterator[tuple[Batch | None, list[Any]]]:
     """Ranges of the inputs: None and `Pairs` in memory, or one huge key and its `Spool`s."""
-    ranges = KeyRanges(space, sort_keys=rank_keys) if rank_keys else KeyRanges(space)
-    for held in ranges([input_pairs(space, link, label) for link in range(sides)]):
+    ranges = KeyRanges(workspace, sort_keys=rank_keys) if rank_keys else KeyRanges(workspace)
+    for held in ranges([input_pairs(workspace, link, label) for link in range(sides)]):
         spools = [side for side in held if isinstance(side, Spool)]
         key = sole_key(spools) if spools else None
         yield key, [concat_pairs(list(s)) for s in spools] if spools and key is None else held
@@ -127,21 +127,21 @@ def _summarised(partials: Any) -> list[Any]:
 
 
 class GroupReader:
-    def __init__(self, space: Workspace, head: ReadGroups) -> None:
-        self._space, self._head = space, head
-        self._trial = Trial(space, head.tried, map_side=False)
+    def __init__(self, workspace: Workspace, head: ReadGroups) -> None:
+        self._workspace, self._head = workspace, head
+        self._trial = Trial(workspace, head.tried, map_side=False)
         self._rank_keys: Ranker | None = None
         self._rank_values: Ranker | None = None
         if head.key_order:
-            by_key = StepRun(space, [head.key_order], "key_order")
+            by_key = StepRun(workspace, [head.key_order], "key_order")
             self._rank_keys = lambda keys: Pairs(by_key.whole(shared(keys)), keys)
         if head.value_order:
-            by_value = StepRun(space, [head.value_order], "value_order")
+            by_value = StepRun(workspace, [head.value_order], "value_order")
             self._rank_values = lambda values: by_value.whole(shared(values))
 
     def __iter__(self) -> Iterator[Batch]:
-        space, head = self._space, self._head
-        for key, sides in keyed_ranges(space, head.label, head.sides, self._rank_keys):
+        workspace, head = self._workspace, self._head
+        for key, sides in keyed_ranges(workspace, head.label, head.sides, self._rank_keys):
             if key is None:
                 batches = self._in_memory(sides)
             else:
@@ -149,7 +149,7 @@ class GroupReader:
             for pairs in batches:
                 if head.counted:
                     pairs = Pairs(pairs.keys, Rows(list(map(_summarised, pairs.values.rows()))))
-                space.sample("groups", pairs)
+                workspace.sample("groups", pairs)
                 yield pairs
             sides.clear()
 
@@ -166,7 +166,7 @@ class GroupReader:
             _beside(keys.slice(*span), [value_lists(*_span(*column, span)) for column in columns])
             for span in spans(together, sum(side.values.memory() for side in sides))
         )
-        return self._space.paced(batches, len(keys))
+        return self._workspace.paced(batches, len(keys))
 
     def _order(self, groups: Grouping, values: Batch) -> np.ndarray:
         if self._rank_values is None:
@@ -177,12 +177,12 @@ class GroupReader:
     def _on_disk(self, spool: Spool) -> SpilledValues:
         rank = self._rank_values
         if rank is None:
-            return SpilledValues(self._space, spool)
-        ordered = Spool(self._space)
+            return SpilledValues(self._workspace, spool)
+        ordered = Spool(self._workspace)
         ranked = (Pairs(rank(pairs.values), pairs.values) for pairs in spool)
-        for pairs in sort_pairs(self._space, ranked, Order()):
+        for pairs in sort_pairs(self._workspace, ranked, Order()):
             ordered.append(pairs)
-        return SpilledValues(self._space, ordered)
+        return SpilledValues(self._workspace, ordered)
 
 
 def _beside(keys: Batch, sides: list[Batch]) -> Pairs:

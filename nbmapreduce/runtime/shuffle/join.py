@@ -25,18 +25,18 @@ SHUFFLED = -1  # in place of a broadcast's link, to tell the joins of one stage 
 SAMPLED_KEYS = 16
 
 
-def read_joined(space: Workspace, how: How) -> Iterator[Batch]:
-    for key, sides in keyed_ranges(space, "join", 2):
+def read_joined(workspace: Workspace, how: How) -> Iterator[Batch]:
+    for key, sides in keyed_ranges(workspace, "join", 2):
         left, right = sides
         if key is None:
             lefts, rights = group_sides(sides)
             matched = (lefts.sizes * rights.sizes).any()
-            _note_keys(space, SHUFFLED, matched, left.keys, right.keys)
+            _note_keys(workspace, SHUFFLED, matched, left.keys, right.keys)
             yield from _join_grouped(left, lefts, right, rights, how)
             del lefts, rights
         else:
             keys = [key.slice(0, min(side.records, 1)) for side in sides]
-            _note_keys(space, SHUFFLED, left.records and right.records, *keys)
+            _note_keys(workspace, SHUFFLED, left.records and right.records, *keys)
             yield from _join_on_disk(left, right, how)
         del left, right
         sides.clear()
@@ -136,16 +136,20 @@ def _join_on_disk(left: Spool, right: Spool, how: How) -> Iterator[Pairs]:
 
 
 def broadcast_join(
-    space: Workspace, join: BroadcastJoin, batches: Iterable[Batch]
+    workspace: Workspace, join: BroadcastJoin, batches: Iterable[Batch]
 ) -> Iterator[Batch]:
     def small_side() -> Iterator[Pairs]:
-        return (as_pairs(space, batch, "join", None) for batch in space.consult(join.link))
+        return (
+            as_pairs(workspace, batch, "join", None) for batch in workspace.read_shared(join.link)
+        )
 
-    inputs = (as_pairs(space, batch, "join", None) for batch in batches)
+    inputs = (as_pairs(workspace, batch, "join", None) for batch in batches)
     how: How = "left" if join.how == "right" else join.how
-    whole = _held(small_side(), space.hold_bytes)
+    whole = _held(small_side(), workspace.hold_bytes)
     # The small side's keys are numbered anew for each buffer, so a buffer is several times larger.
-    limit = space.buffer_bytes if whole is None else min(4 * whole.memory(), space.buffer_bytes)
+    limit = (
+        workspace.buffer_bytes if whole is None else min(4 * whole.memory(), workspace.buffer_bytes)
+    )
     for large in buffered(inputs, limit):
         small = whole
         if small is None:  # its functions made it much larger than its input
@@ -155,13 +159,13 @@ def broadcast_join(
         rows = np.arange(len(large))
         swapped = join.small == "left"
         keys = (small.keys, large.keys) if swapped else (large.keys, small.keys)
-        _note_keys(space, join.link, held.sizes[codes].any(), *keys)
+        _note_keys(workspace, join.link, held.sizes[codes].any(), *keys)
         yield from _matches(large, rows, codes, small, held, how, swapped)
 
 
-def _note_keys(space: Workspace, join: int, matched: Any, left: Batch, right: Batch) -> None:
+def _note_keys(workspace: Workspace, join: int, matched: Any, left: Batch, right: Batch) -> None:
     """While no key has matched, report the kinds of key, which may be the reason."""
-    joins = space.report.joins
+    joins = workspace.report.joins
     if matched:
         joins[join] = None
     elif unmatched := joins.setdefault(join, Unmatched({}, {})):

@@ -70,8 +70,10 @@ def _signed(placed: Batch, reverse: bool) -> Pairs:
     return Pairs(placed.keys, Column(pa.array(-positions if reverse else positions)))
 
 
-def choose_bounds(space: Workspace, head: ChooseBounds) -> Iterator[Batch]:
-    samples = concat_pairs([as_pairs(space, batch, "sort", None) for batch in space.read(0)])
+def choose_bounds(workspace: Workspace, head: ChooseBounds) -> Iterator[Batch]:
+    samples = concat_pairs(
+        [as_pairs(workspace, batch, "sort", None) for batch in workspace.read(0)]
+    )
     if len(samples):
         placed = _signed(samples.keys, head.reverse)
         with _comparing():
@@ -82,9 +84,9 @@ def choose_bounds(space: Workspace, head: ChooseBounds) -> Iterator[Batch]:
 
 
 class RangeRouter:
-    def __init__(self, space: Workspace, ending: ShuffleByRange) -> None:
-        self._task, self._ending, self._seen = space.index, ending, 0
-        self._bounds = concat(space.consult(ending.link))
+    def __init__(self, workspace: Workspace, ending: ShuffleByRange) -> None:
+        self._task, self._ending, self._seen = workspace.index, ending, 0
+        self._bounds = concat(workspace.read_shared(ending.link))
 
     def __call__(self, pairs: Pairs) -> np.ndarray:
         positions = Column(pa.array(_positions(self._task, self._seen, len(pairs))))
@@ -96,10 +98,10 @@ class RangeRouter:
 
 
 def sort_pairs(
-    space: Workspace, batches: Iterable[Pairs], order: Order, reverse: bool = False
+    workspace: Workspace, batches: Iterable[Pairs], order: Order, reverse: bool = False
 ) -> Iterator[Pairs]:
     """Stable, by key, within the memory budget."""
-    for (side,) in KeyRanges(space, order, reverse)([batches]):
+    for (side,) in KeyRanges(workspace, order, reverse)([batches]):
         if isinstance(side, Spool):
             yield from side
         else:
@@ -107,12 +109,12 @@ def sort_pairs(
             pieces = (
                 side.take(indices[start : start + rows]) for start in range(0, len(side), rows)
             )
-            yield from space.paced(pieces, len(side))
+            yield from workspace.paced(pieces, len(side))
         del side
 
 
-def read_sorted(space: Workspace, head: ReadSorted) -> Iterator[Batch]:
-    inputs = (as_pairs(space, batch, "sort", None) for batch in space.read(0))
+def read_sorted(workspace: Workspace, head: ReadSorted) -> Iterator[Batch]:
+    inputs = (as_pairs(workspace, batch, "sort", None) for batch in workspace.read(0))
     with _comparing():
-        for pairs in sort_pairs(space, inputs, _ORDER, head.reverse):
+        for pairs in sort_pairs(workspace, inputs, _ORDER, head.reverse):
             yield pairs.values if head.keyed else pairs.keys

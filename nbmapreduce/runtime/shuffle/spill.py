@@ -56,7 +56,7 @@ def by_number(batch: Batch, numbers: np.ndarray) -> Iterator[tuple[int, Any]]:
 
 @dataclasses.dataclass(frozen=True)
 class KeyRanges:
-    space: Workspace
+    workspace: Workspace
     order: Order = dataclasses.field(default_factory=Order)
     reverse: bool = False
     sort_keys: Callable[[Batch], Batch] = lambda keys: keys
@@ -70,7 +70,7 @@ class KeyRanges:
             for pairs in stream:
                 kept.append(pairs)
                 size += weight(pairs)
-                if size > self.space.hold_bytes:
+                if size > self.workspace.hold_bytes:
                     del pairs
                     rest = [chain(_released(k), s) for k, s in zip(held, streams, strict=True)]
                     yield from self._from_disk([self._spool(side) for side in rest])
@@ -78,8 +78,8 @@ class KeyRanges:
         yield [_emptied(kept) for kept in held]
 
     def _spool(self, side: Iterable[Pairs]) -> tuple[Spool, list[Batch]]:
-        spool, samples = Spool(self.space), []
-        stride = max(self.space.hold_bytes // SAMPLES_PER_BUDGET, 1)
+        spool, samples = Spool(self.workspace), []
+        stride = max(self.workspace.hold_bytes // SAMPLES_PER_BUDGET, 1)
         for pairs in side:
             before = spool.memory
             spool.append(pairs)
@@ -91,13 +91,13 @@ class KeyRanges:
     ) -> Iterator[list[Pairs] | list[Spool]]:
         keys = self.sort_keys(concat([sample for _, samples in spooled for sample in samples]))
         size = sum(spool.memory for spool, _ in spooled)
-        count = min(size * 3 // (2 * self.space.hold_bytes) + 1, MAX_BOUNDS)
+        count = min(size * 3 // (2 * self.workspace.hold_bytes) + 1, MAX_BOUNDS)
         picks = np.arange(1, count + 1) * len(keys) // (count + 1)
         bounds = keys.take(self.order.argsort(keys)[picks])
         # Even ranges lie between two bounds. Odd ones equal a bound, so each pass makes progress.
-        ranges = [[Spool(self.space) for _ in spooled] for _ in range(2 * count + 1)]
+        ranges = [[Spool(self.workspace) for _ in spooled] for _ in range(2 * count + 1)]
         for side in range(len(spooled)):
-            for pairs in buffered(spooled.pop(0)[0], self.space.buffer_bytes // 2):
+            for pairs in buffered(spooled.pop(0)[0], self.workspace.buffer_bytes // 2):
                 keys = self.sort_keys(pairs.keys)
                 below = self.order.search(bounds, keys)
                 tied = self.order.search(bounds, keys, after_equal=True) > below
@@ -106,7 +106,7 @@ class KeyRanges:
         while ranges:
             number = len(ranges) - 1 if self.reverse else 2 * count + 1 - len(ranges)
             spools = ranges.pop(-1 if self.reverse else 0)
-            if number % 2 and sum(spool.memory for spool in spools) > self.space.hold_bytes:
+            if number % 2 and sum(spool.memory for spool in spools) > self.workspace.hold_bytes:
                 yield spools
             elif any(spool.records for spool in spools):
                 yield from self(spools)

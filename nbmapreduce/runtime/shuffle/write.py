@@ -23,50 +23,56 @@ from nbmapreduce.runtime.steps.pairs import as_pairs
 from nbmapreduce.runtime.workspace import Workspace
 
 
-def finish(space: Workspace, ending: op.Ending, batches: Iterable[Batch]) -> None:
+def finish(workspace: Workspace, ending: op.Ending, batches: Iterable[Batch]) -> None:
     if isinstance(ending, op.Keep):
-        _keep(space, ending, batches)
+        _keep(workspace, ending, batches)
         return
-    space.report.part_records = [0] * ending.partitions
+    workspace.report.part_records = [0] * ending.partitions
     match ending:
         case op.ShuffleByKey():
-            route = _by_partitioner(space, ending) if ending.partitioner else _by_hash(ending)
-            outputs = _map_output(space, ending, batches)
-            for pairs in observed("combined", combined(space, ending, outputs)):
+            route = _by_partitioner(workspace, ending) if ending.partitioner else _by_hash(ending)
+            outputs = _map_output(workspace, ending, batches)
+            for pairs in observed("combined", combined(workspace, ending, outputs)):
                 pairs = pairs.columnar()
-                _scatter(space, pairs, route(pairs))
+                _scatter(workspace, pairs, route(pairs))
                 del pairs  # or it would be held while the next buffer fills
         case op.ShuffleByRange():
-            route = RangeRouter(space, ending)
-            inputs = (as_pairs(space, batch, "sort", None) for batch in batches)
+            route = RangeRouter(workspace, ending)
+            inputs = (as_pairs(workspace, batch, "sort", None) for batch in batches)
             # Small buffers stay in the CPU's cache, as long as each partition's piece is not tiny.
-            limit = min(ending.partitions * BATCH_BYTES // 4, space.buffer_bytes)
+            limit = min(ending.partitions * BATCH_BYTES // 4, workspace.buffer_bytes)
             for pairs in buffered(inputs, limit):
-                _scatter(space, pairs, route(pairs))
+                _scatter(workspace, pairs, route(pairs))
         case op.ShuffleEvenly():
-            counts = concat(space.consult(ending.link)).rows()
-            start, total = sum(counts[: space.index]), sum(counts)
+            counts = concat(workspace.read_shared(ending.link)).rows()
+            start, total = sum(counts[: workspace.index]), sum(counts)
             for batch in batches:
                 numbers = np.arange(start, start + len(batch)) * ending.partitions // total
-                _scatter(space, batch, numbers, batch.origin)
+                _scatter(workspace, batch, numbers, batch.origin)
                 start += len(batch)
 
 
-def _keep(space: Workspace, ending: op.Keep, batches: Iterable[Batch]) -> None:
-    sampler = KeySampler(space.index) if ending.notes == "samples" else None
-    consumed = any(isinstance(o, op.Count | op.Total | op.Write) for o in space.pipeline.operators)
-    head = space.pipeline.head
+def _keep(workspace: Workspace, ending: op.Keep, batches: Iterable[Batch]) -> None:
+    sampler = KeySampler(workspace.index) if ending.notes == "samples" else None
+    consumed = any(
+        isinstance(o, op.Count | op.Total | op.Write) for o in workspace.pipeline.operators
+    )
+    head = workspace.pipeline.head
     padded = isinstance(head, op.ReadFolded) and not head.fold.keyed  # as for `reduce`
     for batch in coalesced(batches):
         if ending.result:
-            space.sample("result", batch.values if padded and isinstance(batch, Pairs) else batch)
+            workspace.sample(
+                "result", batch.values if padded and isinstance(batch, Pairs) else batch
+            )
         if sampler:
-            batch = pairs = as_pairs(space, batch, "sort", None).columnar()
+            batch = pairs = as_pairs(workspace, batch, "sort", None).columnar()
             sampler.add(pairs.keys)
-        space.report.records_out += 0 if consumed else len(batch)
-        space.write(op.DATA, batch.columnar() if ending.columnar else batch)
+        workspace.report.records_out += 0 if consumed else len(batch)
+        workspace.write(op.DATA, batch.columnar() if ending.columnar else batch)
     if ending.notes:
-        space.write(op.NOTES, sampler.samples() if sampler else Rows([space.report.records_out]))
+        workspace.write(
+            op.NOTES, sampler.samples() if sampler else Rows([workspace.report.records_out])
+        )
 
 
 def coalesced(batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -91,29 +97,29 @@ def coalesced(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 def _map_output(
-    space: Workspace, ending: op.ShuffleByKey, batches: Iterable[Batch]
+    workspace: Workspace, ending: op.ShuffleByKey, batches: Iterable[Batch]
 ) -> Iterator[Pairs]:
     padded = isinstance(ending.combine, op.Fold) and ending.combine.known in ("count", "none")
     for batch in filter(len, batches):
-        pairs = as_pairs(space, batch, ending.label, ending.allowance)
+        pairs = as_pairs(workspace, batch, ending.label, ending.allowance)
         if padded or not ending.keyed:
-            space.sample("map output", pairs.keys if padded else pairs.values)
+            workspace.sample("map output", pairs.keys if padded else pairs.values)
         else:
-            space.sample("map output", pairs)
+            workspace.sample("map output", pairs)
         # Keys are hashed in Arrow. Values that only Python will touch may as well stay as they are.
         values = pairs.values if ending.combines_in_python else pairs.values.columnar()
         yield Pairs(pairs.keys.columnar(), values)
 
 
 def _scatter(
-    space: Workspace, batch: Batch, numbers: np.ndarray, origin: Origin | None = None
+    workspace: Workspace, batch: Batch, numbers: np.ndarray, origin: Origin | None = None
 ) -> None:
     for part, piece in by_number(batch, numbers):
-        space.report.part_records[part] += len(piece)
-        space.report.records_out += len(piece)
+        workspace.report.part_records[part] += len(piece)
+        workspace.report.records_out += len(piece)
         for frame in piece.pieces(4 * piece.batch_rows()):
-            space.write(part, frame.at(origin))
-    space.tick()
+            workspace.write(part, frame.at(origin))
+    workspace.tick()
 
 
 def _by_hash(ending: op.ShuffleByKey) -> Callable[[Pairs], np.ndarray]:
@@ -132,9 +138,9 @@ def _by_hash(ending: op.ShuffleByKey) -> Callable[[Pairs], np.ndarray]:
     return route
 
 
-def _by_partitioner(space: Workspace, ending: op.ShuffleByKey) -> Callable[[Pairs], np.ndarray]:
+def _by_partitioner(workspace: Workspace, ending: op.ShuffleByKey) -> Callable[[Pairs], np.ndarray]:
     assert ending.partitioner and ending.partitioner.function
-    witness, count = space.witness(ending.partitioner.function), ending.partitions
+    witness, count = workspace.witness(ending.partitioner.function), ending.partitions
     partitioner, names = witness.to_call(), getattr(witness.loaded.value, "__globals__", {})
     if names is not getattr(sys.modules.get(names.get("__name__", "")), "__dict__", None):
         names.setdefault("hash", portable_hash)  # in the task's own copy of the notebook's names

@@ -18,9 +18,9 @@ from nbmapreduce.runtime.workspace import Workspace
 class BoundStep:
     """One step, for the length of a task. `name` is the same in every attempt."""
 
-    def __init__(self, space: Workspace, step: Step, name: str) -> None:
-        self.step, self.space, self.name = step, space, name
-        self._witness = space.witness(step.function, step.pure) if step.function else None
+    def __init__(self, workspace: Workspace, step: Step, name: str) -> None:
+        self.step, self.space, self.name = step, workspace, name
+        self._witness = workspace.witness(step.function, step.pure) if step.function else None
         if self._witness and step.task_class:
             self._witness.function = set_up(self._witness.function, step.label)
         self.function: Any = self._witness and self._witness.function
@@ -74,7 +74,7 @@ class BoundStep:
         label = f"{self.step.label}.close"
         try:
             for batch in batched(map(copied, contracts.yielded(self.function.close()))):
-                yield as_pairs(self.space, batch, label, None) if self.step.emits_pairs else batch
+                yield (as_pairs(self.space, batch, label, None) if self.step.emits_pairs else batch)
         except StepFailed:
             raise
         except USER_ERRORS as error:

@@ -12,7 +12,7 @@ def locate(batch: Batch, row: int) -> str:
     return batch.origin.locate(row) if batch.origin else ""
 
 
-def as_pairs(space: Workspace, batch: Batch, label: str, allowance: Allowance | None) -> Pairs:
+def as_pairs(workspace: Workspace, batch: Batch, label: str, allowance: Allowance | None) -> Pairs:
     """The batch's keys and values. A record that is not a pair is a bad record."""
     pairs = Pairs.of(batch)
     if pairs is not None:
@@ -22,5 +22,7 @@ def as_pairs(space: Workspace, batch: Batch, label: str, allowance: Allowance | 
         if is_pair(record):
             good.append(row)
         else:
-            space.reject(contracts.not_a_pair(record), label, record, locate(batch, row), allowance)
-    return as_pairs(space, batch.select(np.array(good, np.int64)), label, allowance)
+            workspace.reject(
+                contracts.not_a_pair(record), label, record, locate(batch, row), allowance
+            )
+    return as_pairs(workspace, batch.select(np.array(good, np.int64)), label, allowance)

@@ -81,19 +81,19 @@ def _results(bound: BoundStep, record: Any, batch: Batch) -> Iterator[Any]:
 
 def _carefully(bound: BoundStep, results: Iterator[Any], record: Any, where: str) -> Iterable[Any]:
     """After a crash: note each record before its call, and leave out the known culprits."""
-    space, step = bound.space, bound.step
+    workspace, step = bound.space, bound.step
     where = f"{step.label} at {where}" if where else step.label
     position = f"{bound.name}:{bound.calls}"
     bound.calls += 1
-    if step.allowance and any(suspect.position == position for suspect in space.spec.skip):
-        if space.skip("It crashed the process twice.", where, record, step.allowance):
+    if step.allowance and any(suspect.position == position for suspect in workspace.spec.skip):
+        if workspace.skip("It crashed the process twice.", where, record, step.allowance):
             return ()
         raise UsageError("This record crashed the process twice.")
-    space.host.mark(Suspect(position, brief(record), where, step.allowance is not None))
+    workspace.host.mark(Suspect(position, brief(record), where, step.allowance is not None))
     try:
         return bound.all_of(results)  # the function runs now, while the record is marked
     finally:
-        space.host.mark(None)
+        workspace.host.mark(None)
 
 
 def _in_batches(records: Numbered, source: Batch) -> Iterator[Batch]:

@@ -25,16 +25,16 @@ class StepRun:
     one of those that it gives. `name` tells it from the task's other runs, in every attempt alike.
     """
 
-    def __init__(self, space: Workspace, steps: Sequence[Step], name: str) -> None:
-        self._space = space
-        self._steps = [BoundStep(space, step, f"{name}.{i}") for i, step in enumerate(steps)]
+    def __init__(self, workspace: Workspace, steps: Sequence[Step], name: str) -> None:
+        self._workspace = workspace
+        self._steps = [BoundStep(workspace, step, f"{name}.{i}") for i, step in enumerate(steps)]
         self._loops: dict[tuple[int, int], Loop] = {}
-        self._on_reference = space.spec.careful or compiler.forced_tier() == "interpreter"
-        self._may_repeat = space.limited and all(map(_leaves_no_trace, steps))
+        self._on_reference = workspace.spec.careful or compiler.forced_tier() == "interpreter"
+        self._may_repeat = workspace.limited and all(map(_leaves_no_trace, steps))
         self.fast: compiler.Accelerated | None = None
-        if space.settings.compile and not self._on_reference and not steps[0].task_class:
+        if workspace.settings.compile and not self._on_reference and not steps[0].task_class:
             functions = [bound.function for bound in self._steps]
-            self.fast = compiler.Accelerated(steps, functions, self._as_written, space.tiers)
+            self.fast = compiler.Accelerated(steps, functions, self._as_written, workspace.tiers)
             at_task_end(lambda: setattr(self, "fast", None))  # the two refer to each other
 
     def __call__(self, batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -74,7 +74,7 @@ class StepRun:
     def _as_written(self, start: int, stop: int, batch: Batch) -> Iterator[Batch]:
         steps = self._steps[start:stop]
         if self._on_reference:
-            self._space.tiers["interpreter"] += len(batch) * len(steps)
+            self._workspace.tiers["interpreter"] += len(batch) * len(steps)
             return interpret(steps, batch)
         if (start, stop) not in self._loops:
             self._loops[start, stop] = Loop(steps)
