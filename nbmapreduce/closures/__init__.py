@@ -3,8 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from nbmapreduce.closures.capturing.in_records import reduce_named
 from nbmapreduce.closures.loading.closure import Closure, install, is_task_class
-from nbmapreduce.closures.records import dump_exception, load_exception, reduce_named
+from nbmapreduce.closures.records import dump_exception, load_exception
 from nbmapreduce.closures.scope import PROCESS, at_task_end, forget_job, task_scope
 from nbmapreduce.records import pickling
 

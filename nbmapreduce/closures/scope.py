@@ -51,6 +51,7 @@ _jobs: OrderedDict[str, JobValues] = OrderedDict()
 _jobs_lock = threading.Lock()
 # Threads whose tasks give a class or module their own state take turns.
 _turn = threading.RLock()
+_defining = threading.RLock()
 
 
 class TaskScope:
@@ -140,6 +141,13 @@ current_scope: ContextVar[TaskScope | None] = ContextVar("task_scope", default=N
 def in_notebook() -> bool:
     scope = current_scope.get()
     return scope is None or scope.in_notebook
+
+
+def classes_lock(stateful: bool) -> threading.RLock:
+    """Keeps other threads from seeing a class half made. A task takes its turn first."""
+    if stateful and (scope := current_scope.get()):
+        scope.take_turn()
+    return _defining
 
 
 def at_task_end(cleanup: Callable[[], object]) -> None:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
-from nbmapreduce.closures.capturing.pickler import Manner, References, dump
+from nbmapreduce.closures.capturing.pickler import dump
+from nbmapreduce.closures.capturing.writer import PickleOptions, References
 from nbmapreduce.closures.loading.closure import (
     CLASS_MARK,
     MODULE_TOKEN,
@@ -19,10 +20,10 @@ from nbmapreduce.records import pickling
 
 def capture(obj: object, role: str) -> Closure:
     """Fix `obj` and all that it refers to. `role`, such as "the mapper", is for errors."""
-    manner = Manner(role, {})
-    own = manner._replace(private=obj if is_task_class(obj) else None)
+    options = PickleOptions(role, {})
+    own = options._replace(private=obj if is_task_class(obj) else None)
     pickled = dump(obj, own)
-    setup, references = _setup(pickled.modules, pickled.classes, manner)
+    setup, references = _setup(pickled.modules, pickled.classes, options)
     # After `from helpers import MISSING`, the module's functions must see that same object.
     if not references.keys().isdisjoint(pickled.objects):
         pickled = dump(obj, own._replace(references=references))
@@ -40,17 +41,17 @@ def definitions(tokens: Iterable[str]) -> tuple[Blob, ...]:
     tokens = sorted(tokens)
     names = [token.removeprefix(MODULE_TOKEN) for token in tokens if token.startswith(MODULE_TOKEN)]
     wanted = {t: pickling.class_of(t) for t in tokens if not t.startswith(MODULE_TOKEN)}
-    return _setup(names, wanted, Manner("the class of these records", {}))[0]
+    return _setup(names, wanted, PickleOptions("the class of these records", {}))[0]
 
 
 def _setup(
-    modules: Iterable[str], wanted: Mapping[str, type], manner: Manner
+    modules: Iterable[str], wanted: Mapping[str, type], options: PickleOptions
 ) -> tuple[tuple[Blob, ...], References]:
     """The blobs, and what local modules hold. A class or module may lead to others."""
     names, blobs = set(modules), dict[str, Blob]()
     while True:
         for token, cls in wanted.items():
-            pickled = dump(cls, manner)
+            pickled = dump(cls, options)
             blobs[token] = setup_blob(Definition(token, pickled.stateful, pickled.data))
             blobs |= pickled.large
             names |= pickled.modules
@@ -58,7 +59,7 @@ def _setup(
             return tuple(blobs.values()), {}
         from nbmapreduce.closures.capturing.module_state import states_of
 
-        states = states_of(local, manner)
+        states = states_of(local, options)
         wanted = {token: cls for token, cls in states.classes.items() if token not in blobs}
         if not wanted:
             return tuple(dict.fromkeys([*blobs.values(), *states.blobs])), states.references

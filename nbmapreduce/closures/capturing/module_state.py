@@ -16,14 +16,12 @@ from typing import Any, NamedTuple
 
 from nbmapreduce.closures import classes
 from nbmapreduce.closures.capturing.pickler import (
-    Manner,
-    Pickled,
-    References,
     Variables,
     dump,
     one_copy,
 )
 from nbmapreduce.closures.capturing.refusals import VariableRefused
+from nbmapreduce.closures.capturing.writer import Pickled, PickleOptions, References
 from nbmapreduce.closures.loading.closure import setup_blob
 from nbmapreduce.closures.loading.module_loading import Behind, Path, State, label_of
 from nbmapreduce.closures.loans import own_attributes
@@ -64,9 +62,9 @@ def _import_of(module: types.ModuleType) -> _Import:
     return last
 
 
-def states_of(modules: list[ShippedModule], manner: Manner) -> States:
+def states_of(modules: list[ShippedModule], options: PickleOptions) -> States:
     """The modules with their state, and the other local ones that their values lead to."""
-    manner = manner._replace(fragile=_is_fragile)
+    options = options._replace(fragile=_is_fragile)
     references: dict[int, tuple[str, str, int | None]] = {}  # the first module to hold one owns it
     done: dict[str, Pickled] = {}  # which keeps the objects behind those ids alive
     blobs: list[Blob] = []
@@ -74,7 +72,7 @@ def states_of(modules: list[ShippedModule], manner: Manner) -> States:
         for shipped in modules:
             name, state, pickled = shipped.name, State(), Pickled()
             if name in sys.modules:
-                state, pickled = _capture(shipped, manner, references)
+                state, pickled = _capture(shipped, options, references)
                 state = state._replace(after=tuple(sorted(pickled.modules & done.keys())))
                 inside = {
                     id(it): (name, INDIVIDUALS, n) for n, it in enumerate(pickled.individuals)
@@ -88,7 +86,9 @@ def states_of(modules: list[ShippedModule], manner: Manner) -> States:
     return States(tuple(blobs), found, references)
 
 
-def _capture(shipped: ShippedModule, manner: Manner, known: References) -> tuple[State, Pickled]:
+def _capture(
+    shipped: ShippedModule, options: PickleOptions, known: References
+) -> tuple[State, Pickled]:
     name, module = shipped.name, sys.modules[shipped.name]
     references = dict(known)
     for origin in modules_used_by(shipped, from_only=True):
@@ -98,12 +98,12 @@ def _capture(shipped: ShippedModule, manner: Manner, known: References) -> tuple
     # These have the name of a definition, but are not what a worker's import gives under it.
     functions = [f for f in map(_function_of, values.values()) if type(f) in _FUNCTIONS]
     copied = {id(f) for f in functions if home_of(f) == name and not _is_plain(f, name)}
-    manner = manner._replace(packed={}, references=references, copied=copied)
+    options = options._replace(packed={}, references=references, copied=copied)
     this_import, behind = _import_of(module), dict[Path, Behind]()
     while True:
         paths = {label_of(name, path): path for path in values}
         try:
-            pickled = dump(Variables({label: values[at] for label, at in paths.items()}), manner)
+            pickled = dump(Variables({label: values[at] for label, at in paths.items()}), options)
             break
         except VariableRefused as refused:
             path = paths[refused.label]

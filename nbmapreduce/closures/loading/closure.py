@@ -4,7 +4,6 @@ import dataclasses
 import enum
 import functools
 import pickle
-import threading
 import weakref
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeGuard
@@ -13,7 +12,7 @@ from nbmapreduce.closures import classes, rebuild
 from nbmapreduce.closures.modules import importer
 from nbmapreduce.closures.modules.importer import ShippedModule
 from nbmapreduce.closures.rebuild import Fetch
-from nbmapreduce.closures.scope import current_scope
+from nbmapreduce.closures.scope import classes_lock, current_scope
 from nbmapreduce.core.seams.stages import Blob
 from nbmapreduce.records import pickling
 
@@ -102,13 +101,3 @@ def install(blob_ids: Iterable[str], fetch: Fetch) -> None:
                 cls = (scope.kept(blob_id, load) if scope else load()).value
                 _applied[cls] = blob_id
             classes.keep(cls)
-
-
-_defining = threading.RLock()
-
-
-def classes_lock(stateful: bool) -> threading.RLock:
-    """Keeps other threads from seeing a class half made. A task takes its turn first."""
-    if stateful and (scope := current_scope.get()):
-        scope.take_turn()
-    return _defining

@@ -15,12 +15,11 @@ from typing import Any, NamedTuple
 from nbmapreduce.closures import rebuild
 from nbmapreduce.closures.changes import Holder
 from nbmapreduce.closures.classes import attributes_of
-from nbmapreduce.closures.loading.closure import classes_lock
 from nbmapreduce.closures.loans import assign
 from nbmapreduce.closures.modules import importer
 from nbmapreduce.closures.modules.importer import ShippedModule
 from nbmapreduce.closures.rebuild import Fetch
-from nbmapreduce.closures.scope import JobValues, Loaded, TaskScope, current_scope
+from nbmapreduce.closures.scope import JobValues, Loaded, TaskScope, classes_lock, current_scope
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.seams.stages import inputs_first
 

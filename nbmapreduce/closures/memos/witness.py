@@ -10,9 +10,9 @@ from typing import Any
 from nbmapreduce.closures import classes
 from nbmapreduce.closures.changes import Glance, Holder
 from nbmapreduce.closures.digests import digest
-from nbmapreduce.closures.loading.closure import Closure, classes_lock, is_task_class
+from nbmapreduce.closures.loading.closure import Closure, is_task_class
 from nbmapreduce.closures.rebuild import Fetch, load
-from nbmapreduce.closures.scope import Loaded, TaskScope
+from nbmapreduce.closures.scope import Loaded, TaskScope, classes_lock
 from nbmapreduce.introspect.bytecode import is_stateless
 from nbmapreduce.records.copies.copying import copied
 
