@@ -13,7 +13,7 @@ lab: $(VENV)/.installed-lab
 	$(BIN)/python -m nbmapreduce lab $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=logical $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

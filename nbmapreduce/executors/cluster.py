@@ -86,7 +86,7 @@ class Cluster(BaseExecutor):
 
     def relation(self, name: str) -> list[dict[str, Any]]:
         """The rows of one of the master's relations, such as "job" or "task_attempt"."""
-        from nbmapreduce.storage.volumes.backend import STORAGE_RELATIONS
+        from nbmapreduce.storage.backend import STORAGE_RELATIONS
 
         self.client.wait_for_workers()
         if name in STORAGE_RELATIONS:  # an index of the store's files, which may lag behind them

@@ -132,7 +132,7 @@ def _cluster_if_read(syntax: "Syntax", given: set[str]) -> Any:
     """The cluster, if the program reads what it does not define. A typing slip starts none."""
     from nbmapreduce.api.current import peek
     from nbmapreduce.rules.relations import CLOCK
-    from nbmapreduce.storage.volumes.backend import STORAGE_RELATIONS
+    from nbmapreduce.storage.backend import STORAGE_RELATIONS
 
     missing = {use.relation for use in syntax.read()} - syntax.defined() - given - {CLOCK}
     if live := sorted(missing & {*_JOB_RELATIONS, *STORAGE_RELATIONS, "now"}):

@@ -5,7 +5,7 @@ import dataclasses
 from nbmapreduce.core.context import task
 from nbmapreduce.core.errors import StoreError
 from nbmapreduce.core.seams.stages import Executor
-from nbmapreduce.storage.volumes.backend import Storage
+from nbmapreduce.storage.backend import Storage
 
 
 @dataclasses.dataclass(frozen=True)

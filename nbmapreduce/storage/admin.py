@@ -11,13 +11,14 @@ from msgspec.structs import replace
 from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import StoreError, UsageError
+from nbmapreduce.storage.backend import Storage
 from nbmapreduce.storage.manifest import Kind, Manifest, check_tag
-from nbmapreduce.storage.reachable import Reach
+from nbmapreduce.storage.reachable import ReachableVolumes
+from nbmapreduce.storage.status import Repair, StoreStatus
 from nbmapreduce.storage.tags.catalog import Catalog, check_version
-from nbmapreduce.storage.upkeep.repair import Repair, collect_garbage, heal
-from nbmapreduce.storage.upkeep.report import Chart, draw_chart
+from nbmapreduce.storage.upkeep.repair import collect_garbage, heal
+from nbmapreduce.storage.upkeep.report import status_of
 from nbmapreduce.storage.upkeep.survey import take_survey
-from nbmapreduce.storage.volumes.backend import Storage
 
 DRAIN_PASSES = 3  # a save that began before the drain may add a copy behind the first pass
 
@@ -63,7 +64,7 @@ class Admin:
         self._storage = storage
 
     def _catalog(self) -> Catalog:
-        return Catalog(Reach(self._storage))
+        return Catalog(ReachableVolumes(self._storage))
 
     def ls(self, prefix: str = "") -> list[str]:
         """The names of the tags that start with `prefix`, sorted."""
@@ -129,12 +130,12 @@ class Admin:
         collect_garbage(take_survey(self._storage))
         self._storage.changed()
 
-    def _fsck(self, repair: bool) -> Chart:
+    def _fsck(self, repair: bool) -> StoreStatus:
         survey = take_survey(self._storage)
         for handle in survey.chunks:
             for volume in survey.sound(handle):
                 survey.verify(handle, volume)
-        found = draw_chart(survey)
+        found = status_of(survey)
         repairs: list[Repair] = []
         if repair:
             heal(survey, repairs.append)
@@ -165,7 +166,7 @@ class Admin:
             stuck = [
                 chunk
                 for handle, chunk in survey.chunks.items()
-                if any(volume.place.worker == worker for volume in survey.copies.get(handle, ()))
+                if any(volume.info.worker == worker for volume in survey.copies.get(handle, ()))
             ]
             others = len(survey.reach.writable)
             needed = max((chunk.replicas for chunk in stuck), default=1)

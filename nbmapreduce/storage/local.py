@@ -8,11 +8,12 @@ from collections.abc import Sequence
 
 from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.urls import is_url
+from nbmapreduce.storage.backend import Storage
 from nbmapreduce.storage.manifest import Manifest
 from nbmapreduce.storage.upkeep.repair import heal
 from nbmapreduce.storage.upkeep.survey import take_survey
-from nbmapreduce.storage.volumes.backend import Storage
-from nbmapreduce.storage.volumes.layout import VOLUMES, Place, volume_numbers
+from nbmapreduce.storage.volumes.layout import VOLUMES, VolumeInfo
+from nbmapreduce.storage.volumes.listing import volume_numbers
 from nbmapreduce.storage.volumes.location import resolve_location
 from nbmapreduce.storage.volumes.volume import CHUNKS, FolderVolume, Volume
 
@@ -35,8 +36,8 @@ class DirectStorage(Storage):
         if is_url(self.location):
             from nbmapreduce.storage.volumes.url_volume import UrlVolume
 
-            return UrlVolume(Place(name, folder=f"{self.location}/{VOLUMES}/{name}"))
-        return FolderVolume(Place(name, folder=os.path.join(self.location, VOLUMES, name)))
+            return UrlVolume(VolumeInfo(name, folder=f"{self.location}/{VOLUMES}/{name}"))
+        return FolderVolume(VolumeInfo(name, folder=os.path.join(self.location, VOLUMES, name)))
 
     def before_reading(self, manifests: Sequence[Manifest]) -> None:
         chunks = [chunk for manifest in manifests for chunk in manifest.all_chunks]

@@ -7,31 +7,31 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from nbmapreduce.core.errors import StoreError
+from nbmapreduce.storage.backend import Storage
 from nbmapreduce.storage.manifest import FORMAT_MARK, FORMAT_VERSION, NewerFormat
-from nbmapreduce.storage.volumes.backend import Storage
-from nbmapreduce.storage.volumes.layout import Place
+from nbmapreduce.storage.volumes.layout import VolumeInfo
 from nbmapreduce.storage.volumes.volume import FORMAT, Entry, Volume
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 
-class Reach:
+class ReachableVolumes:
     """A volume that fails once counts as offline from then on. A newer format is refused."""
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         self.volumes = storage.volumes()
         self.failures = {
-            volume.name: f"its worker {volume.place.worker} is gone"
+            volume.name: f"its worker {volume.info.worker} is gone"
             for volume in self.volumes
-            if volume.place.state == "offline"
+            if volume.info.state == "offline"
         }
         self._marked: set[Volume] = set()
         for volume, entry in self.entries(FORMAT):
             stated = entry.name.removeprefix(f"{FORMAT}/")
             if stated.isdecimal() and int(stated) > FORMAT_VERSION:
-                raise NewerFormat(f"The volume {volume.place.folder}", int(stated))
+                raise NewerFormat(f"The volume {volume.info.folder}", int(stated))
             if entry.name == FORMAT_MARK:
                 self._marked.add(volume)
 
@@ -41,16 +41,16 @@ class Reach:
 
     @property
     def writable(self) -> list[Volume]:
-        return [volume for volume in self.online if volume.place.state != "draining"]
+        return [volume for volume in self.online if volume.info.state != "draining"]
 
     @property
     def is_whole(self) -> bool:
         """Whether there are volumes, and all have answered so far."""
         return bool(self.volumes) and not self.failures
 
-    def places(self) -> list[Place]:
+    def volume_infos(self) -> list[VolumeInfo]:
         return [
-            replace(volume.place, state="offline") if volume.name in self.failures else volume.place
+            replace(volume.info, state="offline") if volume.name in self.failures else volume.info
             for volume in self.volumes
         ]
 
@@ -107,6 +107,6 @@ class Reach:
         if not self.volumes:
             return "No worker has a volume: start one with `nbmapreduce worker --volume DIR`."
         reasons = " ".join(f"Volume {name}: {why}." for name, why in self.failures.items())
-        if any(v.place.worker for v in self.volumes if v.name in self.failures):
+        if any(v.info.worker for v in self.volumes if v.name in self.failures):
             return f"{reasons} cluster.add_worker() or a restart brings volumes back."
         return reasons

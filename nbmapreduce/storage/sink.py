@@ -18,16 +18,16 @@ from nbmapreduce.records.batch import MAX_ROWS, Batch, concat
 from nbmapreduce.records.ports import Driver
 from nbmapreduce.storage.access import TaskAccess, require_shared
 from nbmapreduce.storage.admin import TagInfo
+from nbmapreduce.storage.backend import Storage
 from nbmapreduce.storage.chunks.arrow_file import PYTHON, definitions_file, to_file
 from nbmapreduce.storage.chunks.contents import names_needed
 from nbmapreduce.storage.chunks.replicas import complete_copies, write_copies
 from nbmapreduce.storage.manifest import Chunk, Definitions, Kind, Manifest, check_tag
-from nbmapreduce.storage.reachable import Reach
+from nbmapreduce.storage.reachable import ReachableVolumes
 from nbmapreduce.storage.tags.catalog import Catalog
 from nbmapreduce.storage.tags.leases import Lease, new_handle, new_prefix
 from nbmapreduce.storage.upkeep.repair import collect_garbage
 from nbmapreduce.storage.upkeep.survey import take_survey
-from nbmapreduce.storage.volumes.backend import Storage
 from nbmapreduce.storage.volumes.volume import checksum
 
 CHUNK_BYTES = 32 * MB  # a chunk is held in memory twice while it is written
@@ -73,7 +73,7 @@ class TagSink:
         self._access, self._replicas = TaskAccess.to(self._storage), self._storage.replicas
         self._setup, self._names = tuple(setup), setup_names(setup)
         require_shared(self._storage, driver.executor)
-        reach = Reach(self._storage)
+        reach = ReachableVolumes(self._storage)
         if existing := Catalog(reach).find(self.tag):
             self._check_base(existing)
         self._lease = Lease(reach, [self._prefix])
@@ -92,7 +92,7 @@ class TagSink:
         receipt = Receipt()
         for number, piece in enumerate(self._pieces(batches, limit)):
             records = sum(batch.num_rows for batch in piece.batches)
-            reach = Reach(self._access.storage())
+            reach = ReachableVolumes(self._access.storage())
             data = to_file(piece.batches)
             chunk = self._put(reach, data, records, partition + number)
             receipt.chunks.append(replace(chunk, partition=partition, buckets=piece.buckets))
@@ -116,13 +116,13 @@ class TagSink:
         if held:
             yield _piece(held)
 
-    def _put(self, reach: Reach, data: memoryview, records: int, turn: int) -> Chunk:
+    def _put(self, reach: ReachableVolumes, data: memoryview, records: int, turn: int) -> Chunk:
         chunk = Chunk(new_handle(self._prefix), len(data), checksum(data), self._replicas, records)
         write_copies(reach, chunk, data, int(self._prefix, 16) + turn)
         return chunk
 
     def commit(self, driver: Driver, receipts: Sequence[Receipt]) -> TagInfo:
-        reach = Reach(self._storage)
+        reach = ReachableVolumes(self._storage)
         chunks = tuple(chunk for receipt in receipts for chunk in receipt.chunks)
         definitions: tuple[Definitions, ...] = ()
         # The rest of the job's setup may hold secrets, such as a helper's API key.

@@ -10,14 +10,14 @@ from nbmapreduce.core.sizes import MB
 from nbmapreduce.records.batch import Batch, Origin
 from nbmapreduce.records.ports import Driver, Reading, Split
 from nbmapreduce.storage.access import TaskAccess, require_shared
+from nbmapreduce.storage.backend import Storage
 from nbmapreduce.storage.chunks.arrow_file import foreign_definitions, read_definitions
 from nbmapreduce.storage.chunks.contents import batches_in
 from nbmapreduce.storage.chunks.replicas import read_sound
 from nbmapreduce.storage.manifest import Chunk, Kind, Manifest, check_tag
-from nbmapreduce.storage.reachable import Reach
+from nbmapreduce.storage.reachable import ReachableVolumes
 from nbmapreduce.storage.tags.catalog import MAX_REREADS, Catalog, check_version
 from nbmapreduce.storage.tags.leases import Lease
-from nbmapreduce.storage.volumes.backend import Storage
 
 SPLIT_BYTES = 32 * MB  # small chunks of one saved partition share a task
 
@@ -76,11 +76,11 @@ class TagSource:
 
     def _lease_versions(self, storage: Storage, driver: Driver) -> list[Manifest]:
         for _ in range(MAX_REREADS):
-            catalog = Catalog(Reach(storage))
+            catalog = Catalog(ReachableVolumes(storage))
             manifests, dangling = catalog.with_links(self.tag, self.version)
             handles = [chunk.handle for manifest in manifests for chunk in manifest.all_chunks]
             with contextlib.suppress(StoreError):  # a read-only store takes no lease
-                driver.defer(Lease(Reach(storage), handles).release)
+                driver.defer(Lease(ReachableVolumes(storage), handles).release)
             if all(map(catalog.is_kept, manifests)):
                 for name in dangling:
                     driver.notice(

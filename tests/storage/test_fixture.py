@@ -14,7 +14,7 @@ import pytest
 import nbmapreduce as mr
 from nbmapreduce.storage.chunks import arrow_file as chunks
 
-FIXTURE = Path(__file__).parent / "fixtures" / "format-1"
+FIXTURES = Path(__file__).parent / "fixtures"
 ROWS = [{"word": "whale", "span": (1, 2.5), "pages": [3, None]}, None]
 MIXED = [1, "\ud800", 2**70, {3}, Decimal("1.50"), dt.date(2020, 2, 29), KeyError("k"), {1: b""}]
 KEYS = [
@@ -72,6 +72,11 @@ def write_shapes(folder):
         mr.from_items(range(6), partitions=3).save("parts")
 
 
+def unpacked(name, folder):
+    shutil.unpack_archive(FIXTURES / f"{name}.zip", folder)
+    return folder / name
+
+
 def layout(folder):
     """What a store's files say, without what is random or depends on the time."""
     volume = Path(folder, "volumes", "0")
@@ -86,7 +91,7 @@ def layout(folder):
 
 
 def test_each_shape_opens_and_is_still_written_the_same_way(tmp_path):
-    stored = shutil.copytree(FIXTURE.with_name("format-1-shapes"), tmp_path / "stored")
+    stored = unpacked("format-1-shapes", tmp_path)
     with mr.inline(stored):
         assert mr.store().fsck(repair=False).healthy
         for tag, records in {**SHAPES, "parts": list(range(6))}.items():
@@ -97,7 +102,7 @@ def test_each_shape_opens_and_is_still_written_the_same_way(tmp_path):
 
 @pytest.fixture
 def store(tmp_path):
-    with mr.inline(shutil.copytree(FIXTURE, tmp_path / "copy")):
+    with mr.inline(unpacked("format-1", tmp_path)):
         yield mr.store()
 
 

@@ -20,7 +20,7 @@ from nbmapreduce.api.current import using
 from nbmapreduce.core.errors import StoreError
 from nbmapreduce.executors.inline import Inline
 from nbmapreduce.storage.local import DirectStorage
-from nbmapreduce.storage.volumes.layout import Place
+from nbmapreduce.storage.volumes.layout import VolumeInfo
 from nbmapreduce.storage.volumes.volume import FolderVolume
 from tests.storage.helpers import chunk_files, copy_counts
 
@@ -37,10 +37,10 @@ class Simulated(DirectStorage):
     def volumes(self):
         return [
             FolderVolume(
-                Place(str(n), f"w{n % self.workers}", folder=f"{self.location}/volumes/{n}")
+                VolumeInfo(str(n), f"w{n % self.workers}", folder=f"{self.location}/volumes/{n}")
             )
             if n % self.workers != self.dead
-            else Dead(Place(str(n), f"w{self.dead}", state="offline"))
+            else Dead(VolumeInfo(str(n), f"w{self.dead}", state="offline"))
             for n in range(3)
         ]
 

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from nbmapreduce.core import display
 from nbmapreduce.core.errors import MapReduceError
 from nbmapreduce.storage.admin import Admin
-from nbmapreduce.storage.upkeep.report import Chart, draw_chart
+from nbmapreduce.storage.status import StoreStatus
+from nbmapreduce.storage.upkeep.report import status_of
 from nbmapreduce.storage.upkeep.survey import take_survey
 from nbmapreduce.views.html import View
 from nbmapreduce.views.storage import FsckReport, render_storage, storage_text
@@ -26,9 +27,9 @@ class Store(Admin, View):
         """
         return FsckReport(_from_here(self._fsck(repair)))
 
-    def chart(self) -> Chart:
+    def status(self) -> StoreStatus:
         """Where each chunk's copies are, without reading them."""
-        return _from_here(self._storage.chart() or draw_chart(take_survey(self._storage)))
+        return _from_here(self._storage.status() or status_of(take_survey(self._storage)))
 
     def watch(self, seconds: float = 120) -> None:
         """Show the chunks' places in a view that stays current while other cells run."""
@@ -43,13 +44,13 @@ class Store(Admin, View):
         display.live(render, seconds)
 
     def text(self) -> str:
-        return storage_text(self.chart())
+        return storage_text(self.status())
 
     def html(self) -> str:
-        return render_storage(self.chart())
+        return render_storage(self.status())
 
 
-def _from_here(chart: Chart) -> Chart:
+def _from_here(status: StoreStatus) -> StoreStatus:
     """With paths inside the working folder made relative, since notebooks are saved and shared."""
 
     def shorten(location: str) -> str:
@@ -57,5 +58,5 @@ def _from_here(chart: Chart) -> Chart:
             return str(Path(location).relative_to(os.getcwd()))
         return location
 
-    volumes = [replace(place, folder=shorten(place.folder)) for place in chart.volumes]
-    return replace(chart, location=shorten(chart.location), volumes=volumes)
+    volumes = [replace(info, folder=shorten(info.folder)) for info in status.volumes]
+    return replace(status, location=shorten(status.location), volumes=volumes)

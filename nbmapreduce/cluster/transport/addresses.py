@@ -5,7 +5,7 @@ import socket
 
 from msgspec import Struct
 
-from nbmapreduce.storage.volumes.layout import Place
+from nbmapreduce.storage.volumes.layout import VolumeInfo
 
 
 class Host(Struct, frozen=True):
@@ -28,7 +28,7 @@ class Offer(Struct, frozen=True):
 
 
 class Address(Struct, frozen=True):
-    place: Place
+    info: VolumeInfo
     url: str
     host: Host | None
 

@@ -14,11 +14,11 @@ from nbmapreduce.cluster.transport.settings import WorkerSettings
 from nbmapreduce.core.errors import ClusterError
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.core.urls import is_url
+from nbmapreduce.storage.backend import LastSeenTag, Storage
 from nbmapreduce.storage.local import open_storage
 from nbmapreduce.storage.manifest import Chunk, Manifest, tag_folder
+from nbmapreduce.storage.status import StoreStatus
 from nbmapreduce.storage.tags.leases import is_running
-from nbmapreduce.storage.upkeep.report import Chart
-from nbmapreduce.storage.volumes.backend import Remembered, Storage
 from nbmapreduce.storage.volumes.volume import Entry, FolderVolume, Volume
 
 if TYPE_CHECKING:
@@ -35,16 +35,16 @@ class WorkerVolume(Volume):
     """Reached through its worker or, on the worker's own host and while it lives, as a folder."""
 
     def __init__(self, address: Address, http: Http) -> None:
-        super().__init__(address.place)
+        super().__init__(address.info)
         self._address, self._http = address, http
         self._url = f"{address.url}/storage/{quote(self.name, safe='')}"
         self.is_near = address.host is not None and address.host.is_here()
 
     def _folder(self) -> FolderVolume | None:
         host = self._address.host
-        if self.place.state == "offline" or not host or self.is_near and not is_running(host.pid):
-            raise ConnectionError(f"its worker {self.place.worker} is gone")
-        return FolderVolume(self.place) if self.is_near else None
+        if self.info.state == "offline" or not host or self.is_near and not is_running(host.pid):
+            raise ConnectionError(f"its worker {self.info.worker} is gone")
+        return FolderVolume(self.info) if self.is_near else None
 
     @contextlib.contextmanager
     def _asking(self) -> Iterator[None]:
@@ -158,7 +158,7 @@ class ClusterStorage(Storage):
             holders = self._ask("GET", "holders", list[str], chunk=chunk.handle)
             self._holders[chunk.handle] = holders
         far = [volume for volume in volumes if not volume.is_near]
-        yield from sorted(far, key=lambda v: (v.name not in holders, v.place.rack != self._rack))
+        yield from sorted(far, key=lambda v: (v.name not in holders, v.info.rack != self._rack))
 
     def before_reading(self, manifests: Sequence[Manifest]) -> None:
         """Placement needs the holders, which a master that has just started may not know yet."""
@@ -176,15 +176,15 @@ class ClusterStorage(Storage):
         with contextlib.suppress(ClusterError):
             self._ask("POST", "suspect", bool, chunk=chunk.handle, volume=[v.name for v in damaged])
 
-    def remembered(self, tag: str) -> Remembered | None:
-        found = self._ask("GET", "remembered", list[Remembered], folder=tag_folder(tag))
+    def remembered(self, tag: str) -> LastSeenTag | None:
+        found = self._ask("GET", "remembered", list[LastSeenTag], folder=tag_folder(tag))
         return next(iter(found), None)
 
     def set_draining(self, worker: str, draining: bool) -> None:
         self._ask("POST", "drain", bool, worker=worker, draining=int(draining))
 
-    def chart(self) -> Chart:
-        return self._ask("GET", "chart", Chart)
+    def status(self) -> StoreStatus:
+        return self._ask("GET", "status", StoreStatus)
 
 
 def client_storage(client: Any, store_path: str | None, replicas: int) -> Storage:

@@ -13,7 +13,7 @@ from tornado.web import RequestHandler
 from nbmapreduce.cluster.transport.addresses import CopyOrder, Host, Offer
 from nbmapreduce.cluster.transport.web import Route
 from nbmapreduce.cluster.worker.service import WorkerPort, WorkerService
-from nbmapreduce.storage.volumes.layout import VOLUMES, Place
+from nbmapreduce.storage.volumes.layout import VOLUMES, VolumeInfo
 from nbmapreduce.storage.volumes.volume import FolderVolume, checksum, is_name
 
 
@@ -44,9 +44,9 @@ class ChunkService(WorkerService):
 
     def volume(self, name: str) -> FolderVolume | None:
         if name in self._folders:
-            return FolderVolume(Place(name, folder=self._folders[name]))
+            return FolderVolume(VolumeInfo(name, folder=self._folders[name]))
         if self._store and re.fullmatch("[0-9]+", name):
-            return FolderVolume(Place(name, folder=os.path.join(self._store, VOLUMES, name)))
+            return FolderVolume(VolumeInfo(name, folder=os.path.join(self._store, VOLUMES, name)))
         return None
 
 

@@ -20,7 +20,7 @@ from nbmapreduce.formats.csv.options import CsvOptions
 from nbmapreduce.formats.csv.parsing import TEXT, Flaw, checked_rows, parse_block
 from nbmapreduce.formats.files.hive import FolderColumns, repeated
 from nbmapreduce.formats.files.splits import Piece, Reader
-from nbmapreduce.formats.read.blocks import Place, Position, joined_blocks, read_blocks
+from nbmapreduce.formats.read.blocks import BlockStart, Position, joined_blocks, read_blocks
 from nbmapreduce.formats.tables.convert import Values, dict_batch, python_values
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Origin
@@ -35,7 +35,7 @@ class CsvDetail(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class CsvOrigin(Origin):
-    position: Place
+    position: BlockStart
     data: bytes = dataclasses.field(repr=False)
     layout: Layout
 
@@ -63,7 +63,7 @@ class CsvReader(Reader):
 
     def _blocks(
         self, pieces: Iterable[Piece], layout: Layout, reading: Reading
-    ) -> Iterator[tuple[bytes, Place]]:
+    ) -> Iterator[tuple[bytes, BlockStart]]:
         dialect, encoding = layout.dialect, self.options.encoding
 
         def each() -> Iterator[tuple[bytes, Position]]:

@@ -78,12 +78,12 @@ class JoinedPosition(NamedTuple):
         return self.positions[block].where(line - self.first_lines[block])
 
 
-Place: TypeAlias = Position | JoinedPosition
+BlockStart: TypeAlias = Position | JoinedPosition
 
 
 def joined_blocks(
     blocks: Iterable[tuple[bytes, Position]], may_join: Callable[[bytes], bool] | None = None
-) -> Iterator[tuple[bytes, Place]]:
+) -> Iterator[tuple[bytes, BlockStart]]:
     """The blocks, with those of small files end to end. They end with LF if they may be joined."""
     held: list[tuple[bytes, Position]] = []
     size = 0
@@ -102,7 +102,7 @@ def joined_blocks(
         yield _joined(held)
 
 
-def _joined(blocks: Sequence[tuple[bytes, Position]]) -> tuple[bytes, Place]:
+def _joined(blocks: Sequence[tuple[bytes, Position]]) -> tuple[bytes, BlockStart]:
     if len(blocks) == 1:
         return blocks[0]
     texts, positions = zip(*blocks, strict=True)
@@ -112,7 +112,7 @@ def _joined(blocks: Sequence[tuple[bytes, Position]]) -> tuple[bytes, Place]:
 
 @dataclasses.dataclass(frozen=True)
 class LineOrigin(Origin):
-    position: Place
+    position: BlockStart
     lines: Sequence[int] | None = None  # each row's line in the block, if some were left out
 
     def locate(self, row: int) -> str:

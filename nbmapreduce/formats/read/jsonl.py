@@ -14,7 +14,7 @@ from nbmapreduce.core.errors import InputError
 from nbmapreduce.formats.files.hive import FolderColumns, folder_columns
 from nbmapreduce.formats.files.paths import InputFile
 from nbmapreduce.formats.files.splits import Cutter, Piece, Reader
-from nbmapreduce.formats.read.blocks import LineOrigin, Place
+from nbmapreduce.formats.read.blocks import BlockStart, LineOrigin
 from nbmapreduce.formats.read.text import Text, decoded_lines, line_blocks
 from nbmapreduce.formats.tables.convert import dict_batch
 from nbmapreduce.records import codec
@@ -80,7 +80,7 @@ def _records(
     lines: list[str],
     numbers: Sequence[int],
     too_deep: dict[int, str],
-    position: Place,
+    position: BlockStart,
     reading: Reading,
 ) -> tuple[list[Any], Sequence[int]]:
     shallow = (

@@ -13,8 +13,8 @@ from nbmapreduce.formats.files.splits import Cutter, Piece, Reader, whole
 from nbmapreduce.formats.files.streams import decompressed, is_seekable, open_stored, read_if_small
 from nbmapreduce.formats.read import blocks
 from nbmapreduce.formats.read.blocks import (
+    BlockStart,
     LineOrigin,
-    Place,
     Position,
     joined_blocks,
     read_blocks,
@@ -29,7 +29,7 @@ WORTH_AN_ARRAY = 2000  # bytes; fewer are quicker to split in Python
 
 def line_blocks(
     pieces: Iterable[Piece], encoding: str, reading: Reading
-) -> Iterator[tuple[bytes, Place]]:
+) -> Iterator[tuple[bytes, BlockStart]]:
     """Blocks in which every line ends with a bare LF."""
 
     def each() -> Iterator[tuple[bytes, Position]]:
@@ -82,7 +82,7 @@ def raw_lines(data: bytes) -> Column:
 
 
 def decoded_lines(
-    data: bytes, position: Place, encoding: str, reading: Reading
+    data: bytes, position: BlockStart, encoding: str, reading: Reading
 ) -> tuple[list[str], Sequence[int]]:
     """The block's lines that decode, and the number of each within the block."""
     try:

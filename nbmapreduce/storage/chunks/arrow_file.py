@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from nbmapreduce.core.seams.stages import Blob
+from nbmapreduce.storage.backend import Storage
 from nbmapreduce.storage.chunks.replicas import read_sound
 from nbmapreduce.storage.manifest import Manifest
-from nbmapreduce.storage.volumes.backend import Storage
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer

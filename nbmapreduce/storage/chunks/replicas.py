@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from nbmapreduce.core.errors import StoreError
+from nbmapreduce.storage.backend import Storage
 from nbmapreduce.storage.manifest import Chunk
-from nbmapreduce.storage.reachable import Reach
-from nbmapreduce.storage.volumes.backend import Storage
+from nbmapreduce.storage.reachable import ReachableVolumes
 from nbmapreduce.storage.volumes.placement import in_turn, spread
 from nbmapreduce.storage.volumes.volume import CHUNKS, Volume, checksum
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 
-def write_copies(reach: Reach, chunk: Chunk, data: "Buffer", turn: int) -> None:
+def write_copies(reach: ReachableVolumes, chunk: Chunk, data: "Buffer", turn: int) -> None:
     """Another volume steps in for one that is full or gone."""
     written: list[Volume] = []
 
@@ -58,7 +58,7 @@ def read_sound(storage: Storage, chunk: Chunk, tag: str) -> "Buffer":
     )
 
 
-def complete_copies(reach: Reach, chunks: Sequence[Chunk]) -> int:
+def complete_copies(reach: ReachableVolumes, chunks: Sequence[Chunk]) -> int:
     """Replace copies that went offline during a save. Returns the fewest that a chunk has."""
     holders: dict[tuple[str, int], list[Volume]] = {}
     for volume, entry in reach.entries(CHUNKS):

@@ -8,14 +8,14 @@ from nbmapreduce.closures import install
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import MapReduceWarning, StoreError, UsageError
 from nbmapreduce.records.hashing import stable_hash
+from nbmapreduce.storage.backend import Storage
 from nbmapreduce.storage.chunks.arrow_file import foreign_definitions, read_definitions
 from nbmapreduce.storage.chunks.hash_table import BUCKET_MASK, IndexChunk
 from nbmapreduce.storage.chunks.replicas import read_sound
 from nbmapreduce.storage.index.query import evaluate
 from nbmapreduce.storage.manifest import Chunk
-from nbmapreduce.storage.reachable import Reach
+from nbmapreduce.storage.reachable import ReachableVolumes
 from nbmapreduce.storage.tags.catalog import Catalog, check_version
-from nbmapreduce.storage.volumes.backend import Storage
 
 
 class StoredIndex(Mapping[Any, list[Any]]):
@@ -27,7 +27,7 @@ class StoredIndex(Mapping[Any, list[Any]]):
 
     def __init__(self, storage: Storage, tag: str, version: int | None = None) -> None:
         check_version(version)
-        manifest = Catalog(Reach(storage)).get(tag, version)
+        manifest = Catalog(ReachableVolumes(storage)).get(tag, version)
         if manifest.kind != "index":
             raise UsageError(
                 f"The tag {tag!r} holds records, not an index. Read it with mr.load({tag!r}), or "

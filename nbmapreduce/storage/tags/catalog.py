@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from nbmapreduce.core.errors import StoreError, UsageError
 from nbmapreduce.core.seams.stages import new_id
 from nbmapreduce.storage.manifest import Manifest, check_tag, milliseconds, seal, tag_folder
-from nbmapreduce.storage.reachable import Reach
+from nbmapreduce.storage.reachable import ReachableVolumes
 from nbmapreduce.storage.tags.history import (
     DamagedManifest,
     History,
@@ -49,7 +49,7 @@ def _rereading(function: Callable[P, T]) -> Callable[P, T]:
 class Catalog:
     """The tags on the volumes that one operation can reach."""
 
-    def __init__(self, reach: Reach) -> None:
+    def __init__(self, reach: ReachableVolumes) -> None:
         self.reach = reach
 
     def history(self, tag: str) -> History:

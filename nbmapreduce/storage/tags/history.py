@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from nbmapreduce.core.errors import StoreError
 from nbmapreduce.storage.manifest import Manifest, TagFile, unseal
-from nbmapreduce.storage.reachable import Reach
+from nbmapreduce.storage.reachable import ReachableVolumes
 from nbmapreduce.storage.volumes.volume import Volume
 
 
@@ -38,7 +38,7 @@ class History:
         return next((mark for mark in self._marks if mark.ends(file)), None)
 
 
-def histories(reach: Reach, folder: str) -> dict[str, History]:
+def histories(reach: ReachableVolumes, folder: str) -> dict[str, History]:
     """Of each tag folder at or under `folder`."""
     holders: dict[str, dict[TagFile, list[Volume]]] = defaultdict(lambda: defaultdict(list))
     for volume, entry in reach.entries(folder):
@@ -47,7 +47,9 @@ def histories(reach: Reach, folder: str) -> dict[str, History]:
     return {name: History(dict(files)) for name, files in holders.items()}
 
 
-def read_copies(reach: Reach, history: History, file: TagFile) -> dict[Volume, Manifest | None]:
+def read_copies(
+    reach: ReachableVolumes, history: History, file: TagFile
+) -> dict[Volume, Manifest | None]:
     """What each volume's copy of a manifest says. None is a damaged copy."""
     found = {volume: reach.read(volume, file.name) for volume in history.holders[file]}
     copies = {volume: data for volume, data in found.items() if data is not None}
@@ -60,7 +62,7 @@ def newest(copies: dict[Volume, Manifest | None]) -> Manifest | None:
     return max(sound, key=lambda manifest: (manifest.created, manifest.id), default=None)
 
 
-def read_manifest(reach: Reach, history: History, version: int, tag: str) -> Manifest:
+def read_manifest(reach: ReachableVolumes, history: History, version: int, tag: str) -> Manifest:
     file = history.versions.get(version)
     copies = read_copies(reach, history, file) if file else {}
     if not copies:

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from nbmapreduce.core.errors import StoreError
 from nbmapreduce.core.seams.stages import new_id
-from nbmapreduce.storage.reachable import Reach
+from nbmapreduce.storage.reachable import ReachableVolumes
 from nbmapreduce.storage.volumes.volume import LEASES
 
 RENEW_SECONDS = 60
@@ -58,7 +58,7 @@ def new_handle(prefix: str) -> str:
 class Lease:
     """Held from its creation until `release`, or the end of this process."""
 
-    def __init__(self, reach: Reach, prefixes: Iterable[str]) -> None:
+    def __init__(self, reach: ReachableVolumes, prefixes: Iterable[str]) -> None:
         self._reach = reach
         self._file = f"{LEASES}/{new_id()}.json"
         self._prefixes = list(prefixes)
@@ -74,7 +74,7 @@ class Lease:
     def _renew(self) -> None:
         while not self._released.wait(RENEW_SECONDS):
             with contextlib.suppress(StoreError):
-                self._reach = Reach(self._reach.storage)
+                self._reach = ReachableVolumes(self._reach.storage)
                 self._write()
 
     def release(self) -> None:
@@ -91,7 +91,7 @@ class Claims:
         self._prefixes: set[str] = set()
         self.lapsed: set[str] = set()  # lease files
 
-    def read(self, reach: Reach) -> None:
+    def read(self, reach: ReachableVolumes) -> None:
         files, live = set(), set()
         for volume, entry in reach.entries(LEASES):
             files.add(entry.name)

@@ -1,7 +1,6 @@
 """Healing and garbage collection. Any number of processes may do either at the same time."""
 
 import contextlib
-import dataclasses
 import time
 from collections.abc import Callable
 
@@ -16,19 +15,13 @@ from nbmapreduce.storage.manifest import (
     seal,
     tag_folder,
 )
+from nbmapreduce.storage.status import Repair
 from nbmapreduce.storage.tags.history import histories, newest
 from nbmapreduce.storage.upkeep.survey import Survey
 from nbmapreduce.storage.volumes.placement import wanted
 from nbmapreduce.storage.volumes.volume import TAGS, UNFINISHED, Entry, Volume
 
 ABANDONED_SECONDS = 600  # a file that is still being written changes far more often
-
-
-@dataclasses.dataclass(frozen=True)
-class Repair:
-    time: float
-    text: str
-    chunk: str = ""
 
 
 def heal(survey: Survey, tell: Callable[[Repair], None] = lambda repair: None) -> None:
@@ -162,5 +155,5 @@ def collect_garbage(survey: Survey, tell: Callable[[Repair], None] = lambda repa
 
 
 def _named(volume: Volume) -> str:
-    worker = volume.place.worker
+    worker = volume.info.worker
     return f"{worker} (volume {volume.name})" if worker else f"volume {volume.name}"

@@ -2,17 +2,17 @@
 
 import dataclasses
 
+from nbmapreduce.storage.backend import Storage
 from nbmapreduce.storage.manifest import Chunk, Manifest, TagFile, chunk_handle
-from nbmapreduce.storage.reachable import Reach
+from nbmapreduce.storage.reachable import ReachableVolumes
 from nbmapreduce.storage.tags.history import History, histories, newest, read_copies
 from nbmapreduce.storage.tags.leases import Claims
-from nbmapreduce.storage.volumes.backend import Storage
 from nbmapreduce.storage.volumes.volume import CHUNKS, TAGS, Entry, Volume
 
 
 @dataclasses.dataclass
 class Survey:
-    reach: Reach
+    reach: ReachableVolumes
     copies: dict[str, dict[Volume, Entry]]  # by handle
     claims: Claims
     histories: dict[str, History]
@@ -48,7 +48,7 @@ class Survey:
         return False
 
 
-def list_copies(reach: Reach) -> dict[str, dict[Volume, Entry]]:
+def list_copies(reach: ReachableVolumes) -> dict[str, dict[Volume, Entry]]:
     copies: dict[str, dict[Volume, Entry]] = {}
     for volume, entry in reach.entries(CHUNKS):
         if handle := chunk_handle(entry.name):
@@ -59,7 +59,7 @@ def list_copies(reach: Reach) -> dict[str, dict[Volume, Entry]]:
 def take_survey(storage: Storage) -> Survey:
     # A save takes its lease, writes chunks, publishes and releases. Looking in this order, a
     # chunk that was seen is sure to have its lease or its manifest seen too.
-    reach = Reach(storage)
+    reach = ReachableVolumes(storage)
     copies = list_copies(reach)
     claims = Claims()
     claims.read(reach)

@@ -1,19 +1,15 @@
-"""Which volumes a store has. Light, since every master and worker loads it as it starts."""
+"""What is known about a volume. Light, since every master and worker loads it as it starts."""
 
-import os
 from typing import Literal
 
 from msgspec import Struct
-
-from nbmapreduce.core.errors import StoreError
-from nbmapreduce.core.urls import is_url
 
 VOLUMES = "volumes"
 
 State = Literal["online", "draining", "offline"]
 
 
-class Place(Struct, frozen=True):
+class VolumeInfo(Struct, frozen=True):
     """Which volume this is, and what fails together with it."""
 
     name: str
@@ -21,20 +17,3 @@ class Place(Struct, frozen=True):
     rack: str = ""
     folder: str = ""
     state: State = "online"
-
-
-def volume_numbers(location: str, at_least: int) -> list[int]:
-    """The volumes in a store's `volumes` folder, and those that a save would make."""
-    try:
-        if is_url(location):
-            from nbmapreduce.storage.volumes.url_volume import folder_names
-
-            names = folder_names(f"{location}/{VOLUMES}")
-        else:
-            names = os.listdir(os.path.join(location, VOLUMES))
-    except FileNotFoundError:
-        names = []
-    except OSError as error:
-        raise StoreError(f"The store at {location} cannot be opened: {error}") from None
-    found = {int(name) for name in names if name.isdecimal() and str(int(name)) == name}
-    return sorted(found.union(range(at_least)))

@@ -12,16 +12,16 @@ def spread(candidates: Sequence[Volume], count: int, held: Sequence[Volume] = ()
 
     Ties go to the earlier candidate.
     """
-    racks = Counter(volume.place.rack for volume in held)
-    workers = Counter(volume.place.worker for volume in held)
+    racks = Counter(volume.info.rack for volume in held)
+    workers = Counter(volume.info.worker for volume in held)
     remaining = [volume for volume in candidates if volume not in held]
     chosen: list[Volume] = []
     while remaining and len(chosen) < count:
-        best = min(remaining, key=lambda v: (racks[v.place.rack], workers[v.place.worker]))
+        best = min(remaining, key=lambda v: (racks[v.info.rack], workers[v.info.worker]))
         remaining.remove(best)
         chosen.append(best)
-        racks[best.place.rack] += 1
-        workers[best.place.worker] += 1
+        racks[best.info.rack] += 1
+        workers[best.info.worker] += 1
     return chosen
 
 
@@ -29,14 +29,14 @@ def in_turn(volumes: Sequence[Volume], turn: int) -> list[Volume]:
     """An order in which consecutive turns fill all workers, and each one's volumes, evenly."""
     by_worker: dict[str, list[Volume]] = defaultdict(list)
     for volume in volumes:
-        by_worker[volume.place.worker].append(volume)
+        by_worker[volume.info.worker].append(volume)
     ring = [v for v in chain.from_iterable(zip_longest(*by_worker.values())) if v is not None]
     start = turn % max(len(ring), 1)
     return ring[start:] + ring[:start]
 
 
 def _separation(volumes: Sequence[Volume]) -> tuple[int, int, int]:
-    racks, workers = {v.place.rack for v in volumes}, {v.place.worker for v in volumes}
+    racks, workers = {v.info.rack for v in volumes}, {v.info.worker for v in volumes}
     return len(volumes), len(racks), len(workers)
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import fsspec
 
 from nbmapreduce.core.errors import StoreError
-from nbmapreduce.storage.volumes.layout import Place
+from nbmapreduce.storage.volumes.layout import VolumeInfo
 from nbmapreduce.storage.volumes.volume import Entry, Volume, is_name
 
 if TYPE_CHECKING:
@@ -41,9 +41,9 @@ def folder_names(url: str) -> list[str]:
 
 
 class UrlVolume(Volume):
-    def __init__(self, place: Place) -> None:
-        super().__init__(place)
-        self._filesystem, self._root = _open(place.folder)
+    def __init__(self, info: VolumeInfo) -> None:
+        super().__init__(info)
+        self._filesystem, self._root = _open(info.folder)
 
     def entries(self, folder: str) -> list[Entry]:
         with _as_os_error():

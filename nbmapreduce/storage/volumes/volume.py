@@ -13,7 +13,7 @@ import xxhash
 from msgspec import Struct
 
 from nbmapreduce.core.seams.frames import MAP_FROM
-from nbmapreduce.storage.volumes.layout import Place
+from nbmapreduce.storage.volumes.layout import VolumeInfo
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -44,9 +44,9 @@ def checksum(data: "Buffer") -> str:
 class Volume(ABC):
     """Every method raises OSError if the volume cannot be reached."""
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
-        self.name = place.name
+    def __init__(self, info: VolumeInfo) -> None:
+        self.info = info
+        self.name = info.name
 
     @abstractmethod
     def entries(self, folder: str) -> list[Entry]:
@@ -85,7 +85,7 @@ class FolderVolume(Volume):
     """A local folder, made at the first write."""
 
     def path(self, name: str) -> str:
-        return os.path.join(self.place.folder, *name.split("/"))
+        return os.path.join(self.info.folder, *name.split("/"))
 
     def entries(self, folder: str) -> list[Entry]:
         found: list[Entry] = []

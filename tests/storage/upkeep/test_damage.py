@@ -11,7 +11,7 @@ import pytest
 
 import nbmapreduce as mr
 from nbmapreduce.storage.manifest import Chunk, Manifest, seal, unseal
-from nbmapreduce.storage.volumes.layout import Place
+from nbmapreduce.storage.volumes.layout import VolumeInfo
 from nbmapreduce.storage.volumes.placement import in_turn, spread, wanted
 from nbmapreduce.storage.volumes.volume import FolderVolume
 from tests.storage.helpers import chunk_files, copy_counts, flip_bit, manifest_files
@@ -169,26 +169,24 @@ def test_writers_with_no_volume_in_common_lose_nothing(folder, first_deletes):
 
 def test_copies_go_to_distinct_racks_and_workers_and_fill_volumes_evenly():
     volumes = [
-        FolderVolume(Place(f"{rack}{worker}{disk}", f"{rack}{worker}", rack))
+        FolderVolume(VolumeInfo(f"{rack}{worker}{disk}", f"{rack}{worker}", rack))
         for rack in "ab"
         for worker in "01"
         for disk in "xy"
     ]
     placements = [spread(in_turn(volumes, turn), 3) for turn in range(80)]
     for chosen in placements:
-        assert (
-            len({v.place.worker for v in chosen}) == 3 and len({v.place.rack for v in chosen}) == 2
-        )
+        assert len({v.info.worker for v in chosen}) == 3 and len({v.info.rack for v in chosen}) == 2
     loads = [sum(volume in chosen for chosen in placements) for volume in volumes]
     assert max(loads) == min(loads) == 30
     assert set(wanted("ab", 2, [volumes[0], volumes[4]], volumes)) == {volumes[0], volumes[4]}
-    assert len({v.place.rack for v in wanted("ab", 2, volumes[:2], volumes)}) == 2
+    assert len({v.info.rack for v in wanted("ab", 2, volumes[:2], volumes)}) == 2
 
 
 @pytest.mark.parametrize("count", [4, 6])
 def test_clusters_of_different_sizes_do_not_move_a_chunk_back_and_forth(count):
     def settle(handle, held, workers):
-        volumes = [FolderVolume(Place(str(n), f"w{n % workers}")) for n in range(count)]
+        volumes = [FolderVolume(VolumeInfo(str(n), f"w{n % workers}")) for n in range(count)]
         return {int(v.name) for v in wanted(handle, 2, [volumes[n] for n in held], volumes)}
 
     for handle, held, sizes in product(

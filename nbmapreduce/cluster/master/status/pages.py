@@ -31,7 +31,7 @@ class _Page(RequestHandler):
 class _Status(_Page):
     async def get(self) -> None:
         master = self.master
-        chart = cast(StorageService, master.services["storage"]).chart()
+        store = cast(StorageService, master.services["storage"]).status()
         workers, relations = master.relation("task_tracker"), master.relation_names()
         job, relation = self.get_query_argument("job", ""), self.get_query_argument("relation", "")
         if relation and relation not in relations:
@@ -46,7 +46,7 @@ class _Status(_Page):
                 page = status.relation_page(read_relation(master.database, relation), relations)
             else:
                 jobs, details = read_jobs(master.database, job)
-                storage = render_storage(chart)
+                storage = render_storage(store)
                 url = master.access.url
                 page = status.status_page(url, workers, jobs, details, storage, relations)
             return page, status.CONTENT_SECURITY_POLICY

@@ -14,15 +14,16 @@ from nbmapreduce.cluster.transport.access import Http
 from nbmapreduce.cluster.transport.addresses import Address
 from nbmapreduce.cluster.transport.volumes import WorkerVolume
 from nbmapreduce.core.errors import MapReduceError, StoreError
+from nbmapreduce.storage.backend import Storage
 from nbmapreduce.storage.manifest import Manifest, tag_folder
-from nbmapreduce.storage.reachable import Reach
+from nbmapreduce.storage.reachable import ReachableVolumes
+from nbmapreduce.storage.status import Repair, StoreStatus
 from nbmapreduce.storage.tags.history import History, histories, read_manifest
-from nbmapreduce.storage.upkeep.repair import Repair, collect_garbage, heal
-from nbmapreduce.storage.upkeep.report import Chart, draw_chart
+from nbmapreduce.storage.upkeep.repair import collect_garbage, heal
+from nbmapreduce.storage.upkeep.report import status_of
 from nbmapreduce.storage.upkeep.scrubber import Scrubber
 from nbmapreduce.storage.upkeep.survey import Survey, list_copies, take_survey
-from nbmapreduce.storage.volumes.backend import Storage
-from nbmapreduce.storage.volumes.layout import Place
+from nbmapreduce.storage.volumes.layout import VolumeInfo
 from nbmapreduce.storage.volumes.volume import TAGS, Entry, Volume
 
 REST_SECONDS = 1.0  # between passes, unless something happens
@@ -58,7 +59,10 @@ class MasterStorage(Storage):
 
 class Keeper:
     def __init__(
-        self, storage: Storage, places: list[Place], sighted: Callable[[Sighting, float], None]
+        self,
+        storage: Storage,
+        volume_infos: list[VolumeInfo],
+        sighted: Callable[[Sighting, float], None],
     ) -> None:
         """After each pass, `sighted` gets what it found and when it began."""
         self._storage, self._sighted = storage, sighted
@@ -67,7 +71,7 @@ class Keeper:
         self._repairs: deque[Repair] = deque(maxlen=REPAIRS_SHOWN)
         self._woken = threading.Event()
         self._drawn = 0.0
-        self.chart = Chart(storage.location, places)  # as of the last pass
+        self.status = StoreStatus(storage.location, volume_infos)  # as of the last pass
         self.wake()
         threading.Thread(target=self._run, name="storage keeper", daemon=True).start()
 
@@ -78,15 +82,15 @@ class Keeper:
         self._suspects.append((handle, volume))
         self.wake()
 
-    def fresh_chart(self) -> Chart:
+    def fresh_status(self) -> StoreStatus:
         """It reads the volumes, so it is not for the event loop."""
-        last, survey = self.chart, take_survey(self._storage)
+        last, survey = self.status, take_survey(self._storage)
         survey.damaged.update((row.handle, name) for row in last.chunks for name in row.damaged)
-        return draw_chart(survey, last.repairs)
+        return status_of(survey, last.repairs)
 
     def look(self, tag: str) -> Sighting:
         """At the chunk lists, and at one tag or with "" all of them. Not for the event loop."""
-        reach = Reach(self._storage)
+        reach = ReachableVolumes(self._storage)
         tags = {}
         for folder, history in histories(reach, tag_folder(tag) if tag else TAGS).items():
             with contextlib.suppress(StoreError):
@@ -107,7 +111,7 @@ class Keeper:
             try:
                 self._pass()
             except MapReduceError as error:
-                self.chart = replace(self.chart, manifest_problems=[str(error)])
+                self.status = replace(self.status, manifest_problems=[str(error)])
             except Exception:
                 log.exception("A pass over the store failed; the next starts afresh")
             rest = max(REST_SECONDS, REST_FACTOR * (time.thread_time() - started))
@@ -132,7 +136,7 @@ class Keeper:
         self._sighted(_sighting(survey), began)
 
     def _draw(self, survey: Survey) -> None:
-        self.chart, self._drawn = draw_chart(survey, self._repairs), time.monotonic()
+        self.status, self._drawn = status_of(survey, self._repairs), time.monotonic()
 
 
 def _sighting(survey: Survey) -> Sighting:

@@ -11,7 +11,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nbmapreduce.cluster.transport.addresses import Address, Offer
-from nbmapreduce.storage.volumes.layout import VOLUMES, Place, State, volume_numbers
+from nbmapreduce.storage.volumes.layout import VOLUMES, State, VolumeInfo
+from nbmapreduce.storage.volumes.listing import volume_numbers
 
 
 class Member(Struct, frozen=True):
@@ -59,8 +60,8 @@ class Roster(Struct, frozen=True):
             return True
         return self.store is not None and os.path.isdir(os.path.join(self.store, VOLUMES))
 
-    def places(self) -> list[Place]:
-        return [address.place for address in self.addresses()]
+    def volume_infos(self) -> list[VolumeInfo]:
+        return [address.info for address in self.addresses()]
 
     def addresses(self) -> list[Address]:
         """A drained worker that has gone took nothing with it, so its volumes are left out."""
@@ -75,9 +76,9 @@ class Roster(Struct, frozen=True):
             (*volume, m) for m in self.members.values() for volume in m.offer.volumes.items()
         ]
         return [
-            Address(Place(name, m.name, m.rack, folder, m.state), m.url, m.offer.host)
+            Address(VolumeInfo(name, m.name, m.rack, folder, m.state), m.url, m.offer.host)
             if m
-            else Address(Place(name, folder=folder, state="offline"), "", None)
+            else Address(VolumeInfo(name, folder=folder, state="offline"), "", None)
             for name, folder, m in shares + sorted(brought, key=lambda share: share[0])
             if m is None or m.alive or not m.draining
         ]

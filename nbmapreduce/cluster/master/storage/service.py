@@ -21,12 +21,12 @@ from nbmapreduce.cluster.transport.addresses import Layout, Offer
 from nbmapreduce.cluster.transport.web import Route
 from nbmapreduce.core.errors import MapReduceError, StoreError, UsageError
 from nbmapreduce.core.urls import is_url
-from nbmapreduce.storage.volumes.layout import Place
+from nbmapreduce.storage.volumes.layout import VolumeInfo
 from nbmapreduce.storage.volumes.location import resolve_location
 
 if TYPE_CHECKING:
     from nbmapreduce.cluster.master.storage.keeper import Keeper, Sighting
-    from nbmapreduce.storage.upkeep.report import Chart
+    from nbmapreduce.storage.status import StoreStatus
 
 
 class StorageService(MasterService):
@@ -69,7 +69,7 @@ class StorageService(MasterService):
                 lambda: self._roster.addresses(),
                 Http(self.master.access),
             )
-            self._keeper = Keeper(storage, self._places(), sighted)
+            self._keeper = Keeper(storage, self._volume_infos(), sighted)
         return self._keeper
 
     def received(self, worker: str, payload: bytes) -> None:
@@ -95,13 +95,13 @@ class StorageService(MasterService):
     def _set_roster(self, roster: Roster) -> None:
         self._roster = roster
         members = {name: msgspec.json.encode(member) for name, member in roster.members.items()}
-        self.tables.set_members(members, self._places())
+        self.tables.set_members(members, self._volume_infos())
         if self._keeper:
             self._keeper.wake()
 
-    def _places(self) -> list[Place]:
+    def _volume_infos(self) -> list[VolumeInfo]:
         with contextlib.suppress(StoreError):  # each user of the store is told in turn
-            return self._roster.places()
+            return self._roster.volume_infos()
         return []
 
     def holders(self, chunk: str) -> Sequence[str]:
@@ -110,9 +110,9 @@ class StorageService(MasterService):
     def layout(self) -> Layout:
         return Layout(self._location, self._roster.replicas, self._roster.addresses())
 
-    def chart(self) -> "Chart":
+    def status(self) -> "StoreStatus":
         """As of the keeper's last look, so it costs nothing."""
-        return self.keeper().chart
+        return self.keeper().status
 
     async def refresh(self, tag: str) -> None:
         """Read the chunk lists, and one tag or all of them, from the volumes into the tables."""
@@ -126,7 +126,7 @@ class StorageService(MasterService):
     def _record(self, seen: "Sighting", began: float) -> None:
         if began >= self._recorded:
             with contextlib.suppress(StoreError):
-                self.tables.set_volumes(self._roster.places())
+                self.tables.set_volumes(self._roster.volume_infos())
             self.tables.update(seen)
 
 
@@ -156,8 +156,8 @@ class _Requests(RequestHandler):
                 return [volume for _, volume in service.tables.holders(argument("chunk"))]
             case "GET remembered":
                 return service.tables.remembered(argument("folder"))
-            case "GET chart":
-                return await asyncio.to_thread(service.keeper().fresh_chart)
+            case "GET status":
+                return await asyncio.to_thread(service.keeper().fresh_status)
             case "POST changed":
                 await service.refresh(argument("tag"))
             case "POST suspect":

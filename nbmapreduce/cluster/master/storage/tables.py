@@ -6,8 +6,8 @@ import sqlite3
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from nbmapreduce.storage.volumes.backend import Remembered
-from nbmapreduce.storage.volumes.layout import Place
+from nbmapreduce.storage.backend import LastSeenTag
+from nbmapreduce.storage.volumes.layout import VolumeInfo
 
 if TYPE_CHECKING:
     from nbmapreduce.cluster.master.storage.keeper import Sighting
@@ -41,13 +41,13 @@ class StorageTables:
     def members(self) -> list[tuple[str, bytes]]:
         return self._rows("SELECT name, member FROM _storage_worker")
 
-    def set_members(self, members: Mapping[str, bytes], places: Iterable[Place]) -> None:
+    def set_members(self, members: Mapping[str, bytes], volume_infos: Iterable[VolumeInfo]) -> None:
         self._db.execute("DELETE FROM _storage_worker")
         self._db.executemany("INSERT INTO _storage_worker VALUES (?, ?)", members.items())
-        self.set_volumes(places)
+        self.set_volumes(volume_infos)
 
-    def set_volumes(self, places: Iterable[Place]) -> None:
-        rows = [(p.name, p.worker, p.rack, p.folder, p.state) for p in places]
+    def set_volumes(self, volume_infos: Iterable[VolumeInfo]) -> None:
+        rows = [(p.name, p.worker, p.rack, p.folder, p.state) for p in volume_infos]
         if rows == self._rows("SELECT * FROM datanode ORDER BY rowid"):
             return
         self._db.execute("DELETE FROM datanode")
@@ -66,11 +66,11 @@ class StorageTables:
         """Workers and volumes."""
         return self._rows("SELECT worker, volume FROM hb_chunk WHERE chunk = ?", chunk)
 
-    def remembered(self, folder: str) -> list[Remembered]:
+    def remembered(self, folder: str) -> list[LastSeenTag]:
         query = "SELECT tag, generation, version, deleted FROM _tag WHERE folder = ?"
         chunks = "SELECT chunk FROM fchunk WHERE tag = ? ORDER BY position"
         return [
-            Remembered(generation, version, bool(deleted), [c for (c,) in self._rows(chunks, tag)])
+            LastSeenTag(generation, version, bool(deleted), [c for (c,) in self._rows(chunks, tag)])
             for tag, generation, version, deleted in self._rows(query, folder)
         ]
 

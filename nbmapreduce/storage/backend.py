@@ -13,13 +13,13 @@ from nbmapreduce.core.errors import ClusterError
 
 if TYPE_CHECKING:
     from nbmapreduce.storage.manifest import Chunk, Manifest
-    from nbmapreduce.storage.upkeep.report import Chart
+    from nbmapreduce.storage.status import StoreStatus
     from nbmapreduce.storage.volumes.volume import Volume
 
 STORAGE_RELATIONS = ("file", "fqpath", "fchunk", "datanode", "hb_chunk")  # a master's index
 
 
-class Remembered(Struct, frozen=True):
+class LastSeenTag(Struct, frozen=True):
     """What a master last saw of a tag, on volumes that may have gone offline since."""
 
     generation: int
@@ -49,7 +49,7 @@ class Storage(ABC):
         """What to send to a task, or None if the task's host provides it."""
         return None
 
-    def chart(self) -> Chart | None:
+    def status(self) -> StoreStatus | None:
         """What a master sees, with its recent repairs."""
         return None
 
@@ -57,7 +57,7 @@ class Storage(ABC):
         """Every volume that may hold the chunk, the best first. `afresh` bypasses any cache."""
         return self.volumes()
 
-    def remembered(self, tag: str) -> Remembered | None:
+    def remembered(self, tag: str) -> LastSeenTag | None:
         return None
 
     def before_reading(self, manifests: Sequence[Manifest]) -> None:  # noqa: B027 - optional
