@@ -1,4 +1,12 @@
-"""Capturing functions in the notebook, with all that they refer to, and loading them in tasks."""
+"""Capturing functions in the notebook, with all that they refer to, and loading them in tasks.
+
+    capturing/   in the notebook: pickles a function, its variables, classes and local modules
+    loading/     in a task: installs those classes and modules, and loads the function
+    memos/       after a task: decides whether a change to a captured value was harmless
+    modules/     finds local modules, and imports them from the source that came with a job
+
+`scope.py` holds what a task has loaded, and `rebuild.py` the functions that the pickles call.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -18,8 +26,8 @@ if TYPE_CHECKING:
         with_running_modules,
     )
     from nbmapreduce.closures.capturing.versions import clash, merged, renewed
-    from nbmapreduce.closures.memos.trial import judge
-    from nbmapreduce.closures.memos.witness import Witness
+    from nbmapreduce.closures.memos.recorder import CallRecorder
+    from nbmapreduce.closures.memos.replay import check_state
 
 pickling.reduce_named = reduce_named
 
@@ -27,15 +35,15 @@ pickling.reduce_named = reduce_named
 _LATER = {
     "capturing.capture": ("capture", "definitions"),
     "capturing.storing": ("names_in", "setup_names", "setup_to_store", "with_running_modules"),
-    "memos.trial": ("judge",),
-    "memos.witness": ("Witness",),
+    "memos.replay": ("check_state",),
+    "memos.recorder": ("CallRecorder",),
     "capturing.versions": ("clash", "merged", "renewed"),
 }
 
 __all__ = [
     "PROCESS",
     "Closure",
-    "Witness",
+    "CallRecorder",
     "at_task_end",
     "capture",
     "clash",
@@ -44,7 +52,7 @@ __all__ = [
     "forget_job",
     "install",
     "is_task_class",
-    "judge",
+    "check_state",
     "load_exception",
     "merged",
     "names_in",

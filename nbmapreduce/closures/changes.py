@@ -19,11 +19,11 @@ CONTAINERS = (dict, list, set, deque, bytearray)
 # Hashing a value over 1 MB may take longer than a task. So it is compared in full after a
 # process's 1st, 4th, 16th... task of a job, and by its length after the others.
 THOROUGH_TASKS = frozenset(4**power for power in range(16))
-SMALL = 64  # the items of a container whose parts `surroundings` goes on to
-MOST_PLACES = 100
+SMALL = 64  # the items of a container whose parts `nearby_containers` goes on to
+MOST_CONTAINERS = 100
 
 
-class Variable:
+class Snapshot:
     """A value, and what it held when it was last accepted."""
 
     def __init__(self, value: Any, watched: bool) -> None:
@@ -52,7 +52,7 @@ def _length(value: object) -> int | None:
     return len(value) if isinstance(value, CONTAINERS) else None
 
 
-class Holder:
+class Namespace:
     """What has variables: a notebook's globals, a module, a class, a cell, a function's defaults.
 
     `read` gives them by name. Messages put `prefix` before a name.
@@ -60,18 +60,18 @@ class Holder:
 
     def __init__(self, owner: Any, prefix: str, read: Callable[[], Mapping[str, Any]]) -> None:
         self.owner, self.prefix, self.read = owner, prefix, read
-        self.variables: dict[str, Variable] = {}
+        self.variables: dict[str, Snapshot] = {}
         self.tried: set[str] = set()  # the variables that a noted call was seen to change
-        self._places: list[Any] | None = None
+        self._containers: list[Any] | None = None
         self.ignored: Collection[int] = ()  # the ids of values that are not watched
 
     def accept(self, names: Iterable[str] | None = None) -> None:
         """Take these variables, or all, as they are now for what later ones are compared with."""
-        now, self._places = self.read(), None
+        now, self._containers = self.read(), None
         for name in list(now if names is None else names):
             if name in now:
                 watched = not name.startswith("__") and id(now[name]) not in self.ignored
-                self.variables[name] = Variable(now[name], watched)
+                self.variables[name] = Snapshot(now[name], watched)
             else:
                 del self.variables[name]
 
@@ -96,32 +96,38 @@ class Holder:
             return False
         return isinstance(new, int | float) or _length(new) != old.length
 
-    def places(self, anew: bool = False) -> list[Any]:
+    def containers(self, anew: bool = False) -> list[Any]:
         """The containers and cells nearest to the variables, in which a call may change things."""
-        if anew or self._places is None:
+        if anew or self._containers is None:
             values = [
                 value
                 for name, value in self.read().items()
                 if not name.startswith("__") and id(value) not in self.ignored
             ]
-            self._places = [*self._own_place(), *_places_in(values)]
-        return self._places
+            self._containers = [*self._own_container(), *_containers_in(values)]
+        return self._containers
 
-    def _own_place(self) -> list[Any]:
+    def _own_container(self) -> list[Any]:
         if isinstance(self.owner, type):
             return gc.get_referents(vars(self.owner))  # the dict behind the read-only view
         return [vars(self.owner) if isinstance(self.owner, ModuleType) else self.owner]
 
 
-def surroundings(holders: Iterable[Holder], anew: bool = False) -> list[Any]:
-    return list({id(place): place for holder in holders for place in holder.places(anew)}.values())
+def nearby_containers(namespaces: Iterable[Namespace], anew: bool = False) -> list[Any]:
+    return list(
+        {
+            id(container): container
+            for namespace in namespaces
+            for container in namespace.containers(anew)
+        }.values()
+    )
 
 
-def _places_in(values: list[Any]) -> list[Any]:
+def _containers_in(values: list[Any]) -> list[Any]:
     found: dict[int, Any] = {}
     waiting = deque(value for value in values if not isinstance(value, METHODS))
-    for _ in range(MOST_PLACES * SMALL):
-        if not waiting or len(found) >= MOST_PLACES:
+    for _ in range(MOST_CONTAINERS * SMALL):
+        if not waiting or len(found) >= MOST_CONTAINERS:
             break
         value = waiting.popleft()
         if isinstance(value, UNCHANGING) or id(value) in found:
@@ -137,19 +143,20 @@ def _places_in(values: list[Any]) -> list[Any]:
     return list(found.values())
 
 
-class Glance:
+class ShallowSnapshot:
     """A look at captured state that is quick enough to follow single calls.
 
-    It sees lengths and assignments, and misses what happens deeper. `Holder.changed` does not.
+    It sees lengths and assignments, and misses what happens deeper. `Namespace.changed` does not.
     """
 
-    def __init__(self, holders: Collection[Holder], anew: bool = False) -> None:
-        places = surroundings(holders, anew)
-        self._sized = [place for place in places if isinstance(place, CONTAINERS)]
+    def __init__(self, namespaces: Collection[Namespace], anew: bool = False) -> None:
+        containers = nearby_containers(namespaces, anew)
+        self._sized = [container for container in containers if isinstance(container, CONTAINERS)]
         self._open = [
-            place
-            for place in places
-            if type(place) is CellType or (isinstance(place, dict | list) and len(place) <= 200)
+            container
+            for container in containers
+            if type(container) is CellType
+            or (isinstance(container, dict | list) and len(container) <= 200)
         ]
         self._lengths, self._parts = list(map(len, self._sized)), gc.get_referents(*self._open)
 
@@ -164,7 +171,7 @@ class Glance:
     def new_keys(self) -> list[tuple[dict[Any, Any], Any]]:
         """For each dict that has grown, its latest key."""
         return [
-            (place, next(reversed(place)))
-            for place, length in zip(self._sized, self._lengths, strict=True)
-            if isinstance(place, dict) and len(place) > length
+            (container, next(reversed(container)))
+            for container, length in zip(self._sized, self._lengths, strict=True)
+            if isinstance(container, dict) and len(container) > length
         ]

@@ -20,7 +20,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from nbmapreduce.closures import classes
-from nbmapreduce.closures.changes import Holder
+from nbmapreduce.closures.changes import Namespace
 from nbmapreduce.closures.scope import Loaded, current_scope, in_notebook
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.introspect.bytecode import assigns, positional_defaults, receive_source
@@ -33,17 +33,17 @@ _EMPTY = types.CellType()
 
 
 class _Loading:
-    def __init__(self, fetch: Fetch, borrows: bool) -> None:
+    def __init__(self, fetch: Fetch, patches: bool) -> None:
         self.fetch = fetch
-        self.borrows = borrows  # the notebook's own classes take the captured state for the task
+        self.patches = patches  # the notebook's own classes take the captured state for the task
         self.loaded = Loaded()
         self.functions: list[types.FunctionType] = []
 
     def watch(self, owner: object, read: Callable[[], Any], prefix: str = "") -> None:
-        if id(owner) not in self.loaded.holders:
-            holder = self.loaded.holders[id(owner)] = Holder(owner, prefix, read)
+        if id(owner) not in self.loaded.namespaces:
+            watched = self.loaded.namespaces[id(owner)] = Namespace(owner, prefix, read)
             if isinstance(owner, type):
-                self.loaded.attached.append(holder)
+                self.loaded.attached.append(watched)
 
 
 _loading: ContextVar[_Loading] = ContextVar("loading")
@@ -54,7 +54,7 @@ def load(
 ) -> Loaded:
     """`stateful` says that the pickle's classes depend on variables."""
     scope = current_scope.get()
-    loading = _Loading(fetch, borrows=stateful and scope is not None)
+    loading = _Loading(fetch, patches=stateful and scope is not None)
     loaded, reset = loading.loaded, _loading.set(loading)
     try:
         loaded.value = pickle.loads(data)
@@ -63,9 +63,9 @@ def load(
     if scope and watch and not scope.is_trial:
         _watch_callables(loading)
         large = {id(scope.job.large.get(blob_id)) for blob_id in loaded.large}
-        for holder in loaded.holders.values():
-            holder.ignored = () if watch_large else large
-            holder.accept()
+        for watched in loaded.namespaces.values():
+            watched.ignored = () if watch_large else large
+            watched.accept()
         scope.watch(loaded)
     return loaded
 
@@ -240,11 +240,11 @@ def empty_enum(
 
 def _may_change(cls: type) -> bool:
     scope, loading, is_copy = current_scope.get(), _loading.get(), cls in classes.rebuilt
-    if scope and loading.borrows and (scope.is_trial or not is_copy):
-        scope.borrow(cls)
-        if cls not in loading.loaded.borrowed:
-            loading.loaded.borrowed.append(cls)
-    return is_copy or loading.borrows
+    if scope and loading.patches and (scope.is_trial or not is_copy):
+        scope.patch(cls)
+        if cls not in loading.loaded.patched:
+            loading.loaded.patched.append(cls)
+    return is_copy or loading.patches
 
 
 def keep_attributes(cls: type, names: tuple[str, ...]) -> None:

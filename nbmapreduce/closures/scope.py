@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from nbmapreduce.closures.changes import THOROUGH_TASKS, Holder
-from nbmapreduce.closures.loans import Loan, assign
+from nbmapreduce.closures.changes import THOROUGH_TASKS, Namespace
+from nbmapreduce.closures.patches import Patch, assign
 from nbmapreduce.core.seams.stages import new_id
 
 PROCESS = new_id()  # tells a task whether it runs in the process that declared its job
@@ -21,15 +21,15 @@ class Loaded:
 
     def __init__(self) -> None:
         self.value: Any = None
-        self.holders: dict[int, Holder] = {}  # by their owner's id
-        self.attached: list[Holder] = []  # those of classes and modules, which any step may reach
-        self.borrowed: list[Any] = []  # the notebook's own, among those classes and modules
+        self.namespaces: dict[int, Namespace] = {}  # by their owner's id
+        self.attached: list[Namespace] = []  # of classes and modules, which any step may reach
+        self.patched: list[Any] = []  # the notebook's own, among those classes and modules
         self.large: set[str] = set()  # the ids of its blobs over 1 MB
         self.assigns = False  # some of its code assigns to a variable or attribute that outlasts it
         self.setup: Hashable = None  # the classes and modules that it was loaded among
         self.tasks = 0  # of the latest job
         self.is_quiet = False  # its latest task changed nothing
-        self.spoiled = False  # it is not as it was captured, and no memo explains that
+        self.dirty = False  # it is not as it was captured, and no memo explains that
 
     def is_due(self) -> bool:
         """Whether its large values are compared in full after the latest task."""
@@ -42,8 +42,8 @@ class JobValues:
         self.classes: set[type] = set()  # kept alive
         self.setup: dict[str, Any] = {}  # opened blobs, by id
         self.kept: dict[Hashable, list[Loaded]] = {}  # copies that no task is using
-        self.cleared: set[str] = set()  # functions that answer the same from a fresh copy
-        self.ordered: set[str] = set()  # those whose memos do not depend on the records' order
+        self.repeatable: set[str] = set()  # functions that answer the same from a fresh copy
+        self.order_free: set[str] = set()  # those whose memos do not depend on the records' order
         self.lock = threading.RLock()
 
 
@@ -61,12 +61,12 @@ class TaskScope:
         # A scope inside a task of the same job is for trial calls, and must leave no trace.
         self.is_trial = outer is not None and outer.job is job
         self.loaded: list[Loaded] = []
-        self.holders: dict[int, Holder] = {}  # a class follows the copy that was loaded last
-        self.loans: dict[int, Loan] = {}
+        self.namespaces: dict[int, Namespace] = {}  # a class follows the copy that was loaded last
+        self.patches: dict[int, Patch] = {}
         self.setup: Hashable = None
         self.install_again: Callable[[], None] = lambda: None
         self.refusals: list[Exception] = []  # which fail the task even if its function catches them
-        self.judged = False  # the task's changes have been looked into
+        self.checked = False  # the task's changes have been looked into
         self._keys: dict[Loaded, Hashable] = {}
         self._has_turn = False
 
@@ -76,26 +76,28 @@ class TaskScope:
                 self.cleanup.callback(_turn.release)
                 self._has_turn = True
 
-    def borrow(self, owner: Any) -> Loan:
+    def patch(self, owner: Any) -> Patch:
         """Put the attributes of a class or module back when the task ends."""
-        if id(owner) not in self.loans:
-            self.loans[id(owner)] = Loan(owner)
-            self.cleanup.callback(self.loans[id(owner)].give_back)
-        return self.loans[id(owner)]
+        if id(owner) not in self.patches:
+            self.patches[id(owner)] = Patch(owner)
+            self.cleanup.callback(self.patches[id(owner)].undo)
+        return self.patches[id(owner)]
 
     def watch(self, loaded: Loaded) -> None:
         loaded.tasks += 1
         self.loaded.append(loaded)
-        self.holders |= loaded.holders
+        self.namespaces |= loaded.namespaces
 
     def resume(self, loaded: Loaded) -> None:
         """Go on with a copy that an earlier task loaded."""
-        for owner in loaded.borrowed:
-            self.borrow(owner)
-        for holder in loaded.attached:
-            values = {name: variable.value for name, variable in holder.variables.items()}
-            added = holder.read().keys() - values.keys() if isinstance(holder.owner, type) else ()
-            assign(holder.owner, values, added)
+        for owner in loaded.patched:
+            self.patch(owner)
+        for namespace in loaded.attached:
+            values = {name: variable.value for name, variable in namespace.variables.items()}
+            added = (
+                namespace.read().keys() - values.keys() if isinstance(namespace.owner, type) else ()
+            )
+            assign(namespace.owner, values, added)
         self.watch(loaded)
 
     def kept(self, key: Hashable, load: Callable[[], Loaded], fresh: bool = False) -> Loaded:
@@ -111,26 +113,32 @@ class TaskScope:
         self._keys[loaded] = key
         return loaded
 
-    def holders_of(self, loaded: Loaded) -> list[Holder]:
-        return [holder for key, holder in loaded.holders.items() if self.holders[key] is holder]
+    def namespaces_of(self, loaded: Loaded) -> list[Namespace]:
+        return [
+            namespace
+            for key, namespace in loaded.namespaces.items()
+            if self.namespaces[key] is namespace
+        ]
 
-    def spoil(self, loaded: Loaded) -> None:
+    def discard(self, loaded: Loaded) -> None:
         """Have the next task start afresh."""
-        loaded.spoiled = True
+        loaded.dirty = True
         with self.job.lock:
             for blob_id in loaded.large & self.job.large.keys():
                 del self.job.large[blob_id]
                 self.job.kept.clear()  # other copies may share that value
 
     def end(self) -> None:
-        for loaded in () if self.judged else self.loaded:  # it failed, perhaps amid a change
-            if not loaded.spoiled and any(holder.changed() for holder in self.holders_of(loaded)):
-                self.spoil(loaded)
+        for loaded in () if self.checked else self.loaded:  # it failed, perhaps amid a change
+            if not loaded.dirty and any(
+                namespace.changed() for namespace in self.namespaces_of(loaded)
+            ):
+                self.discard(loaded)
 
     def release(self) -> None:
         with self.job.lock:
             for loaded, key in self._keys.items():
-                if not loaded.spoiled and loaded.large <= self.job.large.keys():
+                if not loaded.dirty and loaded.large <= self.job.large.keys():
                     self.job.kept.setdefault(key, []).append(loaded)
         self.install_again = lambda: None  # it refers to the task's host
 

@@ -129,9 +129,9 @@ def _limit(batches: Iterable[Batch], count: int) -> Iterator[Batch]:
 def _map_partitions(
     workspace: Workspace, operator: op.MapPartitions, batches: Iterable[Batch]
 ) -> Iterator[Batch]:
-    witness = workspace.witness(operator.function)
-    function = witness.function
-    witness.function = lambda records: function(OnePass(records))
+    recorder = workspace.recorder(operator.function)
+    function = recorder.function
+    recorder.function = lambda records: function(OnePass(records))
     upstream: list[BaseException] = []
     latest: list[Any] = [[], iter(())]
 
@@ -146,7 +146,7 @@ def _map_partitions(
             raise
 
     try:
-        results = witness.to_call()(chain.from_iterable(lists()))
+        results = recorder.to_call()(chain.from_iterable(lists()))
         if not isinstance(results, Iterable):
             raise UsageError(
                 f"The function returned {brief(results)}, but it should yield records."
@@ -181,16 +181,16 @@ def _fixed(records: Iterable[Any]) -> Iterator[Any]:
 def _map_batches(
     workspace: Workspace, operator: op.MapBatches, batches: Iterable[Batch]
 ) -> Iterator[Batch]:
-    witness = workspace.witness(operator.function)
+    recorder = workspace.recorder(operator.function)
     if operator.task_class:
-        witness.function = set_up(witness.function, operator.label)
-    function = witness.function
+        recorder.function = set_up(recorder.function, operator.label)
+    function = recorder.function
     for batch in coalesced(batches):
         table = _as_record_batch(batch)
         try:
             # To know that a batch is complete, the next was read, perhaps from another file.
             with workspace.naming_file(batch.origin.path if batch.origin else workspace.only_file):
-                yield from _from_arrow(witness.to_call()(table))
+                yield from _from_arrow(recorder.to_call()(table))
         except USER_ERRORS as error:
             where = batch.origin.path if batch.origin else ""
             label = f"{operator.label}, on a batch of {len(batch):,} records"

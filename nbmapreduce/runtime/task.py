@@ -80,8 +80,8 @@ def _try(
         ):
             closures.install(program.setup, host.blob)
             write.finish(workspace, program.ending, records_of(workspace, program.ending, project))
-            workspace.report.warnings = closures.judge(
-                scope, workspace.witnesses, workspace.unobserved
+            workspace.report.warnings = closures.check_state(
+                scope, workspace.recorders, workspace.unobserved
             )
     except Interrupted as interrupted:
         raise interrupted.__cause__ or interrupted from None

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 
 import xxhash
 
-from nbmapreduce.closures import Closure, Witness
+from nbmapreduce.closures import CallRecorder, Closure
 from nbmapreduce.closures.scope import current_scope
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.context import TaskContext
@@ -69,7 +69,7 @@ class Workspace:
         # Working on records takes a few times their size: a copy, an order and the result.
         self.hold_bytes = host.memory // 4
         self.buffer_bytes = min(host.memory // 6, BUFFER_BYTES)
-        self.witnesses: list[Witness] = []
+        self.recorders: list[CallRecorder] = []
         self._checksum = xxhash.xxh3_64()
         self._skips: Counter[str] = Counter()
         hidden = isinstance(pipeline.head, ReadGroups) and not pipeline.head.keyed
@@ -78,19 +78,19 @@ class Workspace:
         self._thread = threading.get_ident()
         self._due = time.monotonic() + PROGRESS_SECONDS
 
-    def witness(self, closure: Closure, pure: bool = False) -> Witness:
+    def recorder(self, closure: Closure, pure: bool = False) -> CallRecorder:
         """A user's function, with a few of its calls noted in case it changes captured state."""
         scope = current_scope.get()
         assert scope is not None
-        self.witnesses.append(witness := Witness(scope, closure, self.host.blob, pure))
+        self.recorders.append(recorder := CallRecorder(scope, closure, self.host.blob, pure))
         if isinstance(closure, Declared):
-            witness.function = self.draws.assign(
-                witness.function, closure.settings, lambda: self._partition_of(closure)
+            recorder.function = self.draws.assign(
+                recorder.function, closure.settings, lambda: self._partition_of(closure)
             )
-        return witness
+        return recorder
 
     def load(self, closure: Closure) -> Any:
-        return self.witness(closure).to_call()
+        return self.recorder(closure).to_call()
 
     def _partition_of(self, closure: Declared) -> int:
         """As its step counts partitions, whatever is united with its records later."""
@@ -227,7 +227,7 @@ class Workspace:
     def detach(self) -> None:
         """Report no more progress, and end the cycles that would keep captured values alive."""
         self.context.tick = self.prints.on_line = lambda: None
-        self.witnesses.clear()
+        self.recorders.clear()
 
     def finish(self) -> Report:
         self.report.checksum = self._checksum.intdigest() >> 1  # SQLite's integers are signed

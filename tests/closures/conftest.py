@@ -21,13 +21,13 @@ def run(job, in_notebook, captured, setup, blobs, args):
     try:
         with closures.task_scope(job, in_notebook) as scope:
             closures.install(setup, blobs.__getitem__)
-            witnesses = [closures.Witness(scope, c, blobs.__getitem__, False) for c in captured]
-            functions = [witness.to_call() for witness in witnesses]
+            recorders = [closures.CallRecorder(scope, c, blobs.__getitem__, False) for c in captured]
+            functions = [recorder.to_call() for recorder in recorders]
             result = functions[0](*pickling.loads(args))
             for function in functions[1:]:
                 result = function(result)
             data = pickling.dumps(result)
-            return data, closures.judge(scope, witnesses, contextlib.nullcontext), None
+            return data, closures.check_state(scope, recorders, contextlib.nullcontext), None
     except Exception:
         return None, [], traceback.format_exc()
 

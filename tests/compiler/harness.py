@@ -67,7 +67,9 @@ def run(tier, chain, records, form="arrow", skipping=True, emits_pairs=False, ke
         errors.append((label, type(error), str(error), exact(record), where))
 
     workspace = SimpleNamespace(
-        witness=lambda function, pure: SimpleNamespace(function=function, to_call=lambda: function),
+        recorder=lambda function, pure: SimpleNamespace(
+            function=function, to_call=lambda: function
+        ),
         settings=SimpleNamespace(compile=True),
         spec=SimpleNamespace(careful=False),
         tiers=collections.Counter(),

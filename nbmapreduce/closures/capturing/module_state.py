@@ -23,11 +23,11 @@ from nbmapreduce.closures.capturing.pickler import (
 from nbmapreduce.closures.capturing.refusals import VariableRefused
 from nbmapreduce.closures.capturing.writer import Pickled, PickleOptions, References
 from nbmapreduce.closures.loading.closure import setup_blob
-from nbmapreduce.closures.loading.module_loading import Behind, Path, State, label_of
-from nbmapreduce.closures.loans import own_attributes
+from nbmapreduce.closures.loading.module_loading import ModuleState, Path, Unpicklable, label_of
 from nbmapreduce.closures.modules.discovery import compiled, local_modules, modules_used_by
 from nbmapreduce.closures.modules.importer import ShippedModule
 from nbmapreduce.closures.modules.places import Place, home_of, place_of
+from nbmapreduce.closures.patches import own_attributes
 from nbmapreduce.closures.rebuild import INDIVIDUALS
 from nbmapreduce.core.seams.stages import Blob
 from nbmapreduce.introspect.bytecode import assigned_together
@@ -70,7 +70,7 @@ def states_of(modules: list[ShippedModule], options: PickleOptions) -> States:
     blobs: list[Blob] = []
     while modules:
         for shipped in modules:
-            name, state, pickled = shipped.name, State(), Pickled()
+            name, state, pickled = shipped.name, ModuleState(), Pickled()
             if name in sys.modules:
                 state, pickled = _capture(shipped, options, references)
                 state = state._replace(after=tuple(sorted(pickled.modules & done.keys())))
@@ -88,7 +88,7 @@ def states_of(modules: list[ShippedModule], options: PickleOptions) -> States:
 
 def _capture(
     shipped: ShippedModule, options: PickleOptions, known: References
-) -> tuple[State, Pickled]:
+) -> tuple[ModuleState, Pickled]:
     name, module = shipped.name, sys.modules[shipped.name]
     references = dict(known)
     for origin in modules_used_by(shipped, from_only=True):
@@ -99,7 +99,7 @@ def _capture(
     functions = [f for f in map(_function_of, values.values()) if type(f) in _FUNCTIONS]
     copied = {id(f) for f in functions if home_of(f) == name and not _is_plain(f, name)}
     options = options._replace(packed={}, references=references, copied=copied)
-    this_import, behind = _import_of(module), dict[Path, Behind]()
+    this_import, unpicklable = _import_of(module), dict[Path, Unpicklable]()
     while True:
         paths = {label_of(name, path): path for path in values}
         try:
@@ -112,9 +112,11 @@ def _capture(
             values |= {(*path, step): part for step, part in parts.items()}
             replaced = this_import.first_seen.setdefault(path, value) is not value
             together = assigned_together(compiled(shipped), path[-1])
-            behind[path] = Behind(type(value).__name__, refused.problem, replaced, together)
+            unpicklable[path] = Unpicklable(
+                type(value).__name__, refused.problem, replaced, together
+            )
     elsewhere = tuple(path for path, value in values.items() if id(value) in references)
-    state = State(pickled.data, pickled.stateful, tuple(values), behind, elsewhere)
+    state = ModuleState(pickled.data, pickled.stateful, tuple(values), unpicklable, elsewhere)
     return state._replace(reloads=this_import.number), pickled
 
 

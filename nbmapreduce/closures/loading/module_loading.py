@@ -13,11 +13,11 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from nbmapreduce.closures import rebuild
-from nbmapreduce.closures.changes import Holder
+from nbmapreduce.closures.changes import Namespace
 from nbmapreduce.closures.classes import attributes_of
-from nbmapreduce.closures.loans import assign
 from nbmapreduce.closures.modules import importer
 from nbmapreduce.closures.modules.importer import ShippedModule
+from nbmapreduce.closures.patches import assign
 from nbmapreduce.closures.rebuild import Fetch
 from nbmapreduce.closures.scope import JobValues, Loaded, TaskScope, classes_lock, current_scope
 from nbmapreduce.core.errors import UsageError
@@ -28,7 +28,7 @@ Path = tuple[str | tuple[Any], ...]
 _ABSENT = object()
 
 
-class Behind(NamedTuple):
+class Unpicklable(NamedTuple):
     """A value that cannot be pickled. A worker has the one that its own import makes."""
 
     kind: str  # its type's name
@@ -38,11 +38,11 @@ class Behind(NamedTuple):
     loaded_with: tuple[str, ...]
 
 
-class State(NamedTuple):
+class ModuleState(NamedTuple):
     data: bytes = b""  # a pickle of values by label. Empty if the notebook has not imported it
     stateful: bool = False  # some notebook class in it depends on variables
     paths: tuple[Path, ...] = ()
-    behind: dict[Path, Behind] = {}
+    unpicklable: dict[Path, Unpicklable] = {}
     elsewhere: tuple[Path, ...] = ()  # the values that are another module's
     after: tuple[str, ...] = ()  # the local modules whose variables it refers to
     reloads: int = 0  # each makes another version, with empty memos
@@ -54,7 +54,7 @@ def label_of(module: str, path: Path) -> str:
 
 class _Version:
     def __init__(self, shipped: ShippedModule) -> None:
-        self.shipped, self.state = shipped, State(**shipped.state)
+        self.shipped, self.state = shipped, ModuleState(**shipped.state)
         self.loaded: Loaded | None = None  # its value is the module
         self.job: weakref.ref[JobValues] | None = None  # of its latest task
 
@@ -62,15 +62,15 @@ class _Version:
         loaded = self.loaded
         if loaded is None:
             return True
-        if not (loaded.spoiled or loaded.is_due() or self.ran(scope.job)):
+        if not (loaded.dirty or loaded.is_due() or self.ran(scope.job)):
             # The last job's last task went without a full comparison of large values.
             held = [
-                each for holder in loaded.holders.values() for each in holder.variables.values()
+                each for space in loaded.namespaces.values() for each in space.variables.values()
             ]
-            loaded.spoiled = any(each.large and each.differs(each.value, True) for each in held)
+            loaded.dirty = any(each.large and each.differs(each.value, True) for each in held)
         if scope.in_notebook and not self.state.data:  # only tasks have imported it
-            return not loaded.spoiled and self.shipped.name not in sys.modules
-        return not loaded.spoiled and sys.modules.get(self.shipped.name) is loaded.value
+            return not loaded.dirty and self.shipped.name not in sys.modules
+        return not loaded.dirty and sys.modules.get(self.shipped.name) is loaded.value
 
     def ran(self, job: JobValues) -> bool:
         return self.job is not None and self.job() is job
@@ -102,7 +102,7 @@ def activate(modules: Mapping[str, ShippedModule], fetch: Fetch, scope: TaskScop
                 if version.state.data:
                     importlib.import_module(version.shipped.name)
     for version in versions:
-        _lend(version, fresh, fetch, scope)
+        _apply(version, fresh, fetch, scope)
     return _imports
 
 
@@ -115,7 +115,7 @@ def _in_order(modules: Mapping[str, ShippedModule]) -> list[str]:
     return [name for name in inputs_first(None, earlier, lambda _: False) if name]
 
 
-def _lend(version: _Version, fresh: bool, fetch: Fetch, scope: TaskScope) -> None:
+def _apply(version: _Version, fresh: bool, fetch: Fetch, scope: TaskScope) -> None:
     shipped = version.shipped
     if scope.in_notebook and not version.state.data and shipped.name not in sys.modules:
         scope.cleanup.callback(_hide, version, scope)
@@ -141,13 +141,13 @@ def _lend(version: _Version, fresh: bool, fetch: Fetch, scope: TaskScope) -> Non
     if scope.in_notebook:
         from nbmapreduce.closures.modules.discovery import rebound_in
 
-        scope.borrow(module).beside_cells(rebound_in(shipped))
+        scope.patch(module).beside_cells(rebound_in(shipped))
 
 
 def _hide(version: _Version, scope: TaskScope) -> None:
     """What only tasks have imported is not the notebook's, so its cells must not find it."""
     if module := sys.modules.get(version.shipped.name):
-        if version.loaded is None and scope.judged:
+        if version.loaded is None and scope.checked:
             _watch_late_import(module)
         importer.unload([module.__name__])
 
@@ -159,41 +159,41 @@ def _show(module: ModuleType) -> None:
         setattr(sys.modules[package], name, module)
 
 
-def _load(module: ModuleType, state: State, fetch: Fetch, scope: TaskScope) -> Loaded:
+def _load(module: ModuleType, state: ModuleState, fetch: Fetch, scope: TaskScope) -> Loaded:
     with classes_lock(state.stateful):
         loaded = rebuild.load(state.data, fetch, state.stateful)
     values, loaded.value = loaded.value, module
     # In the notebook, what cannot be pickled is there already, with all its parts.
-    skipped = list(state.behind) if scope.in_notebook else _left_to_loaders(module, state)
+    skipped = list(state.unpicklable) if scope.in_notebook else _left_to_loaders(module, state)
     owners = [module, *_classes_in(module, module.__name__)]
     if scope.in_notebook:
-        loaded.borrowed += owners
+        loaded.patched += owners
         for owner in owners:
-            scope.borrow(owner)
+            scope.patch(owner)
     assign(module, {rebuild.INDIVIDUALS: values[rebuild.INDIVIDUALS]})
     for path in state.paths:
         if not any(path[: len(start)] == start for start in skipped):
             _put(_get(module, path[:-1]), path[-1], values[label_of(module.__name__, path)])
     _attach(loaded, owners, {id(_get(module, path)) for path in state.elsewhere})
-    scope.holders |= loaded.holders
+    scope.namespaces |= loaded.namespaces
     return loaded
 
 
-def _left_to_loaders(module: ModuleType, state: State) -> list[Path]:
+def _left_to_loaders(module: ModuleType, state: ModuleState) -> list[Path]:
     """What this process must load for itself, as the notebook did. Raises if it cannot."""
     skipped: list[Path] = []
-    for path, behind in state.behind.items():
+    for path, unpicklable in state.unpicklable.items():
         if any(path[: len(start)] == start for start in skipped):
             continue
         own = _get(module, path)
-        same_kind = type(own).__name__ == behind.kind
+        same_kind = type(own).__name__ == unpicklable.kind
         in_memo = own is _ABSENT and not isinstance(path[-1], str)
-        if not same_kind and (behind.loaded_with or in_memo):
-            skipped += [path, *((*path[:-1], name) for name in behind.loaded_with)]
-        elif behind.replaced or not same_kind:
+        if not same_kind and (unpicklable.loaded_with or in_memo):
+            skipped += [path, *((*path[:-1], name) for name in unpicklable.loaded_with)]
+        elif unpicklable.replaced or not same_kind:
             raise UsageError(
                 f"`{label_of(module.__name__, path)}` is not what importing its module gives, and "
-                f"cannot be sent to the workers: {behind.problem} Or have the module make it: "
+                f"cannot be sent to the workers: {unpicklable.problem} Or have the module make it: "
                 "then reload the module, and declare this again."
             )
     return skipped
@@ -234,14 +234,14 @@ def _attach(loaded: Loaded, owners: list[Any], ignored: set[int]) -> None:
     module = loaded.value
     for owner in owners:
         if owner is module:
-            holder = Holder(module, f"{module.__name__}.", lambda: _variables_of(module))
+            namespace = Namespace(module, f"{module.__name__}.", lambda: _variables_of(module))
         else:
             prefix = f"{module.__name__}.{owner.__qualname__}."
-            holder = Holder(owner, prefix, lambda cls=owner: attributes_of(cls))  # type: ignore[misc]
-        holder.ignored = ignored
-        holder.accept()
-        loaded.holders[id(owner)] = holder
-        loaded.attached.append(holder)
+            namespace = Namespace(owner, prefix, lambda cls=owner: attributes_of(cls))  # type: ignore[misc]
+        namespace.ignored = ignored
+        namespace.accept()
+        loaded.namespaces[id(owner)] = namespace
+        loaded.attached.append(namespace)
     loaded.assigns = True  # its source is not looked at
 
 

@@ -9,36 +9,44 @@ from numbers import Real
 from types import CellType
 from typing import Any
 
-from nbmapreduce.closures.changes import Holder, surroundings
+from nbmapreduce.closures.changes import Namespace, nearby_containers
 
 FAR = 6_300_000  # a multiple of most round numbers, so that "every 1,000th record" comes up too
 LONG = 100_000  # the length to which a growing list is brought
 MOST_ITEMS = 10_000  # a larger container is left as it is
 
 
-def wound_forward(holders: list[Holder], run: Callable[[], list[Any]]) -> list[list[Any]]:
+def fast_forwarded(namespaces: list[Namespace], run: Callable[[], list[Any]]) -> list[list[Any]]:
     """What `run` answers with all that it moves far along. The state is of no use afterwards."""
-    places = [(place, _contents(place)) for place in surroundings(holders, anew=True)]
-    classes = [(holder.owner, dict(holder.read())) for holder in holders]
+    containers = [
+        (container, _contents(container)) for container in nearby_containers(namespaces, anew=True)
+    ]
+    classes = [(namespace.owner, dict(namespace.read())) for namespace in namespaces]
     usual = run()
     for owner, before in classes:  # a class is told of its assignments, or it would not see them
         for name, far in _moved(before, dict(vars(owner))) if isinstance(owner, type) else ():
             type.__setattr__(owner, name, far)
-    for place, contents in places:
+    for container, contents in containers:
         with suppress(Exception):  # such as an array of text
-            _wind(place, contents)
+            _advance(container, contents)
     # An error says that no job gets that far, as with a position in a list.
     return [[u if isinstance(a, type) else a for u, a in zip(usual, run(), strict=True)]]
 
 
-def _contents(place: Any) -> Any:
+def _contents(container: Any) -> Any:
     with suppress(Exception):
-        if type(place) is CellType:
-            return {0: place.cell_contents}
-        if isinstance(place, dict | list):
-            small = len(place) <= MOST_ITEMS
-            return dict(place if isinstance(place, dict) else enumerate(place)) if small else None
-        return place.copy() if place.size <= MOST_ITEMS else None  # an array, Series or DataFrame
+        if type(container) is CellType:
+            return {0: container.cell_contents}
+        if isinstance(container, dict | list):
+            small = len(container) <= MOST_ITEMS
+            return (
+                dict(container if isinstance(container, dict) else enumerate(container))
+                if small
+                else None
+            )
+        return (
+            container.copy() if container.size <= MOST_ITEMS else None
+        )  # an array, Series or DataFrame
     return None
 
 
@@ -51,17 +59,17 @@ def _moved(before: dict[Any, Any], after: dict[Any, Any]) -> Iterator[tuple[Any,
             yield key, (FAR - 1) * (-1 if new < old else 1)
 
 
-def _wind(place: Any, before: Any) -> None:
-    after = _contents(place)
+def _advance(container: Any, before: Any) -> None:
+    after = _contents(container)
     if before is None or after is None:
         return
     if not isinstance(before, dict):
-        place[after > before], place[after < before] = FAR - 1, 1 - FAR
-    elif isinstance(place, list) and len(after) > len(before):
-        place += place[-1:] * (LONG - 1 - len(place))
+        container[after > before], container[after < before] = FAR - 1, 1 - FAR
+    elif isinstance(container, list) and len(after) > len(before):
+        container += container[-1:] * (LONG - 1 - len(container))
     else:
         for key, far in _moved(before, after):
-            if type(place) is CellType:
-                place.cell_contents = far
+            if type(container) is CellType:
+                container.cell_contents = far
             else:
-                place[key] = far
+                container[key] = far

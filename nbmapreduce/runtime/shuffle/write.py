@@ -140,8 +140,8 @@ def _by_hash(ending: op.ShuffleByKey) -> Callable[[Pairs], np.ndarray]:
 
 def _by_partitioner(workspace: Workspace, ending: op.ShuffleByKey) -> Callable[[Pairs], np.ndarray]:
     assert ending.partitioner and ending.partitioner.function
-    witness, count = workspace.witness(ending.partitioner.function), ending.partitions
-    partitioner, names = witness.to_call(), getattr(witness.loaded.value, "__globals__", {})
+    recorder, count = workspace.recorder(ending.partitioner.function), ending.partitions
+    partitioner, names = recorder.to_call(), getattr(recorder.loaded.value, "__globals__", {})
     if names is not getattr(sys.modules.get(names.get("__name__", "")), "__dict__", None):
         names.setdefault("hash", portable_hash)  # in the task's own copy of the notebook's names
 

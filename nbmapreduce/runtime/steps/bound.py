@@ -20,16 +20,16 @@ class BoundStep:
 
     def __init__(self, workspace: Workspace, step: Step, name: str) -> None:
         self.step, self.space, self.name = step, workspace, name
-        self._witness = workspace.witness(step.function, step.pure) if step.function else None
-        if self._witness and step.task_class:
-            self._witness.function = set_up(self._witness.function, step.label)
-        self.function: Any = self._witness and self._witness.function
+        self._recorder = workspace.recorder(step.function, step.pure) if step.function else None
+        if self._recorder and step.task_class:
+            self._recorder.function = set_up(self._recorder.function, step.label)
+        self.function: Any = self._recorder and self._recorder.function
         self.calls = 0  # counted only after a crash
 
     @property
     def call(self) -> Callable[..., Any]:
         """For one batch. Where a step may give many records, its result is checked as such."""
-        function: Any = self._witness and self._witness.to_call()
+        function: Any = self._recorder and self._recorder.to_call()
         step, written = self.step, self.function
         if step.kind == "flat_map" and step.task_class:  # it may keep all its records for `close`
             return lambda record: () if (result := function(record)) is None else result

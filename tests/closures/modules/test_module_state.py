@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from nbmapreduce.closures import capture, install, judge, task_scope
+from nbmapreduce.closures import capture, check_state, install, task_scope
 from nbmapreduce.core.errors import UsageError
 
 SETTABLE = """
@@ -398,7 +398,7 @@ def test_cells_keep_their_values_beside_a_background_task(remote, cell, write, r
             install([blob.id for blob in closure.setup], blobs.__getitem__)
             together.wait(60)
             together.wait(60)
-            judge(scope, [], nullcontext)
+            check_state(scope, [], nullcontext)
 
     with ThreadPoolExecutor(1) as pool:
         seen = pool.submit(task)

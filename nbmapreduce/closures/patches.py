@@ -1,4 +1,8 @@
-"""A class or module is one object per process, so a task borrows it and gives it back."""
+"""Setting a class's or a module's attributes for the length of a task, as `mock.patch` does.
+
+A process has one object for each class and module. Under `mr.inline()` that is the notebook's own,
+so the task sets the captured values on it, and puts the notebook's back when it ends.
+"""
 
 import threading
 from collections.abc import Collection, Mapping
@@ -8,11 +12,11 @@ from typing import Any
 from nbmapreduce.core.errors import UsageError
 
 _ABSENT = object()
-_loans: dict[int, "Loan"] = {}  # by the owner's id
+_patches: dict[int, "Patch"] = {}  # by the owner's id
 
 
 def assign(owner: Any, values: Mapping[str, object], absent: Collection[str] = ()) -> None:
-    """Set and delete attributes, without a metaclass's say."""
+    """Set and delete attributes, bypassing any `__setattr__` of a metaclass."""
     kind: Any = type if isinstance(owner, type) else ModuleType
     for name in absent:
         kind.__delattr__(owner, name)
@@ -21,40 +25,43 @@ def assign(owner: Any, values: Mapping[str, object], absent: Collection[str] = (
             kind.__setattr__(owner, name, value)
 
 
-class Loan:
+class Patch:
     """The attributes that the owner had before the task."""
 
     def __init__(self, owner: Any) -> None:
         self._owner, self._before = owner, dict(vars(owner))
-        self._lent: dict[str, Any] | None = None
+        self._applied: dict[str, Any] | None = None  # the attributes as the task set them
         self._rebound: Collection[str] = ()
-        _loans.setdefault(id(owner), self)
+        _patches.setdefault(id(owner), self)
 
     def beside_cells(self, rebound: Collection[str]) -> None:
-        """From now on, only the module's `rebound` variables are the task's to assign."""
+        """Cells may run beside a background task. From now on, an assignment to the module is
+        taken for a cell's, unless it is to a variable in `rebound`, which its functions assign.
+        """
         if threading.current_thread() is not threading.main_thread():
-            self._lent, self._rebound = dict(vars(self._owner)), rebound
+            self._applied, self._rebound = dict(vars(self._owner)), rebound
 
     def assigned_by_cells(self) -> dict[str, Any]:
-        lent, now = self._lent, dict(vars(self._owner))
-        if lent is None:
+        applied, now = self._applied, dict(vars(self._owner))
+        if applied is None:
             return {}
-        reloaded = now["__spec__"] is not lent["__spec__"]
+        reloaded = now["__spec__"] is not applied["__spec__"]
         return {
             name: value
             for name, value in now.items()
-            if reloaded or (value is not lent.get(name, _ABSENT) and name not in self._rebound)
+            if reloaded or (value is not applied.get(name, _ABSENT) and name not in self._rebound)
         }
 
     def check(self) -> None:
         """Fail a background task that may have seen a cell's assignment."""
-        for name in sorted(self.assigned_by_cells().keys() & (self._lent or {}).keys())[-1:]:
+        for name in sorted(self.assigned_by_cells().keys() & (self._applied or {}).keys())[-1:]:
             raise UsageError(
                 f"`{self._owner.__name__}.{name}` was assigned while a task in the notebook's own "
                 "process was using the module. Wait for the job first, or run it on a cluster."
             )
 
     def own(self) -> dict[str, Any]:
+        """The attributes as the notebook knows them."""
         return self._before | self.assigned_by_cells()
 
     def restore(self) -> None:
@@ -63,14 +70,14 @@ class Loan:
         added = [name for name in now.keys() - own if type(now[name]) is not ModuleType]
         assign(self._owner, own, added)
 
-    def give_back(self) -> None:
+    def undo(self) -> None:
         self.restore()
-        if _loans.get(id(self._owner)) is self:
-            del _loans[id(self._owner)]
+        if _patches.get(id(self._owner)) is self:
+            del _patches[id(self._owner)]
 
 
 def own_attributes(owner: Any) -> dict[str, Any]:
-    """The notebook's, though a background task may have borrowed the owner."""
-    loan = _loans.get(id(owner))
+    """As the notebook knows them, though a background task may have patched the owner."""
+    patch = _patches.get(id(owner))
     in_cell = threading.current_thread() is threading.main_thread()
-    return loan.own() if loan and in_cell else dict(vars(owner))
+    return patch.own() if patch and in_cell else dict(vars(owner))

@@ -1,4 +1,4 @@
-"""Noting a few of a function's calls in a task, so that they can be made again."""
+"""Recording a few of a function's calls in a task, so that `replay.py` can make them again."""
 
 import functools
 import sys
@@ -8,7 +8,7 @@ from types import GeneratorType
 from typing import Any
 
 from nbmapreduce.closures import classes
-from nbmapreduce.closures.changes import Glance, Holder
+from nbmapreduce.closures.changes import Namespace, ShallowSnapshot
 from nbmapreduce.closures.digests import digest
 from nbmapreduce.closures.loading.closure import Closure, is_task_class
 from nbmapreduce.closures.rebuild import Fetch, load
@@ -19,8 +19,8 @@ from nbmapreduce.records.copies.copying import copied
 FIRST_CALLS = 3
 CHANGING_CALLS = 4  # that were seen to change something, wherever in the task they came
 MOST_CALLS = 12
-STREAMED = 100  # the records noted of a partition that a call reads, or of what it yields
-# Following a call takes a few microseconds, so it stops once the records come to this many bytes:
+STREAMED = 100  # the records kept of a partition that a call reads, or of what it yields
+# Recording a call takes a few microseconds, so it stops once the records come to this many bytes:
 # after some hundred calls, or a few if the function's last task changed nothing. It starts again
 # for a batch that comes after a change.
 BUDGET, QUIET_BUDGET = 64_000, 2_000
@@ -65,8 +65,8 @@ def same(first: object, second: object) -> bool:
     return digest(first, by_value=True) == digest(second, by_value=True)
 
 
-class Witness:
-    """One function, for the length of a task.
+class CallRecorder:
+    """Loads one function for a task, and records the calls that are worth making again.
 
     Replace `function` with what the task really calls, such as a task class's instance.
     A `pure` function is proven to change nothing, so its large values need no watching.
@@ -78,7 +78,7 @@ class Witness:
         self._stateless = pure
         self._kinds: set[object] = set()  # of the answers so far
         self._changing = 0
-        self._glance: Glance | None = None
+        self._snapshot: ShallowSnapshot | None = None
         self._switch: Any = None
         self.loaded = self.load()
         self.function: Any = self.loaded.value
@@ -98,8 +98,8 @@ class Witness:
         others = [each for each in self._scope.loaded if each.attached and each is not self.loaded]
         return [self.loaded, *others]
 
-    def holders(self) -> list[Holder]:
-        return [holder for each in self.reach() for holder in self._scope.holders_of(each)]
+    def namespaces(self) -> list[Namespace]:
+        return [namespace for each in self.reach() for namespace in self._scope.namespaces_of(each)]
 
     def restarted(self, loaded: Loaded) -> Any:
         """What to call for a second call. A task class starts again, with a new instance."""
@@ -109,35 +109,35 @@ class Witness:
     def _has_state(self) -> bool:
         return any(each.assigns for each in self.reach()) or not all(
             name.startswith("__") or classes.is_constant(value) or is_stateless(value)
-            for holder in self.holders()
-            for name, value in holder.read().items()
+            for namespace in self.namespaces()
+            for name, value in namespace.read().items()
         )
 
     def to_call(self) -> Any:
         """What to call for the coming records: mostly the function itself. Ask for each batch."""
         if self._stateless or not callable(self.function):
             return self.function
-        if self._glance is None:
+        if self._snapshot is None:
             self._stateless = not self._has_state()
-            self._glance = None if self._stateless else Glance(self.holders())
-        elif self._budget <= 0 and self._changing < CHANGING_CALLS and self._glance.sees_change():
-            self._budget, self._glance = BUDGET, Glance(self.holders(), anew=True)
+            self._snapshot = None if self._stateless else ShallowSnapshot(self.namespaces())
+        elif self._budget <= 0 and self._changing < CHANGING_CALLS and self._snapshot.sees_change():
+            self._budget, self._snapshot = BUDGET, ShallowSnapshot(self.namespaces(), anew=True)
         if self._stateless or self._is_done():
             return self.function
         if self._switch is None:
-            self._switch = functools.partial(self._noting)
+            self._switch = functools.partial(self._record)
             self._scope.cleanup.callback(self._switch_to, self.function)  # which ends a cycle
-        self._switch_to(self._noting)
+        self._switch_to(self._record)
         return self._switch
 
     def _is_done(self) -> bool:
         return self._budget <= 0 and len(self.calls) >= FIRST_CALLS
 
     def _switch_to(self, target: Any) -> None:
-        """A partial's target can be replaced, so noting stops even in the middle of a batch."""
+        """A partial's target can be replaced, so recording stops even in the middle of a batch."""
         self._switch.__setstate__((target, (), {}, None))
 
-    def _noting(self, *arguments: Any) -> Any:
+    def _record(self, *arguments: Any) -> Any:
         if self._is_done():
             self._switch_to(self.function)
             return self.function(*arguments)
@@ -175,11 +175,11 @@ class Witness:
 
     def _returned(self, call: Call, kind: object) -> None:
         """Keep the first calls, those that change something, and one for each kind of answer."""
-        assert self._glance
-        if self._changing < CHANGING_CALLS and self._glance.sees_change():
-            call.changes, call.new_keys = True, self._glance.new_keys()
+        assert self._snapshot
+        if self._changing < CHANGING_CALLS and self._snapshot.sees_change():
+            call.changes, call.new_keys = True, self._snapshot.new_keys()
             self._changing += 1
-            self._glance = Glance(self.holders(), anew=True)
+            self._snapshot = ShallowSnapshot(self.namespaces(), anew=True)
         wanted = len(self.calls) < FIRST_CALLS or kind not in self._kinds
         if call.changes or (wanted and len(self.calls) < MOST_CALLS):
             self.calls += [] if call in self.calls else [call]

@@ -14,72 +14,76 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from nbmapreduce.closures.changes import Holder
-from nbmapreduce.closures.memos.fast_forward import wound_forward
-from nbmapreduce.closures.memos.witness import Call, Witness, same
+from nbmapreduce.closures.changes import Namespace
+from nbmapreduce.closures.memos.fast_forward import fast_forwarded
+from nbmapreduce.closures.memos.recorder import Call, CallRecorder, same
 from nbmapreduce.closures.scope import TaskScope
 from nbmapreduce.core.errors import UsageError
 
 Unobserved = Callable[[], AbstractContextManager[object]]
-Changes = dict[Holder, list[str]]
+Changes = dict[Namespace, list[str]]
 SETTLES_WITHIN = 3  # calls on one record; a bounded memo may drop an entry in each of the first two
 SHOWN = 3  # of the changed variables
 
 
-def judge(scope: TaskScope, witnesses: Sequence[Witness], unobserved: Unobserved) -> list[str]:
+def check_state(
+    scope: TaskScope, recorders: Sequence[CallRecorder], unobserved: Unobserved
+) -> list[str]:
     """Warnings about what the task did to captured values. Raises if answers depend on that."""
     for refusal in scope.refusals:
         raise refusal
-    for loan in scope.loans.values():
-        loan.check()
+    for patch in scope.patches.values():
+        patch.check()
     changes = {
-        holder: names
+        namespace: names
         for loaded in scope.loaded
-        for holder in scope.holders_of(loaded)
-        if (names := holder.changed(thorough=loaded.is_due()))
+        for namespace in scope.namespaces_of(loaded)
+        if (names := namespace.changed(thorough=loaded.is_due()))
     }
-    for witness in witnesses:
-        witness.loaded.is_quiet = not changes
+    for recorder in recorders:
+        recorder.loaded.is_quiet = not changes
     if not changes:
-        scope.judged = True
+        scope.checked = True
         return []
-    changed = [each for each in scope.loaded if changes.keys() & scope.holders_of(each)]
-    trials = [
-        _Trial(scope, witness, unobserved, reached)
-        for witness in witnesses
-        if witness.calls
-        if (reached := {h: changes[h] for h in witness.holders() if h in changes})
+    changed = [each for each in scope.loaded if changes.keys() & scope.namespaces_of(each)]
+    replays = [
+        _Replay(scope, recorder, unobserved, reached)
+        for recorder in recorders
+        if recorder.calls
+        if (reached := {h: changes[h] for h in recorder.namespaces() if h in changes})
     ]
     # With no call to repeat, nothing shows that a change is a memo's.
-    logs = {h: names for h, names in changes.items() if not any(h in t.changes for t in trials)}
-    spoiled = scope.loaded
+    logs = {h: names for h, names in changes.items() if not any(h in t.changes for t in replays)}
+    dirty = scope.loaded
     try:
-        for trial in trials:
-            logs |= trial.call_again()
-        spoiled = [each for each in changed if logs.keys() & scope.holders_of(each)]
-        for trial in trials:
-            if trial.doubts:
-                spoiled = changed
-                trial.compare_with_fresh_copies()
+        for replay in replays:
+            logs |= replay.call_again()
+        dirty = [each for each in changed if logs.keys() & scope.namespaces_of(each)]
+        for replay in replays:
+            if replay.doubts:
+                dirty = changed
+                replay.compare_with_fresh_copies()
     except BaseException:
-        spoiled = scope.loaded
+        dirty = scope.loaded
         raise
     finally:
-        for loaded in spoiled:
-            scope.spoil(loaded)
-    scope.judged = True
+        for loaded in dirty:
+            scope.discard(loaded)
+    scope.checked = True
     return [_warning(label) for label in _labels(logs)[:SHOWN]]
 
 
-class _Trial:
+class _Replay:
     """Of one function, and the changed variables that it can reach."""
 
     def __init__(
-        self, scope: TaskScope, witness: Witness, unobserved: Unobserved, changes: Changes
+        self, scope: TaskScope, recorder: CallRecorder, unobserved: Unobserved, changes: Changes
     ) -> None:
-        self._scope, self._witness, self._unobserved = scope, witness, unobserved
-        self.changes, self._calls = changes, witness.calls
-        self._values = [holder.read().get(name) for holder in changes for name in changes[holder]]
+        self._scope, self._recorder, self._unobserved = scope, recorder, unobserved
+        self.changes, self._calls = changes, recorder.calls
+        self._values = [
+            namespace.read().get(name) for namespace in changes for name in changes[namespace]
+        ]
         self.doubts = False
         self._later: list[list[Any]] = []  # answers to the calls, from states that follow the task
 
@@ -92,23 +96,29 @@ class _Trial:
 
     def _accept(self) -> Changes:
         """What has changed since the last time."""
-        changes = {holder: holder.changed(among=names) for holder, names in self.changes.items()}
-        for holder, names in changes.items():
-            holder.accept(names)
-        return {holder: names for holder, names in changes.items() if names}
+        changes = {
+            namespace: namespace.changed(among=names) for namespace, names in self.changes.items()
+        }
+        for namespace, names in changes.items():
+            namespace.accept(names)
+        return {namespace: names for namespace, names in changes.items() if names}
 
     def call_again(self) -> Changes:
         """The variables that go on changing. Sets `doubts` if an answer may depend on a change."""
         unexplained = self._unexplained()
-        for holder, names in self.changes.items():
-            holder.accept(names)
+        for namespace, names in self.changes.items():
+            namespace.accept(names)
         with self._unobserved():
-            function = self._witness.restarted(self._witness.loaded)
+            function = self._recorder.restarted(self._recorder.loaded)
         self._later.append(answers := self._answers(function, self._calls))
         logs = self._unsettled(function) if self._accept() else {}
-        if any(_is_generator(holder.read().get(name)) for holder in logs for name in logs[holder]):
+        if any(
+            _is_generator(namespace.read().get(name))
+            for namespace in logs
+            for name in logs[namespace]
+        ):
             raise _refusal(_labels(logs), self._values)  # even if these few draws fell alike
-        if self._witness.closure.id in self._scope.job.cleared and not logs:
+        if self._recorder.closure.id in self._scope.job.repeatable and not logs:
             return unexplained
         differing = [
             c for c, answer in zip(self._calls, answers, strict=True) if not c.agrees(answer)
@@ -117,22 +127,24 @@ class _Trial:
         if logs:
             # A counter may show only when it reaches a limit, in a later task's share of the job.
             run = lambda: self._answers(function, self._calls)  # noqa: E731
-            self._later += wound_forward(list(logs), run)
+            self._later += fast_forwarded(list(logs), run)
             self.doubts |= not all(same(answers, later) for later in self._later)
-        elif not self.doubts and self._witness.closure.id not in self._scope.job.ordered:
+        elif not self.doubts and self._recorder.closure.id not in self._scope.job.order_free:
             self.doubts = self._depends_on_order(function)
         return logs or unexplained
 
     def _unexplained(self) -> Changes:
         """Tallies that moved in calls which went unnoted, so that no trial can call them memos."""
         if any(call.changes for call in self._calls):
-            for holder, names in self.changes.items():
-                holder.tried.update(names)
+            for namespace, names in self.changes.items():
+                namespace.tried.update(names)
         moved = {
-            holder: [name for name in names if name not in holder.tried and holder.tallies(name)]
-            for holder, names in self.changes.items()
+            namespace: [
+                name for name in names if name not in namespace.tried and namespace.tallies(name)
+            ]
+            for namespace, names in self.changes.items()
         }
-        return {holder: names for holder, names in moved.items() if names}
+        return {namespace: names for namespace, names in moved.items() if names}
 
     def _unsettled(self, function: Any) -> Changes:
         """What still changes when one record comes several times in a row."""
@@ -165,21 +177,21 @@ class _Trial:
             if not same(before, after):
                 self._later = []  # the used copy has been tampered with, and proves nothing
                 return True
-            self._scope.job.ordered.add(self._witness.closure.id)
+            self._scope.job.order_free.add(self._recorder.closure.id)
         return False
 
     def _fresh_answers(self, calls: Sequence[Call]) -> list[Any]:
-        for loaded in self._witness.reach():
-            self._scope.spoil(loaded)
-        for loan in self._scope.loans.values():
-            loan.restore()
+        for loaded in self._recorder.reach():
+            self._scope.discard(loaded)
+        for patch in self._scope.patches.values():
+            patch.restore()
         with self._unobserved():
             self._scope.install_again()
-            loaded = self._witness.load(fresh=True)
-            function = self._witness.restarted(loaded)
+            loaded = self._recorder.load(fresh=True)
+            function = self._recorder.restarted(loaded)
         answers = self._answers(function, calls)
-        for each in (loaded, *self._witness.reach()):
-            self._scope.spoil(each)
+        for each in (loaded, *self._recorder.reach()):
+            self._scope.discard(each)
         return answers
 
     def compare_with_fresh_copies(self) -> None:
@@ -190,11 +202,11 @@ class _Trial:
             again = self._fresh_answers(self._calls)
             if any(same(fresh[n], again[n]) for n in differ):
                 raise _refusal(_labels(self.changes), self._values)
-        self._scope.job.cleared.add(self._witness.closure.id)
+        self._scope.job.repeatable.add(self._recorder.closure.id)
 
 
 def _labels(changes: Changes) -> list[str]:
-    labels = (holder.prefix + name for holder, names in changes.items() for name in names)
+    labels = (namespace.prefix + name for namespace, names in changes.items() for name in names)
     return list(dict.fromkeys(labels))
 
 
