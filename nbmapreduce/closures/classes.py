@@ -13,6 +13,7 @@ from nbmapreduce.closures.modules.places import home_of, module_of
 from nbmapreduce.closures.scope import current_scope
 from nbmapreduce.core.seams.stages import new_id
 from nbmapreduce.introspect.bytecode import GENERATED
+from nbmapreduce.introspect.fingerprint import ANNOTATE, outline
 from nbmapreduce.records import pickling
 
 HEAP_TYPE = 1 << 9  # the flag of a class that was made at run time
@@ -137,7 +138,8 @@ def _outline(cls: type) -> object:
     attributes = [
         (name, _describe(value, strict=True))
         for name, value in attributes_of(cls).items()
-        if isinstance(value, CODE) or is_state(name, value) or name == "_fields"
+        if name != ANNOTATE
+        and (isinstance(value, CODE) or is_state(name, value) or name == "_fields")
     ]
     members: Any = cls.__members__.items() if isinstance(cls, enum.EnumType) else ()
     values = [(name, _describe(member._value_, strict=True)) for name, member in members]
@@ -152,7 +154,7 @@ def _describe(value: Any, strict: bool) -> object:
     if type(value) is frozenset:
         return sorted(ascii(_describe(item, strict)) for item in value)
     if isinstance(value, types.CodeType):
-        return value.co_code, value.co_names, value.co_varnames, _describe(value.co_consts, False)
+        return outline(value)
     if isinstance(value, types.FunctionType) and home_of(value) is None:
         cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
         held = (value.__defaults__, tuple((value.__kwdefaults__ or {}).items()), cells)

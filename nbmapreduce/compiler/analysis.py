@@ -10,12 +10,11 @@ from typing import Any, Literal
 from nbmapreduce.compiler.translate.program import Program, translate_step
 from nbmapreduce.compiler.tree import Unsupported
 from nbmapreduce.compiler.usage import fields_read, gives_pairs
+from nbmapreduce.introspect.fingerprint import fingerprint
 from nbmapreduce.introspect.source import Definition, definition
+from nbmapreduce.plan.steps import KINDS
 
 Tier = Literal["kernels", "fused", "interpreter"]
-
-EXPANDING = ("flat_map", "mapper", "pair_mapper", "path_mapper")
-_ON_RECORDS = ("map", "flat_map", "filter", "key_by", "mapper")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,15 +27,15 @@ class Analysis:
     pairs: bool = False  # all that it yields, or else returns, is written as `key, value`
     # The fingerprint and pickled syntax of each function that was inlined, in order. Workers may
     # lack the source. Captured values are not here: a worker finds them in the loaded function.
-    sources: tuple[tuple[object, bytes], ...] = dataclasses.field(default=(), repr=False)
+    sources: tuple[tuple[str, bytes], ...] = dataclasses.field(default=(), repr=False)
 
     def program(self, kind: str, function: Any) -> Program:
         """Raises Unsupported."""
         remaining = iter(self.sources)
 
         def find(code: CodeType) -> Definition | None:
-            fingerprint, syntax = next(remaining, (None, b""))
-            return pickle.loads(syntax) if fingerprint == _fingerprint(code) else None
+            expected, syntax = next(remaining, (None, b""))
+            return pickle.loads(syntax) if expected == fingerprint(code) else None
 
         return translate_step(kind, function, find)
 
@@ -46,15 +45,16 @@ def analyse(kind: str, function: Any) -> Analysis:
 
     def find(code: CodeType) -> Definition | None:
         if (node := definition(code)) is not None:
-            sources.append((_fingerprint(code), _pickled(node)))
+            sources.append((fingerprint(code), _pickled(node)))
         return node
 
-    generator = inspect.isgeneratorfunction(function)
+    traits, generator = KINDS[kind], inspect.isgeneratorfunction(function)
+    gives_records = traits.is_mapper or kind == "flat_map"  # several, and whole: not just values
     facts = Analysis(
         "kernels",
         "It compiles to kernels.",
-        fields=fields_read(function) if kind in _ON_RECORDS else None,
-        pairs=generator == (kind in EXPANDING) and gives_pairs(function, generator),
+        fields=fields_read(function) if traits.takes == "record" else None,
+        pairs=generator == gives_records and gives_pairs(function, generator),
     )
     try:
         program = translate_step(kind, function, find)
@@ -64,17 +64,6 @@ def analyse(kind: str, function: Any) -> Analysis:
     return dataclasses.replace(
         facts, pure=program.pure, changes=program.changes, sources=tuple(sources)
     )
-
-
-def _fingerprint(part: Any) -> object:
-    """Bytecode alone would not show that a module's function now has another name or constant."""
-    if isinstance(part, CodeType):
-        names = part.co_names, part.co_varnames, part.co_cellvars, part.co_freevars
-        signature = part.co_argcount, part.co_posonlyargcount, part.co_kwonlyargcount
-        return part.co_code, part.co_exceptiontable, names, signature, _fingerprint(part.co_consts)
-    if isinstance(part, tuple | frozenset):
-        return type(part)(map(_fingerprint, part))
-    return hex(part) if type(part) is int else repr(part)  # `repr` refuses a very long int
 
 
 @functools.lru_cache(maxsize=1024)

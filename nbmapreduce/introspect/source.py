@@ -6,29 +6,33 @@ import ast
 import functools
 import itertools
 import linecache
-import os
 import pickle
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any, TypeGuard, cast
+
+from nbmapreduce.introspect.bytecode import nested
+from nbmapreduce.introspect.libraries import PACKAGE_FOLDER, is_library_file
 
 Definition = ast.FunctionDef | ast.Lambda
 Finder = Callable[[CodeType], Definition | None]
 
 UNBOUND: Any = object()
 
-_STANDARD_LIBRARY = (os.path.dirname(ast.__file__) + os.sep, "<frozen")
 _lock = threading.RLock()  # `catch_warnings` in two threads could leave warnings off for good
 
 
 def is_users(function: Any) -> TypeGuard[FunctionType]:
-    """A Python function from outside the installed libraries, whose files are slow to parse."""
+    """A Python function whose source is worth reading. Libraries' files are slow to parse.
+
+    nbmapreduce's own functions count as the user's, since it declares some steps itself.
+    """
     if type(function) is not FunctionType:
         return False
     filename = function.__code__.co_filename
-    return not filename.startswith(_STANDARD_LIBRARY) and "site-packages" not in filename
+    return filename.startswith(PACKAGE_FOLDER) or not is_library_file(filename)
 
 
 def definition(code: CodeType) -> Definition | None:
@@ -101,7 +105,7 @@ def _is_mangled(node: Definition, code: CodeType) -> bool:
     """In a class, `__x` means `_Class__x`, which the node by itself does not say."""
     written = {getattr(part, "id", None) or getattr(part, "attr", "") for part in ast.walk(node)}
     private = {name for name in written if name.startswith("__") and not name.endswith("__")}
-    for part in code, *_nested(code):
+    for part in nested(code):
         private.difference_update(part.co_names, part.co_varnames)
     return bool(private)
 
@@ -120,16 +124,9 @@ def _compiled(statements: tuple[ast.stmt, ...], flags: int) -> list[CodeType]:
     try:
         with warnings.catch_warnings(action="ignore"):
             module = ast.Module(list(statements), [])
-            return list(_nested(compile(module, "<source>", "exec", flags, dont_inherit=True)))
+            return list(nested(compile(module, "<source>", "exec", flags, dont_inherit=True)))[1:]
     except (SyntaxError, ValueError, RecursionError):
         return []
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield constant
-            yield from _nested(constant)
 
 
 def _first_line(node: ast.stmt | ast.expr) -> int:
@@ -160,7 +157,7 @@ def parameters_of(node: Definition) -> list[str]:
     return [argument.arg for argument in node.args.posonlyargs + node.args.args]
 
 
-def own_nodes(nodes: list[ast.stmt]) -> Iterator[ast.AST]:
+def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """Every node, apart from those inside nested functions."""
     pending: list[ast.AST] = list(nodes)
     while pending:

@@ -1,7 +1,7 @@
 """Record-by-record steps: the part of a plan that the compiler can speed up."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from nbmapreduce.closures import Closure
 
@@ -18,8 +18,35 @@ Kind = Literal[
     "pair_mapper",  # the same with f(key, value); reducers and combiners are such steps too
     "path_mapper",  # the same with f(batch.origin.path, line)
 ]
-TAKES_PAIRS = frozenset(["map_values", "flat_map_values", "keys", "values", "pair_mapper"])
-EXPANDS = frozenset(["flat_map", "flat_map_values", "mapper", "pair_mapper", "path_mapper"])
+
+
+class Traits(NamedTuple):
+    """What the planner, the compiler and the runtime need to know about a kind of step."""
+
+    takes: Literal["record", "pair", "line"]  # a pair is taken apart, and a line gets its path
+    expands: bool = False  # one record may give several
+    passes_record: bool = False  # its output holds the very record that its function was given
+    only_selects: bool = False  # it gives each part of a record at most once, and nothing new
+    is_mapper: bool = False  # its function may yield its records, return them, or return None
+    allows_task_class: bool = False
+
+
+KINDS: dict[str, Traits] = {
+    "map": Traits("record", allows_task_class=True),
+    "flat_map": Traits("record", expands=True, allows_task_class=True),
+    "filter": Traits("record", passes_record=True, only_selects=True),
+    "map_values": Traits("pair"),
+    "flat_map_values": Traits("pair", expands=True),
+    "key_by": Traits("record", passes_record=True),
+    "keys": Traits("pair", only_selects=True),
+    "values": Traits("pair", only_selects=True),
+    "mapper": Traits("record", expands=True, is_mapper=True, allows_task_class=True),
+    "pair_mapper": Traits("pair", expands=True, is_mapper=True, allows_task_class=True),
+    "path_mapper": Traits("line", expands=True, is_mapper=True, allows_task_class=True),
+}
+# Two columns of the table as sets, for the loops that ask about every record.
+TAKES_PAIRS = frozenset(kind for kind, traits in KINDS.items() if traits.takes == "pair")
+EXPANDS = frozenset(kind for kind, traits in KINDS.items() if traits.expands)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,10 +10,8 @@ from contextlib import suppress
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from nbmapreduce.introspect.source import definition
+from nbmapreduce.introspect.source import definition, own_nodes
 from nbmapreduce.settings.reach import is_users
-
-_DEFERRED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
 def notebook_calls_hash() -> bool:
@@ -42,9 +40,7 @@ def _trees(frame: FrameType) -> Iterator[ast.AST]:
 
 def _calls_hash(tree: ast.AST, variables: Mapping[str, Any], seen: set[CodeType]) -> bool:
     """A function that is only defined here, or handed to a Dataset, runs in tasks."""
-    waiting = list(ast.iter_child_nodes(tree))
-    while waiting:
-        node = waiting.pop()
+    for node in own_nodes(ast.iter_child_nodes(tree)):
         if isinstance(node, ast.Call):
             called = _value(node.func, variables)
             # `map(hash, words)` calls it too.
@@ -55,8 +51,6 @@ def _calls_hash(tree: ast.AST, variables: Mapping[str, Any], seen: set[CodeType]
                     for function in _functions(value)
                 ):
                     return True
-        if not isinstance(node, _DEFERRED):
-            waiting += ast.iter_child_nodes(node)
     return False
 
 

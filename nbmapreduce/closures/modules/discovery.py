@@ -14,6 +14,7 @@ from nbmapreduce.closures.modules.importer import ShippedLoader, ShippedModule
 from nbmapreduce.closures.modules.places import Place, place_of, place_of_spec
 from nbmapreduce.core.errors import MapReduceWarning, UsageError
 from nbmapreduce.introspect.bytecode import Import, facts_of, nested
+from nbmapreduce.introspect.fingerprint import fingerprint
 
 
 def imported_names(imports: Iterable[Import], package: str | None) -> Iterator[str]:
@@ -88,15 +89,7 @@ class _Source(NamedTuple):
     text: str
     code: CodeType
     imports: tuple[Import, ...]
-    functions: dict[str, list[object]]  # by qualified name, which several may share
-
-
-def _behaviour(code: CodeType) -> object:
-    """What stays the same when only comments and blank lines change."""
-    return [
-        (part.co_code, part.co_names, [c for c in part.co_consts if not isinstance(c, CodeType)])
-        for part in nested(code)
-    ]
+    functions: dict[str, list[str]]  # fingerprints by qualified name, which several may share
 
 
 @functools.lru_cache(maxsize=512)
@@ -105,9 +98,9 @@ def _analyse(text: str, path: str) -> _Source:
         code = compile(text, path, "exec", dont_inherit=True)
     except SyntaxError:  # importing it reports this
         return _Source(text, compile("", path, "exec"), (), {})
-    functions: dict[str, list[object]] = {}
+    functions: dict[str, list[str]] = {}
     for part in nested(code):
-        functions.setdefault(part.co_qualname, []).append(_behaviour(part))
+        functions.setdefault(part.co_qualname, []).append(fingerprint(part))
     return _Source(text, code, facts_of(code).imports, functions)
 
 
@@ -116,7 +109,7 @@ def _is_running(source: _Source, module: ModuleType) -> bool:
     for cls in [m for m in members if isinstance(m, type) and m.__module__ == module.__name__]:
         members += vars(cls).values()
     return bool(source.functions) and all(
-        _behaviour(member.__code__) in source.functions[member.__code__.co_qualname]
+        fingerprint(member.__code__) in source.functions[member.__code__.co_qualname]
         for member in members
         if isinstance(member, FunctionType)
         and member.__code__.co_filename == module.__file__

@@ -1,15 +1,13 @@
 """Which modules a worker has, and which classes and functions it can import from them."""
 
 import enum
-import functools
-import os
-import site
 import sys
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import FunctionType, ModuleType
 from typing import Any
 
 from nbmapreduce.closures.modules.importer import ShippedLoader
+from nbmapreduce.introspect.libraries import is_library_file
 
 
 class Place(enum.Enum):
@@ -18,31 +16,13 @@ class Place(enum.Enum):
     NOTEBOOK = enum.auto()  # running it again is no way to get it: its contents travel by value
 
 
-@functools.cache
-def _installed_folders() -> tuple[str, ...]:
-    import sysconfig  # most tasks never ask
-
-    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    folders += [*site.getsitepackages(), site.getusersitepackages()]
-    folders.append(os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
-    return tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_installed(path: str) -> bool:
-    parts = path.split(os.sep)
-    if "site-packages" in parts or "dist-packages" in parts:
-        return True
-    return os.path.realpath(path).startswith(_installed_folders())
-
-
 def place_of_spec(spec: ModuleSpec) -> Place:
     if isinstance(spec.loader, ShippedLoader):
         return Place.LOCAL
     if not spec.has_location or spec.origin is None:
         folders = list(spec.submodule_search_locations or ())
-        return Place.INSTALLED if all(map(_is_installed, folders)) else Place.LOCAL
-    if _is_installed(spec.origin) or not spec.origin.endswith(".py"):
+        return Place.INSTALLED if all(map(is_library_file, folders)) else Place.LOCAL
+    if is_library_file(spec.origin) or not spec.origin.endswith(".py"):
         return Place.INSTALLED
     # Another loader, such as pytest's, does more than run the source.
     return Place.LOCAL if isinstance(spec.loader, SourceFileLoader) else Place.NOTEBOOK

@@ -16,6 +16,7 @@ from nbmapreduce.compiler.vectors.documents import Wanted
 from nbmapreduce.compiler.vectors.nested import Records
 from nbmapreduce.compiler.vectors.vector import Indexes, Vector
 from nbmapreduce.core.context import increment
+from nbmapreduce.plan.steps import KINDS
 from nbmapreduce.records.batch import BATCH_BYTES, MAX_ROWS, Batch, Origin, Pairs, Rows
 from nbmapreduce.records.copies.copying import all_immutable, copied_all
 from nbmapreduce.records.copies.ownership import has_no_part_twice
@@ -26,8 +27,6 @@ INPUT_GAIN = 35  # for each one that it would first have to make into an object
 OUTPUT_GAIN = 60  # for each that it would have left as an object, to be taken apart later
 REJECTION_LOSS = 400
 REFUSAL_LOSS = 300_000
-
-_ONLY_SELECT = ("filter", "keys", "values")  # these give each part of a record at most once
 
 
 @dataclasses.dataclass
@@ -149,7 +148,7 @@ def complete(
 ) -> Iterator[Flow]:
     """The step's output in order, with that of the rejected records."""
 
-    shared = flow.shared or kind not in _ONLY_SELECT
+    shared = flow.shared or not KINDS[kind].only_selects
 
     def flow_of(output: Vector, sources: Indexes) -> Flow:
         origin = flow.origin and flow.origin.through(lambda row: int(sources[row]))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from nbmapreduce.compiler.analysis import Analysis, Tier
 from nbmapreduce.compiler.tree import Unsupported
-from nbmapreduce.plan.steps import Step
+from nbmapreduce.plan.steps import KINDS, Step
 from nbmapreduce.records.batch import Batch
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class Accelerated:
             if step.kind == "filter" and needed is not None and facts.fields is not None:
                 needed |= facts.fields
             else:
-                needed = None if step.kind in ("filter", "key_by") else facts.fields
+                needed = None if KINDS[step.kind].passes_record else facts.fields
         return needed
 
     def run(self, batch: Batch) -> Iterator[Batch]:

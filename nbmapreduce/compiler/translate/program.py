@@ -18,10 +18,8 @@ from nbmapreduce.compiler.tree import (
     If,
 )
 from nbmapreduce.introspect.source import Finder, is_users
-from nbmapreduce.plan.steps import EXPANDS, TAKES_PAIRS
+from nbmapreduce.plan.steps import KINDS
 from nbmapreduce.records.copies.copying import KEPT, all_immutable
-
-MAPPERS = ("mapper", "pair_mapper", "path_mapper")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,18 +34,18 @@ class Program:
 
 def translate_step(kind: str, function: Any, find: Finder) -> Program:
     """Raises Unsupported."""
-    builder = Builder(find)
+    builder, traits = Builder(find), KINDS[kind]
     body: Block = []
 
     def call(use: Use, *arguments: Expression) -> Expression:
         if is_users(function):
-            owns = kind not in ("filter", "key_by")  # these pass the record on
+            owns = not traits.passes_record
             return translate_call(builder, function, list(arguments), {}, use, owns)
         looped = use not in ("value", "condition")
         result = Translator(builder, None, {}).invoke(function, list(arguments), {}, looped)
         if use == "condition":
             return builder.truth(result)
-        return builder.apply("returned({})", result) if kind in MAPPERS else result
+        return builder.apply("returned({})", result) if traits.is_mapper else result
 
     def emit_each(items: Expression) -> None:
         if isinstance(items, Collect):
@@ -57,7 +55,7 @@ def translate_step(kind: str, function: Any, find: Finder) -> Program:
 
     key: Expression = PATH
     value: Expression = RECORD
-    if kind in TAKES_PAIRS:
+    if traits.takes == "pair":
         both = builder.hold(builder.apply("pair({})", RECORD), body)
         key, value = (builder.apply("{}[{}]", both, Const(position)) for position in (0, 1))
     match kind:
@@ -86,7 +84,7 @@ def translate_step(kind: str, function: Any, find: Finder) -> Program:
         frozenset(builder.nested),
         not builder.has_effects,
         builder.changes,
-        kind in EXPANDS or _has_mutable_constant(body),
+        traits.expands or _has_mutable_constant(body),
     )
 
 

@@ -2,7 +2,6 @@
 
 import errno
 import linecache
-import os
 import re
 import traceback
 from typing import Any
@@ -11,11 +10,11 @@ from nbmapreduce import closures
 from nbmapreduce.core.brief import ON_DISK, brief
 from nbmapreduce.core.errors import MapReduceError
 from nbmapreduce.core.seams.tasks import Failure
+from nbmapreduce.introspect.libraries import PACKAGE_FOLDER
 
 USER_ERRORS = (Exception, SystemExit)
 NO_RECORD = object()
 SHOWN_FRAMES = 8
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _CELL = re.compile(r"ipykernel_\d+[/\\]\d+\.py$|^<ipython-input-")
 
 
@@ -84,7 +83,7 @@ def _user_frames(error: BaseException) -> list[str]:
     frames = [
         (frame.f_code, line)
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if not frame.f_code.co_filename.startswith((_PACKAGE, "<nbmapreduce"))
+        if not frame.f_code.co_filename.startswith((PACKAGE_FOLDER, "<nbmapreduce"))
     ]
     half = SHOWN_FRAMES // 2
     lines = []
