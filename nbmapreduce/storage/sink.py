@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter, methodcaller
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from nbmapreduce.core.seams.stages import Blob
 from nbmapreduce.core.sizes import KB, MB
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import MAX_ROWS, Batch, concat
+from nbmapreduce.records.coalescing import runs
 from nbmapreduce.records.ports import Driver
 from nbmapreduce.storage.access import TaskAccess, require_shared
 from nbmapreduce.storage.admin import TagInfo
@@ -104,17 +106,8 @@ class TagSink:
 
     def _pieces(self, batches: Iterable[Batch], limit: int) -> Iterator[Piece]:
         """An Arrow file has one schema and one set of dictionaries, so a change starts a chunk."""
-        held: list[pa.RecordBatch] = []
-        size = 0
-        for batch in _merge_small(batches):
-            columns = pa.record_batch([batch.array()], names=["record"])
-            if held and (size + columns.nbytes > limit or not _can_share(held[0], columns)):
-                yield _piece(held)
-                held, size = [], 0
-            held.append(columns)
-            size += columns.nbytes
-        if held:
-            yield _piece(held)
+        stored = (pa.record_batch([b.array()], names=["record"]) for b in _merge_small(batches))
+        return map(_piece, runs(stored, attrgetter("nbytes"), limit, _can_share))
 
     def _put(self, reach: ReachableVolumes, data: memoryview, records: int, turn: int) -> Chunk:
         chunk = Chunk(new_handle(self._prefix), len(data), checksum(data), self._replicas, records)
@@ -162,22 +155,8 @@ class TagSink:
 
 
 def _merge_small(batches: Iterable[Batch]) -> Iterator[Batch]:
-    held: list[Batch] = []
-    size = 0
-    for batch in batches:
-        memory = batch.memory() if len(batch) else 0
-        if memory >= SMALL_BATCH:
-            yield from [concat(held)] if held else ()
-            yield from batch.pieces()
-            held, size = [], 0
-        elif len(batch):
-            held.append(batch)
-            size += memory
-            if size >= SMALL_BATCH:
-                yield concat(held)
-                held, size = [], 0
-    if held:
-        yield concat(held)
+    for run in runs(filter(len, batches), methodcaller("memory"), SMALL_BATCH):
+        yield from concat(run).pieces()
 
 
 def _can_share(first: pa.RecordBatch, later: pa.RecordBatch) -> bool:
@@ -192,12 +171,9 @@ def _piece(batches: list[pa.RecordBatch]) -> Piece:
 
 def _joined(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Neighbours as one batch. Each leaves the list as it is copied, so that its memory is free."""
-    while batches:
-        run = [batches.pop(0)]
-        size, rows = run[0].nbytes, run[0].num_rows
-        while batches:
-            size, rows = size + batches[0].nbytes, rows + batches[0].num_rows
-            if size > STORED_BATCH or rows > MAX_ROWS:
-                break
-            run.append(batches.pop(0))
+
+    def share(batch: pa.RecordBatch) -> float:
+        return float(max(batch.nbytes / STORED_BATCH, batch.num_rows / MAX_ROWS))
+
+    for run in runs((batches.pop(0) for _ in range(len(batches))), share, 1):
         yield pa.concat_batches(run) if len(run) > 1 else run[0]

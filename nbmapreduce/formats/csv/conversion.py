@@ -3,10 +3,10 @@
 import contextlib
 import functools
 import re
-import warnings
 from collections.abc import Callable
-from datetime import date, datetime, time
+from datetime import date, datetime, time, tzinfo
 from decimal import Decimal
+from time import tzname as local_zone_names
 from typing import Any
 
 import pyarrow as pa
@@ -131,16 +131,25 @@ def _written_moment(cell: str, dayfirst: bool) -> datetime:
         cell = f"{date(*map(int, match.groups()))}{cell[match.end() :]}"
     elif not re.search(r"[A-Za-z]{3}", cell) or re.search(r"\d[./-]\d\d?[./-]\d", cell):
         raise ValueError(cell)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", parser.UnknownTimezoneWarning)
-        try:
-            # Parts that the cell leaves out come from the default, and so differ between these.
-            one, other = (
-                parser.parse(cell, default=datetime(y, m, m)) for y, m in [(4, 1), (8, 3)]
-            )
-        except parser.UnknownTimezoneWarning:
-            raise ValueError(cell) from None
+    # Parts that the cell leaves out come from the default, and so differ between these.
+    one, other = (
+        parser.parse(cell, default=datetime(y, m, m), tzinfos=_zone) for y, m in [(4, 1), (8, 3)]
+    )
     if one != other:
         raise ValueError(cell)
     moment: datetime = one
     return moment
+
+
+def _zone(name: str | None, offset: int | None) -> tzinfo | None:
+    """The zone that a cell names. Left to itself, dateutil drops an unknown one with a warning."""
+    from dateutil import tz
+
+    zone: tzinfo | None = None
+    if offset is not None:
+        zone = tz.tzoffset(name, offset) if offset else tz.UTC
+    elif name in local_zone_names:
+        zone = tz.tzlocal()
+    elif name:
+        raise ValueError(name)
+    return zone

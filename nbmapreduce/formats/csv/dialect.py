@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import enum
 import functools
+import importlib.util
 import io
 import re
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,24 @@ from typing import Any
 import numpy as np
 
 from nbmapreduce.formats.read import blocks
+
+
+def _own_csv_parser() -> Any:
+    """A second instance of the extension module behind `csv.reader`, for our readers alone.
+
+    The limit on a field's size belongs to the module, so raising it in `csv` would change what the
+    user's own readers accept.
+    """
+    spec = importlib.util.find_spec(csv.reader.__module__)
+    assert spec and spec.loader
+    parser = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(parser)
+    parser.field_size_limit(blocks.RECORD_LIMIT)
+    return parser
+
+
+_parser = _own_csv_parser()
+CsvError: type[Exception] = _parser.Error  # what `Dialect.reader` raises, in place of `csv.Error`
 
 
 class Quoting(enum.Enum):
@@ -27,9 +46,7 @@ class Dialect:
     spaced: bool = False  # a space follows each delimiter, as when people type
 
     def reader(self, lines: Iterable[str], strict: bool = True) -> Any:
-        if csv.field_size_limit() < blocks.RECORD_LIMIT:
-            csv.field_size_limit(blocks.RECORD_LIMIT)
-        return csv.reader(
+        return _parser.reader(
             lines,
             delimiter=self.delimiter,
             quotechar=self.quote,
@@ -92,7 +109,7 @@ class Dialect:
         while (first := reader.line_num) < len(lines):
             try:
                 cells = next(reader)
-            except csv.Error:
+            except CsvError:
                 cells = None
             text = "".join(lines[first : reader.line_num])
             yield number, cells, text

@@ -1,7 +1,6 @@
 """Finding the table in a CSV file: the title lines above it, its dialect and its header."""
 
 import codecs
-import csv
 import dataclasses
 import functools
 import re
@@ -11,7 +10,7 @@ from typing import NamedTuple
 
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.core.sizes import KB, MB
-from nbmapreduce.formats.csv.dialect import Dialect, Quoting
+from nbmapreduce.formats.csv.dialect import CsvError, Dialect, Quoting
 from nbmapreduce.formats.csv.options import DELIMITERS, MISSING, CsvOptions
 from nbmapreduce.formats.files.paths import InputFile
 from nbmapreduce.formats.files.splits import whole
@@ -97,7 +96,7 @@ def find_layout(file: InputFile, options: CsvOptions) -> Layout:
     lines = [line.decode(errors="replace") for line in utf8]
     try:
         dialect, rows, start = _best_reading(lines, options)
-    except csv.Error:  # all that a reader that is not strict refuses is a field over its limit
+    except CsvError:  # all that a reader that is not strict refuses is a field over its limit
         raise blocks.too_long(file.path, _LONG_REMEDY) from None
     if not rows:
         return Layout(dialect, (), bom + sum(map(len, raw)))

@@ -2,7 +2,6 @@
 
 import codecs
 import contextlib
-import csv
 import functools
 import io
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -14,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from nbmapreduce.core.errors import InputError
-from nbmapreduce.formats.csv.dialect import Quoting
+from nbmapreduce.formats.csv.dialect import CsvError, Quoting
 from nbmapreduce.formats.csv.layout import QUOTE_REMEDY, Layout
 from nbmapreduce.formats.csv.options import CsvOptions
 from nbmapreduce.formats.read.blocks import undecodable
@@ -72,7 +71,7 @@ def _regular_rows(data: bytes, layout: Layout) -> list[list[str]] | None:
     """The rows, unless some need `checked_rows`, which is several times slower."""
     try:
         rows = list(filter(None, layout.dialect.reader(io.StringIO(data.decode(), newline=""))))
-    except csv.Error:
+    except CsvError:
         return None
     width, widths = len(layout.names), set(map(len, rows))
     if widths == {width + 1}:  # a delimiter may end each line

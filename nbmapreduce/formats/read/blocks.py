@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import io
 import itertools
+import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
@@ -24,6 +25,7 @@ from nbmapreduce.formats.files.streams import (
 )
 from nbmapreduce.formats.tables.arrays import count_lines
 from nbmapreduce.records.batch import Origin
+from nbmapreduce.records.coalescing import runs
 
 BLOCK = 1 * MB
 RECORD_LIMIT = 256 * MB
@@ -85,21 +87,13 @@ def joined_blocks(
     blocks: Iterable[tuple[bytes, Position]], may_join: Callable[[bytes], bool] | None = None
 ) -> Iterator[tuple[bytes, BlockStart]]:
     """The blocks, with those of small files end to end. They end with LF if they may be joined."""
-    held: list[tuple[bytes, Position]] = []
-    size = 0
-    for block in blocks:
-        data, position = block
-        alone = len(data) >= SMALL_FILE or (may_join is not None and not may_join(data))
-        if held and (alone or size >= BLOCK or held[-1][1].file is position.file):
-            yield _joined(held)
-            held, size = [], 0
-        if alone:
-            yield block
-        else:
-            held.append(block)
-            size += len(data)
-    if held:
-        yield _joined(held)
+
+    def size(block: tuple[bytes, Position]) -> float:
+        data = block[0]
+        is_small = len(data) < SMALL_FILE and (may_join is None or may_join(data))
+        return len(data) if is_small else math.inf
+
+    return map(_joined, runs(blocks, size, BLOCK, lambda a, b: a[1].file is not b[1].file))
 
 
 def _joined(blocks: Sequence[tuple[bytes, Position]]) -> tuple[bytes, BlockStart]:

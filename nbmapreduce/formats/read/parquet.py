@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
@@ -20,6 +21,7 @@ from nbmapreduce.formats.files.streams import local_path, open_stored
 from nbmapreduce.formats.tables.convert import RowOrigin, dict_batch, repeated_name
 from nbmapreduce.formats.tables.times import time_columns, without_impossible_times
 from nbmapreduce.records.batch import Batch, Origin, concat
+from nbmapreduce.records.coalescing import runs
 from nbmapreduce.records.ports import Driver, Reading, needed_fields
 
 READ_BYTES = 4 * MB  # of a row group at a time, by its uncompressed size in the file
@@ -76,18 +78,8 @@ class Parquet(Reader):
         return names if self.columns is None else list(self.columns)
 
     def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
-        held: list[Batch] = []
-        size = 0
-        for piece in pieces:
-            for batch in self._read(piece, reading):
-                memory = batch.memory()
-                held.append(batch)
-                size += memory
-                if memory >= SMALL_FILE or size >= MB or not memory:
-                    yield _joined(held)
-                    held, size = [], 0
-        if held:
-            yield _joined(held)
+        batches = (batch for piece in pieces for batch in self._read(piece, reading))
+        return map(_joined, runs(batches, _size_if_small, MB))
 
     def _read(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
         extras: FolderColumns = piece.detail
@@ -122,6 +114,11 @@ class _JoinedOrigin(Origin):
         position = bisect.bisect(self.starts, row) - 1
         origin = self.origins[position]
         return origin.locate(row - self.starts[position]) if origin else self.path
+
+
+def _size_if_small(batch: Batch) -> float:
+    """Only small files' batches are worth copying. One with no columns has no size to go by."""
+    return memory if 0 < (memory := batch.memory()) < SMALL_FILE else math.inf
 
 
 def _joined(batches: Sequence[Batch]) -> Batch:

@@ -27,6 +27,7 @@ from nbmapreduce.formats.tables.inference import conform, unify
 from nbmapreduce.formats.write.cells import fill, holds_any, joined, lines_of, printed
 from nbmapreduce.formats.write.writers import Opener, encoded, to_json
 from nbmapreduce.records.batch import Batch
+from nbmapreduce.records.coalescing import runs
 from nbmapreduce.records.codec import text_offsets, text_scalar
 
 ROW_GROUP_BYTES = 16 * MB
@@ -193,15 +194,8 @@ class ParquetWriter:
 
 def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """Small tables gathered, since each one written becomes a row group."""
-    waiting: list[pa.Table] = []
-    size = 0
-    for table in chain(tables, [None]):
-        if table is not None:
-            waiting.append(table)
-            size += table.nbytes + table.num_rows
-        if waiting and (table is None or size >= ROW_GROUP_BYTES):
-            schema = unify([each.schema for each in waiting])
-            if not len(schema):
-                raise OutputError("A dict with no keys has no columns to write as Parquet.")
-            yield pa.concat_tables([conform(each, schema) for each in waiting])
-            waiting, size = [], 0
+    for run in runs(tables, lambda table: table.nbytes + table.num_rows, ROW_GROUP_BYTES):
+        schema = unify([table.schema for table in run])
+        if not len(schema):
+            raise OutputError("A dict with no keys has no columns to write as Parquet.")
+        yield pa.concat_tables([conform(table, schema) for table in run])

@@ -1,0 +1,35 @@
+"""Gathering small neighbours, since each batch, frame or file has a fixed cost downstream."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def runs(
+    items: Iterable[T],
+    size: Callable[[T], float],
+    limit: float,
+    together: Callable[[T, T], bool] | None = None,
+) -> Iterator[list[T]]:
+    """The items in order, in lists whose sizes add up to at most `limit`. A larger item is alone.
+
+    `together(previous, item)` may keep an item out of the list that holds the one before it.
+
+    >>> list(runs(["a", "bb", "cc", "ddddd", "e"], len, 4))
+    [['a', 'bb'], ['cc'], ['ddddd'], ['e']]
+    """
+    run: list[T] = []
+    total = 0.0
+    for item in items:
+        more = size(item)
+        if run and (total + more > limit or (together and not together(run[-1], item))):
+            yield run
+            run, total = [], 0
+        run.append(item)
+        total += more
+        if total >= limit:  # a full list does not wait in memory for the next item
+            yield run
+            run, total = [], 0
+    if run:
+        yield run
