@@ -1,38 +1,32 @@
 """Operators that work on a partition's whole stream of batches."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.plan import operators as op
-from nbmapreduce.records import codec
-from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, batched, concat
-from nbmapreduce.records.copies.copying import IMMUTABLE
-from nbmapreduce.records.copies.ownership import owned
+from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, concat
 from nbmapreduce.records.grouping import has_plain_values
 from nbmapreduce.records.hashing import all_hashable, stable_hash
-from nbmapreduce.runtime.one_pass import OnePass
-from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed, original, set_up
+from nbmapreduce.runtime.coalescing import coalesced
+from nbmapreduce.runtime.map_batches import map_batches
+from nbmapreduce.runtime.map_partitions import map_partitions
 from nbmapreduce.runtime.shuffle.join import broadcast_join
-from nbmapreduce.runtime.shuffle.write import coalesced
 from nbmapreduce.runtime.steps.pairs import as_pairs, locate
 from nbmapreduce.runtime.totals import best, total
-from nbmapreduce.runtime.workspace import Interrupted, Workspace
+from nbmapreduce.runtime.workspace import Workspace
 
 
 def apply(workspace: Workspace, operator: op.Operator, batches: Iterator[Batch]) -> Iterator[Batch]:
     match operator:
         case op.MapPartitions():
-            return _regrouped(workspace, _map_partitions(workspace, operator, batches))
+            return workspace.from_any_file(map_partitions(workspace, operator, batches))
         case op.MapBatches():
-            return _map_batches(workspace, operator, batches)
+            return map_batches(workspace, operator, batches)
         case op.MapStream():
-            return _regrouped(workspace, operator.function(batches))
+            return workspace.from_any_file(operator.function(batches))
         case op.SampleRecords():
             random = np.random.default_rng([operator.seed, operator.first + workspace.index])
             return (
@@ -72,13 +66,6 @@ def _sampled(workspace: Workspace, batches: Iterable[Batch]) -> Iterator[Batch]:
             workspace.sample("result", batch)
         workspace.report.records_out += len(batch)
         yield batch
-
-
-def _regrouped(workspace: Workspace, batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Records that may come from any file that was read so far, and not only from the latest."""
-    for batch in batches:
-        with workspace.naming_file(workspace.only_file):
-            yield batch
 
 
 def _pad(batch: Batch, pad: op.Pad) -> Pairs:
@@ -124,126 +111,3 @@ def _limit(batches: Iterable[Batch], count: int) -> Iterator[Batch]:
         count -= len(batch)
         if count <= 0:
             return
-
-
-def _map_partitions(
-    workspace: Workspace, operator: op.MapPartitions, batches: Iterable[Batch]
-) -> Iterator[Batch]:
-    recorder = workspace.recorder(operator.function)
-    function = recorder.function
-    recorder.function = lambda records: function(OnePass(records))
-    upstream: list[BaseException] = []
-    latest: list[Any] = [[], iter(())]
-
-    def lists() -> Iterator[Iterator[Any]]:
-        try:
-            for batch in batches:
-                rows = batch.rows()
-                latest[:] = rows, iter(rows)
-                yield latest[1]
-        except (Exception, Interrupted) as error:
-            upstream.append(error)
-            raise
-
-    try:
-        results = recorder.to_call()(chain.from_iterable(lists()))
-        if not isinstance(results, Iterable):
-            raise UsageError(
-                f"The function returned {brief(results)}, but it should yield records."
-            )
-        yield from batched(_fixed(results))
-    except StepFailed:
-        if not upstream:
-            raise
-    except USER_ERRORS as error:
-        if not upstream:
-            rows, remaining = latest
-            read = rows[: len(rows) - remaining.__length_hint__()][-1:] if rows else []
-            raise StepFailed(original(error), operator.label, *read) from None
-    if upstream:  # even if the function caught it, or its result would be silently short
-        raise upstream[0]
-
-
-def _fixed(records: Iterable[Any]) -> Iterator[Any]:
-    """Each record as it is now, whatever the function goes on to do with it."""
-    for record in records:
-        if type(record) is tuple:
-            for part in record:
-                if type(part) not in IMMUTABLE:
-                    del part
-                    record = owned(record)
-                    break
-        elif type(record) not in IMMUTABLE:
-            record = owned(record)
-        yield record
-
-
-def _map_batches(
-    workspace: Workspace, operator: op.MapBatches, batches: Iterable[Batch]
-) -> Iterator[Batch]:
-    recorder = workspace.recorder(operator.function)
-    if operator.task_class:
-        recorder.function = set_up(recorder.function, operator.label)
-    function = recorder.function
-    for batch in coalesced(batches):
-        table = _as_record_batch(batch)
-        try:
-            # To know that a batch is complete, the next was read, perhaps from another file.
-            with workspace.naming_file(batch.origin.path if batch.origin else workspace.only_file):
-                yield from _from_arrow(recorder.to_call()(table))
-        except USER_ERRORS as error:
-            where = batch.origin.path if batch.origin else ""
-            label = f"{operator.label}, on a batch of {len(batch):,} records"
-            raise StepFailed(original(error), label, where=where) from None
-    if operator.task_class and hasattr(function, "close"):
-        try:
-            yield from _regrouped(workspace, _from_arrow(function.close()))
-        except USER_ERRORS as error:
-            raise StepFailed(original(error), f"{operator.label}.close") from None
-
-
-def _as_record_batch(batch: Batch) -> pa.RecordBatch:
-    from nbmapreduce.formats.tables.convert import to_table
-
-    if isinstance(batch, Column) and codec.is_dict((array := batch.array()).type):
-        flat = not any(pa.types.is_nested(field.type) for field in array.type)
-        if flat and array.type.num_fields and not array.null_count:
-            return pa.RecordBatch.from_struct_array(array)
-    return to_table([batch]).combine_chunks().to_batches()[0]
-
-
-def _from_arrow(result: Any) -> Iterator[Batch]:
-    """Copies, since Arrow uses the memory of NumPy arrays, which the function may fill again."""
-    for batch in _columns_in(result):
-        yield Column(pa.concat_arrays([batch.array()])) if isinstance(batch, Column) else batch
-
-
-def _columns_in(result: Any) -> Iterator[Batch]:
-    if isinstance(result, pa.Array | pa.ChunkedArray):
-        yield from map(Column, getattr(result, "chunks", [result]))
-    elif isinstance(result, pa.RecordBatch) and not result.schema.metadata:  # not from pandas
-        yield Column.of_table(result)
-    elif hasattr(result, "__arrow_c_stream__") or _is_dict_of_columns(result):
-        yield from map(Column.of_table, _as_table(result).to_batches())
-    elif isinstance(result, Iterator | list):
-        for each in result:
-            yield from _columns_in(each)
-    elif result is not None:
-        raise UsageError(
-            f"map_batches got {brief(result)} back. Return or yield an Arrow table or record "
-            "batch, a DataFrame, or a dict of columns. For rows, use pa.Table.from_pylist(rows)."
-        )
-
-
-def _is_dict_of_columns(result: Any) -> bool:
-    # Arrow would take the text in a row for a column of characters.
-    return isinstance(result, dict) and all(
-        isinstance(column, Iterable) and not isinstance(column, str | bytes | dict)
-        for column in result.values()
-    )
-
-
-def _as_table(result: Any) -> pa.Table:
-    table = pa.table(result)
-    # pandas adds a column for an unnamed index, but only to batches that a filter left gaps in.
-    return table.drop_columns([n for n in table.column_names if n.startswith("__index_level_")])

@@ -15,16 +15,13 @@ from functools import partial
 from gc import get_referents
 from itertools import accumulate, chain
 from operator import eq, itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.records.batch import FEW, Batch, Rows, batched
 from nbmapreduce.records.copies.copying import IMMUTABLE, KEPT, all_immutable
 from nbmapreduce.records.long_lists import LongList, as_list
-from nbmapreduce.runtime.spool import Spool, unkeyed
-
-if TYPE_CHECKING:
-    from nbmapreduce.runtime.workspace import Workspace
+from nbmapreduce.runtime.spool import SpillingTask, Spool, unkeyed
 
 OPEN_PAGES = 3  # so that `values[i - 1], values[i]` and `values[0], values[i]` stay quick
 _USE_A_LIST = "Start with `values = list(values)` if they fit in memory."
@@ -48,8 +45,8 @@ class _Page:
 
 
 class SpilledValues(LongList, MutableSequence[Any]):
-    def __init__(self, workspace: "Workspace", spool: Spool | None = None) -> None:
-        self._workspace = workspace
+    def __init__(self, task: SpillingTask, spool: Spool | None = None) -> None:
+        self._task = task
         self._pages: list[_Page] = []
         self._open: dict[_Page, None] = {}  # the one used last comes last
         self._firsts: list[int] | None = None  # each page's first position, and the length
@@ -62,8 +59,8 @@ class SpilledValues(LongList, MutableSequence[Any]):
             self._pages.append(_Page(size, partial(_values_in, spool, number)))
 
     @classmethod
-    def of(cls, workspace: "Workspace", batches: Iterable[Batch]) -> "SpilledValues":
-        return cls(workspace, _spooled(workspace, batches))
+    def of(cls, task: SpillingTask, batches: Iterable[Batch]) -> "SpilledValues":
+        return cls(task, _spooled(task, batches))
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # so that `isinstance(values, list)` holds on any budget
@@ -74,14 +71,14 @@ class SpilledValues(LongList, MutableSequence[Any]):
 
     def __deepcopy__(self, memo: object) -> "SpilledValues":
         """Nothing is read, apart from the pages that may have changed."""
-        twin = SpilledValues(self._workspace)
+        twin = SpilledValues(self._task)
         for page in self._pages:
             changed = page.may_differ or page.held
             twin._pages.append(_Page(page.size, self._write(page) if changed else page.read))
         return twin
 
     def _write(self, page: _Page) -> Callable[[], Batch]:
-        spool = _spooled(self._workspace, [page.current()])
+        spool = _spooled(self._task, [page.current()])
         return lambda: Rows(as_list(pairs.values for pairs in spool))
 
     def _opened(self, page: _Page) -> list[Any]:
@@ -229,17 +226,17 @@ class SpilledValues(LongList, MutableSequence[Any]):
             rows = batch.rows()
             run += enumerate(rows, count)
             count, size = count + len(rows), size + Rows(rows).memory() + 96 * len(rows)
-            if size > self._workspace.hold_bytes or number == len(self._pages):
+            if size > self._task.hold_bytes or number == len(self._pages):
                 run.sort(key=rank, reverse=reverse)
                 piece = max(len(run) // 64, 1)  # the merge holds one piece of each run
-                runs.append(_spooled(self._workspace, Rows(run).pieces(piece)))
+                runs.append(_spooled(self._task, Rows(run).pieces(piece)))
                 run, size = [], 0
         streams = (chain.from_iterable(pairs.values.rows() for pairs in spool) for spool in runs)
         merged = heapq.merge(*streams, key=rank, reverse=reverse)
         self._replace(held.get(position, value) for position, value in merged)
 
     def _replace(self, values: Iterable[Any]) -> None:
-        new = SpilledValues(self._workspace)
+        new = SpilledValues(self._task)
         for batch in batched(values):
             new._pages.append(page := _Page(len(batch), partial(Rows, batch.rows())))
             del batch
@@ -284,8 +281,8 @@ class SpilledValues(LongList, MutableSequence[Any]):
         return repr(list(self))
 
 
-def _spooled(workspace: "Workspace", batches: Iterable[Batch]) -> Spool:
-    spool = Spool(workspace)
+def _spooled(task: SpillingTask, batches: Iterable[Batch]) -> Spool:
+    spool = Spool(task)
     for batch in batches:
         spool.append(unkeyed(batch))
     return spool

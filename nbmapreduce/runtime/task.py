@@ -11,10 +11,10 @@ from nbmapreduce import closures
 from nbmapreduce.core.context import running_task
 from nbmapreduce.core.seams.tasks import Failure, InputLost, Report, TaskHost, TaskSpec
 from nbmapreduce.plan.operators import Program, TaskSettings, closures_in
+from nbmapreduce.runtime.output import write_output
 from nbmapreduce.runtime.pipeline import records_of
 from nbmapreduce.runtime.reporting import printing
 from nbmapreduce.runtime.reporting.failures import StepFailed, describe
-from nbmapreduce.runtime.shuffle import write
 from nbmapreduce.runtime.workspace import Interrupted, Workspace
 from nbmapreduce.settings import process
 from nbmapreduce.settings.step import Declared, module_values
@@ -30,7 +30,10 @@ def warm_up() -> None:
 
 
 def run_task(spec: TaskSpec, host: TaskHost) -> Report:
-    """Raises only what the host raises."""
+    """Read, compute and write. The host supplies the inputs and stores the output.
+
+    A user's error comes back in the report: this raises only what the host raises.
+    """
     return attempt(spec, host, in_kernel=False)[0]
 
 
@@ -39,10 +42,10 @@ def attempt(spec: TaskSpec, host: TaskHost, in_kernel: bool) -> tuple[Report, Ba
 
     `in_kernel` leaves the standard streams to the debugger.
     """
-    workspace, raised = _try(spec, host, in_kernel, project=True)
+    workspace, raised = _execute(spec, host, in_kernel, project=True)
     if isinstance(raised, StepFailed) and workspace.projected:
         # Read again with every field, so that the error shows the record as the user knows it.
-        _, again = _try(spec, host, in_kernel, project=False, muted=True)
+        _, again = _execute(spec, host, in_kernel, project=False, muted=True)
         raised = again if isinstance(again, StepFailed) else raised
     report = workspace.finish()
     if isinstance(raised, InputLost):
@@ -58,11 +61,12 @@ def _unpickled(data: bytes) -> object:
     return pickle.loads(data)
 
 
-def _try(
+def _execute(
     spec: TaskSpec, host: TaskHost, in_kernel: bool, project: bool, muted: bool = False
 ) -> tuple[Workspace, Exception | None]:
     program, settings = _unpickled(host.blob(spec.program)), _unpickled(spec.settings)
     assert isinstance(program, Program) and isinstance(settings, TaskSettings)
+    # A union gives a stage several pipelines, each with a range of the stage's tasks.
     branch = bisect_right(program.pipelines, spec.index, key=lambda pipeline: pipeline.first) - 1
     workspace = Workspace(spec, host, program.pipelines[branch], settings)
     workspace.prints.muted = muted
@@ -79,7 +83,8 @@ def _try(
             closures.task_scope(spec.job, settings.process == closures.PROCESS) as scope,
         ):
             closures.install(program.setup, host.blob)
-            write.finish(workspace, program.ending, records_of(workspace, program.ending, project))
+            batches = records_of(workspace, program.ending, project)
+            write_output(workspace, program.ending, batches)
             workspace.report.warnings = closures.check_state(
                 scope, workspace.recorders, workspace.unobserved
             )

@@ -63,7 +63,7 @@ class Workspace:
         self.fraction = 0.0  # of the input, as far as the head has read
         self.only_file: str | None = None  # where all records so far came from, if from one file
         self.passed_fraction = 0.0  # as far as the operators have finished
-        # It ends in `take`, which may have enough before it comes to a bad record.
+        # The task ends in `take`, which may have enough before it comes to a bad record.
         self.limited = any(isinstance(last, Limit) for last in pipeline.operators[-1:])
         self.projected = False  # the reader was allowed to leave fields out
         # Working on records takes a few times their size: a copy, an order and the result.
@@ -90,6 +90,7 @@ class Workspace:
         return recorder
 
     def load(self, closure: Closure) -> Any:
+        """The function or value that the notebook shipped."""
         return self.recorder(closure).to_call()
 
     def _partition_of(self, closure: Declared) -> int:
@@ -100,6 +101,7 @@ class Workspace:
         return self.spec.index
 
     def _frames(self, link: int) -> Iterator[Any]:
+        """One partition of the output of each task of an earlier stage, fetched by the host."""
         number, part = self.pipeline.links[link]
         return self.host.read(number, self.index if part < 0 else part)
 
@@ -122,6 +124,7 @@ class Workspace:
         return from_frames(frames, lambda batches: SpilledValues.of(self, batches))
 
     def write(self, part: int, batch: Batch) -> None:
+        """Add a batch to one partition of the task's output."""
         for frame in to_frames(batch):
             self._checksum.update(part.to_bytes(4))
             self._checksum.update(frame)
@@ -136,6 +139,7 @@ class Workspace:
             yield batch
 
     def wants(self, kind: str) -> bool:
+        """Whether the job's widget still lacks sample records of this kind."""
         return self._samples and len(self._sampled.get(kind, ())) < SAMPLE_RECORDS
 
     def sample(
@@ -156,6 +160,12 @@ class Workspace:
             yield
         finally:
             self.context.path = being_read
+
+    def from_any_file(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """For records that may come from any file read so far, and not only from the latest."""
+        for batch in batches:
+            with self.naming_file(self.only_file):
+                yield batch
 
     def tick(self) -> None:
         """Report progress if it is due. This is also where a host can cancel the task."""

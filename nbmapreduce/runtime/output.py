@@ -1,0 +1,49 @@
+"""The end of a task: its records are written as they are, or partitioned for a shuffle."""
+
+from collections.abc import Iterable
+
+from nbmapreduce.plan import operators as op
+from nbmapreduce.records.batch import Batch, Pairs, Rows
+from nbmapreduce.runtime.coalescing import coalesced
+from nbmapreduce.runtime.shuffle.sort import KeySampler
+from nbmapreduce.runtime.shuffle.write import shuffle_by_key, shuffle_by_range, shuffle_evenly
+from nbmapreduce.runtime.steps.pairs import as_pairs
+from nbmapreduce.runtime.workspace import Workspace
+
+
+def write_output(workspace: Workspace, ending: op.Ending, batches: Iterable[Batch]) -> None:
+    if not isinstance(ending, op.Keep):
+        workspace.report.part_records = [0] * ending.partitions
+    match ending:
+        case op.Keep():
+            _keep(workspace, ending, batches)
+        case op.ShuffleByKey():
+            shuffle_by_key(workspace, ending, batches)
+        case op.ShuffleByRange():
+            shuffle_by_range(workspace, ending, batches)
+        case op.ShuffleEvenly():
+            shuffle_evenly(workspace, ending, batches)
+
+
+def _keep(workspace: Workspace, keep: op.Keep, batches: Iterable[Batch]) -> None:
+    """No shuffle follows, so the records are written as they are."""
+    sampler = KeySampler(workspace.index) if keep.notes == "samples" else None
+    consumed = any(
+        isinstance(o, op.Count | op.Total | op.Write) for o in workspace.pipeline.operators
+    )
+    head = workspace.pipeline.head
+    padded = isinstance(head, op.ReadFolded) and not head.fold.keyed  # as for `reduce`
+    for batch in coalesced(batches):
+        if keep.result:
+            workspace.sample(
+                "result", batch.values if padded and isinstance(batch, Pairs) else batch
+            )
+        if sampler:
+            batch = pairs = as_pairs(workspace, batch, "sort", None).columnar()
+            sampler.add(pairs.keys)
+        workspace.report.records_out += 0 if consumed else len(batch)
+        workspace.write(op.DATA, batch.columnar() if keep.columnar else batch)
+    if keep.notes:
+        workspace.write(
+            op.NOTES, sampler.samples() if sampler else Rows([workspace.report.records_out])
+        )

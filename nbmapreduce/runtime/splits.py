@@ -1,0 +1,119 @@
+"""Reads a map task's split, telling the reader what the task's functions will need of it.
+
+A reader that knows may skip unused fields, stay in Arrow, or put several files in one batch.
+"""
+
+import dataclasses
+import functools
+import pickle
+from collections.abc import Callable, Iterator
+
+from nbmapreduce.plan import operators as op
+from nbmapreduce.plan.steps import Allowance
+from nbmapreduce.records.batch import Batch
+from nbmapreduce.records.ports import Split
+from nbmapreduce.runtime.steps import StepRun
+from nbmapreduce.runtime.workspace import Workspace
+
+Segment = StepRun | op.Operator
+_BLIND_TO_PATHS = (
+    op.SampleRecords
+    | op.Pad
+    | op.SkipBadPairs
+    | op.BroadcastJoin
+    | op.Count
+    | op.Total
+    | op.Best
+    | op.Write
+)
+
+
+def read_split(
+    workspace: Workspace,
+    head: op.ReadSplit,
+    segments: list[Segment],
+    ending: op.Ending,
+    project: bool,
+) -> Iterator[Batch]:
+    fields = _fields_used(segments) if project else None
+    workspace.projected = fields is not None
+    may_ask_path = functools.partial(_may_ask_path, segments, ending)
+    whole = any(isinstance(first, op.MapBatches) for first in segments[:1])
+    columnar = _wants_columns(segments)
+    return _batches(_Reading(workspace, head.allowance, fields, columnar, whole, may_ask_path))
+
+
+@dataclasses.dataclass
+class _Reading:
+    """What a split is told about the task that reads it; see `records.ports`."""
+
+    workspace: Workspace
+    allowance: Allowance | None
+    fields: frozenset[str] | None
+    columnar: bool
+    whole: bool
+    may_ask_path: Callable[[], bool]
+    quiet: bool = False
+
+    @functools.cached_property
+    def by_file(self) -> bool:
+        return self.may_ask_path()  # only if a split asks, since finding out takes a while
+
+    def advance(self, size: int) -> None:
+        if not self.quiet:
+            self.workspace.report.bytes_in += size
+
+    def bad_record(self, error: Exception, record: object, where: str) -> None:
+        if self.allowance is None:
+            raise error
+        if not self.quiet:
+            self.workspace.reject(error, "the reader", record, where, self.allowance)
+
+
+def _batches(reading: _Reading) -> Iterator[Batch]:
+    workspace = reading.workspace
+    if not workspace.spec.argument:
+        return
+    split: Split = pickle.loads(workspace.spec.argument)
+    if workspace.projected and workspace.settings.watched and workspace.spec.index == 0:
+        whole = dataclasses.replace(reading, fields=None, quiet=True)
+        for batch in filter(len, split.read(whole)):
+            workspace.sample("input", batch)
+            break
+    for batch in split.read(reading):
+        workspace.report.records_in += len(batch)
+        workspace.fraction = min(workspace.report.bytes_in / max(split.size, 1), 1.0)
+        if not workspace.projected:
+            workspace.sample("input", batch)
+        yield batch
+
+
+def _wants_columns(segments: list[Segment]) -> bool:
+    first = next((s for s in segments if not isinstance(s, op.SampleRecords | op.Pad)), None)
+    if isinstance(first, StepRun):
+        return first.fast is not None and first.fast.columnar
+    return not isinstance(first, op.MapPartitions)
+
+
+def _may_ask_path(segments: list[Segment], ending: op.Ending) -> bool:
+    """Whether a function, in this stage or a later one, could learn a record's file."""
+    for segment in segments:
+        if isinstance(segment, StepRun):
+            if segment.may_ask_path():
+                return True
+        elif not isinstance(segment, _BLIND_TO_PATHS):
+            return True
+    if isinstance(ending, op.Keep):  # unless the records go to the notebook, or into a sort
+        return ending.columnar and ending.notes != "samples"
+    return not isinstance(ending, op.ShuffleByKey)
+
+
+def _fields_used(segments: list[Segment]) -> frozenset[str] | None:
+    """The fields of an input record that matter to the result. None means all of them."""
+    needed: frozenset[str] | None = None
+    for segment in reversed(segments):
+        if isinstance(segment, StepRun):
+            needed = segment.fast.fields(needed) if segment.fast else None
+        elif not isinstance(segment, op.SampleRecords):
+            needed = frozenset() if isinstance(segment, op.Count) else None
+    return needed
