@@ -1,9 +1,11 @@
 """What only the Dask executor has to get right."""
 
 import gc
+import logging
 import operator
 import os
 import random
+import sys
 import time
 import uuid
 from pathlib import Path
@@ -173,6 +175,25 @@ def test_a_worker_gets_its_settings_back_even_from_a_task_that_hangs(dask, tmp_p
     assert settings() != before
     job.cancel()
     eventually(lambda: settings() == before)
+
+
+def test_a_worker_gets_its_streams_and_logging_back(dask, caplog, capsys):
+    def found():
+        root = logging.getLogger()
+        kinds = [type(each).__module__ for each in (sys.stdout, sys.stderr, *root.handlers)]
+        return root.level, kinds
+
+    def chatty(n):
+        print("printed", n)
+        logging.getLogger("job").info("logged %d", n)
+
+    caplog.set_level(logging.INFO)
+    before = dask.client.run(found)
+    assert NAME not in str(before)
+    mr.from_items(range(8), 8).map(chatty).collect()
+    shown = "".join(capsys.readouterr())
+    assert all(f"printed {n}" in shown and f"logged {n}" in shown for n in range(8))
+    assert dask.client.run(found) == before
 
 
 def test_jobs_from_two_folders_each_see_their_own(dask, tmp_path, monkeypatch):

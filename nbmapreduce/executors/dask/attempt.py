@@ -160,9 +160,12 @@ def _run(
 
 
 def _abandon(thread: threading.Thread, host: DaskHost) -> None:
+    from nbmapreduce.runtime.reporting import printing
+
     host.cancelled.set()
     thread.join(CANCEL_GRACE)
     if thread.is_alive() and thread.ident:
         # Takes effect at the thread's next bytecode, so not before a blocking call returns.
         ident, error = ctypes.c_ulong(thread.ident), ctypes.py_object(Cancelled)
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, error)
+        printing.abandon(thread)

@@ -3,6 +3,7 @@
 import io
 import logging
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from contextvars import ContextVar
@@ -116,21 +117,65 @@ def silenced() -> Iterator[None]:
         yield
 
 
+class _Hooks:
+    """The routers and the log handler, which the tasks in one process share.
+
+    A Dask worker is not our process, so the last task to leave puts back what the first found.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._tasks: set[threading.Thread] = set()
+        self._undo = ExitStack()
+
+    def install(self, owns_process: bool, log_level: int) -> None:
+        root = logging.getLogger()
+        with self._lock:
+            self._tasks.add(threading.current_thread())
+            streams: tuple[Stream, ...] = ("stdout", "stderr")
+            for stream in streams:
+                if not isinstance(found := getattr(sys, stream), _Router):
+                    self._undo.callback(_put_back, stream, router := _Router(stream, found), found)
+                    setattr(sys, stream, router)
+            if _log_handler not in root.handlers:
+                self._undo.callback(root.removeHandler, _log_handler)
+                root.addHandler(_log_handler)
+            if root.level != log_level and (owns_process or log_level < root.level):
+                self._undo.callback(root.setLevel, root.level)
+                root.setLevel(log_level)
+
+    def leave(self, task: threading.Thread, owns_process: bool) -> None:
+        with self._lock:
+            self._tasks.discard(task)
+            if owns_process:
+                self._undo.pop_all()  # the next task needs the same hooks
+            elif not self._tasks:
+                self._undo.close()
+
+
+def _put_back(stream: Stream, router: _Router, found: TextIO) -> None:
+    if getattr(sys, stream) is router:  # otherwise somebody has redirected it since
+        setattr(sys, stream, found)
+
+
+_hooks = _Hooks()
+
+
 @contextmanager
 def captured(prints: Prints, owns_process: bool, log_level: int) -> Iterator[None]:
-    streams: tuple[Stream, ...] = ("stdout", "stderr")
-    for stream in streams:
-        if not isinstance(getattr(sys, stream), _Router):
-            setattr(sys, stream, _Router(stream, getattr(sys, stream)))
-    root = logging.getLogger()
-    root.addHandler(_log_handler)
-    if root.level != log_level and (owns_process or log_level < root.level):
-        root.setLevel(log_level)
+    """Sends this task's prints, warnings and log records to `prints`."""
     token = _of_thread.set(prints)
-    if owns_process:
-        _of_process[:] = [prints]
     try:
+        _hooks.install(owns_process, log_level)
+        if owns_process:
+            _of_process[:] = [prints]
         yield
     finally:
         _of_process.clear()
         _of_thread.reset(token)
+        _hooks.leave(threading.current_thread(), owns_process)
+
+
+def abandon(task: threading.Thread) -> None:
+    """Stop capturing for a cancelled task whose thread is stuck, and may never leave by itself."""
+    _hooks.leave(task, owns_process=False)
