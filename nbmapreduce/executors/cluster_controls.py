@@ -2,24 +2,34 @@
 
 import math
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from nbmapreduce.cluster.transport.protocol import Query
 from nbmapreduce.core.errors import ClusterError, UsageError
 
 if TYPE_CHECKING:
+    from nbmapreduce.cluster.client.connection import Client
     from nbmapreduce.cluster.launch.embedded import Embedded
-    from nbmapreduce.executors.cluster import Cluster
 
 
-def _own(cluster: "Cluster", name: str, verb: str) -> "Embedded":
+class Controlled(Protocol):
+    """The part of a `Cluster` that its handles use."""
+
+    url: str
+    client: "Client"
+    embedded: "Embedded | None"  # its processes, if this notebook started them
+
+    def relation(self, name: str) -> list[dict[str, Any]]: ...
+
+
+def _own(cluster: Controlled, name: str, verb: str) -> "Embedded":
     if cluster.embedded and name in ("the master", *cluster.embedded.all_names):
         return cluster.embedded
     raise ClusterError(f"Only the notebook that started {name} can {verb} it.")
 
 
 class MasterHandle:
-    def __init__(self, cluster: "Cluster") -> None:
+    def __init__(self, cluster: Controlled) -> None:
         self._cluster = cluster
 
     @property
@@ -42,7 +52,7 @@ class MasterHandle:
 
 
 class WorkerHandle:
-    def __init__(self, cluster: "Cluster", name: str) -> None:
+    def __init__(self, cluster: Controlled, name: str) -> None:
         self._cluster, self.name = cluster, name
 
     @property

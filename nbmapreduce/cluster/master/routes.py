@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO, Protocol
 
 import msgspec
 from msgspec import msgpack
@@ -14,17 +14,30 @@ from nbmapreduce.cluster.transport import protocol
 from nbmapreduce.cluster.transport.channel import READ_SIZE, Outbox
 from nbmapreduce.cluster.transport.web import Route, send_range
 
-if TYPE_CHECKING:
-    from nbmapreduce.cluster.master.server import Master
-
 _DECODERS: dict[str, msgpack.Decoder[Any]] = {
     "worker": msgpack.Decoder(list[protocol.FromWorker]),
     "client": msgpack.Decoder(list[protocol.FromClient]),
 }
 
 
+class Receiver(Protocol):
+    """The part of the master that the routes pass their requests to."""
+
+    blob_folder: Path
+
+    def received(self, peer: "Control", messages: list[Any]) -> None: ...
+
+    def closed(self, peer: "Control") -> None: ...
+
+    async def ask_for_file(
+        self, job_id: str, path: bytes, contents: bool
+    ) -> protocol.FileAnswer | None: ...
+
+
 class Control(WebSocketHandler):
-    def initialize(self, master: "Master", role: str) -> None:
+    """The connection of one worker or notebook, over which all of its messages travel."""
+
+    def initialize(self, master: Receiver, role: str) -> None:
         self.master, self.role = master, role
         self.name: str | None = None  # known from its hello until it is cut off
         self.outbox = Outbox(self.write_message, self.cut)
@@ -117,7 +130,7 @@ class Blobs(RequestHandler):
 class Files(RequestHandler):
     """Asks a job's notebook about one of its files, and to upload it if `contents` is given."""
 
-    def initialize(self, master: "Master") -> None:
+    def initialize(self, master: Receiver) -> None:
         self._master = master
 
     async def post(self) -> None:
@@ -131,7 +144,7 @@ class Files(RequestHandler):
         self.write(msgpack.encode(answer))
 
 
-def routes(master: "Master") -> list[Route]:
+def routes(master: Receiver) -> list[Route]:
     control: list[tuple[str, type[RequestHandler], dict[str, Any]]] = [
         (f"/control/{role}", Control, {"master": master, "role": role}) for role in _DECODERS
     ]
