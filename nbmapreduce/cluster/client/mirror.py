@@ -242,10 +242,7 @@ class Mirror:
                 )
                 for task in stage.tasks
             ],
-            [
-                protocol.LinkSpec(link.stage.id, link.wide, link.first, link.count, link.part)
-                for link in stage.links
-            ],
+            [link.spec for link in stage.links],
             keep,
         )
         new = [

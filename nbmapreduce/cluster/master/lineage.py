@@ -1,12 +1,13 @@
 """Which tasks are needed, which are ready, and which outputs no longer hold.
 
+The walks over the graph are in `core.seams.lineage`; this file applies them to the master's rows.
 A task is examined when it is first needed and when an input that it waits for appears, so a job
 costs a constant per task. Only a fault makes the master go over a whole job again.
 """
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from typing import Literal
 
 from msgspec import Raw, msgpack
@@ -14,6 +15,7 @@ from msgspec import Raw, msgpack
 from nbmapreduce.cluster.master.rows import Attempt, Job, QueueKey, Stage, Task
 from nbmapreduce.cluster.master.state import State
 from nbmapreduce.cluster.transport.protocol import AttemptNews, Drop, Epoch, Ready
+from nbmapreduce.core.seams.lineage import LinkSpec, stale_tasks, walk_needed
 from nbmapreduce.core.seams.tasks import Report
 
 ANYWHERE: QueueKey = ("anywhere", None)
@@ -44,20 +46,24 @@ def want(state: State, job: Job, tasks: Iterable[Task]) -> None:
 
 
 def need(state: State, job: Job, tasks: Iterable[Task]) -> None:
-    pending = deque(tasks)
-    while pending:
-        task = pending.popleft()
-        if task.output is not None or task in job.needs:
-            continue
-        job.needs[task] = task.jobs[job] = None
-        for _, link, source in task.links:
-            use(state, job, source)
-            if not link.wide:
-                pending.append(source.members[task.task - link.first])
-            elif source.done < source.tasks and source not in job.needs_whole:
-                job.needs_whole.add(source)
-                pending.extend(source.members)
-        examine(state, task)
+    """Add these tasks, and all that they wait for, to what the job needs."""
+
+    def unfinished(stage: Stage, numbers: Iterable[int]) -> Iterator[int]:
+        members = (stage.members[number] for number in numbers)
+        return (task.task for task in members if task.output is None and task not in job.needs)
+
+    for stage, numbers in walk_needed(
+        [(of, [task.task for task in run]) for of, run in groupby(tasks, lambda task: task.of)],
+        inputs=lambda stage: [(link, state.stages[link.source]) for link in stage.spec.links],
+        size=lambda stage: stage.tasks,
+        unfinished=unfinished,
+        needed_whole=job.needs_whole,
+    ):
+        use(state, job, stage)
+        for number in numbers:
+            task = stage.members[number]
+            job.needs[task] = task.jobs[job] = None
+            examine(state, task)
 
 
 def examine(state: State, task: Task) -> None:
@@ -263,13 +269,8 @@ def drop_outputs(state: State, tasks: Iterable[Task]) -> None:
 
 def _invalidate_consumers(state: State, origin: Task) -> dict[Job, None]:
     """Discard all that was made from an output whose recomputation came out differently."""
-    stale: dict[Task, None] = {}
-    pending = [origin]
-    while pending:
-        for consumer in _consumers(pending.pop()):
-            if consumer not in stale and (consumer.checksum is not None or consumer.live):
-                stale[consumer] = None
-                pending.append(consumer)
+    by_stage = stale_tasks(origin.of, origin.task, _consumers, _begun)
+    stale = [stage.members[number] for stage in by_stage for number in sorted(by_stage[stage])]
     affected: dict[Job, None] = {}
     misled: dict[Job, None] = {}
     for task in stale:
@@ -289,13 +290,15 @@ def _invalidate_consumers(state: State, origin: Task) -> dict[Job, None]:
     return affected
 
 
-def _consumers(task: Task) -> Iterator[Task]:
-    for consumer, links in task.of.consumers.items():
-        if consumer.pristine:
-            continue
+def _consumers(stage: Stage) -> Iterator[tuple[LinkSpec, Stage]]:
+    """Passes over a stage that is invalid as a whole, or each changed map task would scan it."""
+    for consumer, links in stage.consumers.items():
         for link in links:
-            if link.wide:
-                consumer.pristine |= link.count == consumer.tasks
-                yield from consumer.members[link.first : link.first + link.count]
-            elif task.task < link.count:
-                yield consumer.members[link.first + task.task]
+            if not consumer.pristine:
+                consumer.pristine = link.wide and link.count == consumer.tasks
+                yield link, consumer
+
+
+def _begun(stage: Stage, numbers: Iterable[int]) -> Iterator[int]:
+    members = (stage.members[number] for number in numbers)
+    return (task.task for task in members if task.checksum is not None or task.live)

@@ -6,8 +6,9 @@ from typing import Any, Literal
 from msgspec import Raw
 
 from nbmapreduce.cluster.master.relations import Entity, Row
-from nbmapreduce.cluster.transport.protocol import InputSpec, LinkSpec, Place, StageSpec
+from nbmapreduce.cluster.transport.protocol import InputSpec, Place, StageSpec
 from nbmapreduce.core.seams.events import Locality, Reason
+from nbmapreduce.core.seams.lineage import LinkSpec
 
 # Where tasks would rather run: ("node", worker), ("anywhere", None), or the kind of their input
 # with a rack that holds it, or with None for any rack.

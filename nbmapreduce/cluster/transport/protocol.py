@@ -11,6 +11,7 @@ from msgspec import Raw, Struct, msgpack, structs
 
 from nbmapreduce.core.seams import tasks
 from nbmapreduce.core.seams.events import Locality, Reason
+from nbmapreduce.core.seams.lineage import LinkSpec
 from nbmapreduce.core.seams.tasks import Failure, Progress, TaskSpec
 
 
@@ -29,14 +30,6 @@ class BlobData(Struct, array_like=True):
     id: str
     data: bytes | None = None
     file: str | None = None  # in place of `data`: its name under /blobs/ at the master
-
-
-class LinkSpec(Struct, array_like=True):
-    source: str
-    wide: bool
-    first: int
-    count: int
-    part: int | None
 
 
 class InputSpec(Struct, array_like=True):

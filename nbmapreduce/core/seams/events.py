@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from nbmapreduce.core.seams.lineage import LinkSpec
 from nbmapreduce.core.seams.tasks import Printed, Progress, Report
 
 Locality = Literal["node", "rack", "remote"]
@@ -27,6 +28,7 @@ class StageAdded(Struct, frozen=True, tag=True):
     stage: str
     name: str
     tasks: int
+    links: tuple[LinkSpec, ...] = ()  # what it reads; a cached source is never announced itself
 
 
 class AttemptStarted(Struct, frozen=True, tag=True):

@@ -2,13 +2,13 @@
 
 import dataclasses
 import secrets
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import xxhash
 
-from nbmapreduce.core.seams.events import Event
+from nbmapreduce.core.seams.events import Event, StageAdded
+from nbmapreduce.core.seams.lineage import LinkSpec, walk_needed
 from nbmapreduce.core.seams.tasks import Failure
 
 if TYPE_CHECKING:
@@ -58,6 +58,10 @@ class Link:
     # On a wide link task `first + i` asks for part `i` only, unless this names one part for all.
     part: int | None = None
 
+    @property
+    def spec(self) -> LinkSpec:
+        return LinkSpec(self.stage.id, self.wide, self.first, self.count, self.part)
+
     def sources(self, task: int) -> range:
         if not self.first <= task < self.first + self.count:
             return range(0)
@@ -88,6 +92,10 @@ class Stage:
     def inputs(self) -> list["Stage"]:
         return [link.stage for link in self.links]
 
+    def added(self, tasks: int) -> StageAdded:
+        """The event that announces this stage's first `tasks` tasks."""
+        return StageAdded(self.id, self.name, tasks, tuple(link.spec for link in self.links))
+
 
 def inputs_first(root: T, inputs: Callable[[T], Sequence[T]], stop: Callable[[T], bool]) -> list[T]:
     """A graph's members, each once and after its inputs, going no further where `stop` says so."""
@@ -106,17 +114,28 @@ def inputs_first(root: T, inputs: Callable[[T], Sequence[T]], stop: Callable[[T]
     return ordered
 
 
+def needed_by_stage(
+    wanted: Mapping[Stage, Iterable[int]], finished: Callable[[Stage], Collection[int]]
+) -> dict[Stage, set[int]]:
+    """The unfinished tasks that stand between now and `wanted`, for each stage that is read."""
+    needed: dict[Stage, set[int]] = {}
+    for stage, tasks in walk_needed(
+        wanted.items(),
+        inputs=lambda stage: [(link.spec, link.stage) for link in stage.links],
+        size=lambda stage: len(stage.tasks),
+        unfinished=lambda stage, tasks: set(tasks).difference(finished(stage)),
+    ):
+        needed.setdefault(stage, set()).update(tasks)
+    return needed
+
+
 def needed_tasks(
     root: Stage, tasks: Iterable[int], finished: Callable[[Stage], Collection[int]]
 ) -> list[tuple[Stage, int]]:
     """These tasks and all that they need, each after its inputs, leaving out what is finished."""
     stages = inputs_first(root, Stage.inputs, lambda s: len(finished(s)) == len(s.tasks))
-    needed = defaultdict(set, {root: set(tasks)})
-    for stage in reversed(stages):
-        needed[stage].difference_update(finished(stage))
-        for link in stage.links:
-            needed[link.stage].update(*{link.sources(task) for task in needed[stage]})
-    return [(stage, task) for stage in stages for task in sorted(needed[stage])]
+    needed = needed_by_stage({root: tasks}, finished)
+    return [(stage, task) for stage in stages for task in sorted(needed.get(stage, ()))]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -160,8 +160,10 @@ class Coordinator:
     def _state(self, stage: Stage) -> StageState:
         states = self.lineage.states
         if stage.id not in states:
-            size = len(stage.tasks)
-            states[stage.id] = StageState(stage.id, size, stage.keep, stage.calls_partitioner)
+            size, links = len(stage.tasks), [link.spec for link in stage.links]
+            states[stage.id] = StageState(
+                stage.id, size, stage.keep, stage.calls_partitioner, links
+            )
             weakref.finalize(stage, self.post, self._forget, stage.id).atexit = False
         return states[stage.id]
 
@@ -264,21 +266,24 @@ class Coordinator:
                 return
         if state.checksums.setdefault(task, checksum) != checksum:
             state.checksums[task] = checksum
-            self._discard_consumers(state)
+            self._invalidate_consumers(state, task)
         held.source = Source(state.id, task, held.key, checksum, ended.holder, ended.parts)
         held.accepted, held.contents = next(self.clock), ended.contents
         state.done.add(task)
         self._end_attempt(state, held, "accepted", ended.report)
 
-    def _discard_consumers(self, state: StageState) -> None:
-        spoiled = [each for each in self.lineage.downstream(state) if each.checksums or each.held]
+    def _invalidate_consumers(self, state: StageState, changed: int) -> None:
+        """Discard all that was made from an output whose recomputation came out differently."""
+        stale = self.lineage.stale(state, changed)
+        finished = {each.id for each, tasks in stale.items() if tasks & each.checksums.keys()}
         for job in self._jobs:
-            if any(each.checksums and each.id in job.used for each in spoiled):
+            if finished & job.used:
                 job.epoch += 1
-        for consumer in spoiled:
-            consumer.checksums.clear()
-            for task in list(consumer.held):
-                self._drop(consumer, task)
+        for consumer, tasks in stale.items():
+            for task in sorted(tasks):
+                consumer.checksums.pop(task, None)
+                if task in consumer.held:
+                    self._drop(consumer, task)
 
     def _retry(self, state: StageState, held: Held, report: Report) -> None:
         """Forget the failed task. If a job still needs it, `_advance` submits it again."""

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nbmapreduce.cluster.retries import Retries
-from nbmapreduce.core.seams.stages import Stage
+from nbmapreduce.core.seams.lineage import LinkSpec, stale_tasks
+from nbmapreduce.core.seams.stages import Stage, needed_by_stage
 from nbmapreduce.executors.dask.messages import Key, Source
 
 
@@ -32,6 +33,7 @@ class StageState:
     size: int
     kept: bool
     calls_partitioner: bool
+    links: list[LinkSpec]
     held: dict[int, Held] = dataclasses.field(default_factory=dict)
     done: set[int] = dataclasses.field(default_factory=set)
     # Outlive the outputs: they tell whether a recomputed task came out as its consumers saw it.
@@ -54,23 +56,8 @@ class Lineage:
 
     def needed(self, wanted: dict[Stage, set[int]]) -> dict[Stage, set[int]]:
         """The unfinished tasks that stand between now and `wanted`, per stage that is read."""
-        needs: dict[Stage, set[int]] = {}
-        work: list[tuple[Stage, Iterable[int]]] = list(wanted.items())
-        while work:
-            stage, tasks = work.pop()
-            known = needs.setdefault(stage, set())
-            state = self.states.get(stage.id)
-            new = set(tasks).difference(known, state.done if state else ())
-            known |= new
-            for link in stage.links if new else ():
-                end = link.first + link.count
-                if not link.wide:
-                    work.append(
-                        (link.stage, [t - link.first for t in new if link.first <= t < end])
-                    )
-                elif any(link.first <= task < end for task in new):
-                    work.append((link.stage, range(len(link.stage.tasks))))
-        return needs
+        states = self.states
+        return needed_by_stage(wanted, lambda s: states[s.id].done if s.id in states else ())
 
     def ready(self, stage: Stage, tasks: set[int]) -> list[int]:
         """Those of `tasks` that Dask does not have yet, and whose every input is finished."""
@@ -86,12 +73,15 @@ class Lineage:
                 }
         return sorted(ready)
 
-    def downstream(self, state: StageState) -> Iterator[StageState]:
-        seen: set[str] = set()
-        work = list(state.consumers)
-        while work:
-            stage_id = work.pop()
-            if stage_id not in seen and stage_id in self.states:
-                seen.add(stage_id)
-                work += self.states[stage_id].consumers
-                yield self.states[stage_id]
+    def stale(self, state: StageState, task: int) -> dict[StageState, set[int]]:
+        """All that was made from the task's earlier output, or that Dask is making from it."""
+        return stale_tasks(state, task, self._consumers, _begun)
+
+    def _consumers(self, state: StageState) -> Iterator[tuple[LinkSpec, StageState]]:
+        for consumer in map(self.states.get, state.consumers):
+            if consumer and (consumer.checksums or consumer.held):
+                yield from ((link, consumer) for link in consumer.links if link.source == state.id)
+
+
+def _begun(state: StageState, tasks: Iterable[int]) -> Iterator[int]:
+    return (task for task in tasks if task in state.checksums or task in state.held)

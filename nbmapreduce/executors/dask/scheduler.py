@@ -35,6 +35,7 @@ class Registry(SchedulerPlugin):
 
     def log_event(self, topic: str, msg: Any) -> None:
         # Dask would keep the last thousand of each topic for good, with the records that they show.
+        # It has no public way to drop them, so pyproject.toml bounds its version for this line.
         if topic.startswith(PREFIX):
             self._scheduler._broker.truncate(topic)
 

@@ -8,6 +8,7 @@ from msgspec import msgpack
 
 from nbmapreduce.cluster.master.relations import open_for_reading, public_columns
 from nbmapreduce.core.seams import events
+from nbmapreduce.core.seams.lineage import LinkSpec
 from nbmapreduce.core.seams.tasks import Progress, Report
 from nbmapreduce.views.html import Table
 from nbmapreduce.views.job import JobView
@@ -38,6 +39,7 @@ LEFT JOIN (SELECT stage, min(start) AS began FROM task_attempt WHERE job = :job 
     ON a.stage = stage.id
 WHERE job_stage.job = :job ORDER BY began IS NULL, began, requested, stage.rowid
 """
+LINKS = "SELECT source, wide, first, count FROM stage_input WHERE stage = ? ORDER BY position"
 ATTEMPTS = "SELECT * FROM task_attempt WHERE job = :job AND start IS NOT NULL ORDER BY start, id"
 LISTED = """
 SELECT stage.name AS stage, a.task, attempt, a.tracker, a.state, progress, reason, error, label
@@ -94,7 +96,8 @@ def _replay(db: sqlite3.Connection, job: dict[str, Any]) -> Iterator[events.Even
     for stage in db.execute(STAGES, {"job": job["id"]}):
         was_cached = stage["began"] is None and stage["done"] == stage["tasks"]
         if not was_cached:
-            yield events.StageAdded(stage["id"], stage["name"], stage["tasks"])
+            links = tuple(LinkSpec(*row) for row in db.execute(LINKS, [stage["id"]]))
+            yield events.StageAdded(stage["id"], stage["name"], stage["tasks"], links)
     for row in db.execute(ATTEMPTS, {"job": job["id"]}):
         which: tuple[str, int, int] = row["stage"], row["task"], row["attempt"]
         yield events.AttemptStarted(
