@@ -131,12 +131,12 @@ def stream(
     source = FileSource("streaming", Paths.declare(inputs), RawLines("utf-8", size))
     routing, compression = _routing(given, partitioner), _compression(given)
     given.refuse_unread()
-    lines = Dataset.from_source(source)
+    lines = Dataset._from_source(source)
     if reduce_tasks == 0:
-        result = lines.map_stream("mapper", job.map_only)
+        result = lines._map_stream("mapper", job.map_only)
     else:
-        groups = _shuffled(lines.map_stream("mapper", job.map), reduce_tasks, routing, job)
-        result = groups.map_stream("reducer", job.reduce)
+        groups = _shuffled(lines._map_stream("mapper", job.map), reduce_tasks, routing, job)
+        result = groups._map_stream("reducer", job.reduce)
     return list(result.write_text(output, overwrite, compression=compression))
 
 
@@ -144,7 +144,7 @@ def _shuffled(pairs: Dataset, count: int, routing: KeyFields | None, job: Stream
     order = job.comparator
     partitioner = declare.step("map", routing.partition, label="partitioner") if routing else None
     key_order = declare.step("map", order.rank, label="comparator") if order else None
-    return Dataset(nodes.Group((pairs._node,), count, "sort", None, partitioner, key_order))
+    return pairs._derive(nodes.Group((pairs._node,), count, "sort", None, partitioner, key_order))
 
 
 def _routing(given: _Properties, partitioner: str) -> KeyFields | None:

@@ -15,8 +15,8 @@ from nbmapreduce.records.ports import Reading, Split
 def kept_in_kernel(cached: Dataset) -> Dataset:
     """The same records in the same partitions. Columns stay columns, and never become objects."""
     with unlisted(), options(progress=False):
-        source = _Kept(cached.map_stream("pack", _pack).collect())
-        kept = Dataset.from_source(source, source.setup).cache()
+        source = _Kept(cached._map_stream("pack", _pack).collect())
+        kept = Dataset._from_source(source, source.setup).cache()
         kept.count()  # so that it shows its records, as any cached result does
     return kept
 

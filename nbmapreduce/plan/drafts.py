@@ -1,4 +1,8 @@
-"""A stage under construction: operators are added to it until an ending seals it."""
+"""A stage under construction: operators are added to it until an ending seals it.
+
+A draft is immutable, and each method gives a new one. It has one branch, or after a union one for
+each side. Sealing pickles it into the `Stage` that an executor runs.
+"""
 
 import dataclasses
 import pickle
@@ -25,13 +29,15 @@ MAX_DEPTH = 40
 class Feed:
     """A branch's use of an earlier stage."""
 
-    sealed: "Sealed"
-    wide: bool
-    part: int | None = None
+    sealed: "SealedStage"
+    wide: bool  # each task reads from all of that stage's tasks, not just from its counterpart
+    part: int | None = None  # of each output; by default, a shuffle's part for the reading task
 
 
 @dataclass(frozen=True)
 class Branch:
+    """Tasks that all do the same: read through `head`, then apply each operator in turn."""
+
     label: str
     head: op.Head
     tasks: tuple[TaskInput, ...]
@@ -44,14 +50,17 @@ class Branch:
 @dataclass(frozen=True)
 class Draft:
     branches: tuple[Branch, ...]
-    # Inherited by later stages: the bytes of each source, and what defines the records' classes.
+    # Later stages inherit these two: the bytes of each source, and the user's classes and modules.
     sizes: Mapping[object, int]
     setup: tuple[Blob, ...] = ()
     may_grow: bool = False  # the records may be far more than `size` suggests
-    hashed: bool = False  # task i holds the keys whose hash is i modulo the number of tasks
+    hash_partitioned: bool = (
+        False  # task i holds the keys whose hash is i modulo the number of tasks
+    )
 
     @classmethod
     def reading(cls, label: str, head: op.ReadSplit, splits: Sequence[Split]) -> "Draft":
+        """A first stage, with a task for each split."""
         tasks = tuple(map(_task_input, splits)) or (TaskInput(label="no input"),)
         paths = tuple(path for split in splits[:8] for path in split.paths[:1])
         setup = tuple(dict.fromkeys(blob for split in splits for blob in split.setup))
@@ -60,6 +69,7 @@ class Draft:
 
     @classmethod
     def after(cls, label: str, head: op.Head, tasks: int, feeds: Sequence[Feed]) -> "Draft":
+        """A stage that reads the output of earlier ones."""
         inputs = tuple(TaskInput(label=f"partition {index}") for index in range(tasks))
         drafts = [feed.sealed.draft for feed in feeds]
         return cls.union(drafts).replace(branches=(Branch(label, head, inputs, tuple(feeds)),))
@@ -85,7 +95,7 @@ class Draft:
         return sum(self.sizes.values())
 
     @property
-    def stored(self) -> "Sealed | None":
+    def stored(self) -> "SealedStage | None":
         """The stage whose output this draft would merely copy."""
         branch = self.branches[0]
         if len(self.branches) > 1 or branch.operators or branch.head != op.ReadOutput():
@@ -96,8 +106,15 @@ class Draft:
     def cached(self) -> bool:
         return (stored := self.stored) is not None and stored.stage.keep
 
-    def under(self, setup: tuple[Blob, ...]) -> "Draft":
-        """Ready for a step with this setup. A stage has one version of each class and module."""
+    def materialized(self) -> "SealedStage":
+        """A stage whose output is these records."""
+        return self.stored or self.seal(op.Keep())
+
+    def with_setup(self, setup: tuple[Blob, ...]) -> "Draft":
+        """Ready for a step that needs these definitions of classes and modules.
+
+        A task holds one version of each, so the stage ends here if its steps need another.
+        """
         if not setup:
             return self
         readers = (op.ReadSplit, op.ReadOutput)
@@ -107,6 +124,7 @@ class Draft:
         return draft.replace(setup=closures.merged(draft.setup, setup))
 
     def then(self, operator: op.Operator) -> "Draft":
+        """With one more operator at the end of every branch."""
         draft = self
         if max(branch.depth for branch in self.branches) > MAX_DEPTH * RUN_LENGTH:
             draft = self.seal(op.Keep()).reread()
@@ -129,11 +147,15 @@ class Draft:
             first += len(branch.tasks)
         return draft.replace(branches=tuple(branches))
 
-    def fed(self, feed: Feed) -> "Draft":
+    def with_feed(self, feed: Feed) -> "Draft":
+        """With a side input, such as the small side of a join."""
         branches = tuple(dataclasses.replace(b, feeds=(*b.feeds, feed)) for b in self.branches)
-        return Draft.union([self, feed.sealed.draft]).replace(branches=branches, hashed=self.hashed)
+        return Draft.union([self, feed.sealed.draft]).replace(
+            branches=branches, hash_partitioned=self.hash_partitioned
+        )
 
-    def seal(self, ending: op.Ending, keep: bool = False) -> "Sealed":
+    def seal(self, ending: op.Ending, keep: bool = False) -> "SealedStage":
+        """Finish the stage. With `keep`, its output outlasts the job, as a cache."""
         pipelines: list[op.Pipeline] = []
         links: list[Link] = []
         first = 0
@@ -162,7 +184,7 @@ class Draft:
             paths=tuple(path for branch in self.branches for path in branch.paths),
             calls_partitioner=isinstance(ending, op.ShuffleByKey) and bool(ending.partitioner),
         )
-        return Sealed(stage, self.replace(setup=setup), ending)
+        return SealedStage(stage, self.replace(setup=setup), ending)
 
     def _name(self) -> str:
         branch = self.branches[0]
@@ -173,19 +195,21 @@ class Draft:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sealed:
+class SealedStage:
+    """A finished stage, with the draft that it came from, for later stages and `explain()`."""
+
     stage: Stage
     draft: Draft
     ending: op.Ending
 
-    def inputs(self) -> list["Sealed"]:
+    def inputs(self) -> list["SealedStage"]:
         return [feed.sealed for branch in self.draft.branches for feed in branch.feeds]
 
     def reread(self) -> Draft:
         """A draft whose tasks each read one task's output."""
         label = "cached" if self.stage.keep else "reread"
         draft = Draft.after(label, op.ReadOutput(), self.draft.tasks, [Feed(self, wide=False)])
-        return draft.replace(hashed=self.draft.hashed)
+        return draft.replace(hash_partitioned=self.draft.hash_partitioned)
 
 
 def _starting_at(operator: Step | op.MapPartitions | op.MapBatches, first: int) -> op.Operator:

@@ -1,12 +1,15 @@
-"""A Dataset's recipe. Nodes are immutable and compared by identity; chains may be very deep."""
+"""The logical plan: a graph with a node for each verb, which points to the nodes that it reads.
+
+Nodes are immutable data, compared by identity. A loop can make a chain thousands deep, so walk
+them with `in_order`, never by recursion.
+"""
 
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from nbmapreduce import closures
 from nbmapreduce.core.seams.stages import Blob, inputs_first
-from nbmapreduce.plan.operators import CombinedReduce, Fold, How, Operator, Summarise, closures_in
+from nbmapreduce.plan.operators import CombinedReduce, Fold, How, Operator, Summarise
 from nbmapreduce.plan.steps import Allowance, Step
 from nbmapreduce.records.ports import Source
 
@@ -15,47 +18,48 @@ from nbmapreduce.records.ports import Source
 class Node:
     inputs: tuple["Node", ...]
     _: dataclasses.KW_ONLY
-    allowance: Allowance | None = None
+    allowance: Allowance | None = None  # how many bad records it may skip
     keyed_by_path: bool = False  # its records are lines that still know their file
-    # The classes and local modules that it or its records may use, as at its declaration.
+    # The user's classes and modules that it or its records need, pickled when it was declared.
     setup: tuple[Blob, ...] = ()
-
-    def __post_init__(self) -> None:
-        inherited = [blob for source in self.inputs for blob in source.setup]
-        own = [blob for closure in closures_in(vars(self).values()) for blob in closure.setup]
-        if not self.setup and (inherited or own):  # a copy keeps the original's
-            object.__setattr__(self, "setup", closures.renewed(inherited, own))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Read(Node):
+    """The records of a file, a tag or a list. It has no inputs."""
+
     source: Source
-    told: set[str] = dataclasses.field(default_factory=set)  # its notices, each shown once
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Apply(Node):
+    """A narrow operator, such as `map`: it needs only the records of its own partition."""
+
     operator: Operator
-    keeps_keys: bool = False
+    keeps_keys: bool = False  # so pairs that were partitioned by key still are
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Union(Node):
-    pass
+    """The partitions of each input in turn."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WithIndex(Node):
-    pass
+    """`(position, record)`, counting across all partitions."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Wide(Node):
-    partitions: int | None
+    """A node whose partitions may each need records from all of its input's: a shuffle."""
+
+    partitions: int | None  # None lets the planner choose
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FoldByKey(Wide):
+    """`reduce_by_key` and its kin, which merge a key's values before and after the shuffle."""
+
     fold: Fold
 
     @property
@@ -78,6 +82,8 @@ class Group(Wide):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Join(Wide):
+    """The pairs of two inputs, matched by key."""
+
     how: How
     label = "join"
 
@@ -92,15 +98,11 @@ class Sort(Wide):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Repartition(Wide):
-    pass
-
-
-def as_now(node: Node) -> Node:
-    """For an action that calls its records' methods, such as `__add__` or `__str__`."""
-    return Union((node,)) if node.setup else node
+    """The same records in the same order, in partitions of even length."""
 
 
 def in_order(root: Node, stop: Callable[[Node], bool]) -> list[Node]:
+    """Each node once, after its inputs, leaving out the inputs of those where `stop` is true."""
     return inputs_first(root, lambda node: node.inputs, stop)
 
 
@@ -111,21 +113,3 @@ def has_lines(root: Node) -> bool:
         return not (isinstance(node, Union) or (isinstance(node, Apply) and node.keeps_keys))
 
     return any(node.keyed_by_path for node in in_order(root, makes_records))
-
-
-def allow_bad_records(
-    root: Node, allowance: Allowance, computed: Callable[[Node], bool]
-) -> dict[Node, Node]:
-    """For each node, one that skips bad records. Other users of the plan stay strict."""
-
-    def settled(node: Node) -> bool:
-        return node.allowance is not None or computed(node)
-
-    copies: dict[Node, Node] = {}
-    for node in in_order(root, settled):
-        if settled(node):
-            copies[node] = node
-        else:
-            inputs = tuple(copies[source] for source in node.inputs)
-            copies[node] = dataclasses.replace(node, inputs=inputs, allowance=allowance)
-    return copies

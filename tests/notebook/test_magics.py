@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from nbmapreduce.plan.planner import SUMMARISE_BYTES
+from nbmapreduce.plan.strategies.by_key import SUMMARISE_BYTES
 from tests.kernel import Kernel
 
 MAPPER = "def mapper(line):\n    for word in line.split():\n        yield word, 1\n"

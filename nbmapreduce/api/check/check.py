@@ -145,7 +145,7 @@ def check(
 
     def run(trial: _Trial, passes: int | None) -> Any:
         given_input = _Input(trial.arrange(items), trial.splits)
-        source = Dataset.from_source(given_input, given_input.setup)
+        source = Dataset._from_source(given_input, given_input.setup)
         with options(progress=False, timeout=timeout, combiner_passes=passes):
             got = _attempt(job, _from_files(source) if by_path else source, trial, timeout)
         if items and not given_input.was_read:
@@ -219,7 +219,7 @@ def _with_path(path: str, line: str) -> Iterator[tuple[str, str]]:
 def _from_files(pairs: Dataset) -> Dataset:
     """Lines that know their files again, for a mapper with two parameters."""
     lines = MapStream("lines", _lines_by_file)
-    return Dataset(nodes.Apply((pairs._node,), lines, False, keyed_by_path=True))
+    return pairs._derive(nodes.Apply((pairs._node,), lines, False, keyed_by_path=True))
 
 
 def _lines_by_file(batches: Iterator[Batch]) -> Iterator[Batch]:

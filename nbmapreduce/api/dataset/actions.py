@@ -8,14 +8,17 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from nbmapreduce.api.job import caches
-from nbmapreduce.api.job.driver import LOST_TOO_OFTEN, READ_ATTEMPTS, Driver
+from nbmapreduce.api.job import caches, results
+from nbmapreduce.api.job.driver import Driver
 from nbmapreduce.api.job.job import Job
 from nbmapreduce.api.job.lookahead import Inconsistent, Lookahead
+from nbmapreduce.api.job.planning import plan_job
+from nbmapreduce.api.job.results import LOST_TOO_OFTEN, READ_ATTEMPTS
+from nbmapreduce.api.job.services import JobServices
 from nbmapreduce.core.errors import JobError
 from nbmapreduce.core.gc_pause import collector_paused
 from nbmapreduce.core.memory import total_memory
-from nbmapreduce.core.seams.stages import Stage, TaskFailed, new_id
+from nbmapreduce.core.seams.stages import Blob, Stage, TaskFailed, new_id
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.drafts import Draft
 from nbmapreduce.plan.nodes import Node
@@ -24,7 +27,7 @@ from nbmapreduce.records.long_lists import as_list
 from nbmapreduce.records.ports import Sink
 
 DECODED_ROWS = 4096  # at a time, so that new objects are still in the CPU's cache when next used
-LOOKAHEAD = 4  # `take` asks for at most this many times more partitions when it is still short
+TAKE_GROWTH = 4  # `take` asks for at most this many times more partitions when it is still short
 
 
 def _records(batches: Iterable[Batch]) -> list[Any]:
@@ -50,31 +53,34 @@ def result_room() -> int:
 
 def _sized_result(driver: Driver, node: Node, as_objects: bool) -> Stage:
     """The stage to bring into the notebook, unless it turns out to be too large."""
-    draft = driver.plan(node)
+    draft = plan_job(driver, node)
     stage = _result_stage(draft, columnar=not as_objects)
-    driver.tally.limit_result(stage.id, result_room, as_objects)
+    driver.limits.limit_result(stage.id, result_room, as_objects)
     if cache := caches.caches.get(node):
         for task, output in list(cache.outputs.items()):
-            driver.tally.count_result(task, output.size, output.records)
-        if driver.tally.refusal:
-            raise driver.tally.refusal
+            driver.limits.count_result(task, output.size, output.records)
+        if driver.limits.refusal:
+            raise driver.limits.refusal
     return stage
 
 
 def gather(driver: Driver, node: Node) -> list[Batch]:
-    return driver.gather(_sized_result(driver, node, as_objects=False))
+    return results.gather(driver, _sized_result(driver, node, as_objects=False))
 
 
 def collect(driver: Driver, node: Node) -> list[Any]:
-    return driver.consume(_sized_result(driver, node, as_objects=True), _records)
+    return results.consume(driver, _sized_result(driver, node, as_objects=True), _records)
 
 
-def per_partition(driver: Driver, node: Node, operator: op.Operator) -> list[Any]:
-    return _per_partition(driver, driver.plan(node), operator)
+def per_partition(
+    driver: Driver, node: Node, operator: op.Operator, setup: tuple[Blob, ...] = ()
+) -> list[Any]:
+    """What `operator`, such as a sum, gives for each partition in turn."""
+    return _per_partition(driver, plan_job(driver, node, setup), operator)
 
 
 def _per_partition(driver: Driver, draft: Draft, operator: op.Operator) -> list[Any]:
-    return as_list(driver.gather(draft.then(operator).seal(op.Keep(columnar=False)).stage))
+    return as_list(results.gather(driver, draft.then(operator).seal(op.Keep(columnar=False)).stage))
 
 
 def best(driver: Driver, node: Node, choice: op.Best) -> list[Any]:
@@ -88,7 +94,7 @@ def best(driver: Driver, node: Node, choice: op.Best) -> list[Any]:
 
 
 def count(driver: Driver, node: Node) -> int:
-    draft = driver.plan(node)
+    draft = plan_job(driver, node)
     if (cache := caches.caches.get(node)) and draft.stored:
         driver.wait(draft.stored.stage)
         if cache.full and cache.holds(draft.stored.stage.id):
@@ -97,13 +103,13 @@ def count(driver: Driver, node: Node) -> int:
 
 
 def _enough_tasks(done: int, found: int, wanted: int) -> int:
-    """No more than the rate so far suggests."""
-    most = max(done * LOOKAHEAD, 1)
+    """How many tasks `take` should have asked for, going by how many records each gave so far."""
+    most = max(done * TAKE_GROWTH, 1)
     return min(-(-done * wanted // found), most) if found else most
 
 
 def take(driver: Driver, node: Node, wanted: int) -> list[Any]:
-    draft = driver.plan(node)
+    draft = plan_job(driver, node)
     for _ in range(READ_ATTEMPTS):
         with suppress(Inconsistent):
             return _take(driver, draft, wanted)
@@ -152,7 +158,7 @@ def stream(node: Node, pins: object) -> Iterator[list[Any]]:
     """Lists of records, with only a few partitions computed ahead. `pins` keeps caches alive."""
     driver = Driver("iterate")
     try:
-        stage = _result_stage(driver.plan(node))
+        stage = _result_stage(plan_job(driver, node))
         for batch in chain.from_iterable(_stream_stage(driver, stage)):
             yield from (piece.rows() for piece in batch.pieces(DECODED_ROWS))
     except GeneratorExit:
@@ -166,9 +172,10 @@ def stream(node: Node, pins: object) -> Iterator[list[Any]]:
     raise raised from raised.__cause__
 
 
-def write(driver: Driver, node: Node, sink: Sink) -> Any:
-    draft = driver.plan(node)
-    sink.begin(driver, draft.seal(op.Keep()).draft.setup)
+def write(driver: Driver, node: Node, sink: Sink, setup: tuple[Blob, ...]) -> Any:
+    """Each task writes its partition aside, and the sink then publishes all of them or none."""
+    draft, services = plan_job(driver, node, setup), JobServices(driver)
+    sink.begin(services, draft.seal(op.Keep()).draft.setup)
     try:
         if sink.local_folder is None or driver.executor.shares_folder(sink.local_folder):
             receipts = _per_partition(driver, draft, op.Write(sink))
@@ -176,7 +183,7 @@ def write(driver: Driver, node: Node, sink: Sink) -> Any:
             partitions = enumerate(_stream_stage(driver, _result_stage(draft, columnar=True)))
             receipts = [sink.write(number, new_id(), batches) for number, batches in partitions]
         driver.check()
-        return sink.commit(driver, receipts)
+        return sink.commit(services, receipts)
     except BaseException as error:
         driver.session.close(error)  # first, so that no task is still writing
         sink.abort()
@@ -187,7 +194,7 @@ def submit(node: Node, result: Any) -> Job:
     driver = Driver("submit", background=True)
 
     def fill(driver: Driver) -> Any:
-        driver.wait(_result_stage(driver.plan(node)))
+        driver.wait(_result_stage(plan_job(driver, node)))
         return result
 
     def run() -> None:

@@ -16,6 +16,7 @@ from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.plan import nodes
 from nbmapreduce.plan.operators import CombinedReduce, Fold, KeyLines, Summarise
+from nbmapreduce.plan.setup import with_current_setup
 from nbmapreduce.plan.steps import Kind, Step
 from nbmapreduce.settings.step import Declared, declared, settings_of
 
@@ -32,6 +33,7 @@ def labelled(verb: str, function: Any) -> str:
 
 
 def shipped(function: Any, role: str) -> Declared:
+    """The function with all that it uses, pickled for tasks. `role` names it in errors."""
     return _shipped(function, guarded(function, role), role)
 
 
@@ -48,6 +50,7 @@ def _shipped(function: Any, called: Any, role: str) -> Declared:
 
 
 def step(kind: Kind, function: Any, verb: str = "", label: str = "", **flags: Any) -> Step:
+    """A record-by-record step: the shipped function, and what the compiler makes of it."""
     role = verb or label or kind
     called = guarded(function, role)
     closure = _shipped(function, called, role)
@@ -93,6 +96,7 @@ def map_reduce(
     value_order: Any,
     partitions: int | None,
 ) -> nodes.Node:
+    """The classic job as three nodes: apply the mapper, group by key, apply the reducer."""
     controls = {
         "combiner": combiner,
         "partitioner": partitioner,
@@ -109,10 +113,12 @@ def map_reduce(
     if mapper is not None:
         mapping = _mapper(mapper, source.keyed_by_path, reducer is not None)
         if mapping.kind == "pair_mapper" and nodes.has_lines(source):
-            node = nodes.Apply((node,), KeyLines())
-        node = nodes.Apply((node,), mapping)
+            node = with_current_setup(nodes.Apply((node,), KeyLines()))
+        node = with_current_setup(nodes.Apply((node,), mapping))
     if reducer is None:
-        return node if partitions is None else nodes.Repartition((node,), partitions)
+        if partitions is None:
+            return node
+        return with_current_setup(nodes.Repartition((node,), partitions))
     reducing = _on_groups(reducer, "reducer")
     combine: Step | Summarise | None = None
     if combiner is not None:
@@ -128,7 +134,7 @@ def map_reduce(
     orders = _order(key_order, "key_order"), _order(value_order, "value_order")
     tried = CombinedReduce(combine, reducing, orders[1]) if isinstance(combine, Step) else None
     grouped = nodes.Group((node,), partitions, "group", combine, routing, *orders, tried=tried)
-    return nodes.Apply((grouped,), reducing)
+    return with_current_setup(nodes.Apply((with_current_setup(grouped),), reducing))
 
 
 def _mapper(mapper: Any, keyed_by_path: bool, shuffled: bool) -> Step:

@@ -1,17 +1,21 @@
 """A plan's stages as people read them, for `repr` and `explain()`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from nbmapreduce.api.job import caches, job
 from nbmapreduce.api.job.driver import Driver
+from nbmapreduce.api.job.planning import plan_context
+from nbmapreduce.api.job.services import splits_of
 from nbmapreduce.core.options import current_options, options
 from nbmapreduce.core.seams.stages import inputs_first
 from nbmapreduce.plan import operators as op
-from nbmapreduce.plan.drafts import Branch, Sealed
+from nbmapreduce.plan.context import PlanContext
+from nbmapreduce.plan.drafts import Branch, SealedStage
 from nbmapreduce.plan.items import Items
 from nbmapreduce.plan.nodes import Node, Read
-from nbmapreduce.plan.planner import BROADCAST_BYTES, Planner
+from nbmapreduce.plan.planner import plan
 from nbmapreduce.plan.steps import Step
+from nbmapreduce.plan.strategies.joins import BROADCAST_BYTES
 from nbmapreduce.records.ports import Split
 from nbmapreduce.settings.step import Declared
 from nbmapreduce.views.plan import PlanOutline, StageOutline, StepOutline, preview_table
@@ -21,7 +25,9 @@ from nbmapreduce.views.text import plural
 def describe(node: Node) -> PlanOutline:
     cache = caches.caches.get(node)
     preview = preview_table(cache.first_records, cache.records) if cache and cache.full else None
-    return PlanOutline(_stages(node, _guessed_splits, sized=False), preview=preview)
+    return PlanOutline(
+        _stages(node, plan_context(node, _guessed_splits), sized=False), preview=preview
+    )
 
 
 def _guessed_splits(read: Read) -> Sequence[Split]:
@@ -33,20 +39,19 @@ def _guessed_splits(read: Read) -> Sequence[Split]:
 
 def explain(node: Node) -> PlanOutline:
     def work(driver: Driver) -> PlanOutline:
-        stages = _stages(node, driver.splits_of, sized=True)
+        context = plan_context(node, lambda read: splits_of(driver, read.source))
+        stages = _stages(node, context, sized=True)
         return PlanOutline(stages, explained=True)
 
     with job.unlisted(), options(progress=False):
         return Driver("explain").run(work)
 
 
-def _stages(
-    node: Node, splits_of: Callable[[Read], Sequence[Split]], sized: bool
-) -> list[StageOutline]:
-    draft = Planner(splits_of, caches.planned(), caches.caches).draft(node)
+def _stages(node: Node, context: PlanContext, sized: bool) -> list[StageOutline]:
+    draft = plan(node, context).draft
     last = draft.stored or draft.seal(op.Keep(result=True))
     full = {cache.sealed for cache in list(caches.caches.values()) if cache.full} - {last}
-    ordered = inputs_first(last, Sealed.inputs, full.__contains__)
+    ordered = inputs_first(last, SealedStage.inputs, full.__contains__)
     numbers = {sealed: number for number, sealed in enumerate(ordered, 1)}
     outlines = []
     for sealed in ordered:
@@ -83,8 +88,8 @@ def _declaration(operator: op.Operator) -> object:
     return function.settings.seeds if isinstance(function, Declared) else operator
 
 
-def _input(branch: Branch, numbers: dict[Sealed, int]) -> str:
-    def source(sealed: Sealed, wide: bool) -> str:
+def _input(branch: Branch, numbers: dict[SealedStage, int]) -> str:
+    def source(sealed: SealedStage, wide: bool) -> str:
         moved = not isinstance(sealed.ending, op.Keep)
         how = "shuffled" if moved else "whole" if wide else "in place"
         return f"stage {numbers[sealed]} ({how})"
@@ -103,7 +108,7 @@ def _step(operator: op.Operator) -> StepOutline:
     return StepOutline(operator.label, operator.analysis.tier, operator.analysis.reason)
 
 
-def _ending(sealed: Sealed, sized: bool) -> str:
+def _ending(sealed: SealedStage, sized: bool) -> str:
     ending = sealed.ending
     if isinstance(ending, op.Keep):
         notes = {"count": "count the records", "samples": "sample the keys", None: ""}

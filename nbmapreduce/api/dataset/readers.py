@@ -138,7 +138,7 @@ def from_arrow(table: Any, partitions: int | None = None) -> Dataset:
 
     if partitions is not None and (type(partitions) is not int or partitions < 1):
         raise UsageError(f"partitions is a positive whole number, not {partitions!r}.")
-    return Dataset.from_source(TableSource.of(table, partitions))
+    return Dataset._from_source(TableSource.of(table, partitions))
 
 
 _READERS: dict[str, Callable[[Any], Dataset]] = {
@@ -176,4 +176,4 @@ def _read(
 
     size = None if split_size is None else parse_size(split_size, "split_size")
     declared = Paths.declare(paths, storage_options)
-    return Dataset.from_source(FileSource(name, declared, file_format, size, keyed_by_path))
+    return Dataset._from_source(FileSource(name, declared, file_format, size, keyed_by_path))

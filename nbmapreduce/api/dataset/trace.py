@@ -10,15 +10,20 @@ from nbmapreduce.api.current import inline
 from nbmapreduce.api.dataset.outline import shown_operators
 from nbmapreduce.api.job import job
 from nbmapreduce.api.job.driver import Driver
+from nbmapreduce.api.job.planning import install
+from nbmapreduce.api.job.results import gather
+from nbmapreduce.api.job.services import splits_of
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.context import task
 from nbmapreduce.core.options import options
 from nbmapreduce.core.seams.stages import inputs_first
 from nbmapreduce.plan import operators as op
-from nbmapreduce.plan.drafts import Draft, Sealed
+from nbmapreduce.plan.context import PlanContext, reads
+from nbmapreduce.plan.drafts import Draft, SealedStage
 from nbmapreduce.plan.nodes import Node, Read
-from nbmapreduce.plan.planner import BROADCAST_BYTES, Planner
+from nbmapreduce.plan.planner import plan
 from nbmapreduce.plan.steps import Step
+from nbmapreduce.plan.strategies.joins import BROADCAST_BYTES
 from nbmapreduce.records.batch import Batch, Origin, is_pair
 from nbmapreduce.records.grouping import one_nan
 from nbmapreduce.records.long_lists import as_list, from_frames
@@ -28,7 +33,7 @@ from nbmapreduce.records.wire import from_frame, to_frame
 from nbmapreduce.runtime.reporting import tracing
 from nbmapreduce.views.trace import Lane, Phase, PhaseName, Trace, TraceRecord
 
-_PLACE = "traced record "
+_LOCATION = "traced record "
 MAX_LANES = 6
 FILE_LANES = 3  # a large input's first records all lie in its first split, so they are cut anew
 
@@ -51,7 +56,7 @@ class _Counting(Origin):
     first: int
 
     def locate(self, row: int) -> str:
-        return f"{_PLACE}{self.first + row}"
+        return f"{_LOCATION}{self.first + row}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,10 +79,11 @@ class _Tracer:
         self._keys: dict[Any, str] = {}
 
     def trace(self, node: Node) -> Trace:
-        draft = Planner(self._first_records, {}, ()).draft(node)
-        self._driver.install(draft.setup)
+        splits = {read: self._first_records(read) for read in reads(node)}
+        draft = plan(node, PlanContext(splits, compile=False)).draft
+        install(draft.setup)
         last = draft.seal(op.Keep(columnar=False))
-        stages = inputs_first(last, Sealed.inputs, lambda sealed: False)
+        stages = inputs_first(last, SealedStage.inputs, lambda sealed: False)
         for sealed in stages:
             token = tracing.observer.set(self._observer(sealed.stage.id))
             try:
@@ -89,14 +95,14 @@ class _Tracer:
         return Trace(phases, note)
 
     def _first_records(self, read: Read) -> Sequence[Split]:
-        splits = self._driver.splits_of(read)
+        splits = splits_of(self._driver, read.source)
         taken: list[list[Batch]] = []
         room = self._records
         for split in splits:
             reading = Draft.reading(read.source.label, op.ReadSplit(read.allowance), [split])
-            self._driver.install(reading.setup)
+            install(reading.setup)
             first = reading.then(op.Limit(room + 1)).seal(op.Keep(columnar=False))
-            batches = self._driver.gather(first.stage)
+            batches = gather(self._driver, first.stage)
             singles = [piece for batch in batches for piece in batch.pieces(1)]
             taken.append(singles[:room])
             self._cut_short |= len(singles) > room
@@ -123,8 +129,12 @@ class _Tracer:
             if point == "head":
                 batch.at(_Counting(batch.origin.path if batch.origin else "", len(seen)))
             for row, record in enumerate(batch.rows()):
-                place = batch.origin.locate(row) if batch.origin else ""
-                source = int(place.removeprefix(_PLACE)) if place.startswith(_PLACE) else None
+                location = batch.origin.locate(row) if batch.origin else ""
+                source = (
+                    int(location.removeprefix(_LOCATION))
+                    if location.startswith(_LOCATION)
+                    else None
+                )
                 seen.append(
                     _Seen(brief(record), tuple(record[:1]) if is_pair(record) else (), source)
                 )
@@ -138,7 +148,7 @@ class _Tracer:
     def _keyed(self, records: Sequence[Any], partition: int | None = None) -> list[TraceRecord]:
         return [TraceRecord(brief(pair), (self._key(pair[0]),), partition) for pair in records]
 
-    def _phases(self, sealed: Sealed) -> Iterator[Phase]:
+    def _phases(self, sealed: SealedStage) -> Iterator[Phase]:
         branch = sealed.draft.branches[0]
         reads_notes = branch.feeds and branch.feeds[0].part == op.NOTES
         if reads_notes:  # counts or samples, not records
@@ -151,10 +161,10 @@ class _Tracer:
                 name, [Lane(f"{owner} task {i}", lane) for i, lane in enumerate(lanes)], detail
             )
 
-    def _at(self, sealed: Sealed, point: tracing.Point) -> list[list[_Seen]]:
+    def _at(self, sealed: SealedStage, point: tracing.Point) -> list[list[_Seen]]:
         return [self._seen[sealed.stage.id, point, number] for number in range(sealed.draft.tasks)]
 
-    def _computing(self, sealed: Sealed, reducing: bool) -> Iterator[_Shown]:
+    def _computing(self, sealed: SealedStage, reducing: bool) -> Iterator[_Shown]:
         """From a stage's input to what its last step gives."""
         branch = sealed.draft.branches[0]
         grouped = reducing and not isinstance(branch.head, op.ReadSorted)
@@ -178,7 +188,7 @@ class _Tracer:
             labels = ", ".join(step.label for step in steps)
             yield "reduce" if is_reducer else "map", [output for _, output in linked], labels
 
-    def _leaving(self, sealed: Sealed) -> Iterator[_Shown]:
+    def _leaving(self, sealed: SealedStage) -> Iterator[_Shown]:
         """From there to the tasks of the next stage."""
         ending = sealed.ending
         if isinstance(ending, op.Keep):
@@ -222,10 +232,10 @@ class _Tracer:
         ]
         return first, last
 
-    def _part(self, sealed: Sealed, number: int, part: int) -> list[Any]:
+    def _part(self, sealed: SealedStage, number: int, part: int) -> list[Any]:
         return as_list(from_frames(self._driver.session.read(sealed.stage, number, part)))
 
-    def _arrivals(self, shuffling: Sealed) -> Iterator[list[Any]]:
+    def _arrivals(self, shuffling: SealedStage) -> Iterator[list[Any]]:
         """The records that reach each task of the next stage."""
         assert not isinstance(shuffling.ending, op.Keep)
         senders = range(shuffling.draft.tasks)

@@ -6,31 +6,33 @@ stops pinning the earlier ones, so a loop that caches every round keeps only wha
 
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from nbmapreduce.core.seams.stages import Executor
 from nbmapreduce.core.seams.tasks import Report, Skipped
-from nbmapreduce.plan.drafts import Sealed
+from nbmapreduce.plan.drafts import SealedStage
 from nbmapreduce.plan.nodes import Node
 
 
-class Output(NamedTuple):
+class CachedPartition(NamedTuple):
     records: int
     size: int
     skipped: list[Skipped]
 
 
 class Cache:
-    def __init__(self, earlier: Iterable["Cache"]) -> None:
-        self.earlier = frozenset(earlier)
-        self.sealed: Sealed | None = None
-        # The tasks known to have finished, where it was last used. A cancelled job may leave more.
-        self.outputs: dict[int, Output] = {}
-        self.first_records: list[Any] = []  # for `repr`, which must never wait for a worker
-        self._held = weakref.WeakKeyDictionary[Executor, dict[int, Output]]()
+    """The notebook's account of one cached node. The records themselves are on the workers."""
 
-    def use(self, sealed: Sealed, executor: Executor) -> None:
+    def __init__(self, earlier: Iterable["Cache"]) -> None:
+        self.earlier = frozenset(earlier)  # the caches that it pins until it is full
+        self.sealed: SealedStage | None = None
+        # The tasks known to have finished, where it was last used. A cancelled job may leave more.
+        self.outputs: dict[int, CachedPartition] = {}
+        self.first_records: list[Any] = []  # for `repr`, which must never wait for a worker
+        self._held = weakref.WeakKeyDictionary[Executor, dict[int, CachedPartition]]()
+
+    def use(self, sealed: SealedStage, executor: Executor) -> None:
         self.sealed = sealed
         self.outputs = self._held.setdefault(executor, {})
 
@@ -48,7 +50,7 @@ class Cache:
 
     def task_finished(self, executor: Executor, task: int, report: Report) -> None:
         outputs = self._held.get(executor, {})
-        outputs[task] = Output(report.records_out, report.bytes_out, report.skipped)
+        outputs[task] = CachedPartition(report.records_out, report.bytes_out, report.skipped)
         if self.full:
             self.earlier = frozenset()
 
@@ -70,7 +72,7 @@ caches: weakref.WeakValueDictionary[Node, Cache] = weakref.WeakValueDictionary()
 _claiming = threading.Lock()
 
 
-def claim(plans: dict[Node, Sealed], executor: Executor) -> dict[str, Cache] | None:
+def claim(plans: Mapping[Node, SealedStage], executor: Executor) -> dict[str, Cache] | None:
     """The caches by their stages' ids. None if another job has planned one differently since."""
     with _claiming:
         used = [(cache, plan) for node, plan in plans.items() if (cache := caches.get(node))]
@@ -81,7 +83,13 @@ def claim(plans: dict[Node, Sealed], executor: Executor) -> dict[str, Cache] | N
     return {plan.stage.id: cache for cache, plan in used}
 
 
-def planned() -> dict[Node, Sealed]:
+def wanted() -> frozenset[Node]:
+    """The nodes on which `cache()` was called."""
+    return frozenset(caches)
+
+
+def planned() -> dict[Node, SealedStage]:
+    """Those of them that a job has given a stage, which may not have finished."""
     return {node: cache.sealed for node, cache in list(caches.items()) if cache.sealed}
 
 

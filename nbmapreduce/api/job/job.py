@@ -18,6 +18,15 @@ class SkippedRecord:
     where: str
 
 
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """What an ended job leaves behind."""
+
+    result: Any = None
+    error: BaseException | None = None
+    debug: Callable[[], None] | None = None  # runs the failed task again, in this process
+
+
 class Job:
     """One run of an action. `mr.last_job()` is the latest, and `Dataset.submit()` returns one."""
 
@@ -27,9 +36,7 @@ class Job:
         self.summary = JobSummary()
         self._cancel = cancel
         self._done = threading.Event()
-        self._result: Any = None
-        self._error: BaseException | None = None
-        self._debug: Callable[[], None] | None = None
+        self._outcome = Outcome()
 
     @property
     def name(self) -> str:
@@ -72,23 +79,21 @@ class Job:
         """Wait for the job, and return the action's result or raise its error."""
         if not self._done.wait(timeout):
             raise TimeoutError(f"The job is still running after {timeout} seconds.")
-        if self._error is not None:
-            raise self._error
-        return self._result
+        if self._outcome.error is not None:
+            raise self._outcome.error
+        return self._outcome.result
 
     def debug(self) -> None:
         """Run the failed task again in this process, so that `%debug` lands in your function."""
-        if self._debug is None:
+        if self._outcome.debug is None:
             raise UsageError(f"This job has no failed task to debug: it is {self.state}.")
-        self._debug()
+        self._outcome.debug()
         raise JobError(
             "The task did not fail this time, so its failure depends on chance or place."
         )
 
-    def settle(
-        self, result: Any, error: BaseException | None, debug: Callable[[], None] | None
-    ) -> None:
-        self._result, self._error, self._debug = result, error, debug
+    def _settle(self, outcome: Outcome) -> None:
+        self._outcome = outcome
         self._cancel = lambda: None  # or the job would keep its whole plan alive
         self._done.set()
 

@@ -16,7 +16,9 @@ SMALL_RESULT = 4 * MB  # not worth asking the system how much memory is free
 RECORD_BYTES = 64  # about what Python adds to a small record
 
 
-class Tally:
+class JobLimits:
+    """Adds up the tasks' reports. It sets `refusal` when a total means that the job must stop."""
+
     def __init__(self) -> None:
         self.refusal: MapReduceError | None = None
         self.skipped_too_many = False

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from nbmapreduce.api.job.driver import LOST_TOO_OFTEN, READ_ATTEMPTS, Driver
+from nbmapreduce.api.job.driver import Driver
+from nbmapreduce.api.job.results import LOST_TOO_OFTEN, READ_ATTEMPTS
 from nbmapreduce.core.errors import JobError
 from nbmapreduce.core.seams.stages import Stage, TaskFailed, needed_tasks
 from nbmapreduce.core.seams.tasks import InputLost
@@ -25,7 +26,7 @@ class Lookahead:
         self._failed: TaskFailed | None = None  # further on than the reader has come
         self._passed: set[tuple[str, int]] = set()  # what was needed before a `switch`
         self._epoch: int | None = None
-        driver.tally.stops_at_skip_limit = False
+        driver.limits.stops_at_skip_limit = False
 
     def request(self, tasks: range) -> None:
         if self._failed is None:
@@ -66,8 +67,8 @@ class Lookahead:
                 "would not agree with the records already read. Use collect(), or save() first."
             )
         self._epoch = driver.epoch
-        if driver.tally.skipped_too_many:
-            driver.tally.check_skipped(self._passed | self._needed(range(task + 1)))
+        if driver.limits.skipped_too_many:
+            driver.limits.check_skipped(self._passed | self._needed(range(task + 1)))
 
     def _needed(self, tasks: range) -> set[tuple[str, int]]:
         needed = needed_tasks(self.stage, tasks, lambda stage: ())

@@ -1,15 +1,11 @@
-"""Saved datasets and indexes: `mr.load`, `mr.load_index`, `mr.store` and what `save` calls."""
+"""Saved datasets and indexes: `mr.load`, `mr.load_index` and `mr.store`."""
 
 from typing import TYPE_CHECKING
 
 from nbmapreduce.api.current import current
 from nbmapreduce.api.dataset.dataset import Dataset
 from nbmapreduce.api.store.admin import Store
-from nbmapreduce.plan import nodes
-from nbmapreduce.storage.admin import TagInfo
 from nbmapreduce.storage.index.reader import StoredIndex
-from nbmapreduce.storage.index.sink import IndexSink, key_by_bucket
-from nbmapreduce.storage.sink import TagSink
 from nbmapreduce.storage.source import TagSource
 
 if TYPE_CHECKING:
@@ -33,23 +29,9 @@ def store() -> Store:
 
 def load(tag: str, version: int | None = None) -> Dataset:
     """What `save(tag)` stored, in order, and then the records of the tags that it links to."""
-    return Dataset.from_source(TagSource(tag, version))
+    return Dataset._from_source(TagSource(tag, version))
 
 
 def load_index(tag: str, version: int | None = None) -> Index:
     """What `save_index(tag)` stored."""
     return Index(current().storage(), tag, version)
-
-
-def save(dataset: Dataset, tag: str, append: bool = False) -> TagInfo:
-    info: TagInfo = dataset.write_to(TagSink(tag, append))
-    return info
-
-
-def save_index(dataset: Dataset, tag: str) -> TagInfo:
-    sink = IndexSink(tag)
-    bucketed = dataset.map_stream("hash keys", key_by_bucket)
-    # Not `keyed`: the buckets are the index's own business, so no sample shows them.
-    buckets = bucketed._derive(nodes.Group((bucketed._node,), None, "save_index", keyed=False))
-    info: TagInfo = buckets.write_to(sink)
-    return info

@@ -1,0 +1,54 @@
+"""Actions that bring the records themselves into the notebook."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+from nbmapreduce.api.dataset import actions
+from nbmapreduce.api.dataset.recipe import Recipe, only_record
+from nbmapreduce.api.job.driver import Driver
+from nbmapreduce.core.arguments import whole_number
+from nbmapreduce.core.errors import UsageError
+
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow
+
+
+class FetchingVerbs(Recipe):
+    def collect(self) -> list[Any]:
+        """All records, as a list."""
+        return Driver("collect").run(lambda driver: actions.collect(driver, self._node))
+
+    def __iter__(self) -> Iterator[Any]:
+        """The records, streamed: only a few partitions are computed ahead of the loop."""
+        return chain.from_iterable(actions.stream(self._node, self._pins))
+
+    def take(self, n: int) -> list[Any]:
+        """The first `n` records, computing no more than it must."""
+        n = whole_number(n, "n", 0)
+        return Driver("take").run(lambda driver: actions.take(driver, self._node, n))
+
+    def first(self) -> Any:
+        """The first record."""
+        return only_record(self.take(1), "first")
+
+    def to_arrow(self) -> "pyarrow.Table":
+        """All records, as a table."""
+        return self._table("to_arrow")
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """All records, as a DataFrame."""
+        from importlib.util import find_spec
+
+        if find_spec("pandas") is None:
+            raise UsageError("to_pandas needs pandas. Run: pip install pandas")
+        return self._table("to_pandas").to_pandas()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+    def _table(self, action: str) -> "pyarrow.Table":
+        from nbmapreduce.formats.tables.convert import to_table
+
+        return Driver(action).run(lambda driver: to_table(actions.gather(driver, self._node)))

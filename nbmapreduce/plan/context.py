@@ -1,0 +1,23 @@
+"""Everything that the planner knows besides the plan. Its caller finds these out beforehand."""
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from nbmapreduce.plan.drafts import SealedStage
+from nbmapreduce.plan.nodes import Node, Read, in_order
+from nbmapreduce.records.ports import Split
+
+
+@dataclass(frozen=True)
+class PlanContext:
+    splits: Mapping[Read, Sequence[Split]]  # of each node that `reads` lists
+    # Nodes whose records an earlier job's stage holds, or will. The planner looks no further back.
+    cached: Mapping[Node, SealedStage] = field(default_factory=dict)
+    to_cache: Container[Node] = frozenset()  # nodes whose records should outlast the job
+    compile: bool = True  # as in `mr.options`
+
+
+def reads(root: Node, cached: Container[Node] = ()) -> list[Read]:
+    """The nodes whose splits the planner will need."""
+    nodes = in_order(root, cached.__contains__)
+    return [node for node in nodes if isinstance(node, Read) and node not in cached]

@@ -1,0 +1,51 @@
+"""Bringing each key's values together: a hash shuffle, with combining before it if possible."""
+
+from nbmapreduce.core.sizes import MB
+from nbmapreduce.plan import nodes
+from nbmapreduce.plan import operators as op
+from nbmapreduce.plan.drafts import Draft, Feed
+from nbmapreduce.plan.strategies.partitions import partition_count
+
+SUMMARISE_BYTES = 4 * MB  # below this it saves little, and a lesson should show the real groups
+
+
+def fold_by_key(node: nodes.FoldByKey, draft: Draft) -> Draft:
+    """Map tasks merge their own values of each key, and reduce tasks merge those results."""
+    fold, count = node.fold, partition_count(node, [draft])
+    ending = op.ShuffleByKey(fold.label, count, fold, None, node.allowance, fold.keyed)
+    map_side = draft.seal(ending)
+    reduce_side = Draft.after(fold.label, op.ReadFolded(fold), count, [Feed(map_side, wide=True)])
+    return reduce_side.replace(hash_partitioned=True)
+
+
+def group(node: nodes.Group, inputs: list[Draft], compile: bool) -> Draft:
+    """Each input is shuffled alike, and reduce tasks read `(key, values)` in key order."""
+    count = partition_count(node, inputs)
+    combine = node.combine
+    worthwhile = inputs[0].size >= SUMMARISE_BYTES and compile
+    if isinstance(combine, op.Summarise) and not worthwhile:
+        combine = None
+    ending = op.ShuffleByKey(
+        node.label, count, combine, node.partitioner, node.allowance, node.keyed, node.tried
+    )
+    counted = isinstance(combine, op.Summarise) and combine.counted
+    head = op.ReadGroups(
+        node.label, len(inputs), node.key_order, node.value_order, counted, node.keyed, node.tried
+    )
+    draft = Draft.after(node.label, head, count, [shuffle_by_key(side, ending) for side in inputs])
+    return draft.replace(hash_partitioned=node.partitioner is None)
+
+
+def shuffle_by_key(draft: Draft, ending: op.ShuffleByKey) -> Feed:
+    """Records that already lie in the right partitions stay where they are."""
+    plain = ending.combine is None and ending.partitioner is None
+    if plain and draft.hash_partitioned and draft.tasks == ending.partitions:
+        return Feed(draft.materialized(), wide=False)
+    return Feed(draft.seal(ending), wide=True)
+
+
+def skipping_bad_pairs(node: nodes.FoldByKey | nodes.Group | nodes.Join, draft: Draft) -> Draft:
+    """An input of the node, without the records that are no pairs, if the node may skip them."""
+    if node.allowance is None or draft.hash_partitioned:  # only pairs get through a shuffle
+        return draft
+    return draft.then(op.SkipBadPairs(node.label, node.allowance))

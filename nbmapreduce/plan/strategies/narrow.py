@@ -1,0 +1,24 @@
+"""Nodes that move no records: they lengthen the stage that they are in."""
+
+import dataclasses
+
+from nbmapreduce.plan import nodes
+from nbmapreduce.plan import operators as op
+from nbmapreduce.plan.drafts import Draft
+from nbmapreduce.plan.steps import Step
+
+_ONE_AT_MOST = {"map", "filter", "map_values", "key_by", "keys", "values"}
+
+
+def apply(node: nodes.Apply, draft: Draft) -> Draft:
+    operator = node.operator
+    if isinstance(operator, Step):
+        grows = operator.kind not in _ONE_AT_MOST
+        if node.allowance:
+            operator = dataclasses.replace(operator, allowance=node.allowance)
+    else:
+        grows = not isinstance(operator, op.SampleRecords | op.Pad | op.KeyLines)
+    return draft.then(operator).replace(
+        hash_partitioned=draft.hash_partitioned and node.keeps_keys,
+        may_grow=draft.may_grow or grows,
+    )
