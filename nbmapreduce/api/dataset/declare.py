@@ -17,10 +17,9 @@ from nbmapreduce.core.errors import UsageError
 from nbmapreduce.plan import nodes
 from nbmapreduce.plan.operators import CombinedReduce, Fold, KeyLines, Summarise
 from nbmapreduce.plan.setup import with_current_setup
-from nbmapreduce.plan.steps import Kind, Step
+from nbmapreduce.plan.steps import KINDS, Kind, Step
 from nbmapreduce.settings.step import Declared, declared, settings_of
 
-_TAKE_TASK_CLASSES = {"map", "flat_map", "mapper", "pair_mapper", "path_mapper"}
 _AGGREGATES: dict[str, Any] = {"sum": "add", "min": "min", "max": "max"}
 
 
@@ -64,7 +63,7 @@ def step(kind: Kind, function: Any, verb: str = "", label: str = "", **flags: An
         label or labelled(verb or kind, function),
         closure,
         analysis,
-        task_class=kind in _TAKE_TASK_CLASSES and is_task_class(function),
+        task_class=KINDS[kind].allows_task_class and is_task_class(function),
         **flags,
     )
 

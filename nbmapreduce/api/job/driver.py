@@ -92,7 +92,7 @@ class Driver:
             self._stages[each.id] = each
             if not is_stored(each) and count > self._announced.get(each.id, 0):
                 self._announced[each.id] = count
-                self._emit(StageAdded(each.id, each.name, count))
+                self._emit(each.added(count))
         self.session.request(stage, tasks)
 
     def wait(self, stage: Stage, tasks: Sequence[int] | None = None) -> None:

@@ -5,15 +5,13 @@ import dataclasses
 from nbmapreduce.plan import nodes
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.drafts import Draft
-from nbmapreduce.plan.steps import Step
-
-_ONE_AT_MOST = {"map", "filter", "map_values", "key_by", "keys", "values"}
+from nbmapreduce.plan.steps import KINDS, Step
 
 
 def apply(node: nodes.Apply, draft: Draft) -> Draft:
     operator = node.operator
     if isinstance(operator, Step):
-        grows = operator.kind not in _ONE_AT_MOST
+        grows = KINDS[operator.kind].expands
         if node.allowance:
             operator = dataclasses.replace(operator, allowance=node.allowance)
     else:
