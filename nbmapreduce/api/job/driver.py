@@ -26,7 +26,6 @@ from nbmapreduce.core.seams.events import (
     JobEnded,
     JobStarted,
     Notice,
-    StageAdded,
 )
 from nbmapreduce.core.seams.stages import (
     Executor,

@@ -8,6 +8,7 @@ from nbmapreduce.cluster.client.mirror import JobMirror
 from nbmapreduce.cluster.retries import MAX_LOSSES
 from nbmapreduce.cluster.transport.protocol import CloseJob
 from nbmapreduce.core.errors import ClusterError, JobCancelled
+from nbmapreduce.core.seams.end_state import end_state
 from nbmapreduce.core.seams.events import Event
 from nbmapreduce.core.seams.stages import JobSettings, Stage, TaskFailed
 from nbmapreduce.core.seams.tasks import InputLost
@@ -72,10 +73,9 @@ class ClusterSession:
             raise InputLost(stage.id, task) from error
 
     def close(self, error: BaseException | None = None) -> None:
-        ending = CloseJob(self._job.settings.id, "succeeded")
+        ending = CloseJob(self._job.settings.id, end_state(error))
         if error is not None:
-            stopped = isinstance(error, JobCancelled | KeyboardInterrupt)
-            ending.state, ending.error = "cancelled" if stopped else "failed", str(error) or None
+            ending.error = str(error) or None
         elif self._gave_up:
             ending.state, ending.error = "cancelled", RESUMED
         reason = JobCancelled(f"The job {self._job.settings.name} was cancelled.")
