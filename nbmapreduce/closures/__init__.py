@@ -11,7 +11,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from nbmapreduce.closures.capturing.in_records import reduce_named
+from nbmapreduce.closures.capturing.in_records import note_module, reduce_named
 from nbmapreduce.closures.loading.closure import Closure, install, is_task_class
 from nbmapreduce.closures.records import dump_exception, load_exception
 from nbmapreduce.closures.scope import PROCESS, at_task_end, forget_job, task_scope
@@ -19,22 +19,18 @@ from nbmapreduce.records import pickling
 
 if TYPE_CHECKING:
     from nbmapreduce.closures.capturing.capture import capture, definitions
-    from nbmapreduce.closures.capturing.storing import (
-        names_in,
-        setup_names,
-        setup_to_store,
-        with_running_modules,
-    )
+    from nbmapreduce.closures.capturing.storing import setup_to_store, with_running_modules
     from nbmapreduce.closures.capturing.versions import clash, merged, renewed
     from nbmapreduce.closures.memos.recorder import CallRecorder
     from nbmapreduce.closures.memos.replay import check_state
 
 pickling.reduce_named = reduce_named
+pickling.note_module = note_module
 
 # A task process only loads, so the rest is imported at its first use.
 _LATER = {
     "capturing.capture": ("capture", "definitions"),
-    "capturing.storing": ("names_in", "setup_names", "setup_to_store", "with_running_modules"),
+    "capturing.storing": ("setup_to_store", "with_running_modules"),
     "memos.replay": ("check_state",),
     "memos.recorder": ("CallRecorder",),
     "capturing.versions": ("clash", "merged", "renewed"),
@@ -55,9 +51,7 @@ __all__ = [
     "check_state",
     "load_exception",
     "merged",
-    "names_in",
     "renewed",
-    "setup_names",
     "setup_to_store",
     "task_scope",
     "with_running_modules",

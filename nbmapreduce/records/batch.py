@@ -11,7 +11,7 @@ from typing import Any, Self, cast
 import numpy as np
 import pyarrow as pa
 
-from nbmapreduce.records import codec
+from nbmapreduce.records import codec, pickling
 
 FEW = 1024  # fewer Python objects than this cost less to work on than to convert
 FIRST_ROWS = 64  # a stream's first batch is small, until it is known how large its records are
@@ -63,6 +63,13 @@ class Batch(ABC):
     @abstractmethod
     def array(self) -> pa.Array:
         """The records in the codec's form, with pickles where Arrow is not exact."""
+
+    def array_to_store(self, tokens: set[str]) -> pa.Array:
+        """Like `array`, and adds to `tokens` the classes and modules that its pickles need."""
+        array = self.array()
+        if codec.has_pickles(array.type):
+            pickling.dumps(self.rows(), tokens)  # pickles made earlier come without their tokens
+        return array
 
     @abstractmethod
     def native(self) -> pa.Array | None:
@@ -140,6 +147,9 @@ class Rows(Batch):
 
     def array(self) -> pa.Array:
         return codec.encode(self._records)
+
+    def array_to_store(self, tokens: set[str]) -> pa.Array:
+        return codec.encode(self._records, tokens)
 
     def native(self) -> pa.Array | None:
         return codec.encode_native(self._records)
@@ -273,6 +283,9 @@ class Pairs(Batch):
 
     def array(self) -> pa.Array:
         return codec.tuple_array([self.keys.array(), self.values.array()])
+
+    def array_to_store(self, tokens: set[str]) -> pa.Array:
+        return codec.tuple_array([half.array_to_store(tokens) for half in (self.keys, self.values)])
 
     def native(self) -> pa.Array | None:
         keys = self.keys.native()

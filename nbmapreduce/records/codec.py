@@ -4,8 +4,9 @@ An array means what `to_pylist` gives, apart from two kinds of struct with reser
 one holds tuples, and the other a pickle of each value that Arrow would not give back exactly.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, pairwise, repeat
 from operator import itemgetter
 from typing import Any
@@ -14,9 +15,6 @@ import numpy as np
 import pyarrow as pa
 
 from nbmapreduce.records import pickling
-from nbmapreduce.records.lazy_pandas import start_arrow
-
-start_arrow()
 
 RESERVED = "\x1f"
 PICKLE_FIELD = RESERVED + "pickle"
@@ -78,34 +76,40 @@ def types_of(values: Sequence[Any]) -> set[type]:
     return set(kinds[:1] if kinds and kinds.count(kinds[0]) == len(kinds) else kinds)
 
 
+_Dumps = Callable[[Sequence[Any]], list[bytes]] | None  # None where pickles are not allowed
+
+
 class _Inexact(Exception):
     """Some value has no exact Arrow form."""
 
 
-def encode(values: Sequence[Any]) -> pa.Array:
-    """Any picklable values. Only the columns that need it are pickled."""
-    return _encode(values, 0, pickles=True)
+def encode(values: Sequence[Any], tokens: set[str] | None = None) -> pa.Array:
+    """Any picklable values. Only the columns that need it are pickled.
+
+    `tokens` gathers the classes and modules that the pickles need, as in `pickling.dumps`.
+    """
+    return _encode(values, 0, partial(pickling.dumps_each, tokens=tokens))
 
 
 def encode_native(values: Sequence[Any]) -> pa.Array | None:
     """The values without any pickle, or None if that would not be exact."""
     try:
-        return _encode(values, 0, pickles=False)
+        return _encode(values, 0, None)
     except _Inexact:
         return None
 
 
-def _encode(values: Sequence[Any], depth: int, pickles: bool) -> pa.Array:
+def _encode(values: Sequence[Any], depth: int, dumps: _Dumps) -> pa.Array:
     try:
-        return _encode_typed(values, depth, pickles)
+        return _encode_typed(values, depth, dumps)
     except _Inexact:
-        if not pickles:
+        if dumps is None:
             raise
-    blobs = pa.array(pickling.dumps_each(values), pa.large_binary())
+    blobs = pa.array(dumps(values), pa.large_binary())
     return pa.StructArray.from_arrays([blobs], names=[PICKLE_FIELD])
 
 
-def _encode_typed(values: Sequence[Any], depth: int, pickles: bool) -> pa.Array:
+def _encode_typed(values: Sequence[Any], depth: int, dumps: _Dumps) -> pa.Array:
     kinds = types_of(values)
     nullable = NoneType in kinds
     kinds.discard(NoneType)
@@ -128,37 +132,37 @@ def _encode_typed(values: Sequence[Any], depth: int, pickles: bool) -> pa.Array:
     if kind not in (tuple, list, dict):
         raise _Inexact
     present = [value for value in values if value is not None] if nullable else values
-    array = _encode_containers(kind, present, depth + 1, pickles)
+    array = _encode_containers(kind, present, depth + 1, dumps)
     if nullable:
         missing = np.array([value is None for value in values], bool)
         array = array.take(pa.array(np.cumsum(~missing) - 1, mask=missing))
     return array
 
 
-def _encode_containers(kind: type, values: Sequence[Any], depth: int, pickles: bool) -> pa.Array:
+def _encode_containers(kind: type, values: Sequence[Any], depth: int, dumps: _Dumps) -> pa.Array:
     if kind is list:
         offsets = np.zeros(len(values) + 1, np.int64)
         np.cumsum(np.fromiter(map(len, values), np.int64, len(values)), out=offsets[1:])
-        items = _encode(list(chain.from_iterable(values)), depth, pickles)
+        items = _encode(list(chain.from_iterable(values)), depth, dumps)
         return list_array(offsets, items)
     width = len(values[0])
     if not 0 < width <= MAX_WIDTH or set(map(len, values)) != {width}:
         raise _Inexact
     if kind is tuple:
-        return tuple_array(_encode_fields(values, range(width), depth, pickles))
+        return tuple_array(_encode_fields(values, range(width), depth, dumps))
     names = list(values[0])
     keys = list(chain.from_iterable(values))
     if set(map(type, keys)) != {str} or keys != names * len(values):
         raise _Inexact
     if not all(name.isprintable() for name in names):
         raise _Inexact
-    return pa.StructArray.from_arrays(_encode_fields(values, names, depth, pickles), names=names)
+    return pa.StructArray.from_arrays(_encode_fields(values, names, depth, dumps), names=names)
 
 
 def _encode_fields(
-    values: Sequence[Any], keys: Sequence[Any], depth: int, pickles: bool
+    values: Sequence[Any], keys: Sequence[Any], depth: int, dumps: _Dumps
 ) -> list[pa.Array]:
-    return [_encode(list(map(itemgetter(key), values)), depth, pickles) for key in keys]
+    return [_encode(list(map(itemgetter(key), values)), depth, dumps) for key in keys]
 
 
 def list_array(offsets: np.ndarray, items: pa.Array) -> pa.Array:

@@ -1,4 +1,7 @@
-"""Keeps pandas, which takes a second to import, off the path of a job that does not use it.
+"""Keeps pandas, which is slow to import, out of a task process whose job does not use it.
+
+This needs an import hook, so it is only for processes of our own: never the notebook's, nor a Dask
+worker.
 
 pyarrow's Python layer imports pandas at its first conversion of anything. So it is made to look
 while pandas is out of sight, and to look again as soon as anybody really imports it.
@@ -10,7 +13,6 @@ number in a compute call. Use `codec.to_numpy`, and give every array and scalar 
 
 import sys
 import threading
-from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
@@ -39,8 +41,10 @@ class _PandasFinder:
         return spec
 
 
-@cache
-def start_arrow() -> None:
+def defer_pandas() -> None:
+    """Call before pyarrow's first conversion."""
+    if not hasattr(pa.lib, "_pandas_api"):  # private: without it, a first task is just slower
+        return
     finder = _PandasFinder()
     sys.meta_path.insert(0, finder)
     try:

@@ -4,6 +4,7 @@ Classes and functions that another process cannot import are left to `closures`,
 notebook class as a token. Stored records name `class_of` and `rebuild_exception`: keep them here.
 """
 
+import copyreg
 import functools
 import io
 import pickle
@@ -25,7 +26,7 @@ REUSE_UP_TO = 4096
 NAMED: tuple[type, ...] = (
     type,
     types.FunctionType,
-    functools._lru_cache_wrapper,
+    type(functools.cache(len)),
     typing.TypeVar,
     typing.ParamSpec,
     typing.TypeVarTuple,
@@ -42,6 +43,8 @@ def _by_name(named: Any, tokens: set[str]) -> Any:
 
 # Reduces one of NAMED, and adds to the tokens what the reader needs. `closures` sets it.
 reduce_named: Callable[[Any, set[str]], Any] = _by_name
+# Adds a module's token, if the reader cannot import the module itself. `closures` sets it too.
+note_module: Callable[[str, set[str]], None] = _by_name
 
 
 def class_of(token: str) -> type:
@@ -63,10 +66,13 @@ def rebuild_exception(kind: Any, args: tuple[Any, ...]) -> Any:
     return error
 
 
+def _has_own_reduce(kind: type) -> bool:
+    return types.FunctionType in (type(kind.__reduce__), type(kind.__reduce_ex__))
+
+
 def reduce_exception(error: BaseException) -> Any:
     kind = type(error)
-    methods = (kind.__reduce__, kind.__reduce_ex__)
-    if any(isinstance(method, types.FunctionType) for method in methods):
+    if _has_own_reduce(kind):
         return NotImplemented
     reduction: Any = error.__reduce__()
     _, args, *state = reduction
@@ -78,12 +84,15 @@ class RecordPickler(pickle.Pickler):
         super().__init__(file, PROTOCOL)
         self._tokens = tokens
         self._ordinary: set[type] = set()
+        self._self_reducing: set[type] = set()
         self._reductions: dict[int, tuple[Any, Any]] = {}
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind in self._ordinary:
             return NotImplemented
+        if kind in self._self_reducing:
+            return self._own_reduction(value)
         if known := self._reductions.get(id(value)):
             return known[0]
         if issubclass(kind, NAMED):
@@ -96,8 +105,17 @@ class RecordPickler(pickle.Pickler):
             return reduce_exception(value)
         if hasattr(kind, "_refuse_capture"):
             raise pickle.PicklingError(f"it holds a {kind.__name__}. {kind._refuse_capture}")
+        if _has_own_reduce(kind) and kind not in copyreg.dispatch_table:
+            self._self_reducing.add(kind)
+            return self._own_reduction(value)
         self._ordinary.add(kind)
         return NotImplemented
+
+    def _own_reduction(self, value: Any) -> Any:
+        reduction = value.__reduce_ex__(PROTOCOL)
+        if isinstance(reduction, str):  # a singleton, which is written as a module's variable
+            note_module(value.__module__, self._tokens)
+        return reduction
 
 
 def dumps(value: object, tokens: set[str] | None = None) -> bytes:

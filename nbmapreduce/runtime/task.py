@@ -11,6 +11,7 @@ from nbmapreduce import closures
 from nbmapreduce.core.context import running_task
 from nbmapreduce.core.seams.tasks import Failure, InputLost, Report, TaskHost, TaskSpec
 from nbmapreduce.plan.operators import Program, TaskSettings, closures_in
+from nbmapreduce.records.lazy_pandas import defer_pandas
 from nbmapreduce.runtime.output import write_output
 from nbmapreduce.runtime.pipeline import records_of
 from nbmapreduce.runtime.reporting import printing
@@ -25,6 +26,7 @@ GC_ALLOCATIONS = 500_000
 
 def warm_up() -> None:
     """Prepare a process that does nothing but run tasks."""
+    defer_pandas()
     gc.freeze()  # the modules are here to stay, so collections need not walk them
     gc.set_threshold(GC_ALLOCATIONS)
 

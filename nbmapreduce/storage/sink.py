@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 from msgspec.structs import replace
 
-from nbmapreduce.closures import setup_names, setup_to_store
+from nbmapreduce.closures import setup_to_store
 from nbmapreduce.core.context import running_task
 from nbmapreduce.core.errors import MapReduceError, UsageError
 from nbmapreduce.core.seams.stages import Blob
@@ -22,7 +22,6 @@ from nbmapreduce.storage.access import TaskAccess, require_shared
 from nbmapreduce.storage.admin import TagInfo
 from nbmapreduce.storage.backend import Storage
 from nbmapreduce.storage.chunks.arrow_file import PYTHON, definitions_file, to_file
-from nbmapreduce.storage.chunks.contents import names_needed
 from nbmapreduce.storage.chunks.replicas import complete_copies, write_copies
 from nbmapreduce.storage.manifest import Chunk, Definitions, Kind, Manifest, check_tag
 from nbmapreduce.storage.reachable import ReachableVolumes
@@ -38,18 +37,17 @@ SMALL_BATCH = 256 * KB  # smaller ones are merged, lest each change of type star
 
 
 @dataclasses.dataclass(frozen=True)
-class Piece:
-    """What goes into one chunk."""
-
+class ChunkContents:
     batches: list[pa.RecordBatch]
-    may_hold_instances: bool
-    buckets: tuple[int, ...] = ()
+    buckets: tuple[int, ...] = ()  # of an index
 
 
 @dataclasses.dataclass
 class Receipt:
+    """What one task wrote."""
+
     chunks: list[Chunk] = dataclasses.field(default_factory=list)
-    names: set[str] = dataclasses.field(default_factory=set)  # of definitions that records need
+    tokens: set[str] = dataclasses.field(default_factory=set)  # its records' classes and modules
 
 
 class TagSink:
@@ -67,13 +65,13 @@ class TagSink:
         return f"save({self.tag!r})"
 
     def __getstate__(self) -> dict[str, Any]:
-        for_tasks = ("tag", "_prefix", "_access", "_replicas", "_names")
+        for_tasks = ("tag", "_prefix", "_access", "_replicas")
         return {name: vars(self)[name] for name in for_tasks}
 
     def begin(self, driver: Driver, setup: Sequence[Blob]) -> None:
         self._storage: Storage = driver.executor.storage()
         self._access, self._replicas = TaskAccess.to(self._storage), self._storage.replicas
-        self._setup, self._names = tuple(setup), setup_names(setup)
+        self._setup = tuple(setup)
         require_shared(self._storage, driver.executor)
         reach = ReachableVolumes(self._storage)
         if existing := Catalog(reach).find(self.tag):
@@ -92,22 +90,23 @@ class TagSink:
         context = running_task.get()
         limit = min(CHUNK_BYTES, context.host.memory // 4) if context else CHUNK_BYTES
         receipt = Receipt()
-        for number, piece in enumerate(self._pieces(batches, limit)):
-            records = sum(batch.num_rows for batch in piece.batches)
+        for number, contents in enumerate(self._cut(batches, limit, receipt.tokens)):
+            records = sum(batch.num_rows for batch in contents.batches)
             reach = ReachableVolumes(self._access.storage())
-            data = to_file(piece.batches)
+            data = to_file(contents.batches)
             chunk = self._put(reach, data, records, partition + number)
-            receipt.chunks.append(replace(chunk, partition=partition, buckets=piece.buckets))
-            if piece.may_hold_instances:
-                receipt.names |= names_needed(self.kind, data, self._names - receipt.names)
+            receipt.chunks.append(replace(chunk, partition=partition, buckets=contents.buckets))
             del data
-            piece.batches.clear()
+            contents.batches.clear()
         return receipt
 
-    def _pieces(self, batches: Iterable[Batch], limit: int) -> Iterator[Piece]:
+    def _cut(
+        self, batches: Iterable[Batch], limit: int, tokens: set[str]
+    ) -> Iterator[ChunkContents]:
         """An Arrow file has one schema and one set of dictionaries, so a change starts a chunk."""
-        stored = (pa.record_batch([b.array()], names=["record"]) for b in _merge_small(batches))
-        return map(_piece, runs(stored, attrgetter("nbytes"), limit, _can_share))
+        arrays = (batch.array_to_store(tokens) for batch in _merge_small(batches))
+        stored = (pa.record_batch([array], names=["record"]) for array in arrays)
+        return map(_contents, runs(stored, attrgetter("nbytes"), limit, _can_share))
 
     def _put(self, reach: ReachableVolumes, data: memoryview, records: int, turn: int) -> Chunk:
         chunk = Chunk(new_handle(self._prefix), len(data), checksum(data), self._replicas, records)
@@ -119,8 +118,8 @@ class TagSink:
         chunks = tuple(chunk for receipt in receipts for chunk in receipt.chunks)
         definitions: tuple[Definitions, ...] = ()
         # The rest of the job's setup may hold secrets, such as a helper's API key.
-        names = {name for receipt in receipts for name in receipt.names}
-        if names and (needed := setup_to_store(self._setup, names)):
+        tokens = {token for receipt in receipts for token in receipt.tokens}
+        if tokens and (needed := setup_to_store(self._setup, tokens)):
             data = definitions_file(needed)
             definitions = (Definitions(self._put(reach, data, len(needed), 0), PYTHON),)
         new = Manifest(self.tag, kind=self.kind, chunks=chunks, definitions=definitions)
@@ -164,9 +163,9 @@ def _can_share(first: pa.RecordBatch, later: pa.RecordBatch) -> bool:
     return first.schema == later.schema and not any(map(pa.types.is_dictionary, kinds))
 
 
-def _piece(batches: list[pa.RecordBatch]) -> Piece:
+def _contents(batches: list[pa.RecordBatch]) -> ChunkContents:
     pickled = codec.has_pickles(batches[0].schema.types[0])
-    return Piece(batches if pickled else list(_joined(batches)), pickled)
+    return ChunkContents(batches if pickled else list(_joined(batches)))
 
 
 def _joined(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -367,6 +367,8 @@ def test_workers_run_the_kernels(cluster):
 def test_the_kernels_leave_pandas_unimported():
     script = """
         import sys
+        from nbmapreduce.records.lazy_pandas import defer_pandas
+        defer_pandas()
         from tests.compiler import test_differential
         for seed in range(2):
             test_differential.test_all_tiers_give_the_same_values_types_errors_and_counters(seed)

@@ -93,16 +93,29 @@ def test_the_hash_does_not_depend_on_the_process():
     assert int(subprocess.check_output([sys.executable, "-c", code], env=env)) == stable_hash(key)
 
 
-def test_pandas_stays_out_of_a_job_and_works_after_it():
+def test_pandas_stays_out_of_a_job_and_only_task_processes_get_a_hook_for_it():
     code = """
 import operator, sys
 import nbmapreduce as mr
-with mr.inline():
+
+def use_pandas(_):
+    assert "pandas" not in sys.modules
+    import pandas as pd, pyarrow as pa
+    return (
+        pa.array(pd.Series([1, float("nan")])).null_count,
+        pa.array([pd.NA, pd.NaT], from_pandas=True).null_count,
+    )
+
+def job():
     pairs = mr.from_items(range(20_000)).map(lambda x: (str(x % 700), x / 2))
     pairs.reduce_by_key(operator.add).join(pairs.group_by_key()).sort(lambda p: p[0]).collect()
+
+with mr.start(workers=1, slots=1):
+    job()
+    assert mr.from_items([0]).map(use_pandas).collect() == [(1, 2)]
 assert "pandas" not in sys.modules
-import pandas as pd, pyarrow as pa
-assert pa.array(pd.Series([1, float("nan")])).null_count == 1
-assert pa.array([pd.NA, pd.NaT], from_pandas=True).null_count == 2
+with mr.inline():
+    job()
+assert not [hook for hook in sys.meta_path if "nbmapreduce" in type(hook).__module__]
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

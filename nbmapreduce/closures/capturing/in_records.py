@@ -14,11 +14,15 @@ _embedded_classes: weakref.WeakKeyDictionary[type, tuple[bytes, set[str]]]
 _embedded_classes = weakref.WeakKeyDictionary()
 
 
+def note_module(name: str, tokens: set[str]) -> None:
+    if place_of(name) is Place.LOCAL:
+        tokens.add(MODULE_TOKEN + name)
+
+
 def reduce_named(named: Any, tokens: set[str]) -> Any:
     """A notebook class becomes its token. What no definition covers goes into the record."""
     if home := home_of(named):
-        if place_of(home) is Place.LOCAL:
-            tokens.add(MODULE_TOKEN + home)
+        note_module(home, tokens)
         return NotImplemented
     if not isinstance(named, type):
         return embedded, (_embed(named, tokens),)

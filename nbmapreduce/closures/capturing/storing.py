@@ -5,10 +5,8 @@ only what the saved records depend on is kept. A blob's name is its class's or m
 a large value's id.
 """
 
-import re
 import sys
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING
 
 from nbmapreduce.closures import classes
 from nbmapreduce.closures.capturing.bulk import VALUE_MARK
@@ -21,9 +19,6 @@ from nbmapreduce.closures.modules.importer import ShippedLoader, ShippedModule
 from nbmapreduce.core.seams.stages import Blob
 from nbmapreduce.records import pickling
 
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
-
 
 def _dependencies(blob: Blob) -> set[str]:
     """Read from the blob itself, which may have come from the store."""
@@ -33,21 +28,6 @@ def _dependencies(blob: Blob) -> set[str]:
         case ShippedModule() as module:
             return {MODULE_TOKEN + name for name in modules_used_by(module)}
     return references(blob.data.removeprefix(VALUE_MARK))
-
-
-def setup_names(setup: Sequence[Blob]) -> frozenset[str]:
-    return frozenset(map(name_of, setup))
-
-
-def names_in(data: "Buffer", names: Collection[str]) -> set[str]:
-    """Those that pickles in the data may need. A module's name may be there as a mere word."""
-
-    def text(name: str) -> str:
-        if not name.startswith(MODULE_TOKEN):
-            return name
-        return name.removeprefix(MODULE_TOKEN).rpartition(".")[2]  # as in `from a import b`
-
-    return {name for name in names if re.search(re.escape(text(name).encode()), memoryview(data))}
 
 
 def setup_to_store(setup: Sequence[Blob], found: Collection[str]) -> tuple[Blob, ...]:

@@ -27,8 +27,8 @@ _EXACT_IN_MSGPACK = {str, bytes, int, float, bool, type(None)}
 _DECODERS = {"msgpack": msgpack.Decoder().decode, "pickle": loads}
 
 
-def build_table(keys: list[Any], values: list[Any]) -> pa.RecordBatch:
-    """From pairs in input order."""
+def build_table(keys: list[Any], values: list[Any], tokens: set[str]) -> pa.RecordBatch:
+    """From pairs in input order. `tokens` gathers the classes and modules that they need."""
     grouping = group_keys(Rows(keys))
     hashes = hash_keys(grouping.keys)
     count = len(hashes)
@@ -38,19 +38,19 @@ def build_table(keys: list[Any], values: list[Any]) -> pa.RecordBatch:
     grouped, bounds = Rows(values).take(grouping.order()).rows(), grouping.offsets().tolist()
     lists = [grouped[start:end] for start, end in zip(bounds, bounds[1:], strict=False)]
     items = list(zip(grouping.keys.rows(), lists, strict=True))
-    encoding, entries = _encode(items, set(map(type, keys)) | set(map(type, values)))
+    encoding, entries = _encode(items, set(map(type, keys)) | set(map(type, values)), tokens)
     first = np.searchsorted(homes[order], np.arange(count, dtype=np.uint64)).astype(np.uint32)
     return pa.record_batch(
         {"first": first, "hash": hashes[order], encoding: pa.array(entries, pa.large_binary())}
     )
 
 
-def _encode(items: list[Any], kinds: set[type]) -> tuple[str, list[bytes]]:
+def _encode(items: list[Any], kinds: set[type], tokens: set[str]) -> tuple[str, list[bytes]]:
     """MessagePack where it is exact, since it decodes several times faster than a pickle."""
     if kinds <= _EXACT_IN_MSGPACK:
         with contextlib.suppress(OverflowError, UnicodeEncodeError):
             return "msgpack", list(map(msgpack.Encoder().encode, items))
-    return "pickle", dumps_each(items)
+    return "pickle", dumps_each(items, tokens)
 
 
 class IndexChunk:

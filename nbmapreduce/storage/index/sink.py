@@ -14,7 +14,7 @@ from nbmapreduce.core.errors import UsageError
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, is_pair
 from nbmapreduce.records.hashing import hash_keys
 from nbmapreduce.storage.chunks.hash_table import BUCKET_MASK, build_table
-from nbmapreduce.storage.sink import Piece, TagSink
+from nbmapreduce.storage.sink import ChunkContents, TagSink
 
 
 def key_by_bucket(batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -45,7 +45,9 @@ class IndexSink(TagSink):
     def label(self) -> str:
         return f"save_index({self.tag!r})"
 
-    def _pieces(self, batches: Iterable[Batch], limit: int) -> Iterator[Piece]:
+    def _cut(
+        self, batches: Iterable[Batch], limit: int, tokens: set[str]
+    ) -> Iterator[ChunkContents]:
         buckets: list[int] = []
         pairs: list[Any] = []
         size = 0
@@ -56,12 +58,12 @@ class IndexSink(TagSink):
                 pairs += members
                 size += Rows(members).memory()
                 if size >= limit:
-                    yield _piece(buckets, pairs)
+                    yield _contents(buckets, pairs, tokens)
                     buckets, pairs, size = [], [], 0
         if pairs:
-            yield _piece(buckets, pairs)
+            yield _contents(buckets, pairs, tokens)
 
 
-def _piece(buckets: list[int], pairs: list[Any]) -> Piece:
-    table = build_table([key for key, _ in pairs], [value for _, value in pairs])
-    return Piece([table], "pickle" in table.schema.names, tuple(sorted(buckets)))
+def _contents(buckets: list[int], pairs: list[Any], tokens: set[str]) -> ChunkContents:
+    table = build_table([key for key, _ in pairs], [value for _, value in pairs], tokens)
+    return ChunkContents([table], tuple(sorted(buckets)))

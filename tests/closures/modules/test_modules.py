@@ -5,12 +5,10 @@ import pytest
 
 from nbmapreduce.closures import (
     capture,
-    names_in,
-    setup_names,
     setup_to_store,
     with_running_modules,
 )
-from nbmapreduce.closures.capturing.references import references
+from nbmapreduce.closures.capturing.versions import names_of
 from nbmapreduce.closures.loading.closure import MODULE_TOKEN
 from nbmapreduce.core.errors import MapReduceWarning
 from nbmapreduce.records import pickling
@@ -106,17 +104,29 @@ def test_only_what_records_need_is_stored(cell, write, monkeypatch):
         f = lambda: Client().get() and Row()
     """)
     setup = capture(main.f, "f").setup
-    stored = setup_to_store(setup, names_in(pickling.dumps(main.f()), setup_names(setup)))
+    stored = setup_to_store(setup, tokens_of(main.f()))
     assert sorted(blob.data[:1] for blob in stored) == [b"C", b"M", b"V"]
     assert not any(b"hunter2" in blob.data for blob in stored)
     assert setup_to_store(setup, ()) == ()
 
 
+def tokens_of(record):
+    tokens = set()
+    pickling.dumps(record, tokens)
+    return tokens
+
+
+def test_the_module_of_a_singleton_is_stored(cell, write):
+    write("beside_one.py", "class One:\n    __reduce__ = lambda self: 'ONE'\nONE = One()")
+    main = cell("import beside_one\nf, record = lambda: beside_one.ONE, [beside_one.ONE]")
+    assert stored_modules(main) == {"beside_one"}
+
+
 def stored_modules(main):
     setup = capture(main.f, "f").setup
-    stored = setup_to_store(setup, references(pickling.dumps(main.record)))
-    assert setup_to_store(stored, setup_names(stored)) == stored
-    return {n.removeprefix(MODULE_TOKEN) for n in setup_names(stored) if n.startswith(MODULE_TOKEN)}
+    stored = setup_to_store(setup, tokens_of(main.record))
+    assert setup_to_store(stored, names_of(stored)) == stored
+    return {n.removeprefix(MODULE_TOKEN) for n in names_of(stored) if n.startswith(MODULE_TOKEN)}
 
 
 @pytest.mark.parametrize(
@@ -198,7 +208,7 @@ def test_a_stored_module_gives_way_to_the_one_that_the_notebook_runs(remote, cel
     write("beside_unit.py", "SCALE = 1\ndef size(): return SCALE")
     main = cell("import beside_unit\nf = lambda: __import__('beside_unit').size()")
     setup = capture(main.beside_unit, "the module").setup
-    stored = setup_to_store(setup, setup_names(setup))
+    stored = setup_to_store(setup, names_of(setup))
 
     def size():
         return remote(dataclasses.replace(capture(main.f, "f"), setup=with_running_modules(stored)))
