@@ -16,7 +16,9 @@ from jupyter_server.serverapp import ServerApp
 from jupyter_server.utils import url_path_join
 from tornado import web
 
-from nbmapreduce.cluster.transport.access import Access, Http, Refused, running_clusters
+from nbmapreduce.cluster.transport.access import Access
+from nbmapreduce.cluster.transport.http_client import Http, Refused
+from nbmapreduce.cluster.transport.registry import running_clusters
 from nbmapreduce.core.errors import ClusterError
 from nbmapreduce.views.cluster import STATUS_URL_VARIABLE
 from nbmapreduce.views.status import CONTENT_SECURITY_POLICY, cluster_list_page

@@ -120,7 +120,7 @@ def _listens(file: os.PathLike[str]) -> bool:
 def _cluster(file: str | None) -> Iterator["Cluster"]:
     """The named master, else the current cluster, else the only one that runs on this machine."""
     from nbmapreduce.api.current import peek
-    from nbmapreduce.cluster.transport.access import running_clusters
+    from nbmapreduce.cluster.transport.registry import running_clusters
     from nbmapreduce.executors.cluster import Cluster, connect_cluster
 
     if file is None and (current := peek()) is not None:

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from nbmapreduce.cluster.launch.embedded import Embedded
-from nbmapreduce.cluster.transport.access import Access, Http, registered
+from nbmapreduce.cluster.transport.access import Access
+from nbmapreduce.cluster.transport.http_client import Http
 from nbmapreduce.cluster.transport.protocol import Query
+from nbmapreduce.cluster.transport.registry import registered
 from nbmapreduce.cluster.transport.settings import HEARTBEAT_TIMEOUT
 from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.errors import ClusterError, UsageError

@@ -9,7 +9,7 @@ import pytest
 import nbmapreduce as mr
 from nbmapreduce.api.current import using
 from nbmapreduce.cluster.transport import addresses, volumes
-from nbmapreduce.cluster.transport.access import Http, Refused
+from nbmapreduce.cluster.transport.http_client import Http, Refused
 from nbmapreduce.core.errors import StoreError
 from nbmapreduce.storage.admin import Admin
 from nbmapreduce.storage.volumes.volume import checksum

@@ -15,7 +15,8 @@ from typing import Any, Self
 
 from tornado.web import RequestHandler
 
-from nbmapreduce.cluster.transport.access import Access, url_of
+from nbmapreduce.cluster.transport.access import Access
+from nbmapreduce.cluster.transport.listening import url_of
 from nbmapreduce.cluster.transport.web import serve
 from nbmapreduce.core.errors import MapReduceError, UsageError
 from nbmapreduce.records.order import order_key

@@ -21,8 +21,9 @@ from msgspec import msgpack
 
 from nbmapreduce.cluster.client.mirror import Mirror
 from nbmapreduce.cluster.transport import protocol
-from nbmapreduce.cluster.transport.access import BLOCK, Access, Http, Refused
+from nbmapreduce.cluster.transport.access import Access
 from nbmapreduce.cluster.transport.channel import Outbox, Uplink
+from nbmapreduce.cluster.transport.http_client import BLOCK, Http, Refused
 from nbmapreduce.cluster.transport.outputs import OutputReader
 from nbmapreduce.cluster.transport.versions import own_versions
 from nbmapreduce.core import errors

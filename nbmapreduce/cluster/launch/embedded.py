@@ -6,7 +6,9 @@ import tempfile
 
 from nbmapreduce.cluster.launch.handle import Launch, private_folder
 from nbmapreduce.cluster.processes import remove_folders
-from nbmapreduce.cluster.transport.access import CONNECTION_FILE, Access, listen, registry, url_of
+from nbmapreduce.cluster.transport.access import Access
+from nbmapreduce.cluster.transport.listening import listen, url_of
+from nbmapreduce.cluster.transport.registry import CONNECTION_FILE, registry
 from nbmapreduce.cluster.transport.settings import MasterSettings, WorkerSettings
 from nbmapreduce.core.memory import default_slot_memory, usable_cores
 

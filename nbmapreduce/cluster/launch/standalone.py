@@ -13,15 +13,9 @@ from urllib.parse import urlsplit
 from nbmapreduce.cluster.launch.handle import Launch, private_folder
 from nbmapreduce.cluster.master import server
 from nbmapreduce.cluster.processes import remove_folders
-from nbmapreduce.cluster.transport.access import (
-    CERTIFICATE_NAME,
-    Access,
-    is_loopback,
-    listen,
-    registered,
-    registry,
-    url_of,
-)
+from nbmapreduce.cluster.transport.access import CERTIFICATE_NAME, Access
+from nbmapreduce.cluster.transport.listening import is_loopback, listen, url_of
+from nbmapreduce.cluster.transport.registry import registered, registry
 from nbmapreduce.cluster.transport.settings import MasterSettings, WorkerSettings
 from nbmapreduce.core.errors import ClusterError
 from nbmapreduce.core.memory import default_slot_memory, usable_cores

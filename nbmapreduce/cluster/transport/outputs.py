@@ -4,7 +4,8 @@ import os
 import struct
 from collections.abc import Iterator
 
-from nbmapreduce.cluster.transport.access import Access, Http
+from nbmapreduce.cluster.transport.access import Access
+from nbmapreduce.cluster.transport.http_client import Http
 from nbmapreduce.cluster.transport.protocol import Place
 from nbmapreduce.cluster.transport.settings import HEARTBEAT_TIMEOUT
 from nbmapreduce.core.seams.frames import read_frames
@@ -39,7 +40,7 @@ class OutputReader:
                     raise ConnectionError(f"The answer from {url} was cut short.")
                 return data
 
-            while response.length:
+            while response.length_remaining:
                 (length,) = FRAME_LENGTH.unpack(exactly(FRAME_LENGTH.size))
                 yield memoryview(exactly(length))
             response.read()  # an empty body counts as read only after this

@@ -8,8 +8,8 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from nbmapreduce.cluster.transport.access import Http, Refused
 from nbmapreduce.cluster.transport.addresses import Address, CopyOrder, Layout
+from nbmapreduce.cluster.transport.http_client import Http, Refused
 from nbmapreduce.cluster.transport.settings import WorkerSettings
 from nbmapreduce.core.errors import ClusterError
 from nbmapreduce.core.sizes import MB

@@ -14,7 +14,8 @@ from tornado import httputil
 from tornado.httpserver import HTTPServer
 from tornado.web import Application, RequestHandler
 
-from nbmapreduce.cluster.transport.access import BLOCK, Access
+from nbmapreduce.cluster.transport.access import Access
+from nbmapreduce.cluster.transport.http_client import BLOCK
 
 Route = tuple[str, type[RequestHandler], dict[str, Any]]
 

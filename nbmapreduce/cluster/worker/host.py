@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import msgpack
 
 from nbmapreduce.cluster.transport import protocol
-from nbmapreduce.cluster.transport.access import Http
+from nbmapreduce.cluster.transport.http_client import Http
 from nbmapreduce.cluster.transport.outputs import OutputReader, output_path
 from nbmapreduce.cluster.worker.ipc import Board, SlotSettings
 from nbmapreduce.cluster.worker.notebook_files import NotebookFiles

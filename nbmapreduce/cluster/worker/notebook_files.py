@@ -9,7 +9,8 @@ import xxhash
 from msgspec import msgpack
 
 from nbmapreduce.cluster.processes import remove_folders
-from nbmapreduce.cluster.transport.access import Access, Http, Refused
+from nbmapreduce.cluster.transport.access import Access
+from nbmapreduce.cluster.transport.http_client import Http, Refused
 from nbmapreduce.cluster.transport.protocol import FileAnswer
 
 UPLOAD_SECONDS = 3600.0  # the master says nothing while the notebook uploads

@@ -14,8 +14,9 @@ import msgspec
 
 from nbmapreduce.cluster import processes
 from nbmapreduce.cluster.transport import protocol, web
-from nbmapreduce.cluster.transport.access import Http, listen, url_of
 from nbmapreduce.cluster.transport.channel import Outbox, Uplink
+from nbmapreduce.cluster.transport.http_client import Http
+from nbmapreduce.cluster.transport.listening import listen, url_of
 from nbmapreduce.cluster.transport.settings import WorkerSettings
 from nbmapreduce.cluster.transport.versions import own_versions
 from nbmapreduce.cluster.worker.chunks import ChunkService

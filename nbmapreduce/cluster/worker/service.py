@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
-from nbmapreduce.cluster.transport.access import Http
+from nbmapreduce.cluster.transport.http_client import Http
 from nbmapreduce.cluster.transport.settings import WorkerSettings
 
 if TYPE_CHECKING:

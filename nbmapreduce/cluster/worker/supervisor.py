@@ -9,7 +9,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from nbmapreduce.cluster.transport import protocol
-from nbmapreduce.cluster.transport.access import Http
+from nbmapreduce.cluster.transport.http_client import Http
 from nbmapreduce.cluster.transport.outputs import output_path
 from nbmapreduce.cluster.transport.protocol import Report
 from nbmapreduce.cluster.worker.slot import Owner, Slot

@@ -13,7 +13,8 @@ import nbmapreduce as mr
 from nbmapreduce.cli.main import main
 from nbmapreduce.cluster.client import connection
 from nbmapreduce.cluster.launch.standalone import make_identity
-from nbmapreduce.cluster.transport.access import Access, listen
+from nbmapreduce.cluster.transport.access import Access
+from nbmapreduce.cluster.transport.listening import listen
 from tests.cluster.faults.helpers import is_gone, running, until
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nbmapreduce.cluster.transport.access import Http
 from nbmapreduce.cluster.transport.addresses import Address
+from nbmapreduce.cluster.transport.http_client import Http
 from nbmapreduce.cluster.transport.volumes import WorkerVolume
 from nbmapreduce.core.errors import MapReduceError, StoreError
 from nbmapreduce.storage.backend import Storage

@@ -16,8 +16,8 @@ from tornado.web import RequestHandler
 from nbmapreduce.cluster.master.service import MasterPort, MasterService
 from nbmapreduce.cluster.master.storage.roster import Member, Roster
 from nbmapreduce.cluster.master.storage.tables import StorageTables
-from nbmapreduce.cluster.transport.access import Http
 from nbmapreduce.cluster.transport.addresses import Layout, Offer
+from nbmapreduce.cluster.transport.http_client import Http
 from nbmapreduce.cluster.transport.web import Route
 from nbmapreduce.core.errors import MapReduceError, StoreError, UsageError
 from nbmapreduce.core.urls import is_url
