@@ -1,7 +1,10 @@
 """Gathering small neighbours, since each batch, frame or file has a fixed cost downstream."""
 
 from collections.abc import Callable, Iterable, Iterator
+from operator import methodcaller
 from typing import TypeVar
+
+from nbmapreduce.records.batch import BATCH_BYTES, Batch, Origin, concat
 
 T = TypeVar("T")
 
@@ -33,3 +36,19 @@ def runs(
             run, total = [], 0
     if run:
         yield run
+
+
+def coalesced(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Small neighbours from one file as one batch."""
+    for run in runs(filter(len, batches), methodcaller("memory"), BATCH_BYTES, _from_one_file):
+        path, whole = _path(run[0]), concat(run)
+        run.clear()  # so that the pieces are not in memory beside the whole
+        yield whole.at(None if path is None else Origin(path))
+
+
+def _path(batch: Batch) -> str | None:
+    return batch.origin.path if batch.origin else None
+
+
+def _from_one_file(one: Batch, other: Batch) -> bool:
+    return _path(one) == _path(other)

@@ -10,7 +10,7 @@ from nbmapreduce.core.errors import UsageError
 from nbmapreduce.plan import operators as op
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column
-from nbmapreduce.runtime.coalescing import coalesced
+from nbmapreduce.records.coalescing import coalesced
 from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed, original, set_up
 from nbmapreduce.runtime.workspace import Workspace
 

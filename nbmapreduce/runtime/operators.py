@@ -8,9 +8,9 @@ import pyarrow as pa
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.plan import operators as op
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, concat
+from nbmapreduce.records.coalescing import coalesced
 from nbmapreduce.records.grouping import has_plain_values
 from nbmapreduce.records.hashing import all_hashable, stable_hash
-from nbmapreduce.runtime.coalescing import coalesced
 from nbmapreduce.runtime.map_batches import map_batches
 from nbmapreduce.runtime.map_partitions import map_partitions
 from nbmapreduce.runtime.shuffle.join import broadcast_join

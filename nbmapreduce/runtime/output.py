@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from nbmapreduce.plan import operators as op
 from nbmapreduce.records.batch import Batch, Pairs, Rows
-from nbmapreduce.runtime.coalescing import coalesced
+from nbmapreduce.records.coalescing import coalesced
 from nbmapreduce.runtime.shuffle.sort import KeySampler
 from nbmapreduce.runtime.shuffle.write import shuffle_by_key, shuffle_by_range, shuffle_evenly
 from nbmapreduce.runtime.steps.pairs import as_pairs
