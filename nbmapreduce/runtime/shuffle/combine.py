@@ -26,7 +26,7 @@ def combined(
     how = shuffle.combine
     if isinstance(how, Fold):
         aggregator = Aggregator(workspace, how, shuffle.allowance, map_side=True)
-        bypass = (lambda pairs: pairs) if aggregator.optional else None
+        bypass = (lambda pairs: pairs) if aggregator.may_skip_map_side else None
         return _accumulated(workspace, buffers, aggregator.start, aggregator.merge, bypass)
     if isinstance(how, Summarise):
         summariser = Summariser(workspace, how)

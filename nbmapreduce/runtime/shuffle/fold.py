@@ -19,8 +19,9 @@ from nbmapreduce.records.order import Order
 from nbmapreduce.runtime.merging.trial import Trial
 from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed
 from nbmapreduce.runtime.shuffle.aggregates import aggregate
-from nbmapreduce.runtime.shuffle.group import grouped_lists, input_pairs
+from nbmapreduce.runtime.shuffle.read import input_pairs
 from nbmapreduce.runtime.shuffle.spill import KeyRanges, buffered
+from nbmapreduce.runtime.shuffle.value_lists import grouped_lists
 from nbmapreduce.runtime.spool import Spool
 from nbmapreduce.runtime.steps.task_usage import is_stateless
 from nbmapreduce.runtime.workspace import Workspace
@@ -28,7 +29,23 @@ from nbmapreduce.runtime.workspace import Workspace
 _FoldGroups = Callable[[list[list[Any]], Batch], list[Any]]  # from values and keys, a total each
 
 
+def read_folded(workspace: Workspace, fold: Fold) -> Iterator[Batch]:
+    """The reduce side: merge the map tasks' partial results, and give them in key order."""
+    aggregator = Aggregator(workspace, fold)
+    partition = input_pairs(workspace, 0, fold.label)
+    for (pairs,) in KeyRanges(workspace)([partition]):  # one range, if it all fits in memory
+        if isinstance(pairs, Spool):
+            merged = _merge_from_disk(workspace, aggregator, pairs)
+        else:
+            _sample_groups(workspace, fold, pairs)
+            merged = aggregator.merge(pairs)
+        del pairs
+        yield from workspace.paced(merged.take(Order().argsort(merged.keys)).pieces(), len(merged))
+
+
 class Aggregator:
+    """Groups pairs by key, and merges each group's values into one."""
+
     def __init__(
         self,
         workspace: Workspace,
@@ -43,13 +60,13 @@ class Aggregator:
         self._trial = Trial(workspace, fold, map_side)
 
     @property
-    def optional(self) -> bool:
+    def may_skip_map_side(self) -> bool:
         """Whether a record is a partial result already, so that the map side may skip combining."""
         return self._fold.step is None and self._fold.known != "count"
 
     def start(self, pairs: Pairs) -> Pairs:
         """A partial result per key, from records."""
-        if self.optional:
+        if self.may_skip_map_side:
             return self.merge(pairs)
         groups = group_keys(pairs.keys)
         if self._step is None:
@@ -59,10 +76,11 @@ class Aggregator:
     def merge(self, pairs: Pairs) -> Pairs:
         """A partial result per key, from partial results."""
         groups, known = group_keys(pairs.keys), self._fold.known
-        if known == "none":
+        if known == "none":  # `distinct` wants only the keys
             return Pairs(groups.keys, Column(pa.nulls(len(groups.keys))))
-        if len(groups.keys) == len(pairs):
+        if len(groups.keys) == len(pairs):  # no key repeats
             return pairs
+        # A fast path: a merge such as `operator.add` runs in NumPy, where that is exact.
         if known == "count" or (known and self._workspace.settings.compile):
             values = pairs.values.worthwhile_native()
             merged = aggregate("add" if known == "count" else known, groups, values)
@@ -145,20 +163,18 @@ def _copier(zero: Any) -> Callable[[], Any]:
     return kind if kind in (list, set, dict) and not zero else lambda: copied(zero)
 
 
-def read_folded(workspace: Workspace, fold: Fold) -> Iterator[Batch]:
-    aggregator = Aggregator(workspace, fold)
-    for (side,) in KeyRanges(workspace)([input_pairs(workspace, 0, fold.label)]):
-        if isinstance(side, Spool):
-            merged = Pairs(Rows([]), Rows([]))
-            for pairs in buffered(side, workspace.buffer_bytes):
-                merged = aggregator.merge(concat_pairs([merged, pairs]))
-        else:
-            cheap = workspace.spec.index == 0 or len(side) < FEW
-            if cheap and fold.keyed and workspace.wants("groups") and workspace.settings.watched:
-                workspace.sample("groups", _first_groups(side))
-            merged = aggregator.merge(side)
-        del side
-        yield from workspace.paced(merged.take(Order().argsort(merged.keys)).pieces(), len(merged))
+def _merge_from_disk(workspace: Workspace, aggregator: Aggregator, spool: Spool) -> Pairs:
+    merged = Pairs(Rows([]), Rows([]))
+    for pairs in buffered(spool, workspace.buffer_bytes):
+        merged = aggregator.merge(concat_pairs([merged, pairs]))
+    return merged
+
+
+def _sample_groups(workspace: Workspace, fold: Fold, pairs: Pairs) -> None:
+    """Show a few keys with their values in the job's widget."""
+    cheap = workspace.spec.index == 0 or len(pairs) < FEW
+    if cheap and fold.keyed and workspace.wants("groups") and workspace.settings.watched:
+        workspace.sample("groups", _first_groups(pairs))
 
 
 def _first_groups(pairs: Pairs) -> Batch:

@@ -14,7 +14,7 @@ from nbmapreduce.plan.operators import BroadcastJoin, How
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, concat, concat_pairs
 from nbmapreduce.records.copies.sharing import shared_pairs
 from nbmapreduce.records.grouping import Grouping, group_keys
-from nbmapreduce.runtime.shuffle.group import group_sides, keyed_ranges
+from nbmapreduce.runtime.shuffle.read import group_sides, keyed_ranges
 from nbmapreduce.runtime.shuffle.spill import buffered
 from nbmapreduce.runtime.spool import Spool
 from nbmapreduce.runtime.steps.pairs import as_pairs

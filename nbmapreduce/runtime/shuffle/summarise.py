@@ -1,5 +1,7 @@
 """A fast path: combining for a reducer that only takes its values' sum, min, max or len."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
@@ -34,3 +36,21 @@ class Summariser:
             return pairs
         values = pairs.values if self._how.aggregate else Column(pa.nulls(len(pairs)))
         return Pairs(pairs.keys, Pairs(values, Column(pa.array(np.ones(len(pairs), np.int64)))))
+
+
+class _SummarisedValues(list[Any]):
+    """Partial results standing in for a group's values, of which there were `count`."""
+
+    count: int  # type: ignore[assignment]
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __repr__(self) -> str:
+        return f"<{self.count:,} values, combined on the way>"
+
+
+def summarised_values(partials: Any) -> list[Any]:
+    values = _SummarisedValues(partial for partial, _ in partials)
+    values.count = sum(count for _, count in partials)
+    return values

@@ -15,8 +15,8 @@ from nbmapreduce.records.copies.sharing import shared
 from nbmapreduce.records.grouping import group_keys
 from nbmapreduce.runtime.merging.trial import Trial
 from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed, original
-from nbmapreduce.runtime.shuffle.group import grouped_lists
 from nbmapreduce.runtime.shuffle.summarise import Summariser
+from nbmapreduce.runtime.shuffle.value_lists import grouped_lists
 from nbmapreduce.runtime.steps import contracts
 from nbmapreduce.runtime.workspace import Workspace
 
