@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections import Counter
 from collections.abc import Container
-from itertools import pairwise
 
 from nbmapreduce.core.sizes import format_size
 from nbmapreduce.views.html import View, prepare, render
@@ -75,7 +74,7 @@ class Partitions:
 
     stage: int
     sizes: list[int]
-    slow_tasks: Container[int]  # among those that read the partitions
+    slow: Container[int]  # the partitions whose reduce task was slow
 
     @property
     def largest(self) -> int:
@@ -89,7 +88,7 @@ class Partitions:
     @property
     def skew(self) -> str:
         part = self.sizes.index(self.largest)
-        if not (self.uneven and (self.largest >= SKEW_RECORDS or part in self.slow_tasks)):
+        if not (self.uneven and (self.largest >= SKEW_RECORDS or part in self.slow)):
             return ""
         return (
             f"Skew after stage {self.stage}: partition {part} of {len(self.sizes)} holds "
@@ -148,8 +147,10 @@ class JobView(View):
 
     def _feeder_of_groups(self) -> StageSummary | None:
         """The stage whose output became the groups that are shown."""
-        pairs = pairwise(stage for _, stage in self._stages)
-        return next((feeder for feeder, stage in pairs if "groups" in stage.samples), None)
+        stages = {stage.id: stage for _, stage in self._stages}
+        grouper = next((stage for stage in stages.values() if "groups" in stage.samples), None)
+        shuffles = [link.source for link in grouper.links if link.shuffles] if grouper else []
+        return stages.get(shuffles[-1]) if shuffles else None
 
     def facts(self) -> list[str]:
         stages = [stage for _, stage in self._stages]
@@ -184,18 +185,24 @@ class JobView(View):
         return shown
 
     def shuffles(self) -> list[Partitions]:
+        slow = self._slowly_read_partitions()
         shuffles = [
-            Partitions(number, stage.part_records[:], self._slow_readers(number, stage))
+            Partitions(number, stage.part_records[:], slow.get(stage.id, ()))
             for number, stage in self._stages
             if len(stage.part_records) > 1 and any(stage.part_records)
         ]
         return sorted(shuffles, key=lambda shuffle: not shuffle.skew)[:SHOWN_SHUFFLES]
 
-    def _slow_readers(self, number: int, shuffled: StageSummary) -> set[int]:
-        """Events name no links, so the reader is the next stage with a task per partition."""
-        later = (stage for _, stage in self._stages[number:])
-        reader = next((each for each in later if each.tasks == len(shuffled.part_records)), None)
-        return reader.tasks_slower_than(SKEW_SECONDS) if reader else set()
+    def _slowly_read_partitions(self) -> dict[str, set[int]]:
+        """The partitions whose reduce task was slow, by the id of the stage that wrote them."""
+        slow: dict[str, set[int]] = {}
+        for _, reader in self._stages:
+            for link in reader.links:
+                if link.shuffles:
+                    tasks = reader.tasks_slower_than(SKEW_SECONDS)
+                    parts = (task - link.first for task in tasks if task in link.readers)
+                    slow.setdefault(link.source, set()).update(parts)
+        return slow
 
     def timeline(self) -> Timeline:
         return Timeline(self.summary)

@@ -18,6 +18,7 @@ from nbmapreduce.core.seams.events import (
     Reason,
     StageAdded,
 )
+from nbmapreduce.core.seams.lineage import LinkSpec
 from nbmapreduce.core.seams.tasks import SAMPLE_RECORDS, Report, Sample, Skipped
 
 State = Literal["running", "succeeded", "failed", "cancelled"]
@@ -70,6 +71,7 @@ class StageSummary:
     ended: float | None = dataclasses.field(default=None, repr=False)
     running: dict[tuple[int, int], Attempt] = dataclasses.field(default_factory=dict, repr=False)
     id: str = dataclasses.field(default="", repr=False)
+    links: tuple[LinkSpec, ...] = dataclasses.field(default=(), repr=False)  # what it reads
 
     def __post_init__(self) -> None:
         self._accepted: dict[int, tuple[Report, Locality | None]] = {}
@@ -188,7 +190,7 @@ class JobSummary:
                     self._end_attempt(event)
                 case StageAdded():
                     stage = self._stage(event.stage)
-                    stage.name, stage.tasks = event.name, event.tasks
+                    stage.name, stage.tasks, stage.links = event.name, event.tasks, event.links
                 case JobStarted():
                     self.id, self.name = event.job, event.name
                     self.started, self.background = event.time, event.background
@@ -248,11 +250,11 @@ class JobSummary:
             attempt.records_in, attempt.bytes_in = report.records_in, report.bytes_in
         stage._accept(event.task, report, attempt.locality if attempt else None)
         stage.tasks = max(stage.tasks, stage.done)
-        place = self._stage_order[event.stage], event.task
-        if report.counters or place in self._counters:
-            self._counters[place] = report.counters
-        if report.skipped or place in self._skipped:
-            self._skipped[place] = report.skipped
+        key = self._stage_order[event.stage], event.task
+        if report.counters or key in self._counters:
+            self._counters[key] = report.counters
+        if report.skipped or key in self._skipped:
+            self._skipped[key] = report.skipped
 
     def _end_job(self, event: JobEnded) -> None:
         self.error, self.ended = event.error, event.time

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from nbmapreduce.core.seams.events import AttemptEnded, AttemptStarted, JobEnded, StageAdded
+from nbmapreduce.core.seams.lineage import LinkSpec
 from nbmapreduce.core.seams.tasks import Report, Sample
 from nbmapreduce.views.job import JobView
 from nbmapreduce.views.timeline import Timeline
@@ -37,10 +38,14 @@ def test_skew_is_pointed_out_where_it_matters(sizes, warning):
 def test_a_small_skew_matters_if_its_task_is_slow(slow_task, warned):
     summary = job()
     attempt(summary, 0, part_records=[500, 5], seconds=9)
-    summary.apply(StageAdded("r", "reduce", 2))
-    for task in range(2):
-        summary.apply(AttemptStarted("r", task, 0, "worker-0", 110.0))
-        summary.apply(AttemptEnded("r", task, 0, 115 if task == slow_task else 110.1, "accepted"))
+    summary.apply(StageAdded("other", "an unrelated stage of the same size", 2))
+    summary.apply(AttemptStarted("other", 0, 0, "worker-1", 100.0))
+    summary.apply(AttemptEnded("other", 0, 0, 110.0, "accepted"))
+    summary.apply(StageAdded("r", "reduce", 5, (LinkSpec("s", True, first=3, count=2),)))
+    for part in range(2):
+        ended = 115 if part == slow_task else 110.1
+        summary.apply(AttemptStarted("r", 3 + part, 0, "worker-0", 110.0))
+        summary.apply(AttemptEnded("r", 3 + part, 0, ended, "accepted"))
     assert ("Skew" in JobView(summary).text()) == warned
 
 
@@ -88,8 +93,12 @@ def test_a_failed_job_shows_no_result():
 def test_the_map_output_shown_is_what_became_the_groups_shown():
     summary = job()
     attempt(summary, 0, samples=[Sample("input", ["in"]), Sample("map output", ["reshuffled"])])
-    for stage, kind in [("mapped", "map output"), ("grouped", "groups")]:
-        summary.apply(StageAdded(stage, stage, 1))
+    for stage, kind, source in [
+        ("mapped", "map output", "s"),
+        ("unrelated", "map output", "s"),
+        ("grouped", "groups", "mapped"),
+    ]:
+        summary.apply(StageAdded(stage, stage, 1, (LinkSpec(source, True, 0, 1),)))
         report = Report(samples=[Sample(kind, [stage])])
         summary.apply(AttemptEnded(stage, 0, 0, 102.0, "accepted", report))
     assert list(JobView(summary).samples().values()) == [["in"], ["mapped"], ["grouped"]]

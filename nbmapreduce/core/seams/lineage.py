@@ -32,6 +32,11 @@ class LinkSpec(Struct, array_like=True, frozen=True):
         """The tasks of the reading stage that use this link."""
         return range(self.first, self.first + self.count)
 
+    @property
+    def shuffles(self) -> bool:
+        """Whether each reader takes its own partition from every task of the source."""
+        return self.wide and self.part is None
+
 
 def walk_needed(
     wanted: Iterable[tuple[S, Iterable[int]]],
