@@ -5,16 +5,15 @@ import functools
 import inspect
 import pickle
 from types import CodeType
-from typing import Any, Literal
+from typing import Any
 
-from nbmapreduce.compiler.translate.program import Program, translate_step
+from nbmapreduce.compiler.tiers import COLUMNAR, Tier
+from nbmapreduce.compiler.translate.step import Translation, translate_step
 from nbmapreduce.compiler.tree import Unsupported
 from nbmapreduce.compiler.usage import fields_read, gives_pairs
 from nbmapreduce.introspect.fingerprint import fingerprint
 from nbmapreduce.introspect.source import Definition, definition
 from nbmapreduce.plan.steps import KINDS
-
-Tier = Literal["kernels", "fused", "interpreter"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Analysis:
     # lack the source. Captured values are not here: a worker finds them in the loaded function.
     sources: tuple[tuple[str, bytes], ...] = dataclasses.field(default=(), repr=False)
 
-    def program(self, kind: str, function: Any) -> Program:
+    def translation(self, kind: str, function: Any) -> Translation:
         """Raises Unsupported."""
         remaining = iter(self.sources)
 
@@ -51,18 +50,18 @@ def analyse(kind: str, function: Any) -> Analysis:
     traits, generator = KINDS[kind], inspect.isgeneratorfunction(function)
     gives_records = traits.is_mapper or kind == "flat_map"  # several, and whole: not just values
     facts = Analysis(
-        "kernels",
+        COLUMNAR,
         "It compiles to kernels.",
         fields=fields_read(function) if traits.takes == "record" else None,
         pairs=generator == gives_records and gives_pairs(function, generator),
     )
     try:
-        program = translate_step(kind, function, find)
+        translation = translate_step(kind, function, find)
     except (Unsupported, RecursionError) as refusal:
         why = refusal if isinstance(refusal, Unsupported) else "is nested too deeply"
         return dataclasses.replace(facts, tier="fused", reason=f"It {why}, so it runs as written.")
     return dataclasses.replace(
-        facts, pure=program.pure, changes=program.changes, sources=tuple(sources)
+        facts, pure=translation.pure, changes=translation.changes, sources=tuple(sources)
     )
 
 

@@ -1,6 +1,6 @@
 """The part of Python that is known to have no side effects, and running it on whole columns.
 
-An operation's name is its Python source, so this defines the answer that its kernel must give.
+An operation's name is its Python source, so this defines the answer that its op must give.
 """
 
 import builtins

@@ -8,7 +8,7 @@ from typing import Any
 
 
 class Unsupported(Exception):
-    """A function, or one batch, that the kernels cannot run. The text completes "It ..."."""
+    """A function, or one batch, that cannot run on columns. The text completes "It ..."."""
 
 
 class TooLarge(Unsupported):

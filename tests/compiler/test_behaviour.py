@@ -219,10 +219,10 @@ def test_a_private_name_means_what_its_class_makes_of_it():
 def test_a_helper_that_differs_in_the_task_is_not_compiled_from_the_old_source(edited):
     function = define("lambda s: helper(s)", helper=define("lambda s: s.lower() * 2"))
     analysis = compiler.analyse("map", function)
-    analysis.program("map", function)
+    analysis.translation("map", function)
     function.__globals__["helper"] = define(f"lambda s: {edited}")
     with pytest.raises(Unsupported):
-        analysis.program("map", function)
+        analysis.translation("map", function)
 
 
 def test_a_shipped_function_still_matches_its_analysis():
@@ -230,7 +230,7 @@ def test_a_shipped_function_still_matches_its_analysis():
     closure = capture(function, "map")
     blobs = {blob.id: blob.data for blob in closure.blobs}
     analysis = pickle.loads(pickle.dumps(compiler.analyse("map", function)))
-    assert analysis.program("map", closure.load(blobs.__getitem__)).body
+    assert analysis.translation("map", closure.load(blobs.__getitem__)).body
 
 
 @pytest.mark.parametrize("method", ["search", "match", "fullmatch"])

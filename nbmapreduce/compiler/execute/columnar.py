@@ -1,27 +1,28 @@
-"""Tier one: a step's program run on vectors, with its rejected records left to the function."""
+"""A translated step run on vectors. It hands back the records that it cannot answer for."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from nbmapreduce.compiler.execute.dispatch import PATIENCE, Dispatcher
 from nbmapreduce.compiler.execute.evaluate import Result, evaluate
-from nbmapreduce.compiler.execute.operate import PATIENCE, Operator
-from nbmapreduce.compiler.translate.program import Program
+from nbmapreduce.compiler.tiers import COLUMNAR
+from nbmapreduce.compiler.translate.step import Translation
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
-from nbmapreduce.compiler.vectors.convert import append, from_batch, to_batch
-from nbmapreduce.compiler.vectors.documents import Wanted
+from nbmapreduce.compiler.vectors.convert import from_batch, to_batch
+from nbmapreduce.compiler.vectors.documents import JsonFields
 from nbmapreduce.compiler.vectors.nested import Records
 from nbmapreduce.compiler.vectors.vector import Indexes, Vector
-from nbmapreduce.core.context import increment
-from nbmapreduce.plan.steps import KINDS
+from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.batch import BATCH_BYTES, MAX_ROWS, Batch, Origin, Pairs, Rows
 from nbmapreduce.records.copies.copying import all_immutable, copied_all
 from nbmapreduce.records.copies.ownership import has_no_part_twice
 
-# In nanoseconds, as in operate.py.
+# In nanoseconds, as in dispatch.py.
 CALL_GAIN = 30  # for each record: the function's call
 INPUT_GAIN = 35  # for each one that it would first have to make into an object
 OUTPUT_GAIN = 60  # for each that it would have left as an object, to be taken apart later
@@ -30,7 +31,7 @@ REFUSAL_LOSS = 300_000
 
 
 @dataclasses.dataclass
-class Flow:
+class VectorBatch:
     """Records on their way from one compiled step to the next."""
 
     vector: Vector
@@ -38,14 +39,18 @@ class Flow:
     shared: bool = False  # its Python objects may be in several rows, or be captured values
     inputs: Batch | None = None  # the records that it began as, until a step spreads objects
 
+    @classmethod
+    def of(cls, batch: Batch) -> "VectorBatch":
+        return cls(from_batch(batch), batch.origin, inputs=batch)
+
     def __len__(self) -> int:
         return self.vector.size
 
-    def select(self, rows: Indexes) -> "Flow":
+    def select(self, rows: Indexes) -> "VectorBatch":
         origin = self.origin and self.origin.through(lambda row: int(rows[row]))
-        return Flow(self.vector.take(rows), origin, self.shared, self.inputs)
+        return VectorBatch(self.vector.take(rows), origin, self.shared, self.inputs)
 
-    def part(self, start: int, stop: int) -> "Flow":
+    def part(self, start: int, stop: int) -> "VectorBatch":
         whole = start == 0 and stop >= len(self)
         return self if whole else self.select(np.arange(start, min(stop, len(self))))
 
@@ -65,7 +70,7 @@ class Flow:
             yield batch
 
     def _private(self, batch: Batch) -> Batch:
-        """Kernels change nothing, so rows may share an object until they leave. Arrow has none."""
+        """Ops change nothing, so rows may share an object until they leave. Arrow has none."""
         mutable = _mutable_lists(batch) if self.shared else []
         if mutable and self.inputs is not None:
             records = list(chain.from_iterable(mutable))
@@ -88,100 +93,56 @@ def _copy_of(batch: Batch) -> Batch:
     return Rows(copied_all(batch.rows())) if isinstance(batch, Rows) else batch
 
 
-@dataclasses.dataclass(frozen=True)
-class _Traced(Origin):
-    """Lets the function's output say which row of a flow it came from."""
-
-    real: Origin | None
-    row_of: Callable[[int], int]
-
-    def locate(self, row: int) -> str:
-        return self.real.locate(self.row_of(row)) if self.real else ""
-
-    def through(self, source_row: Callable[[int], int]) -> Origin:
-        return _Traced(self.path, self.real, lambda row: self.row_of(source_row(row)))
-
-
-class Compiled:
+class CompiledStep:
     """One step, for the length of a task."""
 
-    def __init__(self, program: Program, wanted: Wanted, emits_pairs: bool) -> None:
-        self._program, self._emits_pairs = program, emits_pairs
-        self._operator = Operator(wanted)
-        self.spreads = program.spreads
+    def __init__(self, step: Step, translation: Translation, wanted: JsonFields) -> None:
+        self._translation, self._emits_pairs = translation, step.emits_pairs
+        self._dispatcher = Dispatcher(wanted)
+        self.kind, self.spreads = step.kind, translation.spreads
         self.rows = MAX_ROWS  # how many records to take at once
 
     @property
     def pays(self) -> bool:
-        return self._operator.gain > -PATIENCE
+        """Whether columns have been quicker than the function would be, or only a little slower."""
+        return self._dispatcher.gain > -PATIENCE
 
-    def attempt(self, flow: Flow) -> Result | None:
+    def attempt(self, records: VectorBatch) -> Result | None:
         """Has no effect outside. None if the records must go another way, or in smaller parts."""
-        operator, before = self._operator, self._operator.gain
+        dispatcher, before = self._dispatcher, self._dispatcher.gain
         try:
-            path = flow.origin.path if flow.origin else ""
-            result = evaluate(self._program.body, flow.vector, path, operator)
+            path = records.origin.path if records.origin else ""
+            result = evaluate(self._translation.body, records.vector, path, dispatcher)
             if self._emits_pairs and result.output.size:
                 output = result.output.resolve()
                 if not isinstance(output, Records) or output.keys or len(output.fields) != 2:
                     raise Unsupported("gives something other than tuples of two")
         except TooLarge:
-            self.rows = max(len(flow) // 4, 1)
-            operator.gain -= REFUSAL_LOSS if len(flow) == 1 else 0
+            self.rows = max(len(records) // 4, 1)
+            dispatcher.gain -= REFUSAL_LOSS if len(records) == 1 else 0
             return None
         except (Unsupported, OverflowError, UnicodeError, pa.ArrowException):
-            operator.gain = min(operator.gain, before) - REFUSAL_LOSS
+            dispatcher.gain = min(dispatcher.gain, before) - REFUSAL_LOSS
             return None
         self.rows = min(self.rows + self.rows // 8 + 1, MAX_ROWS)
-        operator.gain += len(flow) * (CALL_GAIN + (0 if flow.vector.boxed else INPUT_GAIN))
-        operator.gain += 0 if result.output.boxed else OUTPUT_GAIN * result.output.size
-        operator.gain -= REJECTION_LOSS * len(result.rejected)
+        dispatcher.gain += len(records) * (CALL_GAIN + (0 if records.vector.boxed else INPUT_GAIN))
+        dispatcher.gain += 0 if result.output.boxed else OUTPUT_GAIN * result.output.size
+        dispatcher.gain -= REJECTION_LOSS * len(result.rejected)
         return result
 
 
-def complete(
-    flow: Flow,
-    result: Result,
-    as_written: Callable[[Batch], Iterator[Batch]],
-    kind: str,
-    spreads: bool,
-) -> Iterator[Flow]:
-    """The step's output in order, with that of the rejected records."""
-
-    shared = flow.shared or not KINDS[kind].only_selects
-
-    def flow_of(output: Vector, sources: Indexes) -> Flow:
-        origin = flow.origin and flow.origin.through(lambda row: int(sources[row]))
-        return Flow(output, origin, shared, None if spreads else flow.inputs)
-
-    for name, amount in result.counts.items():
-        increment(name, amount)
-    output, sources, rejected = result.output, result.sources, result.rejected
-    if not len(rejected):
-        yield flow_of(output, sources)
-        return
-    traced = _Traced(flow.origin.path if flow.origin else "", flow.origin, rejected.item)
-    sent = 0
-    extra: list[tuple[Vector, Indexes]] = []
-
-    def send(until: int) -> Flow:
-        """What has not been sent of the output for records before `until`."""
-        nonlocal sent
-        rows = np.arange(sent, np.searchsorted(sources, until))
-        sent += len(rows)
-        parts = [(output.take(rows), sources[rows]), *extra]
-        extra.clear()
-        together = np.concatenate([places for _, places in parts])
-        order = np.argsort(together, kind="stable")
-        return flow_of(append([vector for vector, _ in parts]).take(order), together[order])
-
-    # What comes before a bad record goes on first, so that `take` need not meet the error.
-    yield send(rejected[0])
-    for some in Flow(flow.vector.take(rejected), traced, flow.shared).batches(columnar=False):
-        for batch in filter(len, as_written(some)):
-            assert isinstance(batch.origin, _Traced)
-            places = np.array(list(map(batch.origin.row_of, range(len(batch)))))
-            extra.append((from_batch(batch), places))
-            if sum(len(places) for _, places in extra) * 2 >= batch.batch_rows():
-                yield send(int(places[-1]))
-    yield send(len(flow))
+def compile_steps(steps: Sequence[Step], functions: Sequence[Any]) -> dict[int, CompiledStep]:
+    """Those of some neighbouring steps that can run on columns here, by their index."""
+    translations: dict[int, Translation] = {}
+    for index, (step, function) in enumerate(zip(steps, functions, strict=True)):
+        if step.analysis and step.analysis.tier == COLUMNAR:
+            try:
+                translations[index] = step.analysis.translation(step.kind, function)
+            except Unsupported:  # a module that it uses is different on this machine
+                continue
+    # One step may parse the JSON that a later one reads, so all share one list of fields.
+    wanted = JsonFields(
+        {text for each in translations.values() for text in each.texts},
+        {key for each in translations.values() for key in each.nested},
+    )
+    return {index: CompiledStep(steps[index], each, wanted) for index, each in translations.items()}

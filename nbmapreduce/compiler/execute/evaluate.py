@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from nbmapreduce.compiler import tree
-from nbmapreduce.compiler.execute.operate import Operator
+from nbmapreduce.compiler.execute.dispatch import Dispatcher
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
 from nbmapreduce.compiler.vectors.convert import Piece, as_lists, interleave, merge, typed
 from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
@@ -61,11 +61,11 @@ class Result:
     counts: Counter[str]
 
 
-def evaluate(body: tree.Block, records: Vector, path: str | None, operator: Operator) -> Result:
+def evaluate(body: tree.Block, records: Vector, path: str | None, dispatcher: Dispatcher) -> Result:
     """Raises Unsupported."""
     frame = Frame(records.size)
     frame.variables = {tree.RECORD.number: records, tree.PATH.number: Constant(path, records.size)}
-    run = _Run(operator, np.zeros(records.size, bool))
+    run = _Run(dispatcher, np.zeros(records.size, bool))
     with np.errstate(all="ignore"):
         sources, output = run.collect(body, frame)
     rejected = np.flatnonzero(run.rejected)
@@ -81,7 +81,7 @@ def evaluate(body: tree.Block, records: Vector, path: str | None, operator: Oper
 
 @dataclasses.dataclass
 class _Run:
-    operator: Operator
+    dispatcher: Dispatcher
     rejected: Mask
     counted: list[tuple[tree.Count, Frame]] = dataclasses.field(default_factory=list)
 
@@ -95,7 +95,7 @@ class _Run:
                 values = [self.value(argument, frame) for argument in arguments]
                 if not values:
                     raise Unsupported("calls a function without arguments")
-                result = self.operator.apply(operation, values)
+                result = self.dispatcher.apply(operation, values)
                 if (failed := _failures(result)) is not None:
                     self.rejected[frame.records[failed]] = True
                 return result

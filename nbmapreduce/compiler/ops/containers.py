@@ -10,7 +10,7 @@ import numpy as np
 
 from nbmapreduce.compiler import python
 from nbmapreduce.compiler.ops.numbers import SAFE, magnitude
-from nbmapreduce.compiler.ops.table import Outcome, kernel
+from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.vectors.convert import as_lists, merge, typed
 from nbmapreduce.compiler.vectors.lazy import Objects, Stored
 from nbmapreduce.compiler.vectors.nested import Lists, Records, ranges
@@ -24,61 +24,61 @@ def _is(value: bool | None, a: Vector) -> Outcome:
 
 
 for _value in None, True, False:
-    kernel(
-        f"{{}} is {_value}", "scalar", "tuple", "dict", "list", "documents", "instances", "time"
-    )(partial(_is, _value))
+    op(f"{{}} is {_value}", "scalar", "tuple", "dict", "list", "documents", "instances", "time")(
+        partial(_is, _value)
+    )
 
 
-@kernel("{}[{}]", "tuple, =int")
+@op("{}[{}]", "tuple, =int")
 def tuple_item(a: Records, index: int) -> Outcome:
     return a.fields[index] if -len(a.fields) <= index < len(a.fields) else None
 
 
-@kernel("{}[{}]", "dict, =str")
+@op("{}[{}]", "dict, =str")
 def dict_item(a: Records, key: str) -> Outcome:
     return a.fields[a.keys.index(key)] if a.keys and key in a.keys else None
 
 
-@kernel("{}.get({})", "dict, =str")
-@kernel("{}.get({}, {})", "dict, =str, any")
+@op("{}.get({})", "dict, =str")
+@op("{}.get({}, {})", "dict, =str, any")
 def dict_get(a: Records, key: str, default: Vector | None = None) -> Outcome:
     return dict_item(a, key) or default or Constant(None, a.size)
 
 
-@kernel("updated({}, {})", "dict, dict")
-@kernel("{} | {}", "dict, dict")
+@op("updated({}, {})", "dict, dict")
+@op("{} | {}", "dict, dict")
 def update(old: Records, new: Records) -> Outcome:
     fields = {k: v for a in (old, new) for k, v in zip(a.keys or (), a.fields, strict=True)}
     return Records(list(fields.values()), tuple(fields), old.size)
 
 
-@kernel("{} in {}", "=str, dict")
+@op("{} in {}", "=str, dict")
 def has_key(key: str, a: Records) -> Outcome:
     return Constant(key in (a.keys or ()), a.size)
 
 
-@kernel("{}[{}:{}]", "tuple, =bound, =bound")
+@op("{}[{}:{}]", "tuple, =bound, =bound")
 def tuple_slice(a: Records, start: int | None, stop: int | None) -> Outcome:
     return Records(a.fields[start:stop], None, a.size)
 
 
-@kernel("{} + {}", "tuple, tuple")
+@op("{} + {}", "tuple, tuple")
 def join_tuples(a: Records, b: Records) -> Outcome:
     return Records([*a.fields, *b.fields], None, a.size)
 
 
-@kernel("len({})", "tuple", "dict", "list")
+@op("len({})", "tuple", "dict", "list")
 def length(a: Records | Lists) -> Outcome:
     return Numbers(a.lengths) if isinstance(a, Lists) else Constant(len(a.fields), a.size)
 
 
-@kernel("bool({})", "tuple", "dict", "list")
+@op("bool({})", "tuple", "dict", "list")
 def is_filled(a: Records | Lists) -> Outcome:
     return Numbers(a.lengths > 0) if isinstance(a, Lists) else Constant(bool(a.fields), a.size)
 
 
-@kernel("pair({})", "tuple", "list", "objects")
-@kernel("unpack({}, {})", "tuple, =int", "list, =int", "objects, =int")
+@op("pair({})", "tuple", "list", "objects")
+@op("unpack({}, {})", "tuple, =int", "list, =int", "objects, =int")
 def unpack(a: Records | Lists | Objects, count: int = 2) -> Outcome:
     if isinstance(a, Records):
         return a if len(a.fields) == count else None
@@ -99,20 +99,20 @@ def _items(a: Lists, positions: Indexes, missing: Mask) -> Vector:
     return a.items.take(np.where(missing, 0, positions) if missing.any() else positions)
 
 
-@kernel("{}[{}]", "list, int")
+@op("{}[{}]", "list, int")
 def list_item(a: Lists, index: Vector) -> Outcome:
     within = np.where(index.numbers() < 0, index.numbers() + a.lengths, index.numbers())
     missing = (within < 0) | (within >= a.lengths)
     return _items(a, a.starts + within, missing), missing
 
 
-@kernel("{}[{}]", "tuple, int")
+@op("{}[{}]", "tuple, int")
 def varying_tuple_item(a: Records, index: Vector) -> Outcome:
     return list_item(as_lists(a)[0], index)
 
 
-@kernel("{}[{}:{}]", "list, =bound, =bound", "list, int, =bound", "list, =bound, int")
-@kernel("{}[{}:{}]", "list, int, int")
+@op("{}[{}:{}]", "list, =bound, =bound", "list, int, =bound", "list, =bound, int")
+@op("{}[{}:{}]", "list, int, int")
 def list_slice(a: Lists, start: Vector | int | None, stop: Vector | int | None) -> Outcome:
     def place(bound: Vector | int | None, default: Any) -> Any:
         if bound is None:
@@ -124,18 +124,18 @@ def list_slice(a: Lists, start: Vector | int | None, stop: Vector | int | None) 
     return Lists(a.starts + first, np.maximum(place(stop, a.lengths) - first, 0), a.items)
 
 
-@kernel("tuple({})", "list")
+@op("tuple({})", "list")
 def to_tuple(a: Lists) -> Outcome:
     width = int(np.median(a.lengths))
     return unpack(a, width) if 0 < width <= 16 else None
 
 
-@kernel("list({})", "tuple", "str")
+@op("list({})", "tuple", "str")
 def to_list(a: Records | Texts) -> Outcome:
     return as_lists(a)[0]
 
 
-@kernel("dict(zip({}, {}))", "=tuple, list", "=list, list")
+@op("dict(zip({}, {}))", "=tuple, list", "=list, list")
 def name_items(keys: Sequence[Any], a: Lists) -> Outcome:
     if set(map(type, keys)) != {str} or len(set(keys)) < len(keys):
         return None
@@ -144,8 +144,8 @@ def name_items(keys: Sequence[Any], a: Lists) -> Outcome:
     return Records(fields, tuple(keys), a.size), short
 
 
-@kernel("looped(range({}))", "int")
-@kernel("looped(range({}, {}))", "int, int")
+@op("looped(range({}))", "int")
+@op("looped(range({}, {}))", "int, int")
 def count_up(*bounds: Vector) -> Outcome:
     start = bounds[0].numbers() if len(bounds) == 2 else np.zeros(bounds[0].size, np.int64)
     stop = bounds[-1].numbers()
@@ -160,8 +160,8 @@ def sequence(a: Vector) -> Lists | None:
     return as_lists(a)[0] if is_sequence else None
 
 
-@kernel("list(zip({}, {}))", "any, any")
-@kernel("list(zip({}, {}, {}))", "any, any, any")
+@op("list(zip({}, {}))", "any, any")
+@op("list(zip({}, {}, {}))", "any, any, any")
 def zip_lists(*arguments: Vector) -> Outcome:
     lists = [found for found in map(sequence, arguments) if found is not None]
     if len(lists) != len(arguments):
@@ -171,8 +171,8 @@ def zip_lists(*arguments: Vector) -> Outcome:
     return Lists.of(lengths, Records(fields, None, fields[0].size))
 
 
-@kernel("list(enumerate({}))", "any")
-@kernel("list(enumerate({}, {}))", "any, =int")
+@op("list(enumerate({}))", "any")
+@op("list(enumerate({}, {}))", "any, =int")
 def number_items(values: Vector, start: int = 0) -> Outcome:
     if abs(start) >= SAFE or (a := sequence(values)) is None:
         return None
@@ -187,7 +187,7 @@ def _reduce(function: np.ufunc, a: Lists, values: np.ndarray) -> np.ndarray:
     return result
 
 
-@kernel("add_up({}, {})", "list, =number")
+@op("add_up({}, {})", "list, =number")
 def add_up(a: Lists, start: float) -> Outcome:
     items = typed(a.flat)
     if items.kind in (int, bool) and type(start) is int and abs(start) < SAFE:
@@ -199,7 +199,7 @@ def add_up(a: Lists, start: float) -> Outcome:
     return None
 
 
-@kernel("sum({})", "list")
+@op("sum({})", "list")
 def total(a: Lists) -> Outcome:
     # From 3.12, `sum` carries the rounding error of floats along.
     return None if sys.version_info >= (3, 12) and typed(a.flat).kind is float else add_up(a, 0)
@@ -212,8 +212,8 @@ def _quantify(function: np.ufunc, a: Lists) -> Outcome:
     return Numbers(found | (a.lengths == 0) if function is np.logical_and else found)
 
 
-kernel("any({})", "list")(partial(_quantify, np.logical_or))
-kernel("all({})", "list")(partial(_quantify, np.logical_and))
+op("any({})", "list")(partial(_quantify, np.logical_or))
+op("all({})", "list")(partial(_quantify, np.logical_and))
 
 
 def _first_by(function: np.ufunc, a: Lists, keys: Lists | None = None) -> Outcome:
@@ -229,8 +229,8 @@ def _first_by(function: np.ufunc, a: Lists, keys: Lists | None = None) -> Outcom
 
 _extreme: Callable[..., Outcome]
 for _name, _function in ("min", np.minimum), ("max", np.maximum):
-    _extreme = kernel(_name + "({})", "list")(partial(_first_by, _function))
-    kernel(f"first_by({_name}, {{}}, {{}})", "list, list")(_extreme)
+    _extreme = op(_name + "({})", "list")(partial(_first_by, _function))
+    op(f"first_by({_name}, {{}}, {{}})", "list, list")(_extreme)
 
 
 def with_default(values: Vector, missing: Mask, default: Vector) -> Vector:

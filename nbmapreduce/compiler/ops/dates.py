@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from nbmapreduce.compiler import python
 from nbmapreduce.compiler.ops.numbers import COMPARISONS
-from nbmapreduce.compiler.ops.table import Outcome, kernel
+from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.vectors.convert import typed
 from nbmapreduce.compiler.vectors.lazy import Objects
 from nbmapreduce.compiler.vectors.times import Times
@@ -118,7 +118,7 @@ def _parse(a: Texts, form: str, text: str, example: datetime.date) -> Outcome:
     return Times(values.view("M8[us]"), example.tzinfo), doubtful
 
 
-@kernel("datetime.datetime.strptime({}, {})", "str, =str")
+@op("datetime.datetime.strptime({}, {})", "str, =str")
 def parse_formatted(a: Texts, form: str) -> Outcome:
     if "%d" not in form:
         return None
@@ -139,12 +139,12 @@ def _parse_iso(kind: type[datetime.date], a: Texts) -> Outcome:
 
 
 for _kind in datetime.date, datetime.datetime:
-    kernel(f"datetime.{_kind.__name__}.fromisoformat({{}})", "str")(partial(_parse_iso, _kind))
+    op(f"datetime.{_kind.__name__}.fromisoformat({{}})", "str")(partial(_parse_iso, _kind))
 
 
-@kernel("datetime.datetime.fromtimestamp({})", "number")
-@kernel("datetime.datetime.fromtimestamp({}, {})", "number, =zone")
-@kernel("datetime.datetime.fromtimestamp({}, tz={})", "number, =zone")
+@op("datetime.datetime.fromtimestamp({})", "number")
+@op("datetime.datetime.fromtimestamp({}, {})", "number, =zone")
+@op("datetime.datetime.fromtimestamp({}, tz={})", "number, =zone")
 def from_seconds(a: Vector, zone: datetime.timezone | None = None) -> Outcome:
     doubtful = ~((a.numbers() >= 2 * _DAY) & (a.numbers() < 2**32))
     fractions, whole = np.modf(np.where(doubtful, 2 * _DAY, a.numbers()))
@@ -166,7 +166,7 @@ def _offset(day: int, zone: datetime.timezone | None) -> int:
     return int(clock.timestamp()) - day * _DAY
 
 
-@kernel("field({}, {})", "time, =str")
+@op("field({}, {})", "time, =str")
 def part(a: Times, name: str) -> Outcome:
     clock = ("hour", "minute", "second") if a.kind is datetime.datetime else ()
     if name not in ("year", "month", "day", *clock):
@@ -174,12 +174,12 @@ def part(a: Times, name: str) -> Outcome:
     return Numbers(to_numpy(pc.call_function(name, [a.naive()])))
 
 
-@kernel("{}.weekday()", "time")
+@op("{}.weekday()", "time")
 def weekday(a: Times) -> Outcome:
     return Numbers(to_numpy(pc.day_of_week(a.naive())))
 
 
-@kernel("{}.date()", "time")
+@op("{}.date()", "time")
 def day_of(a: Times) -> Outcome:
     return Times(a.values.astype("M8[D]")) if a.kind is datetime.datetime else None
 
@@ -196,8 +196,8 @@ def _once_for_each(unit: str, operation: str, a: Times, *constants: Any) -> Outc
     return None if failed else typed(Objects(results)).take(to_numpy(coded.indices))
 
 
-@kernel("{}.strftime({})", "time, =str")
-@kernel("format({}, {})", "time, =str")
+@op("{}.strftime({})", "time, =str")
+@op("format({}, {})", "time, =str")
 def show(a: Times, form: str) -> Outcome:
     finer = set(re.findall(r"(?s)%(.?)", form))
     for unit, directives in _UNIT_DIRECTIVES.items():
@@ -211,9 +211,9 @@ def _of_days(operation: str, a: Times) -> Outcome:
 
 
 for _operation in "{}.isocalendar()", "{}.isoweekday()", "{}.toordinal()":
-    kernel(_operation, "time")(partial(_once_for_each, "D", _operation))
+    op(_operation, "time")(partial(_once_for_each, "D", _operation))
 for _operation in "{}.isoformat()", "str({})", "format({})":
-    kernel(_operation, "time")(partial(_of_days, _operation))
+    op(_operation, "time")(partial(_of_days, _operation))
 
 
 def _compare(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Outcome:
@@ -229,11 +229,11 @@ def _comparable(a: Times | datetime.date) -> tuple[type, datetime.tzinfo | None,
 
 
 for _symbol, _function in COMPARISONS.items():
-    kernel(f"{{}} {_symbol} {{}}", "time, time", "time, =moment", "=moment, time")(
+    op(f"{{}} {_symbol} {{}}", "time, time", "time, =moment", "=moment, time")(
         partial(_compare, _function)
     )
 
 
-@kernel("bool({})", "time")
+@op("bool({})", "time")
 def is_true(a: Times) -> Outcome:
     return Constant(True, a.size)

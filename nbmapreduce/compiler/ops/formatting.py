@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nbmapreduce.compiler.ops.characters import rows_with
-from nbmapreduce.compiler.ops.table import Outcome, kernel
+from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.ops.text import join_fields
 from nbmapreduce.compiler.vectors.convert import typed
 from nbmapreduce.compiler.vectors.nested import Records
@@ -16,13 +16,13 @@ from nbmapreduce.compiler.vectors.vector import Constant, Mask, Numbers, Texts, 
 from nbmapreduce.records.codec import text_scalar, to_numpy
 
 
-@kernel("str({})", "int")
-@kernel("format({})", "int")
+@op("str({})", "int")
+@op("format({})", "int")
 def digits(a: Vector) -> Texts:
     return Texts(pa.array(np.ascontiguousarray(a.numbers())).cast(pa.string()))
 
 
-@kernel("format({}, {})", "int, =str")
+@op("format({}, {})", "int, =str")
 def padded_digits(a: Vector, specification: str) -> Outcome:
     if (parts := re.fullmatch(r"(0?)([1-9][0-9]?)?d?", specification)) is None:
         return None
@@ -30,7 +30,7 @@ def padded_digits(a: Vector, specification: str) -> Outcome:
     return Texts(padded), a.numbers() < 0
 
 
-@kernel("{} % {}", "=str, tuple", "=str, str", "=str, int")
+@op("{} % {}", "=str, tuple", "=str, str", "=str, int")
 def interpolate(template: str, a: Vector) -> Outcome:
     pieces = re.split(r"%([sd])", template)
     if any("%" in literal for literal in pieces[::2]):
@@ -39,9 +39,9 @@ def interpolate(template: str, a: Vector) -> Outcome:
     return _fill(pieces[::2], fields, [piece == "d" for piece in pieces[1::2]])
 
 
-@kernel("{}.format({})", "=str, any")
-@kernel("{}.format({}, {})", "=str, any, any")
-@kernel("{}.format({}, {}, {})", "=str, any, any, any")
+@op("{}.format({})", "=str, any")
+@op("{}.format({}, {})", "=str, any, any")
+@op("{}.format({}, {}, {})", "=str, any, any, any")
 def fill_braces(template: str, *fields: Vector) -> Outcome:
     literals = template.split("{}")
     if any("{" in literal or "}" in literal for literal in literals):
@@ -79,13 +79,13 @@ def _unusual(a: Texts, usual: Mask) -> Mask:
     return np.asarray(no_digit | rows_with(a, ~usual))
 
 
-@kernel("int({})", "str")
+@op("int({})", "str")
 def parse_int(a: Texts) -> Outcome:
     offsets, data = a.bytes
     return _parse(a, pa.int64(), _unusual(a, data - np.uint8(48) <= 9) | (np.diff(offsets) > 18))
 
 
-@kernel("float({})", "str")
+@op("float({})", "str")
 def parse_float(a: Texts) -> Outcome:
     offsets, data = a.bytes
     doubtful = _unusual(a, (data - np.uint8(48) <= 9) | (data == ord(".")))

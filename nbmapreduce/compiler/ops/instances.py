@@ -1,7 +1,7 @@
 """Named tuples and dataclasses that the job itself makes."""
 
 from nbmapreduce.compiler.ops.containers import tuple_item, unpack
-from nbmapreduce.compiler.ops.table import Outcome, kernel
+from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.vectors.nested import Instances, Records
 from nbmapreduce.compiler.vectors.vector import Constant
 
@@ -10,24 +10,24 @@ def _as_tuples(a: Instances) -> Records | None:
     return Records(list(a.fields.values()), None, a.size) if issubclass(a.maker, tuple) else None
 
 
-@kernel("field({}, {})", "instances, =str")
+@op("field({}, {})", "instances, =str")
 def field(a: Instances, name: str) -> Outcome:
     return a.fields.get(name)
 
 
-@kernel("{}[{}]", "instances, =int")
+@op("{}[{}]", "instances, =int")
 def item(a: Instances, index: int) -> Outcome:
     tuples = _as_tuples(a)
     return tuples and tuple_item(tuples, index)
 
 
-@kernel("pair({})", "instances")
-@kernel("unpack({}, {})", "instances, =int")
+@op("pair({})", "instances")
+@op("unpack({}, {})", "instances, =int")
 def unpack_fields(a: Instances, count: int = 2) -> Outcome:
     tuples = _as_tuples(a)
     return tuples and unpack(tuples, count)
 
 
-@kernel("bool({})", "instances")
+@op("bool({})", "instances")
 def is_true(a: Instances) -> Outcome:
     return Constant(True, a.size)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nbmapreduce.compiler.ops.containers import list_item, with_default
-from nbmapreduce.compiler.ops.table import Outcome, kernel
+from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.vectors.convert import table
 from nbmapreduce.compiler.vectors.documents import Documents
 from nbmapreduce.compiler.vectors.nested import Lists
@@ -27,7 +27,7 @@ def _keys(captured: Any, a: Vector) -> pa.Array | None:
     return codec.encode_native(list(captured))
 
 
-@kernel("{} in {}", "str, =container", "int, =container")
+@op("{} in {}", "str, =container", "int, =container")
 def is_member(a: Vector, captured: Any) -> Outcome:
     keys = _keys(captured, a)
     return None if keys is None else Numbers(to_numpy(pc.is_in(a.arrow(), keys)))
@@ -43,17 +43,17 @@ def _look_up(captured: dict[Any, Any], a: Vector) -> tuple[Vector, Mask] | None:
     return values, to_numpy(positions.is_null())
 
 
-kernel("{}[{}]", "=dict, str", "=dict, int")(_look_up)
+op("{}[{}]", "=dict, str", "=dict, int")(_look_up)
 
 
-@kernel("{}.get({})", "=dict, str", "=dict, int")
-@kernel("{}.get({}, {})", "=dict, str, any", "=dict, int, any")
+@op("{}.get({})", "=dict, str", "=dict, int")
+@op("{}.get({}, {})", "=dict, str, any", "=dict, int, any")
 def get(captured: dict[Any, Any], a: Vector, default: Vector | None = None) -> Outcome:
     found = _look_up(captured, a)
     return found and with_default(*found, default or Constant(None, a.size))
 
 
-@kernel("{}[{}]", "=list, int", "=tuple, int")
+@op("{}[{}]", "=list, int", "=tuple, int")
 def captured_item(captured: Any, index: Vector) -> Outcome:
     if not _is_small(captured, index):
         return None
@@ -61,13 +61,13 @@ def captured_item(captured: Any, index: Vector) -> Outcome:
     return list_item(Lists(starts, starts + len(captured), table(list(captured))), index)
 
 
-@kernel("{}[{}]", "documents, =str")
+@op("{}[{}]", "documents, =str")
 def document_item(a: Documents, key: str) -> Outcome:
     return a.field(key)
 
 
-@kernel("{}.get({})", "documents, =str")
-@kernel("{}.get({}, {})", "documents, =str, any")
+@op("{}.get({})", "documents, =str")
+@op("{}.get({}, {})", "documents, =str, any")
 def document_get(a: Documents, key: str, default: Vector | None = None) -> Outcome:
     if (found := a.field(key)) is None:
         return None
@@ -77,18 +77,18 @@ def document_get(a: Documents, key: str, default: Vector | None = None) -> Outco
     return with_default(values, missing, default or Constant(None, a.size))
 
 
-@kernel("{} in {}", "=str, documents")
+@op("{} in {}", "=str, documents")
 def document_has(key: str, a: Documents) -> Outcome:
     if (found := a.field(key)) is None:
         return None
     return Constant(True, a.size) if found[1] is None else Numbers(~found[1])
 
 
-@kernel("bool({})", "documents")
+@op("bool({})", "documents")
 def document_is_filled(a: Documents) -> Outcome:
     return Constant(True, a.size), a.blank()
 
 
-@kernel("isinstance({}, (dict,))", "documents")
+@op("isinstance({}, (dict,))", "documents")
 def document_is_dict(a: Documents) -> Outcome:
     return Constant(True, a.size)

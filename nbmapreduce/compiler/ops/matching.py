@@ -1,6 +1,6 @@
 """The matches and groups of a regular expression, from the attempts that regex_engine.py makes.
 
-The kernels of patterns.py, which are quicker where they apply, are tried before these.
+The ops of patterns.py, which are quicker where they apply, are tried before these.
 """
 
 import dataclasses
@@ -14,10 +14,10 @@ import numpy as np
 
 from nbmapreduce.compiler.ops.characters import spans
 from nbmapreduce.compiler.ops.containers import with_default
-from nbmapreduce.compiler.ops.patterns import Differs, ungrouped
+from nbmapreduce.compiler.ops.patterns import UnsupportedPattern, ungrouped
 from nbmapreduce.compiler.ops.regex_engine import BEGINNING, BOUNDARY, Attempts, Scanner, first
 from nbmapreduce.compiler.ops.splitting import between, run_bounds
-from nbmapreduce.compiler.ops.table import FORMS, Outcome, kernel
+from nbmapreduce.compiler.ops.table import FORMS, Outcome, op
 from nbmapreduce.compiler.ops.text import join_items
 from nbmapreduce.compiler.vectors.nested import Lists, Mixed, Records, ranges
 from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Mask, Numbers, Texts, Vector
@@ -84,7 +84,7 @@ def _candidates(scanner: Scanner) -> tuple[Indexes, Indexes, Mask | None]:
         for distance, (_, code) in islice(enumerate(prefix), 1, None):
             places = places[data.take(places + distance, mode="clip") == code]
     if len(places) * len(items) > _STEPS_FOR_A_BYTE * len(data) + _STEPS_FOR_A_ROW * texts.size:
-        raise Differs
+        raise UnsupportedPattern
     counts = np.diff(np.searchsorted(places, scanner.offsets))
     return np.repeat(np.arange(texts.size), counts), places, run
 
@@ -130,7 +130,7 @@ def _groups(
 def _match(method: str, pattern: re.Pattern[str], texts: Texts) -> Outcome:
     try:
         attempts, doubtful = _first_matches(method, Scanner(pattern, texts))
-    except Differs:
+    except UnsupportedPattern:
         return None
     found = np.flatnonzero(attempts.alive)
     matches = Matches(pattern, method, texts.take(found), _groups(attempts, found, texts))
@@ -159,7 +159,7 @@ def _find(pattern: re.Pattern[str], texts: Texts) -> _Found | None:
         scanner = Scanner(pattern, texts)
         rows, places, run = _candidates(scanner)
         attempts = Attempts(scanner, rows, places)
-    except Differs:
+    except UnsupportedPattern:
         return None
     # A match that begins after all earlier ones have ended is found, and hides what is inside it.
     kept = attempts.alive & (places >= _farthest_before(attempts.place, attempts.alive))
@@ -177,7 +177,7 @@ def _farthest_before(ends: Indexes, counted: Mask) -> Indexes:
     return np.maximum.accumulate(np.append(0, ends * counted))[:-1]
 
 
-@kernel("{}.findall({})", "=pattern, str")
+@op("{}.findall({})", "=pattern, str")
 def find_all(pattern: re.Pattern[str], texts: Texts) -> Outcome:
     if (found := _find(pattern, texts)) is None:
         return None
@@ -186,7 +186,7 @@ def find_all(pattern: re.Pattern[str], texts: Texts) -> Outcome:
     return Lists.of(found.counts(), items), found.doubtful
 
 
-@kernel("list({}.finditer({}))", "=pattern, str")
+@op("list({}.finditer({}))", "=pattern, str")
 def find_each(pattern: re.Pattern[str], texts: Texts) -> Outcome:
     if (found := _find(pattern, texts)) is None:
         return None
@@ -203,12 +203,12 @@ def _pieces(pattern: re.Pattern[str], texts: Texts) -> tuple[Lists, Mask] | None
     return between(texts, starts[found.chosen], ends[found.chosen]), found.doubtful
 
 
-@kernel("{}.split({})", "=pattern, str")
+@op("{}.split({})", "=pattern, str")
 def split(pattern: re.Pattern[str], texts: Texts) -> Outcome:
     return None if pattern.groups else _pieces(pattern, texts)
 
 
-@kernel("{}.sub({}, {})", "=pattern, =str, str")
+@op("{}.sub({}, {})", "=pattern, =str, str")
 def substitute(pattern: re.Pattern[str], new: str, texts: Texts) -> Outcome:
     if "\\" in new or (found := _pieces(pattern, texts)) is None:
         return None
@@ -220,40 +220,40 @@ def _is_found(method: str, pattern: re.Pattern[str], texts: Texts) -> Outcome:
     """For the text that RE2 is not given."""
     try:
         attempts, doubtful = _first_matches(method, Scanner(pattern, texts))
-    except Differs:
+    except UnsupportedPattern:
         return None
     return Numbers(attempts.alive), doubtful
 
 
 for _method in "search", "match", "fullmatch":
-    kernel(f"{{}}.{_method}({{}})", "=pattern, str")(functools.partial(_match, _method))
-    kernel(f"bool({{}}.{_method}({{}}))", "=pattern, str")(functools.partial(_is_found, _method))
+    op(f"{{}}.{_method}({{}})", "=pattern, str")(functools.partial(_match, _method))
+    op(f"bool({{}}.{_method}({{}}))", "=pattern, str")(functools.partial(_is_found, _method))
 
 
-@kernel("{}.group()", "matches")
-@kernel("{}.group({})", "matches, =int", "matches, =str")
-@kernel("{}[{}]", "matches, =int", "matches, =str")
+@op("{}.group()", "matches")
+@op("{}.group({})", "matches, =int", "matches, =str")
+@op("{}[{}]", "matches, =int", "matches, =str")
 def group(a: Matches, name: int | str = 0) -> Outcome:
     number = a.pattern.groupindex.get(name, -1) if isinstance(name, str) else name
     return a.groups[number] if 0 <= number < len(a.groups) else None
 
 
-@kernel("{}.groups()", "matches")
+@op("{}.groups()", "matches")
 def groups(a: Matches) -> Outcome:
     return Records(a.groups[1:], None, a.size)
 
 
-@kernel("{}.groupdict()", "matches")
+@op("{}.groupdict()", "matches")
 def named_groups(a: Matches) -> Outcome:
     numbers = a.pattern.groupindex
     return Records([a.groups[number] for number in numbers.values()], tuple(numbers), a.size)
 
 
-@kernel("bool({})", "matches")
+@op("bool({})", "matches")
 def is_found(a: Matches) -> Outcome:
     return Constant(True, a.size)
 
 
-@kernel("{} is None", "matches")
+@op("{} is None", "matches")
 def is_none(a: Matches) -> Outcome:
     return Constant(False, a.size)

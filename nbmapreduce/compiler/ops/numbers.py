@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbmapreduce.compiler.ops.table import Outcome, kernel
+from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.vectors.convert import merge
 from nbmapreduce.compiler.vectors.vector import Constant, Mask, Numbers, Vector
 from nbmapreduce.records.codec import to_numpy
@@ -66,27 +66,27 @@ def _bitwise(function: Callable[[Any, Any], Any], a: Vector, b: Vector) -> Outco
 
 
 for _symbol, _function in ("+", operator.add), ("-", operator.sub), ("*", operator.mul):
-    kernel(f"{{}} {_symbol} {{}}", "number, number", "number, bool", "bool, number")(
+    op(f"{{}} {_symbol} {{}}", "number, number", "number, bool", "bool, number")(
         partial(_arithmetic, _function)
     )
 for _symbol, _function in COMPARISONS.items():
-    kernel(f"{{}} {_symbol} {{}}", "number, number", "bool, bool")(partial(_compare, _function))
+    op(f"{{}} {_symbol} {{}}", "number, number", "bool, bool")(partial(_compare, _function))
 for _symbol, _function in ("&", operator.and_), ("|", operator.or_), ("^", operator.xor):
-    kernel(f"{{}} {_symbol} {{}}", "int, int", "bool, bool")(partial(_bitwise, _function))
+    op(f"{{}} {_symbol} {{}}", "int, int", "bool, bool")(partial(_bitwise, _function))
 
 
-@kernel("{} / {}", "number, number")
+@op("{} / {}", "number, number")
 def divide(a: Vector, b: Vector) -> Outcome:
     return Numbers(floats(a) / floats(b)), (b.numbers() == 0) | inexact(a, b)
 
 
-@kernel("{} // {}", "number, number")
+@op("{} // {}", "number, number")
 def floor_divide(a: Vector, b: Vector) -> Outcome:
     result = a.numbers() // (b.value if isinstance(b, Constant) else b.numbers())
     return Numbers(result), _odd_division(a, b, result)
 
 
-@kernel("{} % {}", "number, number")
+@op("{} % {}", "number, number")
 def remainder(a: Vector, b: Vector) -> Outcome:
     result = a.numbers() % b.numbers()
     return Numbers(result), _odd_division(a, b, result)
@@ -97,7 +97,7 @@ def _odd_division(a: Vector, b: Vector, result: np.ndarray) -> Mask:
     return np.asarray(odd | (b.numbers() == 0))
 
 
-@kernel("{} ** {}", "number, number")
+@op("{} ** {}", "number, number")
 def power(a: Vector, b: Vector) -> Outcome:
     # float_power calls the C library as Python does. `power` may use other instructions.
     estimate = np.float_power(floats(a), floats(b))
@@ -107,7 +107,7 @@ def power(a: Vector, b: Vector) -> Outcome:
     return Numbers(estimate), ~np.isfinite(estimate) | ~np.isfinite(floats(a) + floats(b))
 
 
-@kernel("{} >> {}", "int, =int")
+@op("{} >> {}", "int, =int")
 def shift_right(a: Vector, bits: int) -> Outcome:
     return Numbers(a.numbers() >> bits) if 0 <= bits < 64 else None
 
@@ -116,42 +116,42 @@ def _signed(function: Callable[[Any], Any], a: Vector) -> Outcome:
     return Numbers(function(a.numbers())), a.numbers() == -(2**63)
 
 
-kernel("-{}", "number")(partial(_signed, operator.neg))
-kernel("abs({})", "number")(partial(_signed, abs))
+op("-{}", "number")(partial(_signed, operator.neg))
+op("abs({})", "number")(partial(_signed, abs))
 
 
-@kernel("bool({})", "bool")
-@kernel("int({})", "int")
-@kernel("round({})", "int")
-@kernel("float({})", "float")
-@kernel("immutable({})", "scalar", "tuple")
-@kernel("str({})", "str")
-@kernel("format({})", "str")
-@kernel("str.__str__({})", "str")
-@kernel("list({})", "list")
-@kernel("returned({})", "list")
-@kernel("tuple({})", "tuple")
-@kernel("dict({})", "dict")
+@op("bool({})", "bool")
+@op("int({})", "int")
+@op("round({})", "int")
+@op("float({})", "float")
+@op("immutable({})", "scalar", "tuple")
+@op("str({})", "str")
+@op("format({})", "str")
+@op("str.__str__({})", "str")
+@op("list({})", "list")
+@op("returned({})", "list")
+@op("tuple({})", "tuple")
+@op("dict({})", "dict")
 def unchanged(a: Vector) -> Outcome:
     return a
 
 
-@kernel("bool({})", "number")
+@op("bool({})", "number")
 def is_nonzero(a: Vector) -> Outcome:
     return Numbers(a.numbers() != 0)
 
 
-@kernel("not {}", "bool")
+@op("not {}", "bool")
 def invert(a: Vector) -> Outcome:
     return Numbers(~a.numbers())
 
 
-@kernel("float({})", "int", "bool")
+@op("float({})", "int", "bool")
 def to_float(a: Vector) -> Outcome:
     return Numbers(floats(a))
 
 
-@kernel("int({})", "bool")
+@op("int({})", "bool")
 def to_int(a: Vector) -> Outcome:
     return Numbers(a.numbers().astype(np.int64))
 
@@ -166,10 +166,10 @@ for _name, _rounding in {
     "math.floor": np.floor,
     "math.ceil": np.ceil,
 }.items():
-    kernel(_name + "({})", "float")(partial(_whole, _rounding))
+    op(_name + "({})", "float")(partial(_whole, _rounding))
 
 
-@kernel("round({}, {})", "float, =int")
+@op("round({}, {})", "float, =int")
 def round_to(a: Vector, digits: int) -> Outcome:
     if not 0 <= digits <= 15:
         return None
@@ -186,10 +186,10 @@ def _c_library(name: str, a: Vector) -> Outcome:
 
 
 for _name in "sqrt", "log", "log10", "exp", "sin", "cos":
-    kernel(f"math.{_name}({{}})", "number")(partial(_c_library, {"log": "ln"}.get(_name, _name)))
+    op(f"math.{_name}({{}})", "number")(partial(_c_library, {"log": "ln"}.get(_name, _name)))
 
 
-@kernel("math.isnan({})", "number")
+@op("math.isnan({})", "number")
 def is_nan(a: Vector) -> Outcome:
     return Numbers(np.isnan(a.numbers()))
 
@@ -202,5 +202,5 @@ def _extreme(wins: Callable[[Any, Any], Any], a: Vector, b: Vector) -> Outcome:
     return merge([(rows, side.take(rows)) for rows, side in sides], a.size), inexact(a, b)
 
 
-kernel("min({}, {})", "number, number")(partial(_extreme, operator.lt))
-kernel("max({}, {})", "number, number")(partial(_extreme, operator.gt))
+op("min({}, {})", "number, number")(partial(_extreme, operator.lt))
+op("max({}, {})", "number, number")(partial(_extreme, operator.gt))

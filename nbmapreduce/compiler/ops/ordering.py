@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from nbmapreduce.compiler.ops.containers import sequence
 from nbmapreduce.compiler.ops.numbers import magnitude
-from nbmapreduce.compiler.ops.table import FORMS, Outcome, kernel
+from nbmapreduce.compiler.ops.table import FORMS, Outcome, op
 from nbmapreduce.compiler.vectors.convert import as_lists, typed
 from nbmapreduce.compiler.vectors.lazy import Objects
 from nbmapreduce.compiler.vectors.nested import Lists, Records
@@ -17,14 +17,14 @@ from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Numbers, Text
 from nbmapreduce.records.codec import to_numpy
 
 
-@kernel("sorted({})", "list", "str")
-@kernel("sorted({}, reverse={})", "list, =bool")
+@op("sorted({})", "list", "str")
+@op("sorted({}, reverse={})", "list, =bool")
 def sort_items(values: Lists | Texts, reverse: bool = False) -> Outcome:
     a = as_lists(values)[0]
     return sort_by(a, a, reverse)
 
 
-@kernel("sorted_by({}, {}, {})", "list, list, =bool")
+@op("sorted_by({}, {}, {})", "list, list, =bool")
 def sort_by(a: Lists, keys: Lists, reverse: bool) -> Outcome:
     if not np.array_equal(a.lengths, keys.lengths):
         return None
@@ -59,13 +59,13 @@ def _ranks(keys: Vector) -> Indexes | None:
     return None
 
 
-@kernel("len(set({}))", "list")
+@op("len(set({}))", "list")
 def count_distinct(a: Lists) -> Outcome:
     found = _distinct(a)
     return found and Numbers(np.bincount(a.parents[found[0]], minlength=a.size))
 
 
-@kernel("sorted(set({}))", "any")
+@op("sorted(set({}))", "any")
 def sort_distinct(values: Vector) -> Outcome:
     if (a := sequence(values)) is None or (found := _distinct(a)) is None:
         return None
@@ -113,13 +113,13 @@ class Tallies(Vector):
 FORMS["tallies"] = Tallies
 
 
-@kernel("collections.Counter({})", "list", "str")
+@op("collections.Counter({})", "list", "str")
 def tally(values: Lists | Texts) -> Outcome:
     a = as_lists(values)[0]
     return Tallies(a) if typed(a.flat).kind in (str, int) else None
 
 
-@kernel("list({}.items())", "tallies")
+@op("list({}.items())", "tallies")
 def tallied(tallies: Tallies) -> Outcome:
     a = tallies.lists
     if (found := _distinct(a)) is None:

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from nbmapreduce.compiler.ops.characters import Characters, non_ascii, rows_with, without
 from nbmapreduce.compiler.ops.splitting import between, run_bounds, runs
-from nbmapreduce.compiler.ops.table import Outcome, kernel
+from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.vectors.vector import Indexes, Numbers, Texts
 from nbmapreduce.records.codec import to_numpy
 
@@ -33,14 +33,14 @@ _ANCHORS = {
 _SURROUNDINGS = {"search": "{}", "match": r"\A(?:{})", "fullmatch": r"\A(?:{})\z"}
 
 
-class Differs(Exception):
+class UnsupportedPattern(Exception):
     """The pattern has a construct that is left to `re`."""
 
 
 @functools.lru_cache(maxsize=256)
 def parse(pattern: re.Pattern[Any]) -> Any:
     if type(pattern.pattern) is not str:
-        raise Differs
+        raise UnsupportedPattern
     return _parser.parse(pattern.pattern, pattern.flags)
 
 
@@ -72,10 +72,10 @@ def _translate(parsed: Any) -> str:
         elif code in (_parser.MAX_REPEAT, _parser.MIN_REPEAT) and detail[2].getwidth()[0]:
             most: Any = "" if detail[1] == _parser.MAXREPEAT else detail[1]
             if max(detail[0], most or 0) > 1000:
-                raise Differs
+                raise UnsupportedPattern
             pieces.append(f"(?:{_translate(detail[2])}){{{detail[0]},{most}}}")
         else:
-            raise Differs
+            raise UnsupportedPattern
     return "".join(pieces)
 
 
@@ -85,7 +85,7 @@ def _re2(pattern: re.Pattern[Any], method: str) -> str | None:
     try:
         translated = _SURROUNDINGS[method].format(_translate(parse(pattern)))
         pc.match_substring_regex(pa.array([b""], pa.binary()), translated)
-    except (Differs, pa.ArrowInvalid):
+    except (UnsupportedPattern, pa.ArrowInvalid):
         return None
     return translated
 
@@ -142,7 +142,7 @@ def _matches(method: str, pattern: re.Pattern[Any], texts: Texts) -> Outcome:
 
 
 for _method in _SURROUNDINGS:
-    kernel(f"bool({{}}.{_method}({{}}))", "=pattern, str")(functools.partial(_matches, _method))
+    op(f"bool({{}}.{_method}({{}}))", "=pattern, str")(functools.partial(_matches, _method))
 
 
 @functools.lru_cache(maxsize=64)
@@ -150,7 +150,7 @@ def _one_class(pattern: re.Pattern[Any]) -> tuple[Characters, bool] | None:
     r"""For a pattern like `[a-z]`, `\w+` or `\b\w+\b`: its characters, and whether it repeats."""
     try:
         parsed = parse(pattern)
-    except Differs:
+    except UnsupportedPattern:
         return None
     items = [*parsed][1:-1] if pattern.pattern == r"\b\w+\b" else [*parsed]
     match items:
@@ -162,13 +162,13 @@ def _one_class(pattern: re.Pattern[Any]) -> tuple[Characters, bool] | None:
     return None
 
 
-@kernel("{}.findall({})", "=pattern, str")
+@op("{}.findall({})", "=pattern, str")
 def find_all(pattern: re.Pattern[Any], texts: Texts) -> Outcome:
     found = _one_class(pattern)
     return runs(texts, found[0].mask(texts)) if found and found[1] else None
 
 
-@kernel("{}.split({})", "=pattern, str")
+@op("{}.split({})", "=pattern, str")
 def split(pattern: re.Pattern[Any], texts: Texts) -> Outcome:
     if (found := _one_class(pattern)) is None:
         return None
@@ -179,7 +179,7 @@ def split(pattern: re.Pattern[Any], texts: Texts) -> Outcome:
     return between(texts, places, places + 1) if texts.is_ascii else None
 
 
-@kernel("{}.sub({}, {})", "=pattern, =str, str")
+@op("{}.sub({}, {})", "=pattern, =str, str")
 def substitute(pattern: re.Pattern[Any], new: str, texts: Texts) -> Outcome:
     if (found := _one_class(pattern)) is None or len(new.encode()) > 1 or new == "\\":
         return None

@@ -3,6 +3,9 @@
 `re` first tries each repeat at its greediest, and backtracks only if that fails. So where the first
 try succeeds, as it does for most patterns that parse lines, it is `re`'s own answer. So is a
 failure that left nothing else to try. The other attempts are doubtful.
+
+Arrow's `extract_regex` would be less code, but it takes about twice as long on the lines of a web
+server's log, and it gives only a row's first match, so it cannot serve `findall`, `split` or `sub`.
 """
 
 import re
@@ -15,7 +18,7 @@ import numpy as np
 from nbmapreduce.compiler.ops.characters import WIDTHS, Characters
 from nbmapreduce.compiler.ops.patterns import (
     ONE_CHARACTER,
-    Differs,
+    UnsupportedPattern,
     characters_of,
     parse,
     ungrouped,
@@ -55,7 +58,7 @@ class Scanner:
 
     def __init__(self, pattern: re.Pattern[str], texts: Texts) -> None:
         if not len(texts.bytes[1]):
-            raise Differs
+            raise UnsupportedPattern
         self.pattern, self.texts = pattern, texts
         self.items = list(parse(pattern))
         self.offsets = texts.bytes[0].astype(np.int64)
@@ -82,7 +85,7 @@ class Scanner:
 
 
 class Attempts:
-    """One from each of these places, in these rows. Raises Differs."""
+    """One from each of these places, in these rows. Raises UnsupportedPattern."""
 
     def __init__(self, scanner: Scanner, rows: Indexes, places: Indexes) -> None:
         self._scanner, self._texts = scanner, scanner.texts
@@ -103,7 +106,7 @@ class Attempts:
         if self._texts.is_ascii:
             return np.asarray(self.place + count)
         if count > MOST_STEPS:
-            raise Differs
+            raise UnsupportedPattern
         place = self.place
         for _ in range(count):
             place = place + WIDTHS.take(self._texts.bytes[1].take(place, mode="clip"))
@@ -142,7 +145,7 @@ class Attempts:
             elif code in (_parser.MAX_REPEAT, _parser.MIN_REPEAT):
                 self._repeat(code is _parser.MAX_REPEAT, detail, active, following)
             else:
-                raise Differs
+                raise UnsupportedPattern
 
     def _word_ended(self) -> Mask:
         before = self.place - 1
@@ -179,7 +182,7 @@ class Attempts:
             self._choose(entered, None)
             self._follow(inner, entered, following)
         else:
-            raise Differs
+            raise UnsupportedPattern
 
     def _are_apart(self, repeated: Any, following: Any) -> bool:
         """Whether what follows a repeat could not begin with a character that it gave back."""
@@ -187,7 +190,7 @@ class Attempts:
             return True
         try:
             after = first([following])
-        except Differs:
+        except UnsupportedPattern:
             return False
         tables = [self._scanner.members(item).ascii_table for item in (repeated, after)]
         is_narrow = after[0] is _parser.LITERAL and after[1] < 128 and not chr(after[1]).isalpha()
@@ -199,14 +202,14 @@ def _among(attempts: Mask, active: Mask | None) -> Mask:
 
 
 def first(items: list[Any]) -> Any:
-    """The one-character item that any match of the items must begin with. Raises Differs."""
+    """The one-character item with which any match begins. Raises UnsupportedPattern."""
     code, detail = next(ungrouped(items), _FINISH)
     if code in (_parser.MAX_REPEAT, _parser.MIN_REPEAT) and detail[0]:
         return first(list(detail[2]))
     if code is _parser.BRANCH:
         return _parser.IN, [part for branch in detail[1] for part in _in_class(first(list(branch)))]
     if code not in ONE_CHARACTER:
-        raise Differs
+        raise UnsupportedPattern
     return code, detail
 
 
@@ -216,5 +219,5 @@ def _in_class(item: Any) -> list[Any]:
     if code is _parser.LITERAL:
         return [item]
     if code is not _parser.IN or detail[0][0] is _parser.NEGATE:
-        raise Differs
+        raise UnsupportedPattern
     return list(detail)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from nbmapreduce.compiler.ops.characters import spans
-from nbmapreduce.compiler.ops.table import Outcome, kernel
+from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.vectors.lazy import Stored
 from nbmapreduce.compiler.vectors.nested import Lists, Records
 from nbmapreduce.compiler.vectors.vector import Indexes, Mask, Texts
@@ -42,7 +42,7 @@ def between(texts: Texts, starts: Indexes, ends: Indexes) -> Lists:
     return Lists.of(np.diff(firsts), spans(data, piece_starts, piece_ends))
 
 
-@kernel("{}.split()", "str")
+@op("{}.split()", "str")
 def split_words(texts: Texts) -> Outcome:
     # The quicker ASCII splitter does not know that the separators 0x1c to 0x1f are spaces.
     simple = texts.is_ascii and not (texts.bytes[1] - np.uint8(0x1C) < 4).any()
@@ -56,7 +56,7 @@ def split_words(texts: Texts) -> Outcome:
     return Lists.of(np.diff(np.searchsorted(kept, bounds)), words.take(kept))
 
 
-@kernel("{}.split({})", "str, =str")
+@op("{}.split({})", "str, =str")
 def split_at(texts: Texts, separator: str) -> Outcome:
     if len(separator.encode()) != 1:
         return split_some(texts, separator, -1)
@@ -64,7 +64,7 @@ def split_at(texts: Texts, separator: str) -> Outcome:
     return between(texts, found, found + 1)
 
 
-@kernel("{}.split({}, {})", "str, =str, =int")
+@op("{}.split({}, {})", "str, =str, =int")
 def split_some(texts: Texts, separator: str, most: int, reverse: bool = False) -> Outcome:
     if not separator or most > 1000:  # Arrow reserves room for `most` pieces
         return None
@@ -72,7 +72,7 @@ def split_some(texts: Texts, separator: str, most: int, reverse: bool = False) -
     return Stored(pc.split_pattern(texts.array, separator, max_splits=limit, reverse=reverse))
 
 
-@kernel("{}.partition({})", "str, =str")
+@op("{}.partition({})", "str, =str")
 def partition(texts: Texts, separator: str) -> Outcome:
     if len(separator.encode()) != 1:
         return None
@@ -83,6 +83,6 @@ def partition(texts: Texts, separator: str) -> Outcome:
     return Records([spans(data, *ends) for ends in pairwise(bounds)], None, texts.size)
 
 
-@kernel("{}.rsplit({}, {})", "str, =str, =int")
+@op("{}.rsplit({}, {})", "str, =str, =int")
 def split_from_end(texts: Texts, separator: str, most: int) -> Outcome:
     return split_some(texts, separator, most, reverse=True)

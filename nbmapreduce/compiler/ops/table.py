@@ -1,13 +1,19 @@
-"""How a kernel is declared.
+"""How to declare an op: one Python operation, done for a whole column at once.
 
-    @kernel("{} // {}", "int, int")
+    @op("{} // {}", "int, int")
     def floor_divide(a, b):
         return Numbers(...), b.numbers() == 0
 
-The first argument is the operation's Python source. The others are signatures, in which `=` marks
-a constant, passed as its value. A kernel returns its result and, as its guard, a mask of the rows
-on which it may differ from Python. Those rows are done by Python. Returning None does so for all.
-The tests compare every entry with its source.
+The first argument is the operation's Python source, with `{}` for each operand. The others are
+signatures, made of the names in TYPES and FORMS. Operands come as vectors, but one marked with `=`
+must be a constant, and comes as its value.
+
+An op returns its result and, as its guard, a mask of the doubtful rows: those on which it may
+differ from Python. Python does those rows. Returning None leaves them all to the next op that
+fits, or to Python.
+
+The function or method must also be listed in `compiler/python.py`, or no step that uses it will
+compile. tests/compiler/ops/test_table.py compares each op with its source, with no test to write.
 """
 
 import dataclasses
@@ -27,9 +33,10 @@ from nbmapreduce.compiler.vectors.times import Times
 from nbmapreduce.compiler.vectors.vector import SCALARS, Constant, Mask, Texts, Vector
 
 Outcome = Vector | tuple[Vector, Mask | None] | None
-Kernel = TypeVar("Kernel", bound=Callable[..., Outcome])
+Implementation = TypeVar("Implementation", bound=Callable[..., Outcome])
 
-KINDS: dict[str, tuple[type, ...]] = {
+# In a signature, these ask for the type of the values.
+TYPES: dict[str, tuple[type, ...]] = {
     "int": (int,),
     "float": (float,),
     "bool": (bool,),
@@ -45,6 +52,7 @@ KINDS: dict[str, tuple[type, ...]] = {
     "zone": (datetime.timezone,),
     "moment": (datetime.date, datetime.datetime),
 }
+# These ask for the class of the vector, whatever it holds.
 FORMS: dict[str, type[Vector]] = {
     "any": Vector,
     "objects": Objects,
@@ -55,7 +63,7 @@ FORMS: dict[str, type[Vector]] = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Entry:
+class Op:
     operation: str
     signature: tuple[str, ...]
     function: Callable[..., Outcome]
@@ -69,13 +77,13 @@ class Entry:
         return (outcome, None) if isinstance(outcome, Vector) else outcome
 
 
-TABLE: dict[str, list[Entry]] = {}
+TABLE: dict[str, list[Op]] = {}  # by operation, in the order in which they are tried
 
 
-def kernel(operation: str, *signatures: str) -> Callable[[Kernel], Kernel]:
-    def register(function: Kernel) -> Kernel:
+def op(operation: str, *signatures: str) -> Callable[[Implementation], Implementation]:
+    def register(function: Implementation) -> Implementation:
         for signature in signatures:
-            entry = Entry(operation, tuple(signature.split(", ")), function)
+            entry = Op(operation, tuple(signature.split(", ")), function)
             TABLE.setdefault(operation, []).append(entry)
         return function
 
@@ -84,13 +92,13 @@ def kernel(operation: str, *signatures: str) -> Callable[[Kernel], Kernel]:
 
 def _fits(name: str, vector: Vector) -> bool:
     if name.startswith("="):
-        return isinstance(vector, Constant) and (name == "=any" or vector.kind in KINDS[name[1:]])
+        return isinstance(vector, Constant) and (name == "=any" or vector.kind in TYPES[name[1:]])
     if name in FORMS:
         return isinstance(vector, FORMS[name])
     if isinstance(vector, Objects):
         kinds = vector.kinds - {NoneType}
-        return len(kinds) == 1 and all(kind in SCALARS and kind in KINDS[name] for kind in kinds)
-    return vector.kind in KINDS[name] and (vector.kind in SCALARS or type(vector) is not Constant)
+        return len(kinds) == 1 and all(kind in SCALARS and kind in TYPES[name] for kind in kinds)
+    return vector.kind in TYPES[name] and (vector.kind in SCALARS or type(vector) is not Constant)
 
 
 def _passed(name: str, vector: Vector) -> Any:

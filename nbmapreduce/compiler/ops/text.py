@@ -17,7 +17,7 @@ from nbmapreduce.compiler.ops.characters import (
     rows_with,
     without,
 )
-from nbmapreduce.compiler.ops.table import Outcome, kernel
+from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.tree import TooLarge
 from nbmapreduce.compiler.vectors.convert import typed
 from nbmapreduce.compiler.vectors.nested import Lists, Records
@@ -45,28 +45,28 @@ for _symbol, _name in {
     ">": "greater",
     ">=": "greater_equal",
 }.items():
-    kernel(f"{{}} {_symbol} {{}}", "str, =str", "str, str")(partial(_compare, _name))
+    op(f"{{}} {_symbol} {{}}", "str, =str", "str, str")(partial(_compare, _name))
 
 
-@kernel("len({})", "str")
+@op("len({})", "str")
 def length(a: Texts) -> Outcome:
     lengths = np.diff(a.bytes[0]) if a.is_ascii else to_numpy(pc.utf8_length(a.array))
     return Numbers(lengths.astype(np.int64))
 
 
-@kernel("bool({})", "str")
+@op("bool({})", "str")
 def is_filled(a: Texts) -> Outcome:
     return Numbers(np.diff(a.bytes[0]) > 0)
 
 
-@kernel("{} + {}", "str, =str", "=str, str", "str, str")
+@op("{} + {}", "str, =str", "=str, str", "str, str")
 def concatenate(*parts: Texts | str) -> Outcome:
     size = max(part.size for part in parts if isinstance(part, Texts))
     fields = [Constant(part, size) if isinstance(part, str) else part for part in parts]
     return join_fields("", Records(fields, None, size))
 
 
-@kernel("{}.join({})", "=str, tuple")
+@op("{}.join({})", "=str, tuple")
 def join_fields(separator: str, parts: Records) -> Outcome:
     fields = [typed(field) for field in parts.fields]
     if any(field.kind is not str for field in fields) or all(map(_is_constant, fields)):
@@ -81,7 +81,7 @@ def _is_constant(vector: Vector) -> bool:
     return isinstance(vector, Constant)
 
 
-@kernel("{}.join({})", "=str, list")
+@op("{}.join({})", "=str, list")
 def join_items(separator: str, parts: Lists) -> Texts | None:
     if typed(parts.flat).kind is not str or (array := parts.arrow()) is None:
         return None
@@ -93,8 +93,8 @@ def join_items(separator: str, parts: Lists) -> Texts | None:
 class _Case:
     """`lower`, `upper` or `casefold`, which change text a character at a time."""
 
-    def __init__(self, method: Callable[[str], str], ascii_kernel: str) -> None:
-        self._method, self._ascii_kernel = method, ascii_kernel
+    def __init__(self, method: Callable[[str], str], ascii_function: str) -> None:
+        self._method, self._ascii_function = method, ascii_function
         self._changed = Characters(lambda character: method(character) != character)
 
     @cached_property
@@ -110,7 +110,7 @@ class _Case:
 
     def __call__(self, a: Texts) -> Outcome:
         if a.is_ascii:
-            return Texts(pc.call_function(self._ascii_kernel, [a.array]))
+            return Texts(pc.call_function(self._ascii_function, [a.array]))
         offsets, data = a.bytes
         changed = data ^ self._flips.look_up(data)
         doubtful = changed == NEVER_IN_UTF8
@@ -120,9 +120,9 @@ class _Case:
         return Texts.of(offsets, changed), rows_with(a, doubtful)
 
 
-kernel("{}.lower()", "str")(_Case(str.lower, "ascii_lower"))
-kernel("{}.upper()", "str")(_Case(str.upper, "ascii_upper"))
-kernel("{}.casefold()", "str")(_Case(str.casefold, "ascii_lower"))
+op("{}.lower()", "str")(_Case(str.lower, "ascii_lower"))
+op("{}.upper()", "str")(_Case(str.upper, "ascii_upper"))
+op("{}.casefold()", "str")(_Case(str.casefold, "ascii_lower"))
 
 
 def _ascii_only(name: str, a: Texts) -> Outcome:
@@ -130,7 +130,7 @@ def _ascii_only(name: str, a: Texts) -> Outcome:
 
 
 for _name in "title", "capitalize":
-    kernel(f"{{}}.{_name}()", "str")(partial(_ascii_only, f"ascii_{_name}"))
+    op(f"{{}}.{_name}()", "str")(partial(_ascii_only, f"ascii_{_name}"))
 
 
 def _all_are(others: Characters, a: Texts) -> Outcome:
@@ -142,7 +142,7 @@ def _fails(method: str, character: str) -> bool:
 
 
 for _name in "isalpha", "isalnum", "isdigit", "isdecimal", "isnumeric", "isspace":
-    kernel(f"{{}}.{_name}()", "str")(partial(_all_are, Characters(partial(_fails, _name))))
+    op(f"{{}}.{_name}()", "str")(partial(_all_are, Characters(partial(_fails, _name))))
 
 
 def _is_cased(name: str, a: Texts) -> Outcome:
@@ -150,7 +150,7 @@ def _is_cased(name: str, a: Texts) -> Outcome:
 
 
 for _name in "lower", "upper", "title":
-    kernel(f"{{}}.is{_name}()", "str")(partial(_is_cased, f"ascii_is_{_name}"))
+    op(f"{{}}.is{_name}()", "str")(partial(_is_cased, f"ascii_is_{_name}"))
 
 
 def _strip(side: str, a: Texts, characters: str = _WHITESPACE) -> Outcome:
@@ -161,8 +161,8 @@ def _strip(side: str, a: Texts, characters: str = _WHITESPACE) -> Outcome:
 
 
 for _side in "", "l", "r":
-    kernel(f"{{}}.{_side}strip()", "str")(partial(_strip, _side))
-    kernel(f"{{}}.{_side}strip({{}})", "str, =str")(partial(_strip, _side))
+    op(f"{{}}.{_side}strip()", "str")(partial(_strip, _side))
+    op(f"{{}}.{_side}strip({{}})", "str, =str")(partial(_strip, _side))
 
 
 def _has_affix(name: str, a: Texts, affixes: str | Sequence[Any]) -> Outcome:
@@ -174,11 +174,11 @@ def _has_affix(name: str, a: Texts, affixes: str | Sequence[Any]) -> Outcome:
     return Numbers(found)
 
 
-kernel("{}.startswith({})", "str, =str", "str, =tuple")(partial(_has_affix, "starts_with"))
-kernel("{}.endswith({})", "str, =str", "str, =tuple")(partial(_has_affix, "ends_with"))
+op("{}.startswith({})", "str, =str", "str, =tuple")(partial(_has_affix, "starts_with"))
+op("{}.endswith({})", "str, =str", "str, =tuple")(partial(_has_affix, "ends_with"))
 
 
-@kernel("{} in {}", "=str, str")
+@op("{} in {}", "=str, str")
 def contains(part: str, a: Texts) -> Outcome:
     needle, (offsets, data) = part.encode(), a.bytes
     if not needle:
@@ -194,22 +194,22 @@ def contains(part: str, a: Texts) -> Outcome:
     return Numbers(found)
 
 
-@kernel("{}.find({})", "str, =str")
+@op("{}.find({})", "str, =str")
 def find(a: Texts, part: str) -> Outcome:
     return Numbers(to_numpy(pc.find_substring(a.array, part)).astype(np.int64)), non_ascii(a)
 
 
-@kernel("{}.count({})", "str, =str")
+@op("{}.count({})", "str, =str")
 def count(a: Texts, part: str) -> Outcome:
     return Numbers(to_numpy(pc.count_substring(a.array, part)).astype(np.int64)) if part else None
 
 
-@kernel("{}.replace({}, {})", "str, =str, =str")
+@op("{}.replace({}, {})", "str, =str, =str")
 def replace(a: Texts, old: str, new: str) -> Outcome:
     return Texts(pc.replace_substring(a.array, old, new)) if old else None
 
 
-@kernel("{}.translate({})", "str, =dict")
+@op("{}.translate({})", "str, =dict")
 def translate(a: Texts, table: dict[Any, Any]) -> Outcome:
     """For tables that replace or delete ASCII characters, which are one byte in any text."""
     replacements = np.arange(256).astype(np.uint8)
@@ -223,7 +223,7 @@ def translate(a: Texts, table: dict[Any, Any]) -> Outcome:
     return without(a, data, data == NEVER_IN_UTF8)
 
 
-@kernel("{}[{}:{}]", "str, =bound, =bound")
+@op("{}[{}:{}]", "str, =bound, =bound")
 def cut(a: Texts, start: int | None, stop: int | None) -> Outcome:
     start, stop = start or 0, _FARTHEST if stop is None else stop
     if max(abs(start), abs(stop)) > _FARTHEST:
@@ -233,7 +233,7 @@ def cut(a: Texts, start: int | None, stop: int | None) -> Outcome:
     return Texts(pc.utf8_slice_codeunits(a.array, start, stop))
 
 
-@kernel("{}[{}]", "str, =int")
+@op("{}[{}]", "str, =int")
 def character(a: Texts, index: int) -> Outcome:
     result = cut(a, index, index + 1 or None)
     return (result, np.diff(result.bytes[0]) == 0) if isinstance(result, Texts) else None

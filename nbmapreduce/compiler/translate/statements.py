@@ -43,8 +43,8 @@ Use = Literal["value", "iterable", "condition", "mapper", "pair_mapper"]
 
 
 @dataclasses.dataclass
-class Place:
-    """Where a statement is."""
+class Context:
+    """What surrounds a statement, which decides what its `return` and its effects mean."""
 
     use: Use | Literal["generator"]
     in_loop: bool = False
@@ -71,14 +71,14 @@ class Translator(Calls):
         block: Block = []
         inner = Translator(self.builder, self.function, dict(self.names))
         assert isinstance(statement, ast.For)
-        inner._loop(statement, block, Place("generator", always=False), is_statement=False)
+        inner._loop(statement, block, Context("generator", always=False), is_statement=False)
         return Collect(block)
 
-    def block(self, nodes: list[ast.stmt], block: Block, place: Place) -> bool:
+    def block(self, nodes: list[ast.stmt], block: Block, context: Context) -> bool:
         """Add the statements to the block. False if nothing gets past them."""
-        return all(self._statement(node, block, place) for node in nodes)
+        return all(self._statement(node, block, context) for node in nodes)
 
-    def _statement(self, node: ast.stmt, block: Block, place: Place) -> bool:
+    def _statement(self, node: ast.stmt, block: Block, context: Context) -> bool:
         match node:
             case ast.Pass() | ast.Expr(ast.Constant()):
                 pass
@@ -101,9 +101,9 @@ class Translator(Calls):
                 item = self.builder.variable()
                 block.append(For(item, self.iterable(value), [Emit(item)]))
             case ast.Expr(ast.Call() as call):
-                self._effect(call, block, place)
-            case ast.Return(value) if not place.in_loop:
-                self._return(value or ast.Constant(None), block, place)
+                self._effect(call, block, context)
+            case ast.Return(value) if not context.in_loop:
+                self._return(value or ast.Constant(None), block, context)
                 return False
             case ast.Return():
                 raise Unsupported("returns from inside a loop")
@@ -111,9 +111,9 @@ class Translator(Calls):
                 block.append(Exit())
                 return False
             case ast.If():
-                return self._if(node, block, place)
+                return self._if(node, block, context)
             case ast.For(orelse=[]):
-                return self._loop(node, block, place, is_statement=True)
+                return self._loop(node, block, context, is_statement=True)
             case ast.Assert(test, message):
                 self.expression(message or ast.Constant(None))
                 block.append(self.require(self.condition(test)))
@@ -125,8 +125,8 @@ class Translator(Calls):
             case ast.Try(body, handlers, otherwise, []):
                 # A record that raises is left to the function itself, so no handler runs here.
                 for handler in handlers:
-                    self._check_handler(handler, place)
-                return self.block(body + otherwise, block, place)
+                    self._check_handler(handler, context)
+                return self.block(body + otherwise, block, context)
             case _:
                 raise refuse(node)
         return True
@@ -139,16 +139,16 @@ class Translator(Calls):
         self.builder.changes = True
         return self.builder.hold(self.apply("immutable({})", value), block)
 
-    def _return(self, node: ast.expr, block: Block, place: Place) -> None:
-        if place.use == "generator":
+    def _return(self, node: ast.expr, block: Block, context: Context) -> None:
+        if context.use == "generator":
             block.append(Assign(self.builder.variable(), self.expression(node)))
-        elif place.use == "value":
+        elif context.use == "value":
             block.append(Emit(self.expression(node)))
-        elif place.use == "condition":
+        elif context.use == "condition":
             block.append(Emit(self.condition(node)))
-        elif place.use == "iterable":
+        elif context.use == "iterable":
             block.append(Emit(self.iterable(node)))
-        elif place.use == "pair_mapper" and not _is_surely_output(node):
+        elif context.use == "pair_mapper" and not _is_surely_output(node):
             raise refuse(node, "returns")
         else:
             block.append(Emit(self.apply("returned({})", self.iterable(node))))
@@ -199,16 +199,16 @@ class Translator(Calls):
                 return ast.BoolOp(operator, [self._hoist_walrus(first, block), *rest])
         return test
 
-    def _if(self, node: ast.If, block: Block, place: Place) -> bool:
+    def _if(self, node: ast.If, block: Block, context: Context) -> bool:
         branch = If(self.condition(self._hoist_walrus(node.test, block)), [], [])
         block.append(branch)
         before = self.names
         survivors: list[tuple[Names, Block]] = []
         for nodes, body in (node.body, branch.then), (node.orelse, branch.otherwise):
             self.names = dict(before)
-            if self.block(nodes, body, dataclasses.replace(place, always=False)):
+            if self.block(nodes, body, dataclasses.replace(context, always=False)):
                 survivors.append((self.names, body))
-        place.always = place.always and len(survivors) == 2
+        context.always = context.always and len(survivors) == 2
         self.names = dict(before)
         for name in sorted({name for names, _ in survivors for name in names}):
             held = [names.get(name) for names, _ in survivors]
@@ -222,7 +222,7 @@ class Translator(Calls):
                     body.append(Assign(joined, value))
         return bool(survivors)
 
-    def _loop(self, node: ast.For, block: Block, place: Place, is_statement: bool) -> bool:
+    def _loop(self, node: ast.For, block: Block, context: Context, is_statement: bool) -> bool:
         items = settled(self.iterable(node.iter))
         for part in _lazy_parts(node.iter) if is_statement else ():
             read = {name.id for name in ast.walk(part) if isinstance(name, ast.Name)}
@@ -234,30 +234,30 @@ class Translator(Calls):
             assert isinstance(items, Const)
             for item in items.value:
                 self._bind(node.target, Const(item), block)
-                if not self.block(node.body, block, place):
+                if not self.block(node.body, block, context):
                     return False
             return True
         if not (names := totals(node)):
-            self._turns(node, items, block, place)
+            self._turns(node, items, block, context)
             return True
         items = self.builder.hold(items, block)
         for name in names:
             start, added = self._unchangeable(name, block), Collect([])
-            self._turns(terms(node, name, names), items, added.body, place)
+            self._turns(terms(node, name, names), items, added.body, context)
             self.names[name] = self.builder.hold(self.apply("add_up({}, {})", added, start), block)
         return True
 
-    def _turns(self, node: ast.For, items: Expression, block: Block, place: Place) -> None:
+    def _turns(self, node: ast.For, items: Expression, block: Block, context: Context) -> None:
         # All turns of all records run at once, so none may see what another has assigned.
         self.names = self.names | dict.fromkeys(_assigned(node))
         after = dict(self.names)
         loop = For(self.builder.variable(), items, [])
         self._bind(node.target, loop.target, loop.body)
-        self.block(node.body, loop.body, dataclasses.replace(place, in_loop=True))
+        self.block(node.body, loop.body, dataclasses.replace(context, in_loop=True))
         block.append(loop)
         self.names = after
 
-    def _effect(self, call: ast.Call, block: Block, place: Place) -> None:
+    def _effect(self, call: ast.Call, block: Block, context: Context) -> None:
         """A call whose result is not used. Those that only report something can be put off."""
         try:
             callee = self.expression(call.func)
@@ -279,7 +279,7 @@ class Translator(Calls):
                     if arguments and len(arguments) + len(keywords) == 1 + len(rest):
                         block.append(Count(name, by))
                         return
-        if place.always and len(self.builder.inlining) == 1:
+        if context.always and len(self.builder.inlining) == 1:
             raise refuse(call.func, "always calls")
         block.append(Reject())
 
@@ -292,18 +292,18 @@ class Translator(Calls):
             case Const(value) if inspect.isfunction(value):
                 raise Unsupported(f"calls `{value.__name__}`")
 
-    def _check_handler(self, handler: ast.ExceptHandler, place: Place) -> None:
-        """The kernels read captured values, so a handler must be unable to change them."""
+    def _check_handler(self, handler: ast.ExceptHandler, context: Context) -> None:
+        """Ops read captured values, so a handler must be unable to change them."""
         anything = self.builder.variable()
         names: Names = dict.fromkeys(self.names, anything)
-        place = dataclasses.replace(place, always=False, in_loop=False)
+        context = dataclasses.replace(context, always=False, in_loop=False)
         translator = Translator(self.builder, self.function, names)
         translator.changeable = self.changeable
-        translator.block(handler.body, [], place)
+        translator.block(handler.body, [], context)
 
 
 def _is_worth_unrolling(items: Expression, is_statement: bool) -> bool:
-    """In a comprehension, only for texts and patterns, which kernels want as constants."""
+    """In a comprehension, only for texts and patterns, which ops want as constants."""
     if not isinstance(items, Const) or not is_short(items, list, tuple, range, str, dict):
         return False
     return is_statement or all(type(item) in (str, re.Pattern) for item in items.value)
@@ -374,7 +374,9 @@ def translate_call(
     translator.changeable = unshared(node, owns_arguments)
     builder.inlining.append(code)
     try:
-        translator.block([*body, ast.Return(None)], block, Place("generator" if generator else use))
+        translator.block(
+            [*body, ast.Return(None)], block, Context("generator" if generator else use)
+        )
     except Unsupported as reason:
         if outermost or len(builder.inlining) > 2:
             raise

@@ -20,7 +20,7 @@ MOST_NESTED = 4  # each subset of them has its own projection
 Field = tuple[Vector, Mask | None]  # the values, and the rows that lack one
 
 
-class Wanted:
+class JsonFields:
     """A guess at the fields that will be read. A wrong guess costs time and nothing else."""
 
     def __init__(self, texts: Collection[str] = (), nested: Collection[str] = ()) -> None:
@@ -58,7 +58,7 @@ class _Decoded:
     keys: tuple[str, ...]
     projection: Projection
     objects: list[Any]
-    wanted: Wanted
+    wanted: JsonFields
     fields: dict[str, Field] = dataclasses.field(default_factory=dict)
 
     def field(self, key: str) -> Field:

@@ -1,4 +1,4 @@
-"""Values as a batch or Python gives them, which are looked into only when a kernel asks."""
+"""Values as a batch or Python gives them, which are looked into only when an op asks."""
 
 from functools import cached_property
 from typing import Any

@@ -32,7 +32,7 @@ class Vector:
 
     @property
     def kind(self) -> type:
-        """The type of every value if a kernel can work on them, else `object`."""
+        """The type of every value if an op can work on them, else `object`."""
         return object
 
     @property

@@ -11,6 +11,7 @@ from nbmapreduce.runtime.steps.bound import BoundStep
 from nbmapreduce.runtime.steps.loop import Loop
 from nbmapreduce.runtime.steps.reference import interpret
 from nbmapreduce.runtime.steps.task_usage import may_ask_for_task
+from nbmapreduce.runtime.steps.tiers import TierChooser
 from nbmapreduce.runtime.workspace import Workspace
 
 
@@ -31,10 +32,10 @@ class StepRun:
         self._loops: dict[tuple[int, int], Loop] = {}
         self._on_reference = workspace.spec.careful or compiler.forced_tier() == "interpreter"
         self._may_repeat = workspace.limited and all(map(_leaves_no_trace, steps))
-        self.fast: compiler.Accelerated | None = None
+        self.fast: TierChooser | None = None
         if workspace.settings.compile and not self._on_reference and not steps[0].task_class:
             functions = [bound.function for bound in self._steps]
-            self.fast = compiler.Accelerated(steps, functions, self._as_written, workspace.tiers)
+            self.fast = TierChooser(steps, functions, self._as_written, workspace.tiers)
             at_task_end(lambda: setattr(self, "fast", None))  # the two refer to each other
 
     def __call__(self, batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -49,7 +50,7 @@ class StepRun:
             return self._as_written(0, len(self._steps), batch)
         return self._up_to_error(self.fast, batch) if self._may_repeat else self.fast.run(batch)
 
-    def _up_to_error(self, fast: compiler.Accelerated, batch: Batch) -> Iterator[Batch]:
+    def _up_to_error(self, fast: TierChooser, batch: Batch) -> Iterator[Batch]:
         """For `take`: only the functions themselves give all that comes before an error."""
         given = 0
         try:

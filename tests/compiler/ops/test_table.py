@@ -12,9 +12,9 @@ import pyarrow as pa
 import pytest
 
 from nbmapreduce.compiler import python
-from nbmapreduce.compiler.execute.operate import Operator
+from nbmapreduce.compiler.execute.dispatch import Dispatcher
 from nbmapreduce.compiler.ops import TABLE
-from nbmapreduce.compiler.vectors.documents import Wanted
+from nbmapreduce.compiler.vectors.documents import JsonFields
 from nbmapreduce.compiler.vectors.lazy import Objects, Stored
 from nbmapreduce.compiler.vectors.nested import Instances
 from nbmapreduce.compiler.vectors.vector import Constant
@@ -101,7 +101,9 @@ def argument(random, name, lengths, operation):
         values = random.choice([values, [value.date() for value in values]])
     if name == "tallies":
         lists = [random.choices(["a", "b", "é"], k=length) for length in lengths]
-        counting = Operator(Wanted()).apply("collections.Counter({})", [Stored(pa.array(lists))])
+        counting = Dispatcher(JsonFields()).apply(
+            "collections.Counter({})", [Stored(pa.array(lists))]
+        )
         return counting, list(map(Counter, lists))
     if name == "instances":
         maker = random.choice([Point, Point, Box])
@@ -113,14 +115,14 @@ def argument(random, name, lengths, operation):
     if name == "matches":
         pattern = re.compile(r"(?P<a>\d+)(?P<b>-)?")
         lines = [f"x{row}{'-' * (row % 2)}" for row in range(SIZE)]
-        found = Operator(Wanted()).apply(
+        found = Dispatcher(JsonFields()).apply(
             "{}.search({})", [Constant(pattern, SIZE), Stored(pa.array(lines))]
         )
         return found.resolve(), list(map(pattern.search, lines))
     if name == "documents":
         values = [{"a": 1, "b": "x"} if row % 3 else {"b": row} for row in range(SIZE)]
         lines = Objects(list(map(json.dumps, values)))
-        return Operator(Wanted(("a", "b"))).apply("json.loads({})", [lines]), values
+        return Dispatcher(JsonFields(("a", "b"))).apply("json.loads({})", [lines]), values
     # A slice, since a kernel must respect an array's offset.
     array = (pa.array if name == "time" else codec.encode)(values[:3] + values)[3:]
     return Stored(array).resolve(), values
@@ -132,7 +134,7 @@ ENTRIES = [entry for name, entries in TABLE.items() if name not in PARSERS for e
 
 
 @pytest.mark.parametrize("entry", ENTRIES, ids=lambda e: f"{e.operation} on {e.signature}")
-def test_a_kernel_agrees_with_python_wherever_its_guard_passes(entry):
+def test_an_op_agrees_with_python_wherever_its_guard_passes(entry):
     random, checked = Random(entry.operation), 0
     choosy = "=pattern" in entry.signature or re.search("join|format|%", entry.operation)
     for _ in range(120 if choosy else 25):
@@ -152,7 +154,7 @@ def test_a_kernel_agrees_with_python_wherever_its_guard_passes(entry):
             assert exact([found[row]]) == exact(expected), values
             if expected and isinstance(expected[0], re.Match):
                 one = outcome[0].take(np.array([row]))
-                groups = Operator(Wanted()).apply("{}.groups()", [one]).objects()
+                groups = Dispatcher(JsonFields()).apply("{}.groups()", [one]).objects()
                 assert groups == [expected[0].groups()], values
             checked += 1
     assert checked >= 10
@@ -177,7 +179,7 @@ def test_text_kernels_on_every_character_of_the_basic_plane_that_has_a_case_or_i
     special = [c for c in characters if c.lower() != c or c.upper() != c or not c.isalpha()][:6000]
     special += filter(str.isspace, characters)
     values = [f"{c}a{c}" for c in special] + special
-    found = Operator(Wanted()).apply(operation, [Stored(pa.array(values))]).objects()
+    found = Dispatcher(JsonFields()).apply(operation, [Stored(pa.array(values))]).objects()
     assert found == python.each(operation, [values], (True,), len(values))[0]
 
 
@@ -193,5 +195,5 @@ def test_floats_agree_to_the_last_bit(operation):
     name = re.sub(r"[\d.]*\d", "{}", operation)
     arguments = [Stored(pa.array(values)), *(Constant(value, len(values)) for value in constants)]
     assert name in TABLE
-    found = Operator(Wanted()).apply(name, arguments).objects()
+    found = Dispatcher(JsonFields()).apply(name, arguments).objects()
     assert found == python.each(operation, [values], (True,), len(values))[0]

@@ -1,4 +1,4 @@
-"""One operation over many rows: by its kernel where the guard allows, and else by Python."""
+"""One operation over many rows: by its op where the guard allows, and else by Python."""
 
 import dataclasses
 import re
@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from nbmapreduce.compiler import python
 from nbmapreduce.compiler.ops import TABLE
-from nbmapreduce.compiler.ops.table import KINDS
+from nbmapreduce.compiler.ops.table import TYPES
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
 from nbmapreduce.compiler.vectors.convert import holds_nan, merge, other_rows, typed
-from nbmapreduce.compiler.vectors.documents import Wanted
+from nbmapreduce.compiler.vectors.documents import JsonFields
 from nbmapreduce.compiler.vectors.lazy import Objects, Stored
 from nbmapreduce.compiler.vectors.nested import Lists, Mixed, Records
 from nbmapreduce.compiler.vectors.times import Times
@@ -32,12 +32,12 @@ from nbmapreduce.records.codec import to_numpy
 
 # Nanoseconds gained or lost against the interpreter. They are fixed, not timed, so that every
 # attempt at a task makes the same choices and the same batches.
-KERNEL_GAIN = 30  # for each value
+OP_GAIN = 30  # for each value
 PYTHON_LOSS = 45
 CONVERSION_LOSS = 35
 CALL_LOSS = 12_000  # for each operation on a batch
 JSON_GAIN = 1_000
-PATIENCE = 500_000  # a step that has lost this much stays off the kernels for the task
+PATIENCE = 500_000  # a step that has lost this much stays off columns for the task
 _HEAVY = 400  # for each value: more than the rest of a step is likely to win back
 
 _SAMPLE = 512
@@ -51,13 +51,18 @@ _SELECTIONS = (
 )  # these give objects that already exist
 # These call the items' own operators, which may change them, and a row may be worked out twice.
 _FOLDS = ("sum(", "add_up(", "math.prod(")
-# On Python objects, these are quicker than converting them for a kernel.
+# On Python objects, these are quicker than converting them for an op.
 _QUICK = ("bool({})", "{} is None", "immutable({})", "str.__str__({})")
 
 
 @dataclasses.dataclass
-class Operator:
-    wanted: Wanted
+class Dispatcher:
+    """Finds the quickest exact way to do each operation of one step.
+
+    `gain` is the time saved so far, which decides whether the step stays on columns.
+    """
+
+    wanted: JsonFields
     gain: int = 0
     # Operations, with their patterns, whose guard has sent most of a batch to Python.
     _futile: set[Hashable] = dataclasses.field(default_factory=set)
@@ -85,7 +90,7 @@ class Operator:
             self.gain += JSON_GAIN * size
             return self.wanted.loads(arguments[0])
         return (
-            self._kernel(operation, arguments)
+            self._by_op(operation, arguments)
             or self._once_each(operation, arguments)
             or self._python(operation, arguments)
         )
@@ -106,7 +111,7 @@ class Operator:
             bases = [base.take(np.flatnonzero(used)) for base in bases]
             rows = (np.cumsum(used) - 1)[rows]
         result = self.apply(operation, bases)
-        self.gain += KERNEL_GAIN * len(rows)
+        self.gain += OP_GAIN * len(rows)
         return result.take(rows) if _can_share(result, operation) else None
 
     def _by_part(self, operation: str, arguments: list[Vector], position: int) -> Vector:
@@ -118,7 +123,7 @@ class Operator:
             pieces.append((rows, self.apply(operation, some)))
         return merge(pieces, mixed.size)
 
-    def _kernel(self, operation: str, arguments: list[Vector]) -> Vector | None:
+    def _by_op(self, operation: str, arguments: list[Vector]) -> Vector | None:
         size = arguments[0].size
         if (
             operation in _QUICK
@@ -145,7 +150,7 @@ class Operator:
             if (outcome := entry.run(converted)) is not None:
                 result, doubtful = outcome
                 items = [v.items.size for v in (result, arguments[0]) if isinstance(v, Lists)]
-                self.gain += KERNEL_GAIN * (size + min(max(items, default=0), 16 * size))
+                self.gain += OP_GAIN * (size + min(max(items, default=0), 16 * size))
                 return self._patch(operation, arguments, result, doubtful)
         return None
 
@@ -179,7 +184,7 @@ class Operator:
         result = self._python(operation, some)
         if not _can_share(result, operation):
             return None
-        self.gain += KERNEL_GAIN * column.size
+        self.gain += OP_GAIN * column.size
         return typed(result).take(rows)
 
     def _python(self, operation: str, arguments: Sequence[Vector]) -> Vector:
@@ -223,7 +228,7 @@ def _hashable(column: Vector) -> pa.Array:
 def _item_kinds(containers: Vector) -> frozenset[type]:
     if isinstance(containers := containers.resolve(), Lists):
         return containers.flat.resolve().kinds - {type(FAILED)}
-    filled = (value for value in containers.objects() if type(value) in KINDS["container"])
+    filled = (value for value in containers.objects() if type(value) in TYPES["container"])
     return frozenset(map(type, chain.from_iterable(filled)))
 
 

@@ -23,7 +23,7 @@ from nbmapreduce.records.copies.copying import KEPT, all_immutable
 
 
 @dataclasses.dataclass(frozen=True)
-class Program:
+class Translation:
     body: Block
     texts: frozenset[str]  # every constant that may be a key of a JSON object
     nested: frozenset[str]  # those whose value is in turn read by key
@@ -32,7 +32,7 @@ class Program:
     spreads: bool  # it may give a captured object, or one object in several records
 
 
-def translate_step(kind: str, function: Any, find: Finder) -> Program:
+def translate_step(kind: str, function: Any, find: Finder) -> Translation:
     """Raises Unsupported."""
     builder, traits = Builder(find), KINDS[kind]
     body: Block = []
@@ -78,7 +78,7 @@ def translate_step(kind: str, function: Any, find: Finder) -> Program:
             emit_each(call("mapper", RECORD))
         case _:
             emit_each(call("pair_mapper" if kind == "pair_mapper" else "mapper", key, value))
-    return Program(
+    return Translation(
         body,
         frozenset(builder.texts),
         frozenset(builder.nested),
