@@ -20,7 +20,9 @@ E = TypeVar("E", bound=BaseExecutor)
 BLOCK_SECONDS = 0.25  # ample for `with` to enter the block of a cluster that was just started
 
 _executors: list[BaseExecutor] = []
-_places: dict[BaseExecutor, object] = {}  # outside `with` blocks, one executor per place
+# What each executor serves: a store, or a Dask client with a store. Outside `with` blocks, a new
+# executor stops an earlier one for the same target.
+_targets: dict[BaseExecutor, object] = {}
 _lock = threading.RLock()
 
 
@@ -82,24 +84,24 @@ def start(
         return _replacing(cluster, cluster.store_path)
 
 
-def _replacing(executor: E, place: object) -> E:
+def _replacing(executor: E, target: object) -> E:
     with _lock:
-        if place in _places.values():
+        if target in _targets.values():
             timer = threading.Timer(BLOCK_SECONDS, _stop_replaced)
             timer.daemon = True
             timer.start()
-        _places[executor] = place
+        _targets[executor] = target
         return _made_current(executor)
 
 
 def _stop_replaced() -> None:
     with _lock:
-        newest = {place: each for each, place in _places.items() if not each.in_block}
-        for executor, place in list(_places.items()):
-            if not executor.in_block and not newest[place].stopped and executor != newest[place]:
+        newest = {target: each for each, target in _targets.items() if not each.in_block}
+        for executor, target in list(_targets.items()):
+            if not executor.in_block and not newest[target].stopped and executor != newest[target]:
                 executor.stop()
             if executor.stopped:
-                del _places[executor]
+                del _targets[executor]
 
 
 def connect(target: Any, store: StrPath | None = None) -> BaseExecutor:

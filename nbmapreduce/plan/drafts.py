@@ -173,7 +173,7 @@ class Draft:
         parts = [ending, *(part for b in self.branches for part in (b.head, *b.operators))]
         captured = list(op.closures_in(parts))
         setup = tuple(dict.fromkeys([*self.setup, *(b for c in captured for b in c.setup)]))
-        program = op.Program(tuple(pipelines), ending, tuple(blob.id for blob in setup))
+        program = op.StageProgram(tuple(pipelines), ending, tuple(blob.id for blob in setup))
         stage = Stage(
             name=self._name(),
             program=Blob.of(pickle.dumps(program, pickle.HIGHEST_PROTOCOL)),

@@ -14,7 +14,7 @@ from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.seams.stages import Blob
 from nbmapreduce.records.batch import FEW, Batch, Column, Rows
 from nbmapreduce.records.copies.sharing import shared
-from nbmapreduce.records.ports import Driver, Reading, Split
+from nbmapreduce.records.ports import JobServices, Reading, Split
 from nbmapreduce.records.wire import from_frame, to_frame
 
 USUAL_PARTITIONS = 8  # keeps a laptop's cores busy, with few enough parts to stay cheap
@@ -74,7 +74,7 @@ class Items:
         """The definitions of the items' classes."""
         return tuple(dict.fromkeys(blob for part in self.parts for blob in part.setup))
 
-    def splits(self, driver: Driver) -> Sequence[Split]:
+    def splits(self, driver: JobServices) -> Sequence[Split]:
         return self.parts
 
 

@@ -46,6 +46,8 @@ class CombinedReduce(Struct, frozen=True):
 
 
 class ReadSplit(Struct, frozen=True):
+    """The task's own split of a source."""
+
     allowance: Allowance | None
 
 
@@ -54,6 +56,8 @@ class ReadOutput(Struct, frozen=True):
 
 
 class ReadFolded(Struct, frozen=True):
+    """`(key, total)`, merged from the partial totals that each map task sent."""
+
     fold: Fold
 
 
@@ -79,6 +83,8 @@ class ReadSorted(Struct, frozen=True):
 
 
 class ChooseBounds(Struct, frozen=True):
+    """From every task's sample of keys, those at which a sort's partitions divide."""
+
     partitions: int
     reverse: bool
 
@@ -98,6 +104,8 @@ class MapBatches(Struct, frozen=True):
 
 
 class MapStream(Struct, frozen=True):
+    """One of nbmapreduce's own functions over a partition's batches, sent by plain pickle."""
+
     label: str
     function: Callable[[Iterator[Batch]], Iterator[Batch]]
 
@@ -131,6 +139,8 @@ class SkipBadPairs(Struct, frozen=True):
 
 
 class Number(Struct, frozen=True):
+    """Pair each record with its position in the whole dataset."""
+
     link: int  # gives every task's record count
     label = "with_index"
 
@@ -203,6 +213,8 @@ class Keep(Struct, frozen=True):
 
 
 class ShuffleByKey(Struct, frozen=True):
+    """Send each pair to the partition that its key's hash, or the `partitioner`, names."""
+
     label: str
     partitions: int
     combine: Fold | Summarise | Step | None = None
@@ -221,12 +233,16 @@ class ShuffleByKey(Struct, frozen=True):
 
 
 class ShuffleByRange(Struct, frozen=True):
+    """Send each pair to the partition between whose bounds its key lies, for a sort."""
+
     partitions: int
     reverse: bool
     link: int  # gives the bounds
 
 
 class ShuffleEvenly(Struct, frozen=True):
+    """Cut the records, in order, into partitions of about the same length."""
+
     partitions: int
     link: int  # gives every task's record count
 
@@ -244,13 +260,17 @@ class Pipeline(Struct, frozen=True):
     links: tuple[tuple[int, int], ...]  # the stage's link, and its part (-1: the task's own)
 
 
-class Program(Struct, frozen=True):
+class StageProgram(Struct, frozen=True):
+    """All that a stage's tasks do. It is pickled once, and executors never look inside."""
+
     pipelines: tuple[Pipeline, ...]
     ending: Ending
     setup: tuple[str, ...]  # ids of blobs to install first
 
 
 class TaskSettings(Struct, frozen=True):
+    """What is the same for every task of a job."""
+
     process: str  # the one that declared the job
     folder: str
     compile: bool

@@ -8,7 +8,7 @@ from nbmapreduce.core.seams.stages import Blob, Executor
 from nbmapreduce.records.batch import Batch
 
 
-class Driver(Protocol):
+class JobServices(Protocol):
     """What the running job offers, in the notebook, to a source or a sink."""
 
     executor: Executor
@@ -83,7 +83,7 @@ class Source(Protocol):
     def keyed_by_path(self) -> bool:
         """Whether a two-parameter mapper gets the file's path as its key."""
 
-    def splits(self, driver: Driver) -> Sequence[Split]:
+    def splits(self, driver: JobServices) -> Sequence[Split]:
         """In input order. They depend on the input alone, never on the executor."""
 
 
@@ -97,13 +97,13 @@ class Sink(Protocol):
     def local_folder(self) -> str | None:
         """A folder that `write` needs. Where workers lack it, `write` runs in the notebook."""
 
-    def begin(self, driver: Driver, setup: Sequence[Blob]) -> None:
+    def begin(self, driver: JobServices, setup: Sequence[Blob]) -> None:
         """Check and prepare. `setup` defines the notebook classes that the records may hold."""
 
     def write(self, partition: int, attempt_id: str, batches: Iterable[Batch]) -> Any:
         """Write one partition under the attempt's own id, and return a picklable receipt."""
 
-    def commit(self, driver: Driver, receipts: Sequence[Any]) -> Any:
+    def commit(self, driver: JobServices, receipts: Sequence[Any]) -> Any:
         """Publish the accepted attempts, given in partition order, as the action's result."""
 
     def abort(self) -> None:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from nbmapreduce import closures
 from nbmapreduce.core.context import running_task
 from nbmapreduce.core.seams.tasks import Failure, InputLost, Report, TaskHost, TaskSpec
-from nbmapreduce.plan.operators import Program, TaskSettings, closures_in
+from nbmapreduce.plan.operators import StageProgram, TaskSettings, closures_in
 from nbmapreduce.records.lazy_pandas import defer_pandas
 from nbmapreduce.runtime.output import write_output
 from nbmapreduce.runtime.pipeline import records_of
@@ -67,7 +67,7 @@ def _execute(
     spec: TaskSpec, host: TaskHost, in_kernel: bool, project: bool, muted: bool = False
 ) -> tuple[Workspace, Exception | None]:
     program, settings = _unpickled(host.blob(spec.program)), _unpickled(spec.settings)
-    assert isinstance(program, Program) and isinstance(settings, TaskSettings)
+    assert isinstance(program, StageProgram) and isinstance(settings, TaskSettings)
     # A union gives a stage several pipelines, each with a range of the stage's tasks.
     branch = bisect_right(program.pipelines, spec.index, key=lambda pipeline: pipeline.first) - 1
     workspace = Workspace(spec, host, program.pipelines[branch], settings)
@@ -100,7 +100,7 @@ def _execute(
     return workspace, None
 
 
-def _notebook_settings(workspace: Workspace, program: Program) -> AbstractContextManager[None]:
+def _notebook_settings(workspace: Workspace, program: StageProgram) -> AbstractContextManager[None]:
     pipeline, notebook = workspace.pipeline, workspace.settings.notebook
     functions = closures_in([pipeline.head, *pipeline.operators, program.ending])
     steps = [function.settings for function in functions if isinstance(function, Declared)]

@@ -17,7 +17,7 @@ from nbmapreduce.core.sizes import KB, MB
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import MAX_ROWS, Batch, concat
 from nbmapreduce.records.coalescing import runs
-from nbmapreduce.records.ports import Driver
+from nbmapreduce.records.ports import JobServices
 from nbmapreduce.storage.access import TaskAccess, require_shared
 from nbmapreduce.storage.admin import TagInfo
 from nbmapreduce.storage.backend import Storage
@@ -68,7 +68,7 @@ class TagSink:
         for_tasks = ("tag", "_prefix", "_access", "_replicas")
         return {name: vars(self)[name] for name in for_tasks}
 
-    def begin(self, driver: Driver, setup: Sequence[Blob]) -> None:
+    def begin(self, driver: JobServices, setup: Sequence[Blob]) -> None:
         self._storage: Storage = driver.executor.storage()
         self._access, self._replicas = TaskAccess.to(self._storage), self._storage.replicas
         self._setup = tuple(setup)
@@ -113,7 +113,7 @@ class TagSink:
         write_copies(reach, chunk, data, int(self._prefix, 16) + turn)
         return chunk
 
-    def commit(self, driver: Driver, receipts: Sequence[Receipt]) -> TagInfo:
+    def commit(self, driver: JobServices, receipts: Sequence[Receipt]) -> TagInfo:
         reach = ReachableVolumes(self._storage)
         chunks = tuple(chunk for receipt in receipts for chunk in receipt.chunks)
         definitions: tuple[Definitions, ...] = ()

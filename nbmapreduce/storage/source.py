@@ -8,7 +8,7 @@ from nbmapreduce.closures import with_running_modules
 from nbmapreduce.core.errors import StoreError
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.records.batch import Batch, Origin
-from nbmapreduce.records.ports import Driver, Reading, Split
+from nbmapreduce.records.ports import JobServices, Reading, Split
 from nbmapreduce.storage.access import TaskAccess, require_shared
 from nbmapreduce.storage.backend import Storage
 from nbmapreduce.storage.chunks.arrow_file import foreign_definitions, read_definitions
@@ -62,7 +62,7 @@ class TagSource:
     def label(self) -> str:
         return f"load({self.tag!r}{f', version={self.version}' if self.version else ''})"
 
-    def splits(self, driver: Driver) -> Sequence[Split]:
+    def splits(self, driver: JobServices) -> Sequence[Split]:
         storage: Storage = driver.executor.storage()
         manifests = self._lease_versions(storage, driver)
         require_shared(storage, driver.executor)
@@ -74,7 +74,7 @@ class TagSource:
             splits += _splits(storage, manifest)
         return splits
 
-    def _lease_versions(self, storage: Storage, driver: Driver) -> list[Manifest]:
+    def _lease_versions(self, storage: Storage, driver: JobServices) -> list[Manifest]:
         for _ in range(MAX_REREADS):
             catalog = Catalog(ReachableVolumes(storage))
             manifests, dangling = catalog.with_links(self.tag, self.version)

@@ -25,7 +25,7 @@ from nbmapreduce.plan import nodes
 from nbmapreduce.plan.items import Items
 from nbmapreduce.plan.operators import MapStream
 from nbmapreduce.records.batch import Batch, Origin, Rows
-from nbmapreduce.records.ports import Driver, Split
+from nbmapreduce.records.ports import JobServices, Split
 from nbmapreduce.runtime.reporting.failures import StepFailed, describe
 from nbmapreduce.views.text import plural
 
@@ -89,7 +89,7 @@ class _Input(Items):
 
     was_read = False
 
-    def splits(self, driver: Driver) -> Sequence[Split]:
+    def splits(self, driver: JobServices) -> Sequence[Split]:
         self.was_read = True
         return super().splits(driver)
 

@@ -14,7 +14,7 @@ from nbmapreduce.api.job.job import Job
 from nbmapreduce.api.job.lookahead import Inconsistent, Lookahead
 from nbmapreduce.api.job.planning import plan_job
 from nbmapreduce.api.job.results import LOST_TOO_OFTEN, READ_ATTEMPTS
-from nbmapreduce.api.job.services import JobServices
+from nbmapreduce.api.job.services import DriverServices
 from nbmapreduce.core.errors import JobError
 from nbmapreduce.core.gc_pause import collector_paused
 from nbmapreduce.core.memory import total_memory
@@ -174,7 +174,7 @@ def stream(node: Node, pins: object) -> Iterator[list[Any]]:
 
 def write(driver: Driver, node: Node, sink: Sink, setup: tuple[Blob, ...]) -> Any:
     """Each task writes its partition aside, and the sink then publishes all of them or none."""
-    draft, services = plan_job(driver, node, setup), JobServices(driver)
+    draft, services = plan_job(driver, node, setup), DriverServices(driver)
     sink.begin(services, draft.seal(op.Keep()).draft.setup)
     try:
         if sink.local_folder is None or driver.executor.shares_folder(sink.local_folder):

@@ -131,7 +131,7 @@ class Driver:
 
     @property
     def epoch(self) -> int:
-        """As `Session.epoch`, for the whole job."""
+        """`Session.epoch` over all the job's sessions: what was read in another epoch is stale."""
         return self._earlier_epochs + self.session.epoch
 
     def check(self) -> None:

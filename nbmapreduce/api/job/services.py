@@ -1,4 +1,4 @@
-"""What a running job does for its sources and sinks: the `Driver` of `records/ports.py`."""
+"""What a running job does for its sources and sinks: the `JobServices` of `records/ports.py`."""
 
 import weakref
 from collections.abc import Callable, Sequence
@@ -25,10 +25,10 @@ def splits_of(driver: Driver, source: Source) -> Sequence[Split]:
     """The source's splits. Each of its notices is shown once, however many jobs read it."""
     if id(source) not in _told:
         weakref.finalize(source, _told.pop, id(source), None)
-    return source.splits(JobServices(driver, _told.setdefault(id(source), set())))
+    return source.splits(DriverServices(driver, _told.setdefault(id(source), set())))
 
 
-class JobServices:
+class DriverServices:
     def __init__(self, driver: Driver, told: set[str] | None = None) -> None:
         self.executor = driver.executor
         self._driver, self._told = driver, told

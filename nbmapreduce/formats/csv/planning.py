@@ -23,7 +23,7 @@ from nbmapreduce.formats.files.splits import Cutter, Piece, Reader
 from nbmapreduce.formats.files.streams import is_seekable
 from nbmapreduce.formats.tables.arrays import texts
 from nbmapreduce.formats.tables.convert import python_values
-from nbmapreduce.records.ports import Driver
+from nbmapreduce.records.ports import JobServices
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Csv:
     options: CsvOptions
 
     def plan(
-        self, files: Sequence[InputFile], cutter: Cutter, driver: Driver
+        self, files: Sequence[InputFile], cutter: Cutter, driver: JobServices
     ) -> tuple[Reader, list[Piece]]:
         options = self.options
         scans = dict(
@@ -59,7 +59,7 @@ class Csv:
             pieces.append(piece._replace(detail=detail))
         return reader, pieces
 
-    def _folder_values(self, driver: Driver, name: str, cells: list[str]) -> FolderValues:
+    def _folder_values(self, driver: JobServices, name: str, cells: list[str]) -> FolderValues:
         """`types=` holds for a folder's column as it does for a file's."""
         kind = self.options.declared(name)
         if kind is str:

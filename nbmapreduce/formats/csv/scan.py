@@ -38,7 +38,7 @@ from nbmapreduce.formats.files.splits import (
 from nbmapreduce.formats.files.streams import is_seekable
 from nbmapreduce.formats.read.blocks import Position, read_blocks
 from nbmapreduce.formats.tables.convert import Values
-from nbmapreduce.records.ports import Driver
+from nbmapreduce.records.ports import JobServices
 
 SCAN_HERE = 256 * KB  # so little is quicker to scan in the notebook, each time, than as a stage
 SMALLEST_PIECE = 1 * MB
@@ -89,7 +89,7 @@ _remembered: OrderedDict[Any, Scan] = OrderedDict()
 _lock = threading.Lock()
 
 
-def scan_files(files: Sequence[InputFile], options: CsvOptions, driver: Driver) -> list[Scan]:
+def scan_files(files: Sequence[InputFile], options: CsvOptions, driver: JobServices) -> list[Scan]:
     with _lock:
         scans = {file.location: _remembered.get((file.identity, options)) for file in files}
     new = [file for file in files if scans[file.location] is None]
@@ -108,7 +108,7 @@ def scan_files(files: Sequence[InputFile], options: CsvOptions, driver: Driver) 
 
 
 def _scan(
-    files: Sequence[InputFile], options: CsvOptions, driver: Driver | None
+    files: Sequence[InputFile], options: CsvOptions, driver: JobServices | None
 ) -> dict[str, Scan]:
     def run(pieces: list[Piece]) -> list[Any]:
         function = functools.partial(scan_pieces, options)

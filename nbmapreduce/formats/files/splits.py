@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from nbmapreduce.core.sizes import KB, MB
 from nbmapreduce.formats.files.paths import InputFile, Paths, new_input_file
 from nbmapreduce.records.batch import Batch
-from nbmapreduce.records.ports import Driver, Reading, Split
+from nbmapreduce.records.ports import JobServices, Reading, Split
 
 FEWEST_SPLITS = 8  # so that a slow function over a small input still runs in parallel
 SMALLEST_SPLIT = 32
@@ -55,7 +55,7 @@ class Format(Protocol):
     """A format and its options, as they were declared."""
 
     def plan(
-        self, files: Sequence[InputFile], cutter: "Cutter", driver: Driver
+        self, files: Sequence[InputFile], cutter: "Cutter", driver: JobServices
     ) -> tuple[Reader, list[Piece]]: ...
 
 
@@ -92,7 +92,7 @@ class FileSource:
     def label(self) -> str:
         return f"{self.name}({self.paths})"
 
-    def splits(self, driver: Driver) -> Sequence[Split]:
+    def splits(self, driver: JobServices) -> Sequence[Split]:
         files = self.paths.files()
         cutter = Cutter(sum(map(_size, files)), self.split_size)
         reader, pieces = self.format.plan(files, cutter, driver)

@@ -20,7 +20,7 @@ from nbmapreduce.formats.tables.convert import dict_batch
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import FEW, Batch, Rows
 from nbmapreduce.records.json_lines import MISSING, decode_fields, decode_lines
-from nbmapreduce.records.ports import Driver, Reading
+from nbmapreduce.records.ports import JobServices, Reading
 
 # Well within what pickle can carry between processes, at Python's default recursion limit.
 DEPTH_LIMIT = 200
@@ -33,7 +33,7 @@ class JsonLines(Reader):
     encoding: str
 
     def plan(
-        self, files: Sequence[InputFile], cutter: Cutter, driver: Driver
+        self, files: Sequence[InputFile], cutter: Cutter, driver: JobServices
     ) -> tuple[Reader, list[Piece]]:
         extras = folder_columns(files)
         _, pieces = Text(self.encoding).plan(files, cutter, driver)

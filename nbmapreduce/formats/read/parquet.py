@@ -22,7 +22,7 @@ from nbmapreduce.formats.tables.convert import RowOrigin, dict_batch, repeated_n
 from nbmapreduce.formats.tables.times import time_columns, without_impossible_times
 from nbmapreduce.records.batch import Batch, Origin, concat
 from nbmapreduce.records.coalescing import runs
-from nbmapreduce.records.ports import Driver, Reading, needed_fields
+from nbmapreduce.records.ports import JobServices, Reading, needed_fields
 
 READ_BYTES = 4 * MB  # of a row group at a time, by its uncompressed size in the file
 MOST_BATCH_ROWS = 1 << 16
@@ -36,7 +36,7 @@ class Parquet(Reader):
     unit: ClassVar[str] = "rows"
 
     def plan(
-        self, files: Sequence[InputFile], cutter: Cutter, driver: Driver
+        self, files: Sequence[InputFile], cutter: Cutter, driver: JobServices
     ) -> tuple[Reader, list[Piece]]:
         extras = folder_columns(files)
         pieces = []

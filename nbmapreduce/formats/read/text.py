@@ -22,7 +22,7 @@ from nbmapreduce.formats.read.blocks import (
 )
 from nbmapreduce.formats.tables.arrays import CR, LF, is_utf8, line_array, with_bare_lf
 from nbmapreduce.records.batch import Batch, Column, Origin, Rows
-from nbmapreduce.records.ports import Driver, Reading
+from nbmapreduce.records.ports import JobServices, Reading
 
 WORTH_AN_ARRAY = 2000  # bytes; fewer are quicker to split in Python
 
@@ -47,7 +47,7 @@ class Text(Reader):
     encoding: str
 
     def plan(
-        self, files: Sequence[InputFile], cutter: Cutter, driver: Driver
+        self, files: Sequence[InputFile], cutter: Cutter, driver: JobServices
     ) -> tuple[Reader, list[Piece]]:
         return self, cutter.cut(files, lambda file: is_seekable(file, self.encoding))
 
@@ -68,7 +68,7 @@ class RawLines(Text):
     split_size: int
 
     def plan(
-        self, files: Sequence[InputFile], cutter: Cutter, driver: Driver
+        self, files: Sequence[InputFile], cutter: Cutter, driver: JobServices
     ) -> tuple[Reader, list[Piece]]:
         return super().plan(files, Cutter(cutter.total, self.split_size), driver)
 
@@ -108,7 +108,7 @@ class WholeFiles(Reader):
     encoding: str | None  # None gives the bytes as they are stored
 
     def plan(
-        self, files: Sequence[InputFile], cutter: Cutter, driver: Driver
+        self, files: Sequence[InputFile], cutter: Cutter, driver: JobServices
     ) -> tuple[Reader, list[Piece]]:
         largest = max(files, key=attrgetter("size"))
         _check_size(largest, largest.size)

@@ -24,7 +24,7 @@ from nbmapreduce.formats.tables.inference import (
 from nbmapreduce.formats.tables.times import without_impossible_times
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import BATCH_BYTES, Batch, Column, Origin, Pairs, Rows
-from nbmapreduce.records.ports import Driver, Reading, Split, needed_fields
+from nbmapreduce.records.ports import JobServices, Reading, Split, needed_fields
 
 Values: TypeAlias = pa.Array | list[Any]  # one column: in Arrow, or as Python values
 
@@ -173,7 +173,7 @@ class TableSource:
         parts = tuple(_table_split(table, start, stop, step) for start, stop in bounds)
         return cls(f"from_arrow({type(data).__name__} of {rows:,} rows)", parts)
 
-    def splits(self, driver: Driver) -> Sequence[Split]:
+    def splits(self, driver: JobServices) -> Sequence[Split]:
         return self.parts
 
 

@@ -17,7 +17,7 @@ from nbmapreduce.formats.write.remote_folders import RemoteFolder
 from nbmapreduce.formats.write.table_writers import CsvWriter, ParquetWriter
 from nbmapreduce.formats.write.writers import JsonWriter, TextWriter, Writer
 from nbmapreduce.records.batch import Batch
-from nbmapreduce.records.ports import Driver
+from nbmapreduce.records.ports import JobServices
 
 WRITERS: dict[str, Any] = {
     "text": TextWriter,
@@ -72,7 +72,7 @@ class FileSink:
             return None
         return self.folder.staging or os.path.dirname(self.folder.path)
 
-    def begin(self, driver: Driver, setup: Sequence[Blob]) -> None:
+    def begin(self, driver: JobServices, setup: Sequence[Blob]) -> None:
         with self._explained():
             self.folder.begin()
 
@@ -87,7 +87,7 @@ class FileSink:
         shapes = self.writer.write(batches, new_segment)
         return list(map(Segment, opened, shapes))
 
-    def commit(self, driver: Driver, receipts: Sequence[list[Segment]]) -> list[str]:
+    def commit(self, driver: JobServices, receipts: Sequence[list[Segment]]) -> list[str]:
         """Publish the output, and return the paths of its parts."""
         shape = self.writer.common_shape([s.shape for segments in receipts for s in segments])
         parts = dict(enumerate(receipts)) or {0: self.write(0, new_id(), [])}
