@@ -4,8 +4,9 @@
 try succeeds, as it does for most patterns that parse lines, it is `re`'s own answer. So is a
 failure that left nothing else to try. The other attempts are doubtful.
 
-Arrow's `extract_regex` would be less code, but it takes about twice as long on the lines of a web
-server's log, and it gives only a row's first match, so it cannot serve `findall`, `split` or `sub`.
+Arrow's `extract_regex` would be less code, but it takes over half as long again on the lines of a
+web server's log, and it gives only a row's first match, so it cannot serve `findall`, `split` or
+`sub`.
 """
 
 import re
