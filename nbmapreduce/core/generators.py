@@ -6,7 +6,6 @@ A thread that runs no task still reaches the hidden generator.
 """
 
 import functools
-import random
 import sys
 from contextvars import ContextVar
 from importlib import import_module
@@ -27,7 +26,13 @@ route: ContextVar[Route | None] = ContextVar("route", default=None)
 
 
 def hidden(module: str) -> Any:
-    return vars(random)["_inst"] if module == PYTHON else import_module(NUMPY).mtrand._rand
+    """The generator whose methods are the module's functions. Pickles name this function."""
+    return _owner(module)
+
+
+@functools.cache  # `originals` asks first, before any function is replaced
+def _owner(module: str) -> Any:
+    return import_module(module).shuffle.__self__
 
 
 def in_use() -> list[str]:
