@@ -1,4 +1,4 @@
-"""A stage under construction: operators are added to it until an ending seals it.
+"""A stage under construction: operators are added to it until a writer seals it.
 
 A draft is immutable, and each method gives a new one. It has one branch, or after a union one for
 each side. Sealing pickles it into the `Stage` that an executor runs.
@@ -154,7 +154,7 @@ class Draft:
             branches=branches, hash_partitioned=self.hash_partitioned
         )
 
-    def seal(self, ending: op.Ending, keep: bool = False) -> "SealedStage":
+    def seal(self, writer: op.Writer, keep: bool = False) -> "SealedStage":
         """Finish the stage. With `keep`, its output outlasts the job, as a cache."""
         pipelines: list[op.Pipeline] = []
         links: list[Link] = []
@@ -170,10 +170,10 @@ class Draft:
                 op.Pipeline(first, count, branch.head, branch.operators, tuple(numbered))
             )
             first += count
-        parts = [ending, *(part for b in self.branches for part in (b.head, *b.operators))]
+        parts = [writer, *(part for b in self.branches for part in (b.head, *b.operators))]
         captured = list(op.closures_in(parts))
         setup = tuple(dict.fromkeys([*self.setup, *(b for c in captured for b in c.setup)]))
-        program = op.StageProgram(tuple(pipelines), ending, tuple(blob.id for blob in setup))
+        program = op.StageProgram(tuple(pipelines), writer, tuple(blob.id for blob in setup))
         stage = Stage(
             name=self._name(),
             program=Blob.of(pickle.dumps(program, pickle.HIGHEST_PROTOCOL)),
@@ -182,9 +182,9 @@ class Draft:
             links=tuple(links),
             keep=keep,
             paths=tuple(path for branch in self.branches for path in branch.paths),
-            calls_partitioner=isinstance(ending, op.ShuffleByKey) and bool(ending.partitioner),
+            calls_partitioner=isinstance(writer, op.ShuffleByKey) and bool(writer.partitioner),
         )
-        return SealedStage(stage, self.replace(setup=setup), ending)
+        return SealedStage(stage, self.replace(setup=setup), writer)
 
     def _name(self) -> str:
         branch = self.branches[0]
@@ -200,7 +200,7 @@ class SealedStage:
 
     stage: Stage
     draft: Draft
-    ending: op.Ending
+    writer: op.Writer
 
     def inputs(self) -> list["SealedStage"]:
         return [feed.sealed for branch in self.draft.branches for feed in branch.feeds]

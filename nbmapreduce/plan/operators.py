@@ -1,4 +1,4 @@
-"""What a stage does, as plain data: a head that reads, operators in turn, and an ending.
+"""What a stage does, as plain data: a head that reads, operators in turn, and a writer.
 
 `link` fields number the links of the operator's own branch.
 """
@@ -247,7 +247,8 @@ class ShuffleEvenly(Struct, frozen=True):
     link: int  # gives every task's record count
 
 
-Ending = Keep | ShuffleByKey | ShuffleByRange | ShuffleEvenly
+# How a task writes its output. `Write`, an operator, hands records to a sink instead.
+Writer = Keep | ShuffleByKey | ShuffleByRange | ShuffleEvenly
 
 
 class Pipeline(Struct, frozen=True):
@@ -264,7 +265,7 @@ class StageProgram(Struct, frozen=True):
     """All that a stage's tasks do. It is pickled once, and executors never look inside."""
 
     pipelines: tuple[Pipeline, ...]
-    ending: Ending
+    writer: Writer
     setup: tuple[str, ...]  # ids of blobs to install first
 
 

@@ -11,18 +11,18 @@ from nbmapreduce.runtime.steps.pairs import as_pairs
 from nbmapreduce.runtime.workspace import Workspace
 
 
-def write_output(workspace: Workspace, ending: op.Ending, batches: Iterable[Batch]) -> None:
-    if not isinstance(ending, op.Keep):
-        workspace.report.part_records = [0] * ending.partitions
-    match ending:
+def write_output(workspace: Workspace, writer: op.Writer, batches: Iterable[Batch]) -> None:
+    if not isinstance(writer, op.Keep):
+        workspace.report.part_records = [0] * writer.partitions
+    match writer:
         case op.Keep():
-            _keep(workspace, ending, batches)
+            _keep(workspace, writer, batches)
         case op.ShuffleByKey():
-            shuffle_by_key(workspace, ending, batches)
+            shuffle_by_key(workspace, writer, batches)
         case op.ShuffleByRange():
-            shuffle_by_range(workspace, ending, batches)
+            shuffle_by_range(workspace, writer, batches)
         case op.ShuffleEvenly():
-            shuffle_evenly(workspace, ending, batches)
+            shuffle_evenly(workspace, writer, batches)
 
 
 def _keep(workspace: Workspace, keep: op.Keep, batches: Iterable[Batch]) -> None:

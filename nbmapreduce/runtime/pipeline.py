@@ -18,13 +18,13 @@ from nbmapreduce.runtime.steps import StepRun
 from nbmapreduce.runtime.workspace import Workspace
 
 
-def records_of(workspace: Workspace, ending: op.Ending, project: bool) -> Iterator[Batch]:
+def records_of(workspace: Workspace, writer: op.Writer, project: bool) -> Iterator[Batch]:
     """The task's records after its last operator. Nothing is read until they are asked for.
 
     If `project`, a file's reader may leave out the fields that no function uses.
     """
     segments = list(_segments(workspace))
-    batches = _read(workspace, segments, ending, project)
+    batches = _read(workspace, segments, writer, project)
     batches = in_pieces(workspace, observed("head", batches))
     for segment in segments:
         if isinstance(segment, StepRun):
@@ -35,12 +35,12 @@ def records_of(workspace: Workspace, ending: op.Ending, project: bool) -> Iterat
 
 
 def _read(
-    workspace: Workspace, segments: list[Segment], ending: op.Ending, project: bool
+    workspace: Workspace, segments: list[Segment], writer: op.Writer, project: bool
 ) -> Iterable[Batch]:
     """The task's input: a split of the source, or its partition of an earlier stage's output."""
     match head := workspace.pipeline.head:
         case op.ReadSplit():
-            return read_split(workspace, head, segments, ending, project)
+            return read_split(workspace, head, segments, writer, project)
         case op.ReadOutput():
             return _read_output(workspace)
         case op.ReadFolded():

@@ -32,12 +32,12 @@ def read_split(
     workspace: Workspace,
     head: op.ReadSplit,
     segments: list[Segment],
-    ending: op.Ending,
+    writer: op.Writer,
     project: bool,
 ) -> Iterator[Batch]:
     fields = _fields_used(segments) if project else None
     workspace.projected = fields is not None
-    may_ask_path = functools.partial(_may_ask_path, segments, ending)
+    may_ask_path = functools.partial(_may_ask_path, segments, writer)
     whole = any(isinstance(first, op.MapBatches) for first in segments[:1])
     columnar = _wants_columns(segments)
     return _batches(_Reading(workspace, head.allowance, fields, columnar, whole, may_ask_path))
@@ -95,7 +95,7 @@ def _wants_columns(segments: list[Segment]) -> bool:
     return not isinstance(first, op.MapPartitions)
 
 
-def _may_ask_path(segments: list[Segment], ending: op.Ending) -> bool:
+def _may_ask_path(segments: list[Segment], writer: op.Writer) -> bool:
     """Whether a function, in this stage or a later one, could learn a record's file."""
     for segment in segments:
         if isinstance(segment, StepRun):
@@ -103,9 +103,9 @@ def _may_ask_path(segments: list[Segment], ending: op.Ending) -> bool:
                 return True
         elif not isinstance(segment, _BLIND_TO_PATHS):
             return True
-    if isinstance(ending, op.Keep):  # unless the records go to the notebook, or into a sort
-        return ending.columnar and ending.notes != "samples"
-    return not isinstance(ending, op.ShuffleByKey)
+    if isinstance(writer, op.Keep):  # unless the records go to the notebook, or into a sort
+        return writer.columnar and writer.notes != "samples"
+    return not isinstance(writer, op.ShuffleByKey)
 
 
 def _fields_used(segments: list[Segment]) -> frozenset[str] | None:

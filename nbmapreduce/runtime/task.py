@@ -85,8 +85,8 @@ def _execute(
             closures.task_scope(spec.job, settings.process == closures.PROCESS) as scope,
         ):
             closures.install(program.setup, host.blob)
-            batches = records_of(workspace, program.ending, project)
-            write_output(workspace, program.ending, batches)
+            batches = records_of(workspace, program.writer, project)
+            write_output(workspace, program.writer, batches)
             workspace.report.warnings = closures.check_state(
                 scope, workspace.recorders, workspace.unobserved
             )
@@ -102,7 +102,7 @@ def _execute(
 
 def _notebook_settings(workspace: Workspace, program: StageProgram) -> AbstractContextManager[None]:
     pipeline, notebook = workspace.pipeline, workspace.settings.notebook
-    functions = closures_in([pipeline.head, *pipeline.operators, program.ending])
+    functions = closures_in([pipeline.head, *pipeline.operators, program.writer])
     steps = [function.settings for function in functions if isinstance(function, Declared)]
     values = module_values(steps, notebook.hash_seed)
     return process.applied(workspace.spec.job, notebook, values, workspace.host.owns_process)

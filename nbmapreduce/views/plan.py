@@ -29,7 +29,7 @@ class StageOutline:
 
     inputs: Sequence[str]  # "read_text(books/*.txt)", "shuffle of stage 1"
     steps: Sequence[StepOutline] = ()
-    ending: str = ""  # "combine, shuffle into 4 partitions", "broadcast", "cache"
+    writer: str = ""  # "combine, shuffle into 4 partitions", "broadcast", "cache"
     tasks: int | None = None  # None until the input has been looked at
     notes: Sequence[str] = ()  # "reads only the columns a, b"; shown by `explain()`
 
@@ -69,7 +69,7 @@ class PlanOutline(View):
             if step and step.tier and self.explained:
                 lines[-1] += f"  [{step.tier}] {step.reason}".rstrip()
         lines += [f"  ({note})" for note in stage.notes if self.explained]
-        return lines + ([f"  -> {stage.ending}"] if stage.ending else [])
+        return lines + ([f"  -> {stage.writer}"] if stage.writer else [])
 
     def html(self) -> str:
         return render("plan.html", plan=self)

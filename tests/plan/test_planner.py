@@ -28,7 +28,7 @@ def test_a_word_count_is_two_stages_with_a_shuffle_between():
     last = plan(root, PlanContext({read: splits(3)})).draft.seal(op.Keep())
     (first,) = last.inputs()
     assert first.stage.name == "read_text → flat_map → map"
-    assert (len(first.stage.tasks), first.ending.partitions) == (3, 3)
+    assert (len(first.stage.tasks), first.writer.partitions) == (3, 3)
     assert last.stage.name == "reduce_by_key"
 
 

@@ -90,7 +90,7 @@ def _declaration(operator: op.Operator) -> object:
 
 def _input(branch: Branch, numbers: dict[SealedStage, int]) -> str:
     def source(sealed: SealedStage, wide: bool) -> str:
-        moved = not isinstance(sealed.ending, op.Keep)
+        moved = not isinstance(sealed.writer, op.Keep)
         how = "shuffled" if moved else "whole" if wide else "in place"
         return f"stage {numbers[sealed]} ({how})"
 
@@ -109,16 +109,16 @@ def _step(operator: op.Operator) -> StepOutline:
 
 
 def _ending(sealed: SealedStage, sized: bool) -> str:
-    ending = sealed.ending
-    if isinstance(ending, op.Keep):
+    writer = sealed.writer
+    if isinstance(writer, op.Keep):
         notes = {"count": "count the records", "samples": "sample the keys", None: ""}
-        return "cache" if sealed.stage.keep else notes[ending.notes]
-    into = f" into {plural(ending.partitions, 'partition')}" if sized else ""
-    if not isinstance(ending, op.ShuffleByKey):
-        return f"shuffle {'by range' if isinstance(ending, op.ShuffleByRange) else 'evenly'}{into}"
-    shuffle = f"shuffle by {'the partitioner' if ending.partitioner else 'key'}{into}"
-    if ending.combine is None:
+        return "cache" if sealed.stage.keep else notes[writer.notes]
+    into = f" into {plural(writer.partitions, 'partition')}" if sized else ""
+    if not isinstance(writer, op.ShuffleByKey):
+        return f"shuffle {'by range' if isinstance(writer, op.ShuffleByRange) else 'evenly'}{into}"
+    shuffle = f"shuffle by {'the partitioner' if writer.partitioner else 'key'}{into}"
+    if writer.combine is None:
         return shuffle
-    known = isinstance(ending.combine, op.Summarise) or getattr(ending.combine, "known", None)
+    known = isinstance(writer.combine, op.Summarise) or getattr(writer.combine, "known", None)
     how = " with an Arrow aggregate" if known and current_options().compile else ""
     return f"combine{how}, {shuffle}"

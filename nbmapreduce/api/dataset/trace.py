@@ -168,7 +168,7 @@ class _Tracer:
         """From a stage's input to what its last step gives."""
         branch = sealed.draft.branches[0]
         grouped = reducing and not isinstance(branch.head, op.ReadSorted)
-        by_key = isinstance(sealed.ending, op.ShuffleByKey)
+        by_key = isinstance(sealed.writer, op.ShuffleByKey)
         lanes = zip(self._at(sealed, "head"), self._at(sealed, "mapped"), strict=True)
         linked = [self._linked(head, output, grouped, by_key) for head, output in lanes]
         heads = [head for head, _ in linked]
@@ -190,22 +190,22 @@ class _Tracer:
 
     def _leaving(self, sealed: SealedStage) -> Iterator[_Shown]:
         """From there to the tasks of the next stage."""
-        ending = sealed.ending
-        if isinstance(ending, op.Keep):
+        writer = sealed.writer
+        if isinstance(writer, op.Keep):
             return
-        if isinstance(ending, op.ShuffleByKey) and isinstance(ending.combine, op.Fold | Step):
+        if isinstance(writer, op.ShuffleByKey) and isinstance(writer.combine, op.Fold | Step):
             combined = [
                 [TraceRecord(each.text, (self._key(*each.key),)) for each in lane]
                 for lane in self._at(sealed, "combined")
             ]
-            yield "combine", combined, ending.combine.label
+            yield "combine", combined, writer.combine.label
 
         def shown(records: list[Any], partition: int | None = None) -> list[TraceRecord]:
-            if isinstance(ending, op.ShuffleByKey):
+            if isinstance(writer, op.ShuffleByKey):
                 return self._keyed(records, partition)
             return [TraceRecord(brief(record), (), partition) for record in records]
 
-        parts = range(ending.partitions)
+        parts = range(writer.partitions)
         partitioned = [
             [record for part in parts for record in shown(self._part(sealed, number, part), part)]
             for number in range(sealed.draft.tasks)
@@ -237,9 +237,9 @@ class _Tracer:
 
     def _arrivals(self, shuffling: SealedStage) -> Iterator[list[Any]]:
         """The records that reach each task of the next stage."""
-        assert not isinstance(shuffling.ending, op.Keep)
+        assert not isinstance(shuffling.writer, op.Keep)
         senders = range(shuffling.draft.tasks)
-        for part in range(shuffling.ending.partitions):
+        for part in range(shuffling.writer.partitions):
             yield [record for sender in senders for record in self._part(shuffling, sender, part)]
 
     def _gathered(self, pairs: list[Any]) -> list[TraceRecord]:

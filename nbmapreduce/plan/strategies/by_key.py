@@ -12,8 +12,8 @@ SUMMARISE_BYTES = 4 * MB  # below this it saves little, and a lesson should show
 def fold_by_key(node: nodes.FoldByKey, draft: Draft) -> Draft:
     """Map tasks merge their own values of each key, and reduce tasks merge those results."""
     fold, count = node.fold, partition_count(node, [draft])
-    ending = op.ShuffleByKey(fold.label, count, fold, None, node.allowance, fold.keyed)
-    map_side = draft.seal(ending)
+    writer = op.ShuffleByKey(fold.label, count, fold, None, node.allowance, fold.keyed)
+    map_side = draft.seal(writer)
     reduce_side = Draft.after(fold.label, op.ReadFolded(fold), count, [Feed(map_side, wide=True)])
     return reduce_side.replace(hash_partitioned=True)
 
@@ -25,23 +25,23 @@ def group(node: nodes.Group, inputs: list[Draft], compile: bool) -> Draft:
     worthwhile = inputs[0].size >= SUMMARISE_BYTES and compile
     if isinstance(combine, op.Summarise) and not worthwhile:
         combine = None
-    ending = op.ShuffleByKey(
+    writer = op.ShuffleByKey(
         node.label, count, combine, node.partitioner, node.allowance, node.keyed, node.tried
     )
     counted = isinstance(combine, op.Summarise) and combine.counted
     head = op.ReadGroups(
         node.label, len(inputs), node.key_order, node.value_order, counted, node.keyed, node.tried
     )
-    draft = Draft.after(node.label, head, count, [shuffle_by_key(side, ending) for side in inputs])
+    draft = Draft.after(node.label, head, count, [shuffle_by_key(side, writer) for side in inputs])
     return draft.replace(hash_partitioned=node.partitioner is None)
 
 
-def shuffle_by_key(draft: Draft, ending: op.ShuffleByKey) -> Feed:
+def shuffle_by_key(draft: Draft, writer: op.ShuffleByKey) -> Feed:
     """Records that already lie in the right partitions stay where they are."""
-    plain = ending.combine is None and ending.partitioner is None
-    if plain and draft.hash_partitioned and draft.tasks == ending.partitions:
+    plain = writer.combine is None and writer.partitioner is None
+    if plain and draft.hash_partitioned and draft.tasks == writer.partitions:
         return Feed(draft.materialized(), wide=False)
-    return Feed(draft.seal(ending), wide=True)
+    return Feed(draft.seal(writer), wide=True)
 
 
 def skipping_bad_pairs(node: nodes.FoldByKey | nodes.Group | nodes.Join, draft: Draft) -> Draft:

@@ -23,8 +23,8 @@ def join(node: nodes.Join, left: Draft, right: Draft) -> Draft:
     if node.how in ("inner", "right") and is_small(left, right):
         return _broadcast(right, left, op.BroadcastJoin(0, node.how, "left"))
     count = partition_count(node, [left, right])
-    ending = op.ShuffleByKey("join", count, allowance=node.allowance)
-    feeds = [shuffle_by_key(left, ending), shuffle_by_key(right, ending)]
+    writer = op.ShuffleByKey("join", count, allowance=node.allowance)
+    feeds = [shuffle_by_key(left, writer), shuffle_by_key(right, writer)]
     draft = Draft.after(f"join({node.how})", op.ReadJoined(node.how), count, feeds)
     return draft.replace(hash_partitioned=True, may_grow=True)
 

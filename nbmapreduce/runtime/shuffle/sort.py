@@ -84,9 +84,9 @@ def choose_bounds(workspace: Workspace, head: ChooseBounds) -> Iterator[Batch]:
 
 
 class RangeRouter:
-    def __init__(self, workspace: Workspace, ending: ShuffleByRange) -> None:
-        self._task, self._ending, self._seen = workspace.index, ending, 0
-        self._bounds = concat(workspace.read_shared(ending.link))
+    def __init__(self, workspace: Workspace, writer: ShuffleByRange) -> None:
+        self._task, self._ending, self._seen = workspace.index, writer, 0
+        self._bounds = concat(workspace.read_shared(writer.link))
 
     def __call__(self, pairs: Pairs) -> np.ndarray:
         positions = Column(pa.array(_positions(self._task, self._seen, len(pairs))))
