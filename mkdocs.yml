@@ -22,6 +22,7 @@ nav:
       - compiler.md
       - scaling.md
   - Inside:
+      - tour.md
       - architecture.md
       - scheduling.md
       - reliability.md
