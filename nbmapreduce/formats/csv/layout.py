@@ -30,7 +30,7 @@ _YEAR = re.compile(r"\s*(19|20)\d\d\s*")
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     dialect: Dialect
     names: tuple[str, ...]  # empty for a file without a table
     body: int  # the offset of the first row
@@ -89,7 +89,7 @@ class _Reading(NamedTuple):
         )
 
 
-def find_layout(file: InputFile, options: CsvOptions) -> Layout:
+def find_layout(file: InputFile, options: CsvOptions) -> CsvLayout:
     skipped = options.skip_rows or 0
     bom, raw = _head(file, options.encoding, skipped)
     utf8 = [to_utf8(line, options.encoding) for line in raw[skipped:]]
@@ -99,13 +99,13 @@ def find_layout(file: InputFile, options: CsvOptions) -> Layout:
     except CsvError:  # all that a reader that is not strict refuses is a field over its limit
         raise blocks.too_long(file.path, _LONG_REMEDY) from None
     if not rows:
-        return Layout(dialect, (), bom + sum(map(len, raw)))
+        return CsvLayout(dialect, (), bom + sum(map(len, raw)))
     top = rows[start]
     if len(top.cells) > 1 and all(cell.startswith(" ") for cell in top.cells[1:]):
         dialect = dataclasses.replace(dialect, spaced=True)
         top = _rows(lines[top.first_line :], dialect, top.first_line)[0]
     above = raw[: skipped + (top.next_line if options.header is True else 0)]
-    layout = Layout(
+    layout = CsvLayout(
         dialect,
         tuple(
             position_names(len(top.cells)) if isinstance(options.header, bool) else options.header
@@ -174,7 +174,7 @@ def _first_lines(file: InputFile, encoding: str, skipped: int) -> bytes:
 
 
 @functools.lru_cache(maxsize=16)  # small files that are alike then share one, also when pickled
-def _with_names(layout: Layout, written: tuple[str, ...]) -> Layout:
+def _with_names(layout: CsvLayout, written: tuple[str, ...]) -> CsvLayout:
     names: dict[str, None] = {}
     taken, unnamed, renamed = set(written), set(), []
     for cell, default in zip(written, layout.names, strict=True):

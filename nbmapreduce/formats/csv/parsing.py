@@ -14,7 +14,7 @@ import pyarrow.csv as arrow_csv
 
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.formats.csv.dialect import CsvError, Quoting
-from nbmapreduce.formats.csv.layout import QUOTE_REMEDY, Layout
+from nbmapreduce.formats.csv.layout import QUOTE_REMEDY, CsvLayout
 from nbmapreduce.formats.csv.options import CsvOptions
 from nbmapreduce.formats.read.blocks import undecodable
 from nbmapreduce.formats.tables.arrays import is_utf8, single, texts
@@ -39,7 +39,7 @@ class Parsed(NamedTuple):
 
 def parse_block(
     data: bytes,
-    layout: Layout,
+    layout: CsvLayout,
     options: CsvOptions,
     wanted: Mapping[str, pa.DataType],
     decimal: str = ".",
@@ -67,7 +67,7 @@ def parse_block(
     return Parsed(len(rows), columns, flaws)
 
 
-def _regular_rows(data: bytes, layout: Layout) -> list[list[str]] | None:
+def _regular_rows(data: bytes, layout: CsvLayout) -> list[list[str]] | None:
     """The rows, unless some need `checked_rows`, which is several times slower."""
     try:
         rows = list(filter(None, layout.dialect.reader(io.StringIO(data.decode(), newline=""))))
@@ -83,7 +83,7 @@ def _regular_rows(data: bytes, layout: Layout) -> list[list[str]] | None:
 
 def _by_arrow(
     data: bytes,
-    layout: Layout,
+    layout: CsvLayout,
     options: CsvOptions,
     wanted: Mapping[str, pa.DataType],
     decimal: str,
@@ -150,7 +150,7 @@ def _has_empty_row(columns: Collection[pa.Array]) -> bool:
 
 
 def checked_rows(
-    data: bytes, layout: Layout, encoding: str
+    data: bytes, layout: CsvLayout, encoding: str
 ) -> Iterator[tuple[int, list[str] | Flaw]]:
     """Each row with its line in the block, but for padding: empty cells, none of them quoted."""
     width, valid = len(layout.names), is_utf8(data)
@@ -181,7 +181,7 @@ def _stray_quote(where: str) -> InputError:
     )
 
 
-def _ragged(count: int, layout: Layout, where: str) -> InputError:
+def _ragged(count: int, layout: CsvLayout, where: str) -> InputError:
     names = ", ".join(layout.names[:5])[:80] + ", ..." * (len(layout.names) > 5)
     hint = ', or decimal="," if the comma is a decimal mark' * (len(layout.names) == 1)
     return InputError(

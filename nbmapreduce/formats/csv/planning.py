@@ -8,7 +8,7 @@ from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.formats.csv.columns import decide_types
 from nbmapreduce.formats.csv.conversion import convert
-from nbmapreduce.formats.csv.layout import Layout, is_label
+from nbmapreduce.formats.csv.layout import CsvLayout, is_label
 from nbmapreduce.formats.csv.options import CsvOptions
 from nbmapreduce.formats.csv.reader import CsvDetail, CsvReader
 from nbmapreduce.formats.csv.scan import Example, Spellings, scan_files, spellings_of
@@ -50,7 +50,9 @@ class Csv:
         reader = CsvReader(options, decide_types(columns, options, delimiters, driver.notice))
         for notice in _notices(layouts, columns, options.header is True):
             driver.notice(notice)
-        shared: dict[Layout, Layout] = {}  # so that pickle writes a layout once for a whole split
+        shared: dict[
+            CsvLayout, CsvLayout
+        ] = {}  # so that pickle writes a layout once for a whole split
         pieces = []
         for piece in cutter.cut(files, lambda file: is_seekable(file, options.encoding)):
             scan = scans[piece.file.location]
@@ -85,7 +87,7 @@ class Csv:
 
 
 def _notices(
-    layouts: Mapping[str, Layout], columns: Mapping[str, Spellings], has_header: bool
+    layouts: Mapping[str, CsvLayout], columns: Mapping[str, Spellings], has_header: bool
 ) -> list[str]:
     """What was decided for the user, once for each kind of decision."""
     titled, unsplit, numeric, renamed, lacking = [], [], [], [], []

@@ -15,12 +15,12 @@ from nbmapreduce.core.errors import InputError
 from nbmapreduce.formats.csv.columns import ColumnType
 from nbmapreduce.formats.csv.conversion import convert
 from nbmapreduce.formats.csv.dialect import Quoting
-from nbmapreduce.formats.csv.layout import Layout
+from nbmapreduce.formats.csv.layout import CsvLayout
 from nbmapreduce.formats.csv.options import CsvOptions
 from nbmapreduce.formats.csv.parsing import TEXT, Flaw, checked_rows, parse_block
 from nbmapreduce.formats.files.hive import FolderColumns, repeated
 from nbmapreduce.formats.files.splits import Piece, Reader
-from nbmapreduce.formats.read.blocks import BlockStart, Position, joined_blocks, read_blocks
+from nbmapreduce.formats.read.blocks import BlockPosition, BlockStart, joined_blocks, read_blocks
 from nbmapreduce.formats.tables.convert import Values, dict_batch, python_values
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Origin
@@ -28,7 +28,7 @@ from nbmapreduce.records.ports import Reading, needed_fields
 
 
 class CsvDetail(NamedTuple):
-    layout: Layout
+    layout: CsvLayout
     anchor: int
     extras: FolderColumns
 
@@ -37,7 +37,7 @@ class CsvDetail(NamedTuple):
 class CsvOrigin(Origin):
     position: BlockStart
     data: bytes = dataclasses.field(repr=False)
-    layout: Layout
+    layout: CsvLayout
 
     @functools.cached_property
     def lines(self) -> Sequence[int]:
@@ -62,11 +62,11 @@ class CsvReader(Reader):
                 reading.advance(sum(piece.size for piece in alike))
 
     def _blocks(
-        self, pieces: Iterable[Piece], layout: Layout, reading: Reading
+        self, pieces: Iterable[Piece], layout: CsvLayout, reading: Reading
     ) -> Iterator[tuple[bytes, BlockStart]]:
         dialect, encoding = layout.dialect, self.options.encoding
 
-        def each() -> Iterator[tuple[bytes, Position]]:
+        def each() -> Iterator[tuple[bytes, BlockPosition]]:
             for piece in pieces:
                 finish, anchor = dialect.finish_record, piece.detail.anchor
                 for data, position, _ in read_blocks(
@@ -83,7 +83,7 @@ class CsvReader(Reader):
         return joined_blocks(each(), may_join)
 
     def _read(
-        self, pieces: Iterable[Piece], layout: Layout, extras: FolderColumns, reading: Reading
+        self, pieces: Iterable[Piece], layout: CsvLayout, extras: FolderColumns, reading: Reading
     ) -> Iterator[Batch]:
         names = needed_fields(list(dict.fromkeys([*self.types, *extras])), reading)
         wanted, decimal = self._wanted(layout, set(names))
@@ -103,7 +103,7 @@ class CsvReader(Reader):
             batch = dict_batch(columns, count).at(origin)
             yield batch.select(np.setdiff1d(np.arange(count), list(misfits))) if misfits else batch
 
-    def _wanted(self, layout: Layout, names: set[str]) -> tuple[dict[str, pa.DataType], str]:
+    def _wanted(self, layout: CsvLayout, names: set[str]) -> tuple[dict[str, pa.DataType], str]:
         """The columns to parse, each in its type if Arrow can, and the decimal mark for those."""
         # A cell that does not fit its declared type is an error, whether or not the job uses it.
         types = {

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.core.sizes import KB, MB
 from nbmapreduce.formats.csv.dialect import Quoting
-from nbmapreduce.formats.csv.layout import Layout, find_layout
+from nbmapreduce.formats.csv.layout import CsvLayout, find_layout
 from nbmapreduce.formats.csv.options import CsvOptions
 from nbmapreduce.formats.csv.parsing import TEXT, parse_block
 from nbmapreduce.formats.csv.spellings import (
@@ -36,7 +36,7 @@ from nbmapreduce.formats.files.splits import (
     whole,
 )
 from nbmapreduce.formats.files.streams import is_seekable
-from nbmapreduce.formats.read.blocks import Position, read_blocks
+from nbmapreduce.formats.read.blocks import BlockPosition, read_blocks
 from nbmapreduce.formats.tables.convert import Values
 from nbmapreduce.records.ports import JobServices
 
@@ -52,7 +52,7 @@ _NEEDS_A_LINE = (
 
 class Example(NamedTuple):
     cell: str
-    position: Position | None = None  # known for the spellings that can be ambiguous
+    position: BlockPosition | None = None  # known for the spellings that can be ambiguous
     line: int = 0
 
     @property
@@ -67,7 +67,7 @@ Spellings = dict[Spelling, Example]
 class Scan:
     """What a piece of a file holds, or a whole file."""
 
-    layout: Layout
+    layout: CsvLayout
     starts: list[int] = dataclasses.field(default_factory=list)  # of a record in each block
     end: int = 0
     columns: dict[str, Spellings] = dataclasses.field(default_factory=dict)
@@ -161,7 +161,7 @@ def scan_pieces(options: CsvOptions, pieces: Sequence[Piece]) -> list[Scan | Inp
     return scans
 
 
-def _scan_piece(piece: Piece, layout: Layout, options: CsvOptions) -> Scan:
+def _scan_piece(piece: Piece, layout: CsvLayout, options: CsvOptions) -> Scan:
     anchor = layout.body if piece.start <= layout.body and piece.detail is None else piece.detail
     scan = Scan(layout, end=piece.stop or 0, columns={name: {} for name in layout.names})
     declared = {name: options.declared(name) for name in layout.names}
@@ -215,7 +215,7 @@ def _ignore(size: int) -> None:
     pass
 
 
-def _example(spelling: Spelling, cell: str, data: bytes, position: Position) -> Example:
+def _example(spelling: Spelling, cell: str, data: bytes, position: BlockPosition) -> Example:
     if spelling not in _NEEDS_A_LINE:
         return Example(cell[:40])
     match = re.search(rb"(?<![\w.])%b(?![\w.])" % re.escape(cell.encode()), data)

@@ -46,7 +46,7 @@ class TooLong(Exception):
         self.lines = data.count(b"\n", 0, offset)
 
 
-class Position(NamedTuple):
+class BlockPosition(NamedTuple):
     """Where a block begins."""
 
     file: InputFile
@@ -68,7 +68,7 @@ class Position(NamedTuple):
 class JoinedPosition(NamedTuple):
     """Where the blocks that were joined into one begin."""
 
-    positions: Sequence[Position]
+    positions: Sequence[BlockPosition]
     first_lines: Sequence[int]
 
     @property
@@ -80,15 +80,15 @@ class JoinedPosition(NamedTuple):
         return self.positions[block].where(line - self.first_lines[block])
 
 
-BlockStart: TypeAlias = Position | JoinedPosition
+BlockStart: TypeAlias = BlockPosition | JoinedPosition
 
 
 def joined_blocks(
-    blocks: Iterable[tuple[bytes, Position]], may_join: Callable[[bytes], bool] | None = None
+    blocks: Iterable[tuple[bytes, BlockPosition]], may_join: Callable[[bytes], bool] | None = None
 ) -> Iterator[tuple[bytes, BlockStart]]:
     """The blocks, with those of small files end to end. They end with LF if they may be joined."""
 
-    def size(block: tuple[bytes, Position]) -> float:
+    def size(block: tuple[bytes, BlockPosition]) -> float:
         data = block[0]
         is_small = len(data) < SMALL_FILE and (may_join is None or may_join(data))
         return len(data) if is_small else math.inf
@@ -96,7 +96,7 @@ def joined_blocks(
     return map(_joined, runs(blocks, size, BLOCK, lambda a, b: a[1].file is not b[1].file))
 
 
-def _joined(blocks: Sequence[tuple[bytes, Position]]) -> tuple[bytes, BlockStart]:
+def _joined(blocks: Sequence[tuple[bytes, BlockPosition]]) -> tuple[bytes, BlockStart]:
     if len(blocks) == 1:
         return blocks[0]
     texts, positions = zip(*blocks, strict=True)
@@ -174,7 +174,7 @@ def read_blocks(
     advance: Callable[[int], None],
     finish: Callable[[bytes, io.BufferedReader], bytes] = finish_line,
     anchor: int | None = None,
-) -> Iterator[tuple[bytes, Position, int]]:
+) -> Iterator[tuple[bytes, BlockPosition, int]]:
     """The records that begin in the piece: blocks in UTF-8, where each begins, and where it ends.
 
     `finish` completes a block's last record. `anchor` is an offset at which a record is known to
@@ -186,7 +186,7 @@ def read_blocks(
         advance(piece.size)
         data = small[anchor:] if anchor else without_bom(small, file, encoding)
         if data:
-            yield to_utf8(data, encoding), Position(file, anchor or 0), len(small)
+            yield to_utf8(data, encoding), BlockPosition(file, anchor or 0), len(small)
         return
     stop = sys.maxsize if piece.stop is None else piece.stop
     lines = None if is_seekable(file, encoding) else 0
@@ -207,7 +207,7 @@ def read_blocks(
             size = BLOCK if lines is not None else min(BLOCK, file.size + 1)
             while offset < stop and (data := stream.read(min(size, stop - offset))):
                 data = finish(data, stream)
-                position, end = Position(file, offset, lines), offset + len(data)
+                position, end = BlockPosition(file, offset, lines), offset + len(data)
                 if lines is None:
                     done = min(end - piece.start, piece.size)
                 else:
@@ -221,7 +221,7 @@ def read_blocks(
                     yield to_utf8(data, encoding), position, end
         except TooLong as error:
             remedy = "Check that the file is text, that its lines end, and that its quotes close."
-            raise too_long(Position(file, offset, lines).where(error.lines), remedy) from None
+            raise too_long(BlockPosition(file, offset, lines).where(error.lines), remedy) from None
     if counted < piece.size:
         advance(piece.size - counted)
 

@@ -13,9 +13,9 @@ from nbmapreduce.formats.files.splits import Cutter, Piece, Reader, whole
 from nbmapreduce.formats.files.streams import decompressed, is_seekable, open_stored, read_if_small
 from nbmapreduce.formats.read import blocks
 from nbmapreduce.formats.read.blocks import (
+    BlockPosition,
     BlockStart,
     LineOrigin,
-    Position,
     joined_blocks,
     read_blocks,
     undecodable,
@@ -32,7 +32,7 @@ def line_blocks(
 ) -> Iterator[tuple[bytes, BlockStart]]:
     """Blocks in which every line ends with a bare LF."""
 
-    def each() -> Iterator[tuple[bytes, Position]]:
+    def each() -> Iterator[tuple[bytes, BlockPosition]]:
         for piece in pieces:
             for data, position, _ in read_blocks(piece, encoding, reading.advance):
                 if CR in data:
