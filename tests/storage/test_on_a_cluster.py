@@ -164,7 +164,7 @@ def test_a_save_survives_the_death_of_a_worker_and_of_the_master(tmp_path):
 
 def test_volumes_on_another_host_are_used_over_http(cluster, monkeypatch):
     save_numbers("remote")
-    monkeypatch.setattr(addresses.Host, "is_here", lambda self: False)
+    monkeypatch.setattr(addresses.WorkerProcess, "is_here", lambda self: False)
     monkeypatch.setattr(volumes, "RANGE_BYTES", 1000)
     volume = cluster.storage().volumes()[0]
     for data in (b"", os.urandom(3000), os.urandom(3001)):

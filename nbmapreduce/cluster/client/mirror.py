@@ -20,7 +20,7 @@ RECENT_CLOSES = 100
 
 Key = tuple[str, int]  # a stage's id, and one of its tasks
 
-_decode_report = msgpack.Decoder(protocol.Report | None).decode
+_decode_report = msgpack.Decoder(protocol.WireReport | None).decode
 
 
 @dataclasses.dataclass(eq=False)
@@ -32,6 +32,8 @@ class Waiter:
 
 @dataclasses.dataclass(eq=False)
 class JobMirror:
+    """What the notebook knows of one running job."""
+
     settings: JobSettings
     emit: Callable[[events.Event], None]
     epoch: int = 0
@@ -146,7 +148,9 @@ class Mirror:
             self._catch_up(message)
         elif isinstance(message, protocol.Gone):
             for each in self.jobs.values():
-                lost = [key for key, ready in each.ready.items() if ready.place == message.place]
+                lost = [
+                    key for key, ready in each.ready.items() if ready.location == message.location
+                ]
                 self._withdraw(each, lost)
         elif (job := self.jobs.get(message.job)) and job.error is None:
             try:

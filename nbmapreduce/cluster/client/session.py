@@ -57,13 +57,13 @@ class ClusterSession:
             raise InputLost(stage.id, task)
         self._job.read[key] = ready.checksum
         try:
-            yield from self._client.outputs.frames(ready.place, ready.output, part)
+            yield from self._client.outputs.frames(ready.location, ready.output, part)
         except OSError as error:
             self._check()
             self._failed_reads[key] = self._failed_reads.get(key, 0) + 1
             if self._failed_reads[key] >= MAX_LOSSES:
                 raise ClusterError(
-                    f"Results cannot be read from the worker at {ready.place.url} ({error}). "
+                    f"Results cannot be read from the worker at {ready.location.url} ({error}). "
                     "The notebook must be able to reach every worker."
                 ) from None
             noted = threading.Event()

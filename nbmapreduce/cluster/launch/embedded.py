@@ -4,7 +4,7 @@ import os
 import secrets
 import tempfile
 
-from nbmapreduce.cluster.launch.handle import Launch, private_folder
+from nbmapreduce.cluster.launch.handle import LauncherHandle, private_folder
 from nbmapreduce.cluster.processes import remove_folders
 from nbmapreduce.cluster.transport.access import Access
 from nbmapreduce.cluster.transport.listening import listen, url_of
@@ -56,7 +56,7 @@ class Embedded:
                 *(self._next_worker("default") for _ in range(self.size)),
                 MasterSettings(self.access, self.folder, replicas, store, heartbeat_timeout),
             ]
-            self._launch = Launch([self.scratch, self.folder], members, listener, self._log)
+            self._launch = LauncherHandle([self.scratch, self.folder], members, listener, self._log)
         self.launcher_pid = self._launch.process.pid
         self.connection_file = os.path.join(self.folder, CONNECTION_FILE)
         self.access.write(self.connection_file)

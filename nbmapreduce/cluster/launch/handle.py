@@ -16,10 +16,10 @@ from nbmapreduce.cluster.transport.settings import MasterSettings, WorkerSetting
 from nbmapreduce.core.errors import ClusterError
 from nbmapreduce.settings import environment
 
-_running: list["Launch"] = []
+_running: list["LauncherHandle"] = []
 
 
-class Launch:
+class LauncherHandle:
     def __init__(
         self,
         folders: list[str],

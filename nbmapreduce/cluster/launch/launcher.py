@@ -26,7 +26,9 @@ STARTUP_SECONDS = 10.0  # an error exit sooner than this counts as a failed star
 
 
 @dataclass
-class Member:
+class Supervised:
+    """A master or a worker, which the launcher starts again if it dies."""
+
     name: str
     module: str
     settings: str
@@ -44,11 +46,11 @@ class Launcher:
         self.steps: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._folders = folders
         self._listener = listener
-        self._members: list[Member] = []
+        self._members: list[Supervised] = []
 
     def start_first(self, members: list[dict[str, Any]], pipe: IO[bytes]) -> None:
         """Before any thread starts, they can be copies of this process, which is quicker."""
-        self._members = [Member(**member) for member in members]
+        self._members = [Supervised(**member) for member in members]
         if not forking.is_safe():
             for member in self._members:
                 self._start(member)
@@ -64,7 +66,7 @@ class Launcher:
 
     def obey(self, order: dict[str, Any]) -> None:
         if "start" in order:
-            self._members.append(Member(**order["start"]))
+            self._members.append(Supervised(**order["start"]))
             self._start(self._members[-1])
         else:
             for member in self._members:
@@ -72,21 +74,21 @@ class Launcher:
                     member.retired = True
                     member.process.kill()
 
-    def _start(self, member: Member) -> None:
+    def _start(self, member: Supervised) -> None:
         member.process = processes.spawn(*self._orders_for(member))
         self._watch(member)
 
-    def _orders_for(self, member: Member) -> tuple[str, bytes, socket.socket | None]:
+    def _orders_for(self, member: Supervised) -> tuple[str, bytes, socket.socket | None]:
         return member.module, member.settings.encode(), self._listener if member.listens else None
 
-    def _watch(self, member: Member) -> None:
+    def _watch(self, member: Supervised) -> None:
         assert member.process
         member.started = time.monotonic()
         processes.when_ended(
             member.process, lambda code: self.steps.put(partial(self._ended, member, code))
         )
 
-    def _ended(self, member: Member, code: int) -> None:
+    def _ended(self, member: Supervised, code: int) -> None:
         self._clear(member)
         early = code > 0 and time.monotonic() - member.started < STARTUP_SECONDS
         member.failed_starts = member.failed_starts + 1 if early else 0
@@ -98,7 +100,7 @@ class Launcher:
         else:
             self._start(member)
 
-    def _clear(self, member: Member) -> None:
+    def _clear(self, member: Supervised) -> None:
         if member.process:
             member.process.kill()
             member.process.wait()

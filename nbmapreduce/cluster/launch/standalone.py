@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from nbmapreduce.cluster.launch.handle import Launch, private_folder
+from nbmapreduce.cluster.launch.handle import LauncherHandle, private_folder
 from nbmapreduce.cluster.master import server
 from nbmapreduce.cluster.processes import remove_folders
 from nbmapreduce.cluster.transport.access import CERTIFICATE_NAME, Access
@@ -120,7 +120,7 @@ def run_worker(
         tuple(map(os.path.abspath, volumes)),
     )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    launch = Launch([scratch, folder], [settings])
+    launch = LauncherHandle([scratch, folder], [settings])
     try:
         return launch.process.wait()
     except KeyboardInterrupt:

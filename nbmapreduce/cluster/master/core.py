@@ -6,7 +6,7 @@ Give it any number of events, then call `settle`.
 from nbmapreduce.cluster.master import jobs, lineage, placement, workers
 from nbmapreduce.cluster.master.relations import Relations
 from nbmapreduce.cluster.master.rows import Client
-from nbmapreduce.cluster.master.state import Commands, State
+from nbmapreduce.cluster.master.state import Commands, MasterState
 from nbmapreduce.cluster.transport import protocol
 
 BEATS_PER_TIMEOUT = 8
@@ -20,7 +20,7 @@ NO_WORKERS_NOTICE = 5.0
 
 class Core:
     def __init__(self, relations: Relations, now: float, heartbeat_timeout: float) -> None:
-        self.state = State(relations, now)
+        self.state = MasterState(relations, now)
         self.placement_held = False
         self._timeout = heartbeat_timeout
         self.beat_seconds = min(heartbeat_timeout / BEATS_PER_TIMEOUT, 1.0)

@@ -7,14 +7,14 @@ from msgspec import msgpack
 
 from nbmapreduce.cluster.master import lineage
 from nbmapreduce.cluster.master.rows import Attempt, Blob, Client, Job, Stage, Task
-from nbmapreduce.cluster.master.state import State, blobs_of
+from nbmapreduce.cluster.master.state import MasterState, blobs_of
 from nbmapreduce.cluster.transport import protocol
 
 HISTORY = 100  # finished jobs whose rows are kept
 _STAGE_TABLES = ("task", "stage_input", "task_input", "task_holder")
 
 
-def add_stage(state: State, client: Client, message: protocol.AddStage) -> None:
+def add_stage(state: MasterState, client: Client, message: protocol.AddStage) -> None:
     spec, execute = message.spec, state.relations.execute
     for sent in message.blobs:
         if sent.id not in state.blobs and spec.id not in state.stages:
@@ -38,13 +38,13 @@ def add_stage(state: State, client: Client, message: protocol.AddStage) -> None:
             execute("REPLACE INTO task_input VALUES (?,?,?)", spec.id, task.task, chunk)
 
 
-def keep_stage(state: State, stage: Stage, keep: bool) -> None:
+def keep_stage(state: MasterState, stage: Stage, keep: bool) -> None:
     stage.keep = keep
     state.changed(stage)
     _free(state, stage)
 
 
-def forget_stage(state: State, stage: Stage) -> None:
+def forget_stage(state: MasterState, stage: Stage) -> None:
     """A client forgets a stage after closing the jobs, and forgetting the stages, that read it."""
     assert not stage.users and not stage.consumers
     lineage.drop_outputs(state, stage.members)
@@ -64,7 +64,7 @@ def forget_stage(state: State, stage: Stage) -> None:
     _release_blobs(state, stage)
 
 
-def _release_blobs(state: State, stage: Stage) -> None:
+def _release_blobs(state: MasterState, stage: Stage) -> None:
     unused: dict[str, list[str]] = {}
     for blob_id in blobs_of(stage.spec):
         blob = state.blobs[blob_id]
@@ -83,12 +83,12 @@ def _release_blobs(state: State, stage: Stage) -> None:
         state.tell_worker(state.trackers[name], protocol.DropBlobs(blob_ids))
 
 
-def _free(state: State, stage: Stage) -> None:
+def _free(state: MasterState, stage: Stage) -> None:
     if not stage.users and not stage.keep:
         lineage.drop_outputs(state, stage.members)
 
 
-def open_job(state: State, client: Client, message: protocol.OpenJob) -> None:
+def open_job(state: MasterState, client: Client, message: protocol.OpenJob) -> None:
     job = client.jobs.get(message.job)
     known = job is not None
     if job is None:
@@ -108,7 +108,7 @@ def open_job(state: State, client: Client, message: protocol.OpenJob) -> None:
         _retell(state, job)
 
 
-def _retell(state: State, job: Job) -> None:
+def _retell(state: MasterState, job: Job) -> None:
     """After a reconnection, repeat whatever the client may have missed."""
     with suppress(sqlite3.OperationalError):  # the shell reports a full disk
         state.relations.commit()
@@ -122,7 +122,7 @@ def _retell(state: State, job: Job) -> None:
         state.tell_client(job.client, verdict, awaited=True)
 
 
-def fail_job(state: State, job: Job, verdict: protocol.Failed) -> None:
+def fail_job(state: MasterState, job: Job, verdict: protocol.Failed) -> None:
     job.state, job.error, job.verdict = "failed", verdict.message, msgpack.encode(verdict)
     job.wanted.clear()
     state.changed(job)
@@ -130,7 +130,7 @@ def fail_job(state: State, job: Job, verdict: protocol.Failed) -> None:
     state.tell_client(job.client, verdict, awaited=True)
 
 
-def close_job(state: State, job: Job, ending: protocol.CloseJob) -> None:
+def close_job(state: MasterState, job: Job, ending: protocol.CloseJob) -> None:
     job.wanted.clear()
     lineage.replan(state, [job])
     # Only the client knows whether a task that failed was needed, or just computed ahead.
@@ -150,7 +150,7 @@ def close_job(state: State, job: Job, ending: protocol.CloseJob) -> None:
     state.closed_jobs += 1
 
 
-def prune_history(state: State) -> None:
+def prune_history(state: MasterState) -> None:
     old = f"SELECT id FROM job WHERE finish NOT NULL ORDER BY finish DESC LIMIT -1 OFFSET {HISTORY}"
     execute = state.relations.execute
     for table in ("task_attempt", "job_stage"):
@@ -163,7 +163,7 @@ def prune_history(state: State) -> None:
     state.closed_jobs = 0
 
 
-def remove_client(state: State, client: Client) -> None:
+def remove_client(state: MasterState, client: Client) -> None:
     client.connected = False
     for job in [*client.jobs.values()]:
         close_job(state, job, protocol.CloseJob(job.id, "cancelled", "Its notebook has gone."))

@@ -13,7 +13,7 @@ from typing import Literal
 from msgspec import Raw, msgpack
 
 from nbmapreduce.cluster.master.rows import Attempt, Job, QueueKey, Stage, Task
-from nbmapreduce.cluster.master.state import State
+from nbmapreduce.cluster.master.state import MasterState
 from nbmapreduce.cluster.transport.protocol import AttemptNews, Drop, Epoch, Ready
 from nbmapreduce.core.seams.lineage import LinkSpec, stale_tasks, walk_needed
 from nbmapreduce.core.seams.tasks import Report
@@ -22,7 +22,7 @@ ANYWHERE: QueueKey = ("anywhere", None)
 _NO_REPORT = msgpack.encode(None)
 
 
-def use(state: State, job: Job, stage: Stage, requested: bool = False) -> None:
+def use(state: MasterState, job: Job, stage: Stage, requested: bool = False) -> None:
     """The job holds the stage's output until it closes."""
     if stage not in job.stages or (requested and not job.stages[stage]):
         job.stages[stage] = requested
@@ -34,7 +34,7 @@ def use(state: State, job: Job, stage: Stage, requested: bool = False) -> None:
         )
 
 
-def want(state: State, job: Job, tasks: Iterable[Task]) -> None:
+def want(state: MasterState, job: Job, tasks: Iterable[Task]) -> None:
     missing = []
     for task in tasks:
         if task.output is None:
@@ -45,7 +45,7 @@ def want(state: State, job: Job, tasks: Iterable[Task]) -> None:
     need(state, job, missing)
 
 
-def need(state: State, job: Job, tasks: Iterable[Task]) -> None:
+def need(state: MasterState, job: Job, tasks: Iterable[Task]) -> None:
     """Add these tasks, and all that they wait for, to what the job needs."""
 
     def unfinished(stage: Stage, numbers: Iterable[int]) -> Iterator[int]:
@@ -66,7 +66,7 @@ def need(state: State, job: Job, tasks: Iterable[Task]) -> None:
             examine(state, task)
 
 
-def examine(state: State, task: Task) -> None:
+def examine(state: MasterState, task: Task) -> None:
     """Put a task that has no output where it belongs: running, ready, waiting or unneeded."""
     if task.output is not None:
         return
@@ -101,7 +101,7 @@ def can_run(task: Task) -> bool:
     return task.output is None and bool(task.jobs) and _inputs_exist(task)
 
 
-def _queue(state: State, task: Task, job: Job | None) -> None:
+def _queue(state: MasterState, task: Task, job: Job | None) -> None:
     if task.queued_for is job:
         return
     if task.queued_for is not None:
@@ -122,7 +122,7 @@ def _queue(state: State, task: Task, job: Job | None) -> None:
         job.queues.setdefault(key, deque()).append(task)
 
 
-def _locate(state: State, task: Task) -> None:
+def _locate(state: MasterState, task: Task) -> None:
     """Work out who holds a ready task's input, and how large a reducer's is."""
     names = [name for chunk in task.input.chunks for name in state.holders(chunk)]
     size = 0
@@ -143,7 +143,7 @@ def _locate(state: State, task: Task) -> None:
             execute("INSERT INTO task_holder VALUES (?,?,?)", *key, name)
 
 
-def replan(state: State, jobs: Iterable[Job]) -> None:
+def replan(state: MasterState, jobs: Iterable[Job]) -> None:
     """Work out again what these jobs need, and stop the attempts that nobody needs any more."""
     earlier: dict[Task, None] = {}
     for job in jobs:
@@ -162,7 +162,7 @@ def replan(state: State, jobs: Iterable[Job]) -> None:
         examine(state, task)
 
 
-def _hand_over(state: State, attempt: Attempt, job: Job) -> None:
+def _hand_over(state: MasterState, attempt: Attempt, job: Job) -> None:
     attempt.payer.load -= 1  # both jobs are of the stage's one client, whose load stays
     job.load += 1
     attempt.payer, attempt.job = job, job.id
@@ -187,7 +187,7 @@ def news(job_id: str, attempt: Attempt) -> AttemptNews:
     )
 
 
-def announce(state: State, attempt: Attempt) -> None:
+def announce(state: MasterState, attempt: Attempt) -> None:
     state.changed(attempt)
     for job in {attempt.payer: None, **attempt.of.jobs}:
         state.tell_client(job.client, news(job.id, attempt))
@@ -195,7 +195,7 @@ def announce(state: State, attempt: Attempt) -> None:
             state.relations.execute("REPLACE INTO _witness VALUES (?,?)", job.id, attempt.id)
 
 
-def close_attempt(state: State, attempt: Attempt, outcome: str) -> None:
+def close_attempt(state: MasterState, attempt: Attempt, outcome: str) -> None:
     """One that never started leaves no trace, so it does not count as an attempt."""
     state.unindex_attempt(attempt)
     if attempt.start is None:
@@ -209,12 +209,12 @@ def close_attempt(state: State, attempt: Attempt, outcome: str) -> None:
         announce(state, attempt)
 
 
-def stop(state: State, attempt: Attempt, outcome: str) -> None:
+def stop(state: MasterState, attempt: Attempt, outcome: str) -> None:
     state.tell_worker(state.trackers[attempt.tracker], Drop([attempt.id]))
     close_attempt(state, attempt, outcome)
 
 
-def complete(state: State, attempt: Attempt, report: Report) -> None:
+def complete(state: MasterState, attempt: Attempt, report: Report) -> None:
     task, stage = attempt.of, attempt.of.of
     checksum = report.checksum & (2**63 - 1)  # SQLite's integers are signed
     close_attempt(state, attempt, "accepted")
@@ -245,14 +245,14 @@ def complete(state: State, attempt: Attempt, report: Report) -> None:
         examine(state, waiter)
 
 
-def _deliver(state: State, job: Job, task: Task) -> None:
+def _deliver(state: MasterState, job: Job, task: Task) -> None:
     assert task.output is not None and task.checksum is not None and task.tracker
-    place = state.trackers[task.tracker].place
-    ready = Ready(job.id, task.stage, task.task, task.output, task.checksum, place)
+    location = state.trackers[task.tracker].location
+    ready = Ready(job.id, task.stage, task.task, task.output, task.checksum, location)
     state.tell_client(job.client, ready, awaited=not job.wanted)
 
 
-def drop_outputs(state: State, tasks: Iterable[Task]) -> None:
+def drop_outputs(state: MasterState, tasks: Iterable[Task]) -> None:
     """The caller replans the jobs that might need them."""
     by_tracker: dict[str, list[int]] = {}
     for task in tasks:
@@ -267,7 +267,7 @@ def drop_outputs(state: State, tasks: Iterable[Task]) -> None:
         state.tell_worker(state.trackers[name], Drop(outputs))
 
 
-def _invalidate_consumers(state: State, origin: Task) -> dict[Job, None]:
+def _invalidate_consumers(state: MasterState, origin: Task) -> dict[Job, None]:
     """Discard all that was made from an output whose recomputation came out differently."""
     by_stage = stale_tasks(origin.of, origin.task, _consumers, _begun)
     stale = [stage.members[number] for stage in by_stage for number in sorted(by_stage[stage])]

@@ -7,9 +7,9 @@ from msgspec import Raw, msgpack
 
 from nbmapreduce.cluster.master import lineage
 from nbmapreduce.cluster.master.rows import Attempt, Job, QueueKey, Task, Tracker
-from nbmapreduce.cluster.master.state import State
+from nbmapreduce.cluster.master.state import MasterState
 from nbmapreduce.cluster.retries import Retries
-from nbmapreduce.cluster.transport.protocol import Assign, BlobData, Place, Revoke, Sources
+from nbmapreduce.cluster.transport.protocol import Assign, BlobData, OutputLocation, Revoke, Sources
 from nbmapreduce.core.seams.events import Locality, Reason
 from nbmapreduce.core.seams.tasks import TaskSpec
 
@@ -19,10 +19,10 @@ LOCALITY_WAIT = 0.15
 # A slot has its next task at hand; more if tasks are so brief that messages had better be batched.
 DEPTH, BRIEF_DEPTH = 2, 24
 
-Choice = Callable[[State, Job, Tracker], Task | None]
+Choice = Callable[[MasterState, Job, Tracker], Task | None]
 
 
-def dispatch(state: State) -> None:
+def dispatch(state: MasterState) -> None:
     jobs = [job for job in state.jobs.values() if job.ready]
     if jobs:
         for choose in _PREFERENCES:
@@ -34,11 +34,11 @@ def dispatch(state: State) -> None:
         _take_back(state, [job for job in jobs if job.ready])
 
 
-def _share(state: State, job: Job) -> tuple[int, int, int]:
+def _share(state: MasterState, job: Job) -> tuple[int, int, int]:
     return state.clients[job.client].load, job.load, job.served
 
 
-def _fill(state: State, jobs: list[Job], open_: dict[Tracker, None], choose: Choice) -> None:
+def _fill(state: MasterState, jobs: list[Job], open_: dict[Tracker, None], choose: Choice) -> None:
     """Deal one task to each tracker in turn, so that a small job spreads over all of them."""
     trackers = [*open_]
     while trackers:
@@ -57,7 +57,7 @@ def _fill(state: State, jobs: list[Job], open_: dict[Tracker, None], choose: Cho
         trackers = [tracker for tracker in served if tracker in open_]
 
 
-def _for_any_other(state: State, jobs: list[Job], tracker: Tracker) -> Task | None:
+def _for_any_other(state: MasterState, jobs: list[Job], tracker: Tracker) -> Task | None:
     """While the job whose turn it is waits for locality, another may have the slot."""
     for job in sorted(jobs, key=lambda job: _share(state, job)):
         for choose in _PREFERENCES:
@@ -75,23 +75,23 @@ def _first_ready(job: Job, key: QueueKey) -> Task | None:
     return None
 
 
-def _local(state: State, job: Job, tracker: Tracker) -> Task | None:
+def _local(state: MasterState, job: Job, tracker: Tracker) -> Task | None:
     return _first_ready(job, ("node", tracker.name))
 
 
-def _unplaced(state: State, job: Job, tracker: Tracker) -> Task | None:
+def _unplaced(state: MasterState, job: Job, tracker: Tracker) -> Task | None:
     return _first_ready(job, lineage.ANYWHERE)
 
 
-def _in_rack(state: State, job: Job, tracker: Tracker) -> Task | None:
+def _in_rack(state: MasterState, job: Job, tracker: Tracker) -> Task | None:
     return _movable(state, job, tracker.rack)
 
 
-def _distant(state: State, job: Job, tracker: Tracker) -> Task | None:
+def _distant(state: MasterState, job: Job, tracker: Tracker) -> Task | None:
     return _movable(state, job, None)
 
 
-def _movable(state: State, job: Job, rack: str | None) -> Task | None:
+def _movable(state: MasterState, job: Job, rack: str | None) -> Task | None:
     task = _first_ready(job, ("cached", rack)) or _first_ready(job, ("stored", rack))
     return task if task and _may_move(state, job, task) else None
 
@@ -99,18 +99,18 @@ def _movable(state: State, job: Job, rack: str | None) -> Task | None:
 _PREFERENCES = (_local, _unplaced, _in_rack, _distant)
 
 
-def _may_move(state: State, job: Job, task: Task) -> bool:
+def _may_move(state: MasterState, job: Job, task: Task) -> bool:
     return not (task.input.chunks and task.holders) or state.now - job.last_local >= LOCALITY_WAIT
 
 
-def _queued(state: State) -> Iterator[Attempt]:
+def _queued(state: MasterState) -> Iterator[Attempt]:
     for tracker in state.backlogged:
         for attempt in islice(reversed(tracker.attempts.values()), tracker.queued):
             if attempt.start is None and attempt not in state.revoking:
                 yield attempt
 
 
-def _take_back(state: State, waiting: list[Job]) -> None:
+def _take_back(state: MasterState, waiting: list[Job]) -> None:
     """Revoke queued attempts for slots that stand idle, and for a job that has had too little."""
     spare = sum(tracker.slots - tracker.running for tracker in state.idle) - len(state.revoking)
     needy = min(waiting, key=lambda job: _share(state, job), default=None)
@@ -132,7 +132,7 @@ def _take_back(state: State, waiting: list[Job]) -> None:
         state.tell_worker(state.trackers[attempt.tracker], Revoke(attempt.id))
 
 
-def _owes(state: State, job: Job, needy: Job) -> bool:
+def _owes(state: MasterState, job: Job, needy: Job) -> bool:
     """Whether `job` stays at least level with `needy` if it gives up one more place."""
     margin = 2 * (len(state.revoking) + 1)
     if job.client != needy.client:
@@ -140,7 +140,7 @@ def _owes(state: State, job: Job, needy: Job) -> bool:
     return job.load - needy.load >= margin
 
 
-def propose(state: State, stage_id: str, index: int, name: str) -> str | None:
+def propose(state: MasterState, stage_id: str, index: int, name: str) -> str | None:
     """Start an attempt that a policy asks for, or say why not."""
     stage, tracker = state.stages.get(stage_id), state.trackers.get(name)
     if stage is None or type(index) is not int or not 0 <= index < stage.tasks:
@@ -162,7 +162,7 @@ def propose(state: State, stage_id: str, index: int, name: str) -> str | None:
     return None
 
 
-def assign(state: State, task: Task, tracker: Tracker) -> None:
+def assign(state: MasterState, task: Task, tracker: Tracker) -> None:
     job, stage = next(iter(task.jobs)), task.of
     locality = _locality(state, task, tracker)
     attempt = Attempt(
@@ -219,7 +219,7 @@ def _reason(task: Task) -> Reason:
     return "first" if task.tracker is None else "recompute"
 
 
-def _locality(state: State, task: Task, tracker: Tracker) -> Locality | None:
+def _locality(state: MasterState, task: Task, tracker: Tracker) -> Locality | None:
     if not task.holders:
         return None
     if tracker.name in task.holders:
@@ -228,7 +228,7 @@ def _locality(state: State, task: Task, tracker: Tracker) -> Locality | None:
     return "rack" if tracker.rack in racks else "remote"
 
 
-def _unsent_blobs(state: State, tracker: Tracker, needs: list[str]) -> Iterator[BlobData]:
+def _unsent_blobs(state: MasterState, tracker: Tracker, needs: list[str]) -> Iterator[BlobData]:
     for blob_id in needs:
         if blob_id not in tracker.blobs:
             blob = state.blobs[blob_id]
@@ -237,7 +237,7 @@ def _unsent_blobs(state: State, tracker: Tracker, needs: list[str]) -> Iterator[
             yield BlobData(blob.id, blob.data, blob.file)
 
 
-def _inputs(state: State, task: Task) -> dict[int, Raw]:
+def _inputs(state: MasterState, task: Task) -> dict[int, Raw]:
     inputs = {}
     for position, link, source in task.links:
         if link.wide:
@@ -248,11 +248,11 @@ def _inputs(state: State, task: Task) -> dict[int, Raw]:
     return inputs
 
 
-def _sources(state: State, tasks: list[Task]) -> Raw:
+def _sources(state: MasterState, tasks: list[Task]) -> Raw:
     numbers: dict[str, int] = {}
     outputs = []
     for task in tasks:
         assert task.tracker is not None and task.output is not None
         outputs.append((numbers.setdefault(task.tracker, len(numbers)), task.output))
-    places: list[Place] = [state.trackers[name].place for name in numbers]
-    return Raw(msgpack.encode(Sources(tasks[0].stage, tasks[0].task, places, outputs)))
+    locations: list[OutputLocation] = [state.trackers[name].location for name in numbers]
+    return Raw(msgpack.encode(Sources(tasks[0].stage, tasks[0].task, locations, outputs)))

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Raw
 
 from nbmapreduce.cluster.master.relations import Entity, Row
-from nbmapreduce.cluster.transport.protocol import InputSpec, Place, StageSpec
+from nbmapreduce.cluster.transport.protocol import InputSpec, OutputLocation, StageSpec
 from nbmapreduce.core.seams.events import Locality, Reason
 from nbmapreduce.core.seams.lineage import LinkSpec
 
@@ -14,12 +14,14 @@ from nbmapreduce.core.seams.lineage import LinkSpec
 # with a rack that holds it, or with None for any rack.
 QueueKey = tuple[Literal["node", "anywhere", "cached", "stored"], str | None]
 
-_INDEXED: Any = None  # `State` fills it in, before anything reads it
+_INDEXED: Any = None  # `MasterState` fills it in, before anything reads it
 
 # A dict with no values is a set whose order is repeatable, which a seeded simulation needs.
 
 
 class Client(Entity):
+    """A connected notebook."""
+
     id: str
     embedded: bool = False
     connected: bool = False
@@ -46,7 +48,7 @@ class Job(Row):
     stages: dict["Stage", bool] = {}  # and whether the client reads it
     wanted: dict["Task", None] = {}  # each is owed a `Ready`
     needs: dict["Task", None] = {}  # unfinished, and on the way to those
-    needs_whole: set["Stage"] = set()
+    needs_whole: set["Stage"] = set()  # read by a shuffle, and already gone over for this job
     # Ready tasks. An entry that is no longer ready is passed over.
     queues: dict[QueueKey, deque["Task"]] = {}
     ready: int = 0
@@ -78,6 +80,8 @@ class Stage(Row):
 
 
 class Task(Row):
+    """One partition's share of a stage. It may take several attempts."""
+
     table = "task"
     stage: str
     task: int
@@ -94,7 +98,7 @@ class Task(Row):
     of: Stage = _INDEXED
     input: InputSpec = _INDEXED
     links: list[tuple[int, LinkSpec, Stage]] = []
-    jobs: dict[Job, None] = {}  # those that need it; the first one pays
+    jobs: dict[Job, None] = {}  # those that need it; the first is its attempts' `payer`
     live: list["Attempt"] = []
     waiters: dict["Task", None] | None = None
     holders: tuple[str, ...] = ()
@@ -103,6 +107,8 @@ class Task(Row):
 
 
 class Attempt(Row):
+    """One try at one task, on one worker."""
+
     table = "task_attempt"
     id: int
     job: str
@@ -124,11 +130,13 @@ class Attempt(Row):
     report: bytes | None = None
 
     of: Task = _INDEXED
-    payer: Job = _INDEXED
+    payer: Job = _INDEXED  # the job whose fair share it counts against
     assigned: float = 0.0
 
 
 class Tracker(Row):
+    """A worker as the master sees it. Hadoop calls it a task tracker, and so do the relations."""
+
     table = "task_tracker"
     name: str
     host: str
@@ -154,8 +162,8 @@ class Tracker(Row):
     blobs: set[str] = set()
 
     @property
-    def place(self) -> Place:
-        return Place(self.url, self.folder)
+    def location(self) -> OutputLocation:
+        return OutputLocation(self.url, self.folder)
 
 
 class Blob(Row):

@@ -20,7 +20,7 @@ class Commands(Struct):
     unused_files: list[str] = []
 
 
-class State:
+class MasterState:
     def __init__(self, relations: Relations, now: float) -> None:
         self.relations = relations
         self.changed = relations.changed

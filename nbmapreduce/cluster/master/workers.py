@@ -5,7 +5,7 @@ from msgspec import msgpack
 from nbmapreduce.cluster.master import jobs, lineage
 from nbmapreduce.cluster.master.placement import retries_of
 from nbmapreduce.cluster.master.rows import Attempt, Task, Tracker
-from nbmapreduce.cluster.master.state import State
+from nbmapreduce.cluster.master.state import MasterState
 from nbmapreduce.cluster.retries import after_failure
 from nbmapreduce.cluster.transport import protocol
 from nbmapreduce.core.seams.tasks import Failure, Report
@@ -13,7 +13,7 @@ from nbmapreduce.core.seams.tasks import Failure, Report
 BRIEF_SECONDS = 0.004
 
 
-def join(state: State, hello: protocol.WorkerHello, beat: float, silence: float) -> None:
+def join(state: MasterState, hello: protocol.WorkerHello, beat: float, silence: float) -> None:
     tracker = state.trackers.get(hello.name)
     if tracker and tracker.life != hello.life:
         lose(state, tracker, "was replaced")
@@ -25,11 +25,11 @@ def join(state: State, hello: protocol.WorkerHello, beat: float, silence: float)
             hello.rack,
             hello.slots,
             hello.pid,
-            hello.place.url,
+            hello.location.url,
             hello.memory,
             state.now,
             hello.life,
-            hello.place.folder,
+            hello.location.folder,
             hello.embedded,
         )
     tracker.connected, tracker.heard, tracker.state = True, state.now, "alive"
@@ -46,14 +46,14 @@ def join(state: State, hello: protocol.WorkerHello, beat: float, silence: float)
     state.roster_changed = True
 
 
-def heard(state: State, tracker: Tracker) -> None:
+def heard(state: MasterState, tracker: Tracker) -> None:
     tracker.heard = state.now
     if tracker.state == "silent":
         tracker.state = "alive"
         state.recount(tracker)
 
 
-def doubt(state: State, tracker: Tracker) -> None:
+def doubt(state: MasterState, tracker: Tracker) -> None:
     """It keeps what it runs and holds, but what it has not started goes to others."""
     tracker.state = "silent"
     state.recount(tracker)
@@ -63,7 +63,7 @@ def doubt(state: State, tracker: Tracker) -> None:
             lineage.examine(state, attempt.of)
 
 
-def lose(state: State, tracker: Tracker, how: str) -> None:
+def lose(state: MasterState, tracker: Tracker, how: str) -> None:
     tracker.connected, tracker.state = False, "dead"
     state.commands.to_workers.pop(tracker.name, None)
     verdicts = []
@@ -79,7 +79,7 @@ def lose(state: State, tracker: Tracker, how: str) -> None:
     state.recount(tracker)
     del state.trackers[tracker.name]
     for client in state.clients:
-        state.tell_client(client, protocol.Gone(tracker.place), awaited=True)
+        state.tell_client(client, protocol.Gone(tracker.location), awaited=True)
     state.notice(f"{tracker.name} {how}. Its work is done again elsewhere.", state.jobs.values())
     lineage.replan(state, [*state.jobs.values()])
     for task, verdict in verdicts:
@@ -89,7 +89,7 @@ def lose(state: State, tracker: Tracker, how: str) -> None:
     state.roster_changed = True
 
 
-def started(state: State, attempt: Attempt, time: float) -> None:
+def started(state: MasterState, attempt: Attempt, time: float) -> None:
     if attempt.start is None:
         # The worker's clock is more exact, but only if it agrees with ours.
         attempt.start = time if attempt.assigned <= time <= state.now else state.now
@@ -98,7 +98,7 @@ def started(state: State, attempt: Attempt, time: float) -> None:
         lineage.announce(state, attempt)
 
 
-def progressed(state: State, attempt: Attempt, message: protocol.Progressed) -> None:
+def progressed(state: MasterState, attempt: Attempt, message: protocol.Progressed) -> None:
     started(state, attempt, state.now)
     progress = message.progress
     attempt.progress = progress.fraction
@@ -109,12 +109,12 @@ def progressed(state: State, attempt: Attempt, message: protocol.Progressed) -> 
         state.tell_client(job.client, news)
 
 
-def returned(state: State, attempt: Attempt) -> None:
+def returned(state: MasterState, attempt: Attempt) -> None:
     lineage.close_attempt(state, attempt, "lost")
     lineage.examine(state, attempt.of)
 
 
-def ended(state: State, attempt: Attempt, report: Report, seconds: float) -> None:
+def ended(state: MasterState, attempt: Attempt, report: Report, seconds: float) -> None:
     started(state, attempt, state.now)
     attempt.of.of.brief = seconds < BRIEF_SECONDS
     task, failure = attempt.of, report.failure
@@ -140,7 +140,7 @@ def ended(state: State, attempt: Attempt, report: Report, seconds: float) -> Non
         lineage.examine(state, task)
 
 
-def unreadable(state: State, task: Task) -> None:
+def unreadable(state: MasterState, task: Task) -> None:
     """Its neighbours on that worker are likely as hard to reach, so they are redone with it."""
     lost = [each for each in task.of.members if each.tracker == task.tracker and each.output]
     lineage.drop_outputs(state, lost)
@@ -149,14 +149,14 @@ def unreadable(state: State, task: Task) -> None:
     lineage.replan(state, [*task.of.users])
 
 
-def _judge(state: State, task: Task, failure: Failure) -> Failure | None:
+def _judge(state: MasterState, task: Task, failure: Failure) -> Failure | None:
     history, verdict = after_failure(retries_of(task), failure)
     task.retries = None if verdict else msgpack.encode(history)
     state.changed(task)
     return verdict
 
 
-def _fail(state: State, task: Task, failure: Failure) -> None:
+def _fail(state: MasterState, task: Task, failure: Failure) -> None:
     for job in [*task.jobs]:
         verdict = protocol.Failed(job.id, failure.message, (task.stage, task.task, failure))
         jobs.fail_job(state, job, verdict)

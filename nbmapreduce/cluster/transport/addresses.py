@@ -8,7 +8,7 @@ from msgspec import Struct
 from nbmapreduce.storage.volumes.layout import VolumeInfo
 
 
-class Host(Struct, frozen=True):
+class WorkerProcess(Struct, frozen=True):
     """Where a worker runs, in enough detail to tell whether that is here."""
 
     machine: str
@@ -19,26 +19,32 @@ class Host(Struct, frozen=True):
         return self.machine == socket.gethostname() and os.path.isdir(self.folder)
 
 
-class Offer(Struct, frozen=True):
+class VolumeOffer(Struct, frozen=True):
     """What a worker tells the master. Without `volumes`, it takes a share of the master's store."""
 
-    host: Host
+    host: WorkerProcess
     volumes: dict[str, str]  # folders by name
     seat: int | None = None  # which share; the master fills this in
 
 
-class Address(Struct, frozen=True):
+class VolumeAddress(Struct, frozen=True):
+    """A volume, and how to reach the worker that serves it."""
+
     info: VolumeInfo
     url: str
-    host: Host | None
+    host: WorkerProcess | None
 
 
-class Layout(Struct, frozen=True):
+class VolumeMap(Struct, frozen=True):
+    """The whole store as the master knows it: all that a reader or writer needs to find volumes."""
+
     location: str
     replicas: int
-    addresses: list[Address]
+    addresses: list[VolumeAddress]
 
 
 class CopyOrder(Struct, frozen=True):
-    source: Address
+    """Tells a worker to copy a chunk from another volume, to replace a lost replica."""
+
+    source: VolumeAddress
     checksum: str

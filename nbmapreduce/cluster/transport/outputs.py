@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from nbmapreduce.cluster.transport.access import Access
 from nbmapreduce.cluster.transport.http_client import Http
-from nbmapreduce.cluster.transport.protocol import Place
+from nbmapreduce.cluster.transport.protocol import OutputLocation
 from nbmapreduce.cluster.transport.settings import HEARTBEAT_TIMEOUT
 from nbmapreduce.core.seams.frames import read_frames
 
@@ -23,13 +23,13 @@ class OutputReader:
         self.http = Http(access, timeout=PATIENCE)
         self._in_sight: dict[str, bool] = {}
 
-    def frames(self, place: Place, attempt: int, part: int) -> Iterator[memoryview]:
+    def frames(self, location: OutputLocation, attempt: int, part: int) -> Iterator[memoryview]:
         """Raises `OSError` if the output is gone. A worker's folder goes when the worker does."""
-        if place.folder not in self._in_sight:  # its name is random, so no other host has it
-            self._in_sight[place.folder] = os.access(place.folder, os.R_OK | os.X_OK)
-        if self._in_sight[place.folder]:
-            return read_frames(output_path(place.folder, attempt), part)
-        return self._fetch(f"{place.url}/outputs/{attempt}/{part}")
+        if location.folder not in self._in_sight:  # its name is random, so no other host has it
+            self._in_sight[location.folder] = os.access(location.folder, os.R_OK | os.X_OK)
+        if self._in_sight[location.folder]:
+            return read_frames(output_path(location.folder, attempt), part)
+        return self._fetch(f"{location.url}/outputs/{attempt}/{part}")
 
     def _fetch(self, url: str) -> Iterator[memoryview]:
         with self.http.open("GET", url) as response:

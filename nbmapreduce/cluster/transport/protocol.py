@@ -19,7 +19,7 @@ class Message(Struct, tag=True, array_like=True):
     pass
 
 
-class Report(tasks.Report):
+class WireReport(tasks.Report):
     """A report on its way to the notebook, which alone unpickles it."""
 
     # In place of `counters`, since MessagePack has no integer past 64 bits and no lone surrogate.
@@ -41,6 +41,8 @@ class InputSpec(Struct, array_like=True):
 
 
 class StageSpec(Struct, array_like=True):
+    """A `Stage` as the master gets it, with ids for its blobs and for the stages that it reads."""
+
     id: str
     name: str
     program: str
@@ -50,7 +52,7 @@ class StageSpec(Struct, array_like=True):
     keep: bool
 
 
-class Place(Struct, array_like=True, frozen=True):
+class OutputLocation(Struct, array_like=True, frozen=True):
     """Where a worker keeps its output: a folder for those who see it, a URL for the rest."""
 
     url: str
@@ -62,8 +64,8 @@ class Sources(Struct, array_like=True):
 
     stage: str
     first: int
-    places: list[Place]
-    outputs: list[tuple[int, int]]  # an index into `places`, and the attempt that wrote it
+    locations: list[OutputLocation]
+    outputs: list[tuple[int, int]]  # an index into `locations`, and the attempt that wrote it
 
 
 # Between any peer and the master
@@ -93,7 +95,7 @@ class WorkerHello(Message):
     slots: int
     memory: int
     pid: int
-    place: Place
+    location: OutputLocation
     blobs: list[str]
     versions: dict[str, str]
     embedded: bool = False
@@ -111,7 +113,7 @@ class Progressed(Message):
 
 class Ended(Message):
     attempt: int
-    report: Report
+    report: WireReport
     seconds: float = math.inf  # in its slot, where known
 
 
@@ -277,7 +279,7 @@ class AttemptNews(Message):
     start: float
     finish: float | None
     state: str
-    report: Raw  # an encoded `Report | None`
+    report: Raw  # an encoded `WireReport | None`
 
 
 class ProgressNews(Message):
@@ -294,13 +296,13 @@ class Ready(Message):
     task: int
     output: int
     checksum: int
-    place: Place
+    location: OutputLocation
 
 
 class Gone(Message):
-    """The outputs at this place are lost."""
+    """The outputs at this location are lost."""
 
-    place: Place
+    location: OutputLocation
 
 
 class Epoch(Message):

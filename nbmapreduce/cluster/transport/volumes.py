@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from nbmapreduce.cluster.transport.addresses import Address, CopyOrder, Layout
+from nbmapreduce.cluster.transport.addresses import CopyOrder, VolumeAddress, VolumeMap
 from nbmapreduce.cluster.transport.http_client import Http, Refused
 from nbmapreduce.cluster.transport.settings import WorkerSettings
 from nbmapreduce.core.errors import ClusterError
@@ -34,7 +34,7 @@ T = TypeVar("T")
 class WorkerVolume(Volume):
     """Reached through its worker or, on the worker's own host and while it lives, as a folder."""
 
-    def __init__(self, address: Address, http: Http) -> None:
+    def __init__(self, address: VolumeAddress, http: Http) -> None:
         super().__init__(address.info)
         self._address, self._http = address, http
         self._url = f"{address.url}/storage/{quote(self.name, safe='')}"
@@ -110,7 +110,7 @@ class ClusterStorage(Storage):
     def __init__(self, http: Http, rack: str = "", ended: Callable[[], bool] = bool) -> None:
         self._http, self._rack, self._ended = http, rack, ended
         self._holders: dict[str, list[str]] = {}
-        self._layout: Layout | None = None
+        self._layout: VolumeMap | None = None
 
     def _ask(self, method: str, path: str, answer: type[T], **query: Any) -> T:
         deadline = time.monotonic() + MASTER_RESTART_SECONDS
@@ -131,8 +131,8 @@ class ClusterStorage(Storage):
                     raise ClusterError(f"The master does not answer: {error}") from None
                 time.sleep(0.1)
 
-    def _fetch_layout(self) -> Layout:
-        self._layout = self._ask("GET", "layout", Layout)
+    def _fetch_layout(self) -> VolumeMap:
+        self._layout = self._ask("GET", "layout", VolumeMap)
         return self._layout
 
     @property

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from tornado.web import RequestHandler
 
-from nbmapreduce.cluster.transport.addresses import CopyOrder, Host, Offer
+from nbmapreduce.cluster.transport.addresses import CopyOrder, VolumeOffer, WorkerProcess
 from nbmapreduce.cluster.transport.web import Route
 from nbmapreduce.cluster.worker.service import WorkerPort, WorkerService
 from nbmapreduce.storage.volumes.layout import VOLUMES, VolumeInfo
@@ -34,8 +34,8 @@ class ChunkService(WorkerService):
 
     def connected(self) -> None:
         settings = self.worker.settings
-        host = Host(socket.gethostname(), os.getpid(), settings.folder)
-        offer = Offer(host, self._folders)
+        host = WorkerProcess(socket.gethostname(), os.getpid(), settings.folder)
+        offer = VolumeOffer(host, self._folders)
         self.worker.tell_master(self.name, msgspec.json.encode(offer))
 
     def received(self, payload: bytes) -> None:

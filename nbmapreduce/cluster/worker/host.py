@@ -12,7 +12,7 @@ from msgspec import msgpack
 from nbmapreduce.cluster.transport import protocol
 from nbmapreduce.cluster.transport.http_client import Http
 from nbmapreduce.cluster.transport.outputs import OutputReader, output_path
-from nbmapreduce.cluster.worker.ipc import Board, SlotSettings
+from nbmapreduce.cluster.worker.ipc import SharedPage, SlotSettings
 from nbmapreduce.cluster.worker.notebook_files import NotebookFiles
 from nbmapreduce.core.seams.frames import FrameWriter
 from nbmapreduce.core.seams.tasks import InputLost, Progress, Suspect
@@ -27,8 +27,8 @@ class Stopped(BaseException):
     """The master no longer wants this attempt."""
 
 
-class Host:
-    """One for the life of the process; `attempt` points it at each task in turn."""
+class SlotHost:
+    """The `TaskHost` of a task process, for its whole life. `attempt` points it at each task."""
 
     owns_process = True
 
@@ -39,7 +39,7 @@ class Host:
         Path(self.scratch).mkdir(exist_ok=True)
         self._blobs: dict[str, protocol.BlobData] = {}
         self._settings, self._send = settings, send
-        self._board = Board(settings.board)
+        self._page = SharedPage(settings.page)
         self._http = Http(settings.worker.access)
         self._outputs = OutputReader(settings.worker.access)
         self._files = NotebookFiles(self._http.access, settings.outputs)
@@ -75,10 +75,10 @@ class Host:
         if link not in self._assignment.inputs:
             return
         sources = _decode_sources(self._assignment.inputs[link])
-        for index, (place, output) in enumerate(sources.outputs, sources.first):
+        for index, (location, output) in enumerate(sources.outputs, sources.first):
             self._check()
             try:
-                yield from self._outputs.frames(sources.places[place], output, part)
+                yield from self._outputs.frames(sources.locations[location], output, part)
             except OSError as error:
                 if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
                     raise  # the trouble is here, and computing the input again would not end it
@@ -94,7 +94,7 @@ class Host:
         self._send(protocol.Progressed(self._assignment.attempt, progress))
 
     def mark(self, suspect: Suspect | None) -> None:
-        self._board.mark(suspect)
+        self._page.mark(suspect)
 
     def local_path(self, path: str) -> str:
         if self._assignment.sees_client_files:
@@ -112,7 +112,7 @@ class Host:
         return task_chunks(self._http, self._settings.worker)
 
     def _check(self) -> None:
-        if self._board.asked_to_stop():
+        if self._page.asked_to_stop():
             raise Stopped
 
     @contextmanager

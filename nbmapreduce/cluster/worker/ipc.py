@@ -23,7 +23,7 @@ _STOP, _SUSPECT = 0, 8  # offsets
 
 class SlotSettings(Struct):
     worker: WorkerSettings
-    board: str
+    page: str
     log: str
     outputs: str
     spills: str
@@ -34,7 +34,9 @@ def framed(message: protocol.Message) -> bytes:
     return MESSAGE_LENGTH.pack(len(data)) + data
 
 
-class Board:
+class SharedPage:
+    """The worker writes a request to stop here, and the task process its current record."""
+
     def __init__(self, path: str) -> None:
         with open(path, "a+b") as file:
             if not os.fstat(file.fileno()).st_size:

@@ -67,7 +67,7 @@ class Worker:
             settings.slots,
             settings.memory,
             os.getpid(),
-            protocol.Place(self._url, self._folder),
+            protocol.OutputLocation(self._url, self._folder),
             [*self.supervisor.blobs, *self.supervisor.downloads],
             own_versions(with_packages=not settings.embedded),
             settings.embedded,

@@ -14,9 +14,15 @@ from msgspec import msgpack
 
 from nbmapreduce.cluster import processes
 from nbmapreduce.cluster.transport import protocol
-from nbmapreduce.cluster.transport.protocol import Report
+from nbmapreduce.cluster.transport.protocol import WireReport
 from nbmapreduce.cluster.transport.settings import WorkerSettings
-from nbmapreduce.cluster.worker.ipc import MESSAGE_LENGTH, Board, FromTask, SlotSettings, framed
+from nbmapreduce.cluster.worker.ipc import (
+    MESSAGE_LENGTH,
+    FromTask,
+    SharedPage,
+    SlotSettings,
+    framed,
+)
 from nbmapreduce.core.seams.tasks import Failure
 
 # A task that is told to stop has this long to notice. Killing it costs a new process, and the
@@ -45,7 +51,7 @@ _decode = msgpack.Decoder(FromTask).decode
 class Owner(Protocol):
     def slot_progressed(self, message: protocol.Progressed) -> None: ...
 
-    def slot_ended(self, attempt: int, report: Report | None, seconds: float) -> None:
+    def slot_ended(self, attempt: int, report: WireReport | None, seconds: float) -> None:
         """Without a report if it was stopped. The slot is free or restarting by now."""
 
     def slot_ready(self) -> None: ...
@@ -81,16 +87,18 @@ class _Pipe(asyncio.BufferedProtocol):
 
 
 class Slot:
+    """Room for one task at a time: the worker's end of one task process."""
+
     def __init__(self, settings: WorkerSettings, number: int, outputs: str, owner: Owner) -> None:
         prefix = f"slot-{number}"
         self._settings = SlotSettings(
             settings,
-            board=os.path.join(settings.folder, f"{prefix}.board"),
+            page=os.path.join(settings.folder, f"{prefix}.page"),
             log=os.path.join(settings.folder, f"{prefix}.log"),
             outputs=outputs,
             spills=os.path.join(outputs, f"{prefix}-spills"),
         )
-        self._board = Board(self._settings.board)
+        self._page = SharedPage(self._settings.page)
         self._owner = owner
         self._loop = asyncio.get_running_loop()
         self.process: Popen[bytes] | None = None
@@ -127,7 +135,7 @@ class Slot:
     def run(self, assignment: protocol.Assign, slowdown: float) -> None:
         self.attempt, self._working = assignment.attempt, True
         self._began, self._slowdown = time.monotonic(), slowdown
-        self._board.clear()
+        self._page.clear()
         if self._pipe.transport and not self._pipe.transport.is_closing():
             self._pipe.transport.write(framed(assignment))
 
@@ -137,7 +145,7 @@ class Slot:
         self.stopping = True
         self._cancel_timer()
         if self._working:
-            self._board.ask_to_stop()
+            self._page.ask_to_stop()
             self._timer = self._loop.call_later(STOP_GRACE, self.kill)
         else:
             self._finish(None)
@@ -179,7 +187,7 @@ class Slot:
         elif message.attempt == self.attempt:
             self._owner.slot_progressed(message)
 
-    def _finish(self, report: Report | None) -> None:
+    def _finish(self, report: WireReport | None) -> None:
         assert self.attempt is not None
         attempt, self.attempt, self.stopping, self._working = self.attempt, None, False, False
         self._cancel_timer()
@@ -200,13 +208,13 @@ class Slot:
             self._pipe.transport.abort()
         processes.remove_folders(self._settings.spills)
         was_ready, self._ready, self.process, self.blobs = self._ready, False, None, set()
-        failure = Failure("crash", self._obituary(child), suspect=self._board.suspect())
+        failure = Failure("crash", self._obituary(child), suspect=self._page.suspect())
         if not was_ready:  # the next one starts when there is work, so that this cannot spin
             self._owner.slot_cannot_start(failure)
             return
         self.start_process()
         if self._working:
-            self._finish(None if self.stopping else Report(failure))
+            self._finish(None if self.stopping else WireReport(failure))
 
     def _obituary(self, child: Popen[bytes]) -> str:
         with open(self._settings.log, "rb") as log:

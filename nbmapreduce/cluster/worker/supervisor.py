@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from nbmapreduce.cluster.transport import protocol
 from nbmapreduce.cluster.transport.http_client import Http
 from nbmapreduce.cluster.transport.outputs import output_path
-from nbmapreduce.cluster.transport.protocol import Report
+from nbmapreduce.cluster.transport.protocol import WireReport
 from nbmapreduce.cluster.worker.slot import Owner, Slot
 from nbmapreduce.core.seams.tasks import Failure
 
@@ -19,6 +19,8 @@ AMPLE_QUEUE = 6  # with more than this waiting per slot, reports may linger to s
 
 
 class Supervisor:
+    """Runs the attempts that the master assigns, each in one of the worker's slots."""
+
     def __init__(
         self,
         name: str,
@@ -33,7 +35,7 @@ class Supervisor:
         self._slowdown = 1.0
         self._download_failed = False
         self.queue: dict[int, protocol.Assign] = {}
-        self.outputs: dict[int, Report] = {}  # kept, in case the master misses the report
+        self.outputs: dict[int, WireReport] = {}  # kept, in case the master misses the report
         self.blobs: dict[str, protocol.BlobData] = {}  # a large one's `file` is its path here
         self.downloads: dict[str, asyncio.Task[None]] = {}
         self.slots = make_slots(self)
@@ -146,14 +148,14 @@ class Supervisor:
 
     def _fail_queued(self, attempt: int, failure: Failure) -> None:
         del self.queue[attempt]
-        self._send(protocol.Ended(attempt, Report(failure)), True)
+        self._send(protocol.Ended(attempt, WireReport(failure)), True)
 
     # What the slots report
 
     def slot_progressed(self, message: protocol.Progressed) -> None:
         self._send(message, False)
 
-    def slot_ended(self, attempt: int, report: Report | None, seconds: float) -> None:
+    def slot_ended(self, attempt: int, report: WireReport | None, seconds: float) -> None:
         if report and report.failure is None:
             self.outputs[attempt] = report
         else:

@@ -12,7 +12,7 @@ from msgspec import msgpack, structs
 
 from nbmapreduce.cluster import processes
 from nbmapreduce.cluster.transport import protocol
-from nbmapreduce.cluster.worker.host import Host, Stopped
+from nbmapreduce.cluster.worker.host import SlotHost, Stopped
 from nbmapreduce.cluster.worker.ipc import MESSAGE_LENGTH, SlotSettings, framed
 from nbmapreduce.core.seams.tasks import Failure, Printed, Report
 from nbmapreduce.runtime.task import run_task, warm_up
@@ -25,7 +25,7 @@ class _Failed(Exception):
     """Leaves the output unfinished."""
 
 
-def run(host: Host, assignment: protocol.Assign) -> Report:
+def run(host: SlotHost, assignment: protocol.Assign) -> Report:
     report = Report()
     try:
         with host.attempt(assignment):
@@ -52,8 +52,8 @@ def native_output(log: str) -> list[Printed]:
     return [Printed("stderr", text, withheld)]
 
 
-def packed(report: Report) -> protocol.Report:
-    travelling = protocol.Report(*structs.astuple(report))
+def packed(report: Report) -> protocol.WireReport:
+    travelling = protocol.WireReport(*structs.astuple(report))
     if report.counters:
         plain = {str.__str__(name): total for name, total in report.counters.items()}
         travelling.counters, travelling.pickled_counters = {}, pickle.dumps(plain)
@@ -97,7 +97,7 @@ def _serve() -> None:
         with sending:
             worker.sendall(framed(message))
 
-    host, sweeper = Host(settings, send), Sweeper()
+    host, sweeper = SlotHost(settings, send), Sweeper()
     warm_up()
     gc.freeze()  # the libraries' objects need not be visited by every full collection
     send(protocol.Beat())

@@ -12,8 +12,8 @@ from distributed import WorkerPlugin
 from nbmapreduce.closures import forget_job
 from nbmapreduce.core.sizes import KB
 from nbmapreduce.executors.dask.fetching import Fetcher, Reply, ask_holder, serve
-from nbmapreduce.executors.dask.messages import Key, News, Order
-from nbmapreduce.executors.dask.outputs import Output
+from nbmapreduce.executors.dask.messages import Key, News, TaskOrder
+from nbmapreduce.executors.dask.outputs import TaskOutput
 
 NAME = "nbmapreduce"
 LINGER = 10.0  # seconds for which a finished task's blobs wait for the job's next task
@@ -34,12 +34,12 @@ class Agent(WorkerPlugin):
         self._heavy_jobs: set[str] = set()
         self._gone: set[str] = set()
         worker.handlers["nbmapreduce_serve"] = self._serve_peer
-        Output.folder = worker.local_directory
+        TaskOutput.folder = worker.local_directory
 
     def teardown(self, worker: Any) -> None:
         # Dask removes the folder now, and other workers may live on in this process.
-        if Output.folder == worker.local_directory:
-            Output.folder = None
+        if TaskOutput.folder == worker.local_directory:
+            TaskOutput.folder = None
 
     def tell(self, topic: str, news: News) -> None:
         self.worker.log_event(topic, pickle.dumps(news))
@@ -64,7 +64,7 @@ class Agent(WorkerPlugin):
                 self._heavy_jobs.remove(job)
                 gc.collect()
 
-    async def blob(self, order: Order, blob_id: str) -> bytes | None:
+    async def blob(self, order: TaskOrder, blob_id: str) -> bytes | None:
         """Fetched once, and kept while this worker runs tasks that use it."""
         fetch: Callable[..., Awaitable[bytes | None]] = self.worker.scheduler.nbmapreduce_blob
         if blob_id in order.own_blobs or order.key not in self.worker.state.tasks:

@@ -18,8 +18,15 @@ from nbmapreduce.core.sizes import GB, KB, MB
 from nbmapreduce.executors.dask.agent import NAME, Agent, install_agent
 from nbmapreduce.executors.dask.fetching import on_loop
 from nbmapreduce.executors.dask.isolated import CANCEL_CHECK, run_isolated
-from nbmapreduce.executors.dask.messages import Ended, Order, Progressed, Source, hash_seed, process
-from nbmapreduce.executors.dask.outputs import Output, OutputWriter
+from nbmapreduce.executors.dask.messages import (
+    Ended,
+    OutputRef,
+    Progressed,
+    TaskOrder,
+    hash_seed,
+    process,
+)
+from nbmapreduce.executors.dask.outputs import OutputWriter, TaskOutput
 from nbmapreduce.executors.dask.tuning import tuned
 
 if TYPE_CHECKING:
@@ -37,9 +44,13 @@ class Cancelled(BaseException):
 
 
 class DaskHost:
+    """The `TaskHost` of one attempt inside a Dask worker."""
+
     owns_process = False
 
-    def __init__(self, agent: Agent, order: Order, attempt: int, inputs: dict[int, Output]) -> None:
+    def __init__(
+        self, agent: Agent, order: TaskOrder, attempt: int, inputs: dict[int, TaskOutput]
+    ) -> None:
         self._agent, self._order, self._attempt, self._inputs = agent, order, attempt, inputs
         worker = agent.worker
         limit = worker.memory_manager.memory_limit or total_memory()
@@ -86,22 +97,22 @@ class DaskHost:
         return pickle.loads(self._order.storage)
 
 
-def run_attempt(pickled_order: bytes, *narrow_inputs: Output) -> Output:
+def run_attempt(pickled_order: bytes, *narrow_inputs: TaskOutput) -> TaskOutput:
     # Imported here because Dask's scheduler imports this module too, and has no use for pyarrow.
     from nbmapreduce.runtime.task import GC_ALLOCATIONS
 
     worker = get_worker()
-    order: Order = pickle.loads(pickled_order)
+    order: TaskOrder = pickle.loads(pickled_order)
     begun = on_loop(worker.loop, _begin, worker, order)
     if begun is None:
         raise Reschedule  # the job ended while this task was on its way
     attempt, after_a_death = begun
     agent: Any = worker.plugins[NAME]
-    narrow = [link for link, source in enumerate(order.links) if isinstance(source, Source)]
+    narrow = [link for link, source in enumerate(order.links) if isinstance(source, OutputRef)]
     host = DaskHost(agent, order, attempt, dict(zip(narrow, narrow_inputs, strict=True)))
     spec = msgspec.structs.replace(order.spec, attempt=attempt)
 
-    result: Future[tuple[Report, Output, int]] = Future()
+    result: Future[tuple[Report, TaskOutput, int]] = Future()
     # A worker that is a thread of the notebook must never move the notebook to another folder.
     moves = order.notebook != process() and os.path.isdir(order.folder)
     with tuned(GC_ALLOCATIONS, spec.job, order.folder if moves else None) as fits:
@@ -124,7 +135,7 @@ def run_attempt(pickled_order: bytes, *narrow_inputs: Output) -> Output:
     return output
 
 
-async def _begin(worker: Any, order: Order) -> Any:
+async def _begin(worker: Any, order: TaskOrder) -> Any:
     await install_agent(worker)
     return await worker.scheduler.nbmapreduce_begin(
         topic=order.topic,
@@ -136,7 +147,7 @@ async def _begin(worker: Any, order: Order) -> Any:
 
 
 def _run(
-    result: "Future[tuple[Report, Output, int]]", spec: TaskSpec, host: DaskHost, isolated: bool
+    result: "Future[tuple[Report, TaskOutput, int]]", spec: TaskSpec, host: DaskHost, isolated: bool
 ) -> None:
     from nbmapreduce.runtime.task import run_task
 
@@ -146,7 +157,9 @@ def _run(
                 report, seed = run_isolated(spec, host, host.cancelled)
             else:
                 report, seed = run_task(spec, host), hash_seed()
-            output = Output(None, b"") if report.failure else host.writer.finish(report.checksum)
+            output = (
+                TaskOutput(None, b"") if report.failure else host.writer.finish(report.checksum)
+            )
             result.set_result((report, output, seed))
         except BaseException as error:
             # What is no Exception would have ended a process of its own, so it counts as a crash.
@@ -154,7 +167,7 @@ def _run(
                 "io" if isinstance(error, Exception) else "crash",
                 f"A Dask worker could not run a task: {type(error).__name__}: {error}",
             )
-            result.set_result((Report(failure), Output(None, b""), hash_seed()))
+            result.set_result((Report(failure), TaskOutput(None, b""), hash_seed()))
         finally:
             host.writer.close()
 

@@ -30,8 +30,8 @@ from nbmapreduce.core.seams.events import (
 from nbmapreduce.core.seams.stages import JobSettings, Stage, TaskFailed, new_id
 from nbmapreduce.core.seams.tasks import Failure, Report
 from nbmapreduce.executors.dask.checks import DIFFERING_SEEDS, closed_client
-from nbmapreduce.executors.dask.lineage import Held, Lineage, StageState
-from nbmapreduce.executors.dask.messages import PREFIX, Ended, Key, Progressed, Source, Started
+from nbmapreduce.executors.dask.lineage import Lineage, StageState, Submitted
+from nbmapreduce.executors.dask.messages import PREFIX, Ended, Key, OutputRef, Progressed, Started
 from nbmapreduce.executors.dask.submission import Submitter
 
 ABANDONED = ("error", "cancelled")  # the states of a future that Dask will not run again
@@ -39,6 +39,8 @@ ABANDONED = ("error", "cancelled")  # the states of a future that Dask will not 
 
 @dataclasses.dataclass(eq=False)
 class JobState:
+    """What the coordinator knows of one open job."""
+
     settings: JobSettings
     emit: Callable[[Event], None]
     folder: str
@@ -207,7 +209,7 @@ class Coordinator:
     def _end_attempt(
         self,
         state: StageState,
-        held: Held,
+        held: Submitted,
         outcome: Literal["accepted", "failed", "stopped", "lost"],
         report: Report | None = None,
     ) -> None:
@@ -217,7 +219,7 @@ class Coordinator:
                 state, task, AttemptEnded(state.id, task, attempt, time.time(), outcome, report)
             )
 
-    def _find(self, key: Key) -> tuple[StageState, Held] | None:
+    def _find(self, key: Key) -> tuple[StageState, Submitted] | None:
         state = self.lineage.states.get(key[3])
         held = state.held.get(key[1]) if state else None
         return (state, held) if state and held and held.key == key else None
@@ -247,14 +249,14 @@ class Coordinator:
         else:
             self._accept(state, held, news)
 
-    def _worker_lost(self, state: StageState, held: Held) -> None:
+    def _worker_lost(self, state: StageState, held: Submitted) -> None:
         for job in self._interested(state, held.key[1]):
             if held.address not in job.lost_workers:
                 job.lost_workers.add(held.address)
                 job.emit(Notice(f"Dask lost its worker at {held.address}. Its tasks run again."))
         self._end_attempt(state, held, "lost")
 
-    def _accept(self, state: StageState, held: Held, ended: Ended) -> None:
+    def _accept(self, state: StageState, held: Submitted, ended: Ended) -> None:
         task, checksum = held.key[1], ended.report.checksum
         if state.calls_partitioner:
             if not state.done:
@@ -267,7 +269,7 @@ class Coordinator:
         if state.checksums.setdefault(task, checksum) != checksum:
             state.checksums[task] = checksum
             self._invalidate_consumers(state, task)
-        held.source = Source(state.id, task, held.key, checksum, ended.holder, ended.parts)
+        held.source = OutputRef(state.id, task, held.key, checksum, ended.holder, ended.parts)
         held.accepted, held.contents = next(self.clock), ended.contents
         state.done.add(task)
         self._end_attempt(state, held, "accepted", ended.report)
@@ -285,7 +287,7 @@ class Coordinator:
                 if task in consumer.held:
                     self._drop(consumer, task)
 
-    def _retry(self, state: StageState, held: Held, report: Report) -> None:
+    def _retry(self, state: StageState, held: Submitted, report: Report) -> None:
         """Forget the failed task. If a job still needs it, `_advance` submits it again."""
         task, failure = held.key[1], report.failure
         assert failure

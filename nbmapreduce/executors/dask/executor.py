@@ -19,8 +19,8 @@ from nbmapreduce.executors.base import BaseExecutor
 from nbmapreduce.executors.dask import checks
 from nbmapreduce.executors.dask.coordinator import Coordinator, JobState
 from nbmapreduce.executors.dask.fetching import Fetcher, Reply
-from nbmapreduce.executors.dask.outputs import Output
-from nbmapreduce.executors.dask.scheduler import Registry
+from nbmapreduce.executors.dask.outputs import TaskOutput
+from nbmapreduce.executors.dask.scheduler import SchedulerHandlers
 from nbmapreduce.storage.local import open_storage
 from nbmapreduce.storage.volumes.location import resolve_location
 
@@ -58,7 +58,7 @@ class DaskExecutor(BaseExecutor):
         self._storage = open_storage(self.store_path)
         self.checked_workers = set(checks.probe_workers(client))
         try:
-            client.register_plugin(Registry())
+            client.register_plugin(SchedulerHandlers())
         except ImportError as error:
             raise ClusterError(
                 f"The Dask scheduler cannot import nbmapreduce ({error}). {checks.INSTALL}"
@@ -239,7 +239,7 @@ class DaskSession:
         if not held or not held.source:
             raise InputLost(stage.id, task)
         if held.contents is not None:
-            yield from Output(held.source.checksum, held.contents).frames(part)
+            yield from TaskOutput(held.source.checksum, held.contents).frames(part)
             return
         try:
             with checks.asking_scheduler():

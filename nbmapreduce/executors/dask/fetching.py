@@ -15,7 +15,7 @@ from distributed.utils import sync
 
 from nbmapreduce.core.seams.tasks import InputLost
 from nbmapreduce.core.sizes import KB, MB
-from nbmapreduce.executors.dask.messages import Key, Source
+from nbmapreduce.executors.dask.messages import Key, OutputRef
 
 BUFFERED = 16 * MB  # fetched but not yet read, over all holders
 SMALLEST_REPLY = 256 * KB
@@ -76,7 +76,7 @@ class Fetcher:
     ) -> None:
         self._loop, self._scheduler, self._ask = loop, scheduler, ask
 
-    def read(self, sources: Sequence[Source], part: int) -> Iterator[Any]:
+    def read(self, sources: Sequence[OutputRef], part: int) -> Iterator[Any]:
         """The frames of `part`, in the order of `sources`."""
         bit = 1 << part
         if not (sources := [source for source in sources if source.parts & bit]):

@@ -17,7 +17,7 @@ from typing import IO, TYPE_CHECKING, Any
 import psutil
 
 from nbmapreduce.cluster.processes import describe_exit
-from nbmapreduce.cluster.worker.ipc import Board
+from nbmapreduce.cluster.worker.ipc import SharedPage
 from nbmapreduce.core.seams.tasks import Failure, Progress, Report, Suspect, TaskHost, TaskSpec
 from nbmapreduce.executors.dask.messages import hash_seed
 from nbmapreduce.settings.process import own_environment
@@ -50,7 +50,9 @@ def run_isolated(spec: TaskSpec, host: TaskHost, cancelled: threading.Event) -> 
             return _answer(child.stdout, child.stdin, host)
         except (EOFError, pickle.UnpicklingError, BrokenPipeError):
             message = f"A task's process died with {describe_exit(child.wait())}."
-            return Report(Failure("crash", message, suspect=Board(marks).suspect())), hash_seed()
+            return Report(
+                Failure("crash", message, suspect=SharedPage(marks).suspect())
+            ), hash_seed()
         finally:
             child.kill()
             child.communicate()
@@ -85,13 +87,15 @@ def _answer(questions: IO[bytes], answers: IO[bytes], host: TaskHost) -> tuple[R
 
 
 class _ChildHost:
+    """The `TaskHost` in the child process. It passes each call on to the parent's."""
+
     owns_process = True
 
     def __init__(self, answers: IO[bytes], questions: IO[bytes]) -> None:
         self._answers, self._questions = answers, questions
         self._lock = threading.Lock()
         self.spec, self.memory, self.scratch, marks = pickle.load(answers)
-        self._board = Board(marks)
+        self._page = SharedPage(marks)
 
     def ask(self, *question: object) -> Any:
         with self._lock:
@@ -116,7 +120,7 @@ class _ChildHost:
         self.ask("progress", progress)
 
     def mark(self, suspect: Suspect | None) -> None:
-        self._board.mark(suspect)
+        self._page.mark(suspect)
 
     def local_path(self, path: str) -> str:
         return path

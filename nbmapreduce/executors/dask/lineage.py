@@ -8,11 +8,11 @@ from typing import Any
 from nbmapreduce.cluster.retries import Retries
 from nbmapreduce.core.seams.lineage import LinkSpec, stale_tasks
 from nbmapreduce.core.seams.stages import Stage, needed_by_stage
-from nbmapreduce.executors.dask.messages import Key, Source
+from nbmapreduce.executors.dask.messages import Key, OutputRef
 
 
 @dataclasses.dataclass(eq=False)
-class Held:
+class Submitted:
     """A Dask task whose future we hold. While we do, Dask makes its output again if it is lost."""
 
     key: Key
@@ -20,21 +20,21 @@ class Held:
     future: Any = None
     running: int | None = None  # the attempt that has started and not ended
     address: str = ""  # of that attempt's worker
-    source: Source | None = None  # set once an attempt is accepted
+    source: OutputRef | None = None  # set once an attempt is accepted
     accepted: int = 0  # the coordinator's clock
     contents: bytes | None = None
 
 
 @dataclasses.dataclass(eq=False)
 class StageState:
-    """Lives as long as its Stage, to which it must not refer."""
+    """Progress on one stage. It goes when the `Stage` is collected, so it must not refer to it."""
 
     id: str
     size: int
     kept: bool
     calls_partitioner: bool
     links: list[LinkSpec]
-    held: dict[int, Held] = dataclasses.field(default_factory=dict)
+    held: dict[int, Submitted] = dataclasses.field(default_factory=dict)
     done: set[int] = dataclasses.field(default_factory=set)
     # Outlive the outputs: they tell whether a recomputed task came out as its consumers saw it.
     checksums: dict[int, int] = dataclasses.field(default_factory=dict)
@@ -44,7 +44,7 @@ class StageState:
     blobs: set[str] = dataclasses.field(default_factory=set)
     hash_seed: int | None = None
 
-    def source(self, task: int) -> Source:
+    def source(self, task: int) -> OutputRef:
         source = self.held[task].source
         assert source
         return source

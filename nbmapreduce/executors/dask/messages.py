@@ -11,7 +11,7 @@ Key = tuple[str, int, int, str]  # a Dask key: its group, the task, a serial num
 PREFIX = "nbmapreduce-"  # of our topics and keys
 
 
-class Source(NamedTuple):
+class OutputRef(NamedTuple):
     """An output as it was accepted. A copy with another checksum counts as lost."""
 
     stage: str
@@ -23,14 +23,14 @@ class Source(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Order:
+class TaskOrder:
     """The argument of one Dask task."""
 
     key: Key
     topic: str  # where its news goes, and whose blobs it uses
     spec: TaskSpec
     # Per link: the id of a blob that lists a wide link's sources, a narrow link's source, or None.
-    links: tuple[str | Source | None, ...]
+    links: tuple[str | OutputRef | None, ...]
     own_blobs: frozenset[str]  # not worth keeping for other tasks
     storage: bytes
     folder: str  # the notebook's, when the job began

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 SMALL = 256 * KB  # not worth a file
 
 
-class Output:
+class TaskOutput:
     """Frames as in `core.seams.frames`, in memory or in a file that goes with this object.
 
     Dask spills a value whole. If it came back whole for each reducer, a shuffle would read its
@@ -55,11 +55,11 @@ class Output:
         return _restore, (self.checksum, pickle.PickleBuffer(data) if out_of_band else bytes(data))
 
 
-def _restore(checksum: int | None, data: "Buffer") -> Output:
-    if Output.folder is None or memoryview(data).nbytes <= SMALL:
-        return Output(checksum, bytes(data))
-    handle, path = tempfile.mkstemp(".frames", dir=Output.folder)
-    output = Output(checksum, path)
+def _restore(checksum: int | None, data: "Buffer") -> TaskOutput:
+    if TaskOutput.folder is None or memoryview(data).nbytes <= SMALL:
+        return TaskOutput(checksum, bytes(data))
+    handle, path = tempfile.mkstemp(".frames", dir=TaskOutput.folder)
+    output = TaskOutput(checksum, path)
     with open(handle, "wb") as file:
         file.write(data)
     return output
@@ -76,27 +76,27 @@ class OutputWriter:
     def __init__(self, folder: str, limit: int) -> None:
         self._folder, self._limit = folder, limit
         self._file: BinaryIO = io.BytesIO()
-        self._output = Output(None, b"")
+        self._output = TaskOutput(None, b"")
         self.frames = FrameWriter(cast(BinaryIO, self))
 
     def write(self, data: "Buffer") -> int:
         memory = self._file
         if isinstance(memory, io.BytesIO) and memory.tell() + memoryview(data).nbytes > self._limit:
             handle, path = tempfile.mkstemp(".frames", dir=self._folder)
-            self._output = Output(None, path)
+            self._output = TaskOutput(None, path)
             self._file = open(handle, "wb")  # noqa: SIM115 - until `close`
             self._file.write(memory.getvalue())
         return self._file.write(data)
 
-    def finish(self, checksum: int) -> Output:
+    def finish(self, checksum: int) -> TaskOutput:
         self.frames.finish()
         self._file.flush()
         if isinstance(self._file, io.BytesIO):
-            return Output(checksum, self._file.getvalue())
+            return TaskOutput(checksum, self._file.getvalue())
         self._output.checksum = checksum
         return self._output
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # a full disk, which the attempt has reported
             self._file.close()
-        self._output = Output(None, b"")
+        self._output = TaskOutput(None, b"")

@@ -12,7 +12,7 @@ from nbmapreduce.executors.dask.fetching import Reply, ask_holder
 from nbmapreduce.executors.dask.messages import PREFIX, Key, Started
 
 
-class Registry(SchedulerPlugin):
+class SchedulerHandlers(SchedulerPlugin):
     """Keeps blobs for workers to fetch, numbers attempts, and relays results to the notebook."""
 
     name = "nbmapreduce"

@@ -12,8 +12,8 @@ from nbmapreduce.cluster.retries import Retries
 from nbmapreduce.core.seams.stages import Blob, JobSettings, Stage
 from nbmapreduce.core.seams.tasks import TaskSpec
 from nbmapreduce.executors.dask.attempt import run_attempt
-from nbmapreduce.executors.dask.lineage import Held, Lineage, StageState
-from nbmapreduce.executors.dask.messages import Order, Source, process
+from nbmapreduce.executors.dask.lineage import Lineage, StageState, Submitted
+from nbmapreduce.executors.dask.messages import OutputRef, TaskOrder, process
 
 
 class Submitter:
@@ -48,7 +48,7 @@ class Submitter:
 
         graph, notebook = {}, process()
         for task in tasks:
-            links: list[str | Source | None] = []
+            links: list[str | OutputRef | None] = []
             for number, link in enumerate(stage.links):
                 if not link.sources(task):
                     links.append(None)
@@ -70,16 +70,16 @@ class Submitter:
                 history.skip,
             )
             own = frozenset(blob.id for blob in share.blobs) - shared
-            order = Order(
+            order = TaskOrder(
                 key, self._topic, spec, tuple(links), own, self._storage, folder, notebook
             )
-            inputs = [TaskRef(each.key) for each in links if isinstance(each, Source)]
+            inputs = [TaskRef(each.key) for each in links if isinstance(each, OutputRef)]
             graph[key] = Task(key, run_attempt, pickle.dumps(order), *inputs)
             blobs += share.blobs
 
         self._send_blobs(state, blobs)
         for future in self._client.get(graph, list(graph), sync=False, fifo_timeout="100 ms"):
-            state.held[future.key[1]] = Held(future.key, clock, future)
+            state.held[future.key[1]] = Submitted(future.key, clock, future)
             future.add_done_callback(on_done)
 
     def _send_blobs(self, state: StageState, blobs: Iterable[Blob]) -> None:

@@ -19,7 +19,7 @@ import nbmapreduce as mr
 from nbmapreduce.cluster.launch.embedded import default_shape
 from nbmapreduce.cluster.transport.access import Access
 from nbmapreduce.cluster.transport.settings import WorkerSettings
-from nbmapreduce.cluster.worker.host import Host
+from nbmapreduce.cluster.worker.host import SlotHost
 from nbmapreduce.cluster.worker.ipc import SlotSettings
 from nbmapreduce.executors.cluster import start_cluster
 from tests.cluster.faults.helpers import PATIENCE, files_under, is_gone, until
@@ -191,7 +191,7 @@ def test_a_task_process_that_outlives_its_worker_brings_no_folder_back(tmp_path)
     worker = WorkerSettings(Access("id", "http://127.0.0.1:1", "token"), "w", 1, 1, gone, gone)
     settings = SlotSettings(worker, f"{gone}/board", f"{gone}/log", gone, f"{gone}/spills")
     with pytest.raises(FileNotFoundError):
-        Host(settings, print)
+        SlotHost(settings, print)
     assert os.listdir(tmp_path) == []
 
 

@@ -60,8 +60,8 @@ class Slot:
         ancestry = {}
         for encoded in assignment.inputs.values():
             sources = msgpack.decode(encoded, type=protocol.Sources)
-            for index, (place, output) in enumerate(sources.outputs, sources.first):
-                found = world.fetch(sources.places[place], output)
+            for index, (location, output) in enumerate(sources.outputs, sources.first):
+                found = world.fetch(sources.locations[location], output)
                 if found is None:
                     return Report(Failure("lost", "gone", lost=(sources.stage, index)))
                 merge(ancestry, found)
@@ -85,7 +85,7 @@ class Worker(Peer):
     def __init__(self, world, name):
         super().__init__(world, name)
         self.life = f"life-{world.random.getrandbits(48)}"
-        self.place = protocol.Place(name, self.life)
+        self.location = protocol.OutputLocation(name, self.life)
         self.rack, slots = f"rack-{world.random.randrange(3)}", world.random.choice([1, 1, 2])
         self.files = {}
         self.supervisor = Supervisor(
@@ -99,7 +99,7 @@ class Worker(Peer):
     def hello(self):
         slots, blobs = len(self.supervisor.slots), [*self.supervisor.blobs]
         return protocol.WorkerHello(
-            self.name, self.life, self.name, self.rack, slots, 1, 1, self.place, blobs, {}
+            self.name, self.life, self.name, self.rack, slots, 1, 1, self.location, blobs, {}
         )
 
     def received(self, messages):
@@ -228,7 +228,7 @@ class Driver:
             return
         if ready := job.ready.get((stage.id, missing[0])):
             job.read[stage.id, missing[0]] = ready.checksum
-            if (found := self.world.fetch(ready.place, ready.output)) is None:
+            if (found := self.world.fetch(ready.location, ready.output)) is None:
                 self.mirror.unreadable(job, ready)
             else:
                 self.results[missing[0]] = found

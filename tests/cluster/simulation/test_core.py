@@ -31,8 +31,8 @@ class Bench:
             self.join(name)
 
     def join(self, name):
-        place = protocol.Place(name, name)
-        self.tell(name, protocol.WorkerHello(name, new_id(), name, "r", 1, 1, 1, place, [], {}))
+        location = protocol.OutputLocation(name, name)
+        self.tell(name, protocol.WorkerHello(name, new_id(), name, "r", 1, 1, 1, location, [], {}))
 
     def tell(self, worker, message):
         self.core.from_worker(worker, message, self.now)

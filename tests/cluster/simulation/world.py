@@ -124,8 +124,8 @@ class World:
     def is_faulty(self):
         return self.elapsed < FAULTY_SECONDS
 
-    def fetch(self, place, output):
-        worker = self.lives[place.folder]
+    def fetch(self, location, output):
+        worker = self.lives[location.folder]
         flaky = self.is_faulty and self.random.random() < 0.01
         if worker.alive and output in worker.supervisor.outputs and not flaky:
             return worker.files[output]

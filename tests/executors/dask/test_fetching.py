@@ -10,8 +10,8 @@ from tornado.ioloop import IOLoop
 
 from nbmapreduce.core.seams.tasks import InputLost
 from nbmapreduce.executors.dask import fetching
-from nbmapreduce.executors.dask.messages import Source
-from nbmapreduce.executors.dask.outputs import SMALL, Output, OutputWriter
+from nbmapreduce.executors.dask.messages import OutputRef
+from nbmapreduce.executors.dask.outputs import SMALL, OutputWriter, TaskOutput
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +57,7 @@ def test_a_part_arrives_whole_and_in_order_while_outputs_move(loop, tasks, move_
     for task, (holder, written) in enumerate(tasks):
         workers[holder][task] = output_of(written)
         parts = sum({1 << part for part, _ in written})
-        sources.append(Source("stage", task, task, 1, holder, parts))
+        sources.append(OutputRef("stage", task, task, 1, holder, parts))
 
     def retire_a():
         if next(requests) == move_at:
@@ -72,11 +72,11 @@ def test_a_part_arrives_whole_and_in_order_while_outputs_move(loop, tasks, move_
 def test_a_missing_or_different_output_is_lost(loop, key, checksum):
     fetcher = fetcher_over(loop, {"a": {"present": output_of([(0, b"x")])}})
     with pytest.raises(InputLost):
-        list(fetcher.read([Source("stage", 0, key, checksum, "a", 1)], 0))
+        list(fetcher.read([OutputRef("stage", 0, key, checksum, "a", 1)], 0))
 
 
 def test_large_outputs_lie_in_files_that_go_with_them(tmp_path, monkeypatch):
-    monkeypatch.setattr(Output, "folder", str(tmp_path))
+    monkeypatch.setattr(TaskOutput, "folder", str(tmp_path))
     written = [(0, b"a" * SMALL), (1, b"b" * SMALL), (0, b"c")]
     original = output_of(written, tmp_path, limit=SMALL)
     copy = pickle.loads(pickle.dumps(original, protocol=5))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nbmapreduce.cluster.transport.addresses import Address
+from nbmapreduce.cluster.transport.addresses import VolumeAddress
 from nbmapreduce.cluster.transport.http_client import Http
 from nbmapreduce.cluster.transport.volumes import WorkerVolume
 from nbmapreduce.core.errors import MapReduceError, StoreError
@@ -48,7 +48,7 @@ class Sighting(NamedTuple):
 
 class MasterStorage(Storage):
     def __init__(
-        self, location: str, replicas: int, addresses: Callable[[], list[Address]], http: Http
+        self, location: str, replicas: int, addresses: Callable[[], list[VolumeAddress]], http: Http
     ) -> None:
         self.location, self.replicas = location, replicas
         self._addresses, self._http = addresses, http

@@ -10,16 +10,18 @@ from itertools import count
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nbmapreduce.cluster.transport.addresses import Address, Offer
+from nbmapreduce.cluster.transport.addresses import VolumeAddress, VolumeOffer
 from nbmapreduce.storage.volumes.layout import VOLUMES, State, VolumeInfo
 from nbmapreduce.storage.volumes.listing import volume_numbers
 
 
 class Member(Struct, frozen=True):
+    """A worker that serves volumes, or did."""
+
     name: str
     rack: str
     url: str
-    offer: Offer
+    offer: VolumeOffer
     alive: bool = True
     draining: bool = False
 
@@ -63,7 +65,7 @@ class Roster(Struct, frozen=True):
     def volume_infos(self) -> list[VolumeInfo]:
         return [address.info for address in self.addresses()]
 
-    def addresses(self) -> list[Address]:
+    def addresses(self) -> list[VolumeAddress]:
         """A drained worker that has gone took nothing with it, so its volumes are left out."""
         seated = {m.offer.seat: m for m in self.members.values() if m.offer.seat is not None}
         seats = max(seated, default=-1) + 1
@@ -76,15 +78,15 @@ class Roster(Struct, frozen=True):
             (*volume, m) for m in self.members.values() for volume in m.offer.volumes.items()
         ]
         return [
-            Address(VolumeInfo(name, m.name, m.rack, folder, m.state), m.url, m.offer.host)
+            VolumeAddress(VolumeInfo(name, m.name, m.rack, folder, m.state), m.url, m.offer.host)
             if m
-            else Address(VolumeInfo(name, folder=folder, state="offline"), "", None)
+            else VolumeAddress(VolumeInfo(name, folder=folder, state="offline"), "", None)
             for name, folder, m in shares + sorted(brought, key=lambda share: share[0])
             if m is None or m.alive or not m.draining
         ]
 
 
-def _without(member: Member, taken: Offer) -> Member:
+def _without(member: Member, taken: VolumeOffer) -> Member:
     offer = member.offer
     volumes = {name: folder for name, folder in offer.volumes.items() if name not in taken.volumes}
     seat = None if offer.seat == taken.seat else offer.seat

@@ -16,7 +16,7 @@ from tornado.web import RequestHandler
 from nbmapreduce.cluster.master.service import MasterPort, MasterService
 from nbmapreduce.cluster.master.storage.roster import Member, Roster
 from nbmapreduce.cluster.master.storage.tables import StorageTables
-from nbmapreduce.cluster.transport.addresses import Layout, Offer
+from nbmapreduce.cluster.transport.addresses import VolumeMap, VolumeOffer
 from nbmapreduce.cluster.transport.http_client import Http
 from nbmapreduce.cluster.transport.web import Route
 from nbmapreduce.core.errors import MapReduceError, StoreError, UsageError
@@ -75,7 +75,7 @@ class StorageService(MasterService):
     def received(self, worker: str, payload: bytes) -> None:
         query = "SELECT rack, url FROM task_tracker WHERE name = ?"
         rack, url = self.master.db.execute(query, (worker,)).fetchone()
-        offer = msgspec.json.decode(payload, type=Offer)
+        offer = msgspec.json.decode(payload, type=VolumeOffer)
         roster = self._roster.joined(Member(worker, rack, url, offer))
         if roster.store and roster.members[worker].offer.seat is not None:
             self.master.tell_worker(worker, self.name, os.fsencode(roster.store))
@@ -107,8 +107,8 @@ class StorageService(MasterService):
     def holders(self, chunk: str) -> Sequence[str]:
         return list(dict.fromkeys(worker for worker, _ in self.tables.holders(chunk)))
 
-    def layout(self) -> Layout:
-        return Layout(self._location, self._roster.replicas, self._roster.addresses())
+    def layout(self) -> VolumeMap:
+        return VolumeMap(self._location, self._roster.replicas, self._roster.addresses())
 
     def status(self) -> "StoreStatus":
         """As of the keeper's last look, so it costs nothing."""
