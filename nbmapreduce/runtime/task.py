@@ -66,6 +66,7 @@ def _unpickled(data: bytes) -> object:
 def _execute(
     spec: TaskSpec, host: TaskHost, in_kernel: bool, project: bool, muted: bool = False
 ) -> tuple[Workspace, Exception | None]:
+    """Make the process look like the notebook's, and run the task's program in it."""
     program, settings = _unpickled(host.blob(spec.program)), _unpickled(spec.settings)
     assert isinstance(program, StageProgram) and isinstance(settings, TaskSettings)
     # A union gives a stage several pipelines, each with a range of the stage's tasks.
@@ -85,6 +86,7 @@ def _execute(
             closures.task_scope(spec.job, settings.process == closures.PROCESS) as scope,
         ):
             closures.install(program.setup, host.blob)
+            # The task itself: writing pulls each batch through the reader and every operator.
             batches = records_of(workspace, program.writer, project)
             write_output(workspace, program.writer, batches)
             workspace.report.warnings = closures.check_state(

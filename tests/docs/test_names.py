@@ -45,10 +45,13 @@ def test_files_exist_and_define_what_the_page_says(page):
         for match, path in found
         if not path.exists() or (match["name"] and match["name"] not in defined_in(path))
     ]
-    assert found and not stale
+    assert found
+    assert stale == []
 
 
 def test_the_tours_other_names_are_defined_in_its_files():
     files = [path for _, path in references("docs/tour.md") if path.is_file()]
     names = set(filter(NAME.fullmatch, code_spans("docs/tour.md")))
-    assert names and not names - set().union(*map(defined_in, files))
+    stale = sorted(names.difference(*map(defined_in, files)))
+    assert len(names) > 10
+    assert stale == []
