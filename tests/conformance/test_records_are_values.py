@@ -1,5 +1,7 @@
 """A record is fixed when a function gives it, and belongs to the function that receives it."""
 
+import calendar
+
 import numpy as np
 
 import nbmapreduce as mr
@@ -67,3 +69,43 @@ def test_an_edit_leaves_a_cache_and_the_notebooks_list_alone(executor):
     cached = mr.from_items(items, partitions=2).cache()
     assert counts(cached.map(grown)) == counts(cached.map(grown)) == {1: N}
     assert items[0] == {"items": []}
+
+
+def test_a_part_that_one_record_holds_twice_stays_one(executor):
+    spare = []
+
+    def compiled(n):
+        items = [{"q": n}, {"q": 1}]
+        return {"items": items, "best": items[0]}
+
+    def generated(n):
+        record = compiled(n)
+        yield record
+
+    def with_state(n):
+        record = compiled(n)
+        return record["items"], record["best"] or spare
+
+    def discounted(record):
+        items, best = record.values() if isinstance(record, dict) else record
+        best["q"] = 0
+        return sum(item["q"] for item in items)
+
+    numbers = mr.from_items(range(N), partitions=2)
+    for records in numbers.map(compiled), numbers.flat_map(generated), numbers.map(with_state):
+        assert records.map(discounted).sum() == N
+        assert records.map_partitions(lambda all_: map(discounted, all_)).sum() == N
+
+
+def test_a_list_that_a_class_or_the_standard_library_holds_is_not_edited(executor):
+    class Row:
+        defaults = [0]
+
+    def grown(items):
+        items.append(0)
+        return len(items)
+
+    rows = mr.from_items([Row() for _ in range(10)], partitions=2)
+    assert counts(rows.map(lambda row: row.defaults).map(grown)) == {2: 10}
+    numbers = mr.from_items(range(10), partitions=2)
+    assert counts(numbers.map(lambda _: calendar.mdays).map(grown)) == {14: 10}

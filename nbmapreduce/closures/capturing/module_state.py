@@ -21,6 +21,7 @@ from nbmapreduce.closures.capturing.pickler import (
     one_copy,
 )
 from nbmapreduce.closures.capturing.refusals import VariableRefused
+from nbmapreduce.closures.capturing.seals import Seal, seal
 from nbmapreduce.closures.capturing.writer import Pickled, PickleOptions, References
 from nbmapreduce.closures.loading.closure import setup_blob
 from nbmapreduce.closures.loading.module_loading import ModuleState, Path, Unpicklable, label_of
@@ -62,8 +63,46 @@ def _import_of(module: types.ModuleType) -> _Import:
     return last
 
 
+class _Earlier(NamedTuple):
+    states: States
+    names: list[str]  # of all the modules in them
+    seal: Seal
+
+
+_earlier: dict[tuple[str, ...], _Earlier] = {}
+
+
 def states_of(modules: list[ShippedModule], options: PickleOptions) -> States:
-    """The modules with their state, and the other local ones that their values lead to."""
+    """The modules with their state, and the other local ones that their values lead to.
+
+    Every step captures them again, so the last pickles serve until something changes.
+    """
+    key = tuple(module.name for module in modules)
+    last = _earlier.pop(key, None)
+    if last and last.seal == _seal_of(modules, last.names):
+        _earlier[key] = last
+        return last.states
+    states, done = _capture_all(modules, options)
+    # Large values take as long to compare as to pickle, and their pickles must not be kept.
+    is_small = not any(pickled.large for pickled in done.values())
+    if is_small and (found := _seal_of(modules, list(done))):
+        _earlier[key] = _Earlier(states, list(done), found)
+    return states
+
+
+def _seal_of(modules: list[ShippedModule], names: list[str]) -> Seal | None:
+    sources = [*modules, *local_modules(names, known=[module.name for module in modules])]
+    imported = [sys.modules[name] for name in names if name in sys.modules]
+    variables = [dict(_variables(module, module.__name__, ())) for module in imported]
+    values = [value for each in variables for value in each.values()]
+    specs = [module.__spec__ for module in imported]
+    # A function takes along the submodules that it names, once they are imported.
+    return seal((list(map(tuple, sources)), variables, len(sys.modules)), [*specs, *values])
+
+
+def _capture_all(
+    modules: list[ShippedModule], options: PickleOptions
+) -> tuple[States, dict[str, Pickled]]:
     options = options._replace(fragile=_is_fragile)
     references: dict[int, tuple[str, str, int | None]] = {}  # the first module to hold one owns it
     done: dict[str, Pickled] = {}  # which keeps the objects behind those ids alive
@@ -83,7 +122,7 @@ def states_of(modules: list[ShippedModule], options: PickleOptions) -> States:
             blobs += pickled.large.values()
         modules = local_modules({n for each in done.values() for n in each.modules}, known=done)
     found = {token: cls for each in done.values() for token, cls in each.classes.items()}
-    return States(tuple(blobs), found, references)
+    return States(tuple(blobs), found, references), done
 
 
 def _capture(

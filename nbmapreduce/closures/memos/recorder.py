@@ -106,6 +106,10 @@ class CallRecorder:
         has_instance = is_task_class(self.loaded.value) and self.function is not self.loaded.value
         return loaded.value() if has_instance else loaded.value
 
+    def has_stateful_classes(self) -> bool:
+        """Whether a record's method might keep an object in its class or its module."""
+        return any(isinstance(each.owner, type) for each in self.namespaces()) and self._has_state()
+
     def _has_state(self) -> bool:
         return any(each.assigns for each in self.reach()) or not all(
             name.startswith("__") or classes.is_constant(value) or is_stateless(value)

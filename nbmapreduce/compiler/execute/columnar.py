@@ -15,12 +15,14 @@ from nbmapreduce.compiler.translate.step import Translation
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
 from nbmapreduce.compiler.vectors.convert import from_batch, to_batch
 from nbmapreduce.compiler.vectors.documents import JsonFields
+from nbmapreduce.compiler.vectors.links import may_hold_a_part_twice
 from nbmapreduce.compiler.vectors.nested import Records
 from nbmapreduce.compiler.vectors.vector import Indexes, Vector
-from nbmapreduce.plan.steps import Step
+from nbmapreduce.plan.steps import KINDS, Step
 from nbmapreduce.records.batch import BATCH_BYTES, MAX_ROWS, Batch, Origin, Pairs, Rows
-from nbmapreduce.records.copies.copying import all_immutable, copied_all
+from nbmapreduce.records.copies.copying import IMMUTABLE, all_immutable, copied_all
 from nbmapreduce.records.copies.ownership import has_no_part_twice
+from nbmapreduce.records.copies.sharing import originals
 
 # In nanoseconds, as in dispatch.py.
 CALL_GAIN = 30  # for each record: the function's call
@@ -41,6 +43,9 @@ class VectorBatch:
 
     @classmethod
     def of(cls, batch: Batch) -> "VectorBatch":
+        plain = originals(batch)  # ops change nothing, so only what leaves need be copied
+        if plain is not batch:
+            return cls(from_batch(plain), batch.origin, shared=True)
         return cls(from_batch(batch), batch.origin, inputs=batch)
 
     def __len__(self) -> int:
@@ -94,9 +99,13 @@ def _copy_of(batch: Batch) -> Batch:
 
 
 class CompiledStep:
-    """One step, for the length of a task."""
+    """One step, for the length of a task. If `edited`, a later function may change its output."""
 
-    def __init__(self, step: Step, translation: Translation, wanted: JsonFields) -> None:
+    def __init__(
+        self, step: Step, translation: Translation, wanted: JsonFields, edited: bool
+    ) -> None:
+        self._keeps_links = edited and not KINDS[step.kind].only_selects
+        self.is_chain = translation.is_chain
         self._translation, self._emits_pairs = translation, step.emits_pairs
         self._dispatcher = Dispatcher(wanted)
         self.kind, self.spreads = step.kind, translation.spreads
@@ -117,6 +126,8 @@ class CompiledStep:
                 output = result.output.resolve()
                 if not isinstance(output, Records) or output.keys or len(output.fields) != 2:
                     raise Unsupported("gives something other than tuples of two")
+            if self._keeps_links and self._may_lose_a_link(records.vector, result.output):
+                raise Unsupported("may give a record that holds one list or dict twice")
         except TooLarge:
             self.rows = max(len(records) // 4, 1)
             dispatcher.gain -= REFUSAL_LOSS if len(records) == 1 else 0
@@ -130,8 +141,15 @@ class CompiledStep:
         dispatcher.gain -= REJECTION_LOSS * len(result.rejected)
         return result
 
+    def _may_lose_a_link(self, inputs: Vector, output: Vector) -> bool:
+        """Columns would make two of a part that a record holds twice, and an edit would show it."""
+        parses = self.is_chain and inputs.resolve().kinds <= IMMUTABLE
+        return not parses and may_hold_a_part_twice(output)
 
-def compile_steps(steps: Sequence[Step], functions: Sequence[Any]) -> dict[int, CompiledStep]:
+
+def compile_steps(
+    steps: Sequence[Step], functions: Sequence[Any], edited: Sequence[bool]
+) -> dict[int, CompiledStep]:
     """Those of some neighbouring steps that can run on columns here, by their index."""
     translations: dict[int, Translation] = {}
     for index, (step, function) in enumerate(zip(steps, functions, strict=True)):
@@ -145,4 +163,7 @@ def compile_steps(steps: Sequence[Step], functions: Sequence[Any]) -> dict[int, 
         {text for each in translations.values() for text in each.texts},
         {key for each in translations.values() for key in each.nested},
     )
-    return {index: CompiledStep(steps[index], each, wanted) for index, each in translations.items()}
+    return {
+        index: CompiledStep(steps[index], each, wanted, edited[index])
+        for index, each in translations.items()
+    }

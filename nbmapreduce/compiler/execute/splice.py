@@ -37,7 +37,7 @@ class Splice:
 
     def __init__(self, step: CompiledStep, inputs: VectorBatch, result: Result) -> None:
         self._inputs, self._result = inputs, result
-        self._shared = inputs.shared or not KINDS[step.kind].only_selects
+        self._shared = inputs.shared or not (KINDS[step.kind].only_selects or step.is_chain)
         self._began_as = None if step.spreads else inputs.inputs
         self._given = 0  # rows of the columnar output that have left
         self._inserted: list[tuple[Vector, Indexes]] = []  # with the input row of each record

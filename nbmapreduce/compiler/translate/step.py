@@ -8,14 +8,17 @@ from nbmapreduce.compiler.translate.statements import Translator, Use, translate
 from nbmapreduce.compiler.tree import (
     PATH,
     RECORD,
+    Apply,
     Block,
     Build,
     Collect,
     Const,
     Emit,
+    Exit,
     Expression,
     For,
     If,
+    Value,
 )
 from nbmapreduce.introspect.source import Finder, is_users
 from nbmapreduce.plan.steps import KINDS
@@ -30,6 +33,7 @@ class Translation:
     pure: bool  # it neither counts nor prints
     changes: bool  # as written, it may change a record in place
     spreads: bool  # it may give a captured object, or one object in several records
+    is_chain: bool  # each operation takes only the last one's result, as in `loads(line.strip())`
 
 
 def translate_step(kind: str, function: Any, find: Finder) -> Translation:
@@ -85,7 +89,18 @@ def translate_step(kind: str, function: Any, find: Finder) -> Translation:
         not builder.has_effects,
         builder.changes,
         traits.expands or _has_mutable_constant(body),
+        _is_chain(body),
     )
+
+
+def _is_chain(node: Any) -> bool:
+    match node:
+        case [Emit(inner)] | [Emit(inner), Exit()] | Value(inner):
+            return _is_chain(inner)
+        case Apply(_, [first, *others]):
+            fixed = all(isinstance(each, Const) and all_immutable([each.value]) for each in others)
+            return fixed and _is_chain(first)
+    return bool(node == RECORD)
 
 
 def _has_mutable_constant(node: Any) -> bool:

@@ -1,7 +1,6 @@
 """Private copies of records, so that a function may change what it receives.
 
-Only mutable parts are copied. Lists, dicts and sets are values, as they are in a column: one that
-a record holds twice becomes two. Instances keep their links to each other within a record.
+Only mutable parts are copied. As with `deepcopy`, a part that a record holds twice stays one part.
 Whatever cannot be pickled, such as an open file, is passed on as it is.
 """
 
@@ -18,8 +17,8 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from copy import deepcopy
 from gc import get_referents
-from itertools import repeat
-from operator import itemgetter
+from itertools import compress, repeat
+from operator import is_, itemgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,6 +28,7 @@ from nbmapreduce.records.long_lists import LongList
 
 T = TypeVar("T")
 Copier = Callable[[list[Any]], list[Any]]
+Twins = dict[int, Any]  # the copy of each part of one record so far, by the id of the part
 
 DEEPEST = 16  # a deeper record may be cyclic, and is left to pickle
 
@@ -53,12 +53,14 @@ class _TooDeep(Exception):
 
 def copied(record: T) -> T:
     """An equal record that shares nothing mutable with this one."""
-    if type(record) in IMMUTABLE:
+    if (kind := type(record)) in IMMUTABLE:
         return record
+    if kind is dict and _all_immutable(map(type, get_referents(record))):
+        return record.copy()  # type: ignore[attr-defined, no-any-return]
     try:
         return _copy(record, {}, DEEPEST)  # type: ignore[no-any-return]
     except _TooDeep:
-        return _through_pickle(record)
+        return _through_pickle(record, {})
 
 
 def copied_all(records: list[T]) -> list[T]:
@@ -72,7 +74,7 @@ def copier_for(records: list[Any]) -> Copier:
 
 
 def _flat_copier(records: list[Any], instances: bool = True) -> Copier | None:
-    """`instances` is false within a record, where two references to one must stay one."""
+    """`instances` is false within a record, where an instance is copied on its own."""
     kinds = set(map(type, records))
     if kinds <= IMMUTABLE or (kinds - IMMUTABLE == {tuple} and all_immutable(records)):
         return lambda some: some
@@ -83,7 +85,10 @@ def _flat_copier(records: list[Any], instances: bool = True) -> Copier | None:
         flat = all_immutable(get_referents(*records))
         return (lambda some: list(map(kind.copy, some))) if flat else None
     if kind is tuple and set(map(len, records)) == {2} and tuple not in map(type, records[0]):
-        first, second = (_flat_copier(list(map(half, records)), False) for half in _HALVES)
+        keys, values = (list(map(half, records)) for half in _HALVES)
+        if not all_immutable(list(compress(keys, map(is_, keys, values)))):
+            return None
+        first, second = _flat_copier(keys, False), _flat_copier(values, False)
         return functools.partial(_copy_pairs, first, second) if first and second else None
     if instances and not issubclass(kind, (*KEPT, LongList)) and _is_only_attributes(kind):
         return _copy_instances if all_immutable(get_referents(*map(vars, records))) else None
@@ -112,54 +117,60 @@ def all_immutable(records: list[Any]) -> bool:
     return True
 
 
-def _copy(value: Any, instances: dict[int, Any], depth: int) -> Any:
-    kind = type(value)
+def _copy(value: Any, twins: Twins, depth: int) -> Any:
+    if id(value) in twins:
+        return twins[id(value)]
     if not depth:
         raise _TooDeep
     depth -= 1
+    kind = type(value)
     if kind in _DICTS:
-        if not _all_immutable(map(type, value)):
-            items = _copy_each(list(value.items()), instances, depth)
-            (value := value.copy()).clear()
-            for key, item in items:
-                value[key] = item
-            return value
-        value = value.copy()
-        for key, item in value.items():
-            if type(item) not in IMMUTABLE:
-                value[key] = _copy(item, instances, depth)
-        return value
-    if kind is tuple or kind is list or kind is set or kind is frozenset:
-        flat = _all_immutable(map(type, value))
-        if (
-            not flat
-            and kind is list
-            and len(value) >= _MANY
-            and (copier := _flat_copier(value, False))
-        ):
-            return list(copier(value))
-        return kind(value if flat else _copy_each(value, instances, depth))
-    if isinstance(value, KEPT):
-        return value
-    if issubclass(kind, LongList):
-        return deepcopy(value)
-    if kind is memoryview:
-        return np.array(value).data
-    if kind is np.ndarray and not value.dtype.hasobject:
-        return value.copy("K")
-    if isinstance(value, tuple) and hasattr(kind, "_make") and not hasattr(value, "__dict__"):
-        return tuple.__new__(kind, _copy_each(value, instances, depth))
-    if id(value) not in instances:
-        if _is_only_attributes(kind):
-            twin = instances[id(value)] = object.__new__(kind)
-            vars(twin).update(_copy(vars(value), instances, depth))
+        twin = value.copy()
+        if _all_immutable(map(type, value)):
+            for key, item in value.items():
+                if type(item) not in IMMUTABLE:
+                    twin[key] = _copy(item, twins, depth)
         else:
-            instances[id(value)] = _through_pickle(value)
-    return instances[id(value)]
+            twin.clear()
+            keys = _copy_each(value, twins, depth)
+            for key, item in zip(keys, _copy_each(value.values(), twins, depth), strict=True):
+                twin[key] = item
+    elif kind is tuple or kind is list or kind is set or kind is frozenset:
+        if _all_immutable(map(type, value)):
+            twin = kind(value)
+        else:
+            together = kind is list and len(value) >= _MANY and _copy_together(value, twins)
+            twin = together or kind(_copy_each(value, twins, depth))
+    elif isinstance(value, KEPT):
+        twin = value
+    elif issubclass(kind, LongList):
+        twin = deepcopy(value)
+    elif kind is memoryview:
+        twin = np.array(value).data
+    elif kind is np.ndarray and not value.dtype.hasobject:
+        twin = value.copy("K")
+    elif isinstance(value, tuple) and hasattr(kind, "_make") and not hasattr(value, "__dict__"):
+        twin = tuple.__new__(kind, _copy_each(value, twins, depth))
+    elif _is_only_attributes(kind):
+        twin = twins[id(value)] = object.__new__(kind)
+        vars(twin).update(_copy(vars(value), twins, depth))
+    else:
+        twin = _through_pickle(value, twins)
+    twins[id(value)] = twin
+    return twin
 
 
-def _copy_each(items: Any, instances: dict[int, Any], depth: int) -> list[Any]:
-    return [item if type(item) in IMMUTABLE else _copy(item, instances, depth) for item in items]
+def _copy_each(items: Any, twins: Twins, depth: int) -> list[Any]:
+    return [item if type(item) in IMMUTABLE else _copy(item, twins, depth) for item in items]
+
+
+def _copy_together(items: list[Any], twins: Twins) -> list[Any] | None:
+    """None unless the items are flat. No Python runs for each."""
+    if type(items[0]) is tuple and not all_immutable(items):
+        return None  # pairs may hold one list between them
+    if (copier := _flat_copier(items, False)) is None:
+        return None
+    return list(map(twins.setdefault, map(id, items), copier(items)))
 
 
 def _is_only_attributes(kind: type) -> bool:
@@ -171,30 +182,40 @@ def _is_only_attributes(kind: type) -> bool:
     return bool(kind.__dictoffset__) and not hasattr(kind, "__del__")
 
 
-def _through_pickle(value: T) -> T:
+def _through_pickle(value: T, twins: Twins) -> T:
     file = io.BytesIO()
-    writer = _Writer(file)
+    writer = _Writer(file, twins)
     try:
         writer.dump(value)
         file.seek(0)
-        return _Reader(file, writer.kept).load()  # type: ignore[no-any-return]
+        reader = _Reader(file, writer.kept)
+        twin: T = reader.load()
     except MemoryError:
         raise
     except Exception:
         return value
+    # The two memos number the parts alike. Some parts are temporary, and must keep their ids.
+    written, read = writer.memo.copy(), reader.memo.copy()
+    twins.update({key: read[number] for key, (number, _) in written.items() if number in read})
+    twins[id(written)] = written
+    return twin
 
 
 class _Writer(pickle.Pickler):
     """Sets aside the parts that keep their identity, for the reader to put back."""
 
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, twins: Twins) -> None:
         super().__init__(file, pickling.PROTOCOL)
+        self._twins = twins
         self.kept: list[Any] = []
 
     def persistent_id(self, part: Any) -> int | None:
-        if type(part) is not object and not isinstance(part, (*KEPT, LongList)):
+        if id(part) in self._twins:
+            self.kept.append(self._twins[id(part)])
+        elif type(part) is object or isinstance(part, (*KEPT, LongList)):
+            self.kept.append(deepcopy(part) if isinstance(part, LongList) else part)
+        else:
             return None
-        self.kept.append(deepcopy(part) if isinstance(part, LongList) else part)
         return len(self.kept) - 1
 
     def reducer_override(self, part: Any) -> Any:

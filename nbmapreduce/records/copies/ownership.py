@@ -36,14 +36,9 @@ def is_only_reference(value: object) -> bool:
     return getrefcount(value) <= _RECORD_COUNT
 
 
-def owned(record: T, spare: object = None) -> T:
-    """The record if the caller's one variable is the only way to its mutable parts, else a copy.
-
-    `spare` is an object whose other holders will never use it, so the record may have it once.
-    """
-    if record is spare:
-        spare = None
-    elif getrefcount(record) > _RECORD_COUNT:
+def owned(record: T) -> T:
+    """The record if the caller's variable is the only way to its mutable parts, else a copy."""
+    if getrefcount(record) > _RECORD_COUNT:
         return copied(record)
     waiting: list[Any] = []
     value: Any = record
@@ -55,9 +50,7 @@ def owned(record: T, spare: object = None) -> T:
         for part in get_referents(value):
             if type(part) in IMMUTABLE or part is kind:
                 continue
-            if part is spare:
-                spare = None
-            elif getrefcount(part) > _PART_COUNT:
+            if getrefcount(part) > _PART_COUNT:
                 return copied(record)
             waiting.append(part)
         if not waiting:

@@ -17,34 +17,34 @@ class Shared(Batch):
     """
 
     def __init__(self, originals: Batch, copier: Callable[[], Copier] | None = None) -> None:
-        self._originals = originals
+        self.originals = originals
         # Chosen at its first use, once for all that is taken from these originals.
         self._copier = copier or functools.cache(lambda: copier_for(originals.rows()))
 
     def __len__(self) -> int:
-        return len(self._originals)
+        return len(self.originals)
 
     def rows(self) -> list[object]:
-        return self._copier()(self._originals.rows())
+        return self._copier()(self.originals.rows())
 
     def array(self) -> pa.Array:
-        return self._originals.array()
+        return self.originals.array()
 
     def native(self) -> pa.Array | None:
-        return self._originals.native()
+        return self.originals.native()
 
     def take(self, indices: np.ndarray) -> Batch:
-        return Shared(self._originals.take(indices), self._copier)
+        return Shared(self.originals.take(indices), self._copier)
 
     def slice(self, start: int, stop: int) -> Batch:
-        return Shared(self._originals.slice(start, stop), self._copier)
+        return Shared(self.originals.slice(start, stop), self._copier)
 
     def memory(self) -> int:
-        return self._originals.memory()
+        return self.originals.memory()
 
     def columnar(self) -> Batch:
-        converted = self._originals.columnar()
-        return self if converted is self._originals else converted.at(self.origin)
+        converted = self.originals.columnar()
+        return self if converted is self.originals else converted.at(self.origin)
 
 
 def shared(batch: Batch) -> Batch:
@@ -54,6 +54,14 @@ def shared(batch: Batch) -> Batch:
     if isinstance(batch, Rows) and not all_immutable(batch.rows()):
         return Shared(batch).at(batch.origin)
     return batch
+
+
+def originals(batch: Batch) -> Batch:
+    """For a reader that changes nothing. The batch itself, if no part of it is shared."""
+    if isinstance(batch, Pairs):
+        keys, values = originals(batch.keys), originals(batch.values)
+        return batch if keys is batch.keys and values is batch.values else Pairs(keys, values)
+    return batch.originals if isinstance(batch, Shared) else batch
 
 
 def shared_pairs(pairs: Pairs) -> Pairs:

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from nbmapreduce.plan import operators as op
-from nbmapreduce.records.batch import BATCH_BYTES, Batch, Origin, Pairs, concat
+from nbmapreduce.records.batch import BATCH_BYTES, Batch, Origin, Pairs, Rows, concat
+from nbmapreduce.records.copies.copying import copied_all
 from nbmapreduce.runtime.reporting.tracing import observed
 from nbmapreduce.runtime.shuffle.combine import combined
 from nbmapreduce.runtime.shuffle.partition import partitioner_for
@@ -68,7 +69,10 @@ def _map_output(
             workspace.sample("map output", pairs)
         # Keys are hashed in Arrow. Values that only Python will touch may as well stay as they are.
         values = pairs.values if shuffle.combines_in_python else pairs.values.columnar()
-        yield Pairs(pairs.keys.columnar(), values)
+        keys = pairs.keys.columnar()
+        if shuffle.combines_in_python and isinstance(keys, Rows):
+            keys = Rows(copied_all(keys.rows()))  # a merge may change a value that holds its key
+        yield Pairs(keys, values)
 
 
 def _scatter(

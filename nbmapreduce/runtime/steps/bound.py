@@ -12,6 +12,7 @@ from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed, orig
 from nbmapreduce.runtime.spool import exhausted
 from nbmapreduce.runtime.steps import contracts
 from nbmapreduce.runtime.steps.pairs import as_pairs
+from nbmapreduce.runtime.steps.task_usage import is_stateless
 from nbmapreduce.runtime.workspace import Workspace
 
 
@@ -19,7 +20,7 @@ class BoundStep:
     """One step, for the length of a task. `name` is the same in every attempt."""
 
     def __init__(self, workspace: Workspace, step: Step, name: str) -> None:
-        self.step, self.space, self.name = step, workspace, name
+        self.step, self.workspace, self.name = step, workspace, name
         self._recorder = workspace.recorder(step.function, step.pure) if step.function else None
         if self._recorder and step.task_class:
             self._recorder.function = set_up(self._recorder.function, step.label)
@@ -44,6 +45,11 @@ class BoundStep:
 
         return mapper
 
+    def is_stateless(self) -> bool:
+        """Whether nothing else can hold what a call returns, so that it needs no copy."""
+        recorder = self._recorder
+        return is_stateless(self.function) and not (recorder and recorder.has_stateful_classes())
+
     def all_of(self, records: Iterator[Any]) -> Iterable[Any]:
         """One call's records, once it has given them all: a skipped call leaves nothing behind."""
         first = self._checked(list(islice(records, FIRST_ROWS)))
@@ -51,11 +57,11 @@ class BoundStep:
             return first
 
         def checked(batch: Batch) -> Batch:
-            self.space.tick()
+            self.workspace.tick()
             self._checked(batch.rows())
             return batch
 
-        return chain(first, exhausted(self.space, map(checked, batched(records))))
+        return chain(first, exhausted(self.workspace, map(checked, batched(records))))
 
     def _checked(self, records: list[Any]) -> list[Any]:
         if self.step.emits_pairs:
@@ -65,7 +71,7 @@ class BoundStep:
 
     def reject(self, error: BaseException, record: object, where: str) -> None:
         """Fail the task, or count the record as skipped."""
-        self.space.reject(error, self.step.label, record, where, self.step.allowance)
+        self.workspace.reject(error, self.step.label, record, where, self.step.allowance)
 
     def close(self) -> Iterator[Batch]:
         """What a task class gives at the end."""
@@ -74,7 +80,9 @@ class BoundStep:
         label = f"{self.step.label}.close"
         try:
             for batch in batched(map(copied, contracts.yielded(self.function.close()))):
-                yield (as_pairs(self.space, batch, label, None) if self.step.emits_pairs else batch)
+                yield (
+                    as_pairs(self.workspace, batch, label, None) if self.step.emits_pairs else batch
+                )
         except StepFailed:
             raise
         except USER_ERRORS as error:

@@ -16,7 +16,6 @@ from nbmapreduce.runtime.reporting.failures import StepFailed
 from nbmapreduce.runtime.steps.bound import BoundStep
 from nbmapreduce.runtime.steps.loop_source import MOST_STEPS, Shape, generate, one_to_one, released
 from nbmapreduce.runtime.steps.pairs import locate
-from nbmapreduce.runtime.steps.task_usage import is_stateless
 
 ENOUGH_TO_WEIGH = 32  # records, from which the size of a batch can be told
 
@@ -26,7 +25,7 @@ class Loop:
 
     def __init__(self, steps: Sequence[BoundStep]) -> None:
         self._steps, self._rest = steps[:MOST_STEPS], steps[MOST_STEPS:]
-        self._first, self._space = steps[0].step, steps[0].space
+        self._first, self._workspace = steps[0].step, steps[0].workspace
         self._shapes = tuple(map(_shape, self._steps))
         self._expands = any(shape.kind in EXPANDS for shape in self._shapes)
         grows = any(shape.kind != "filter" for shape in self._shapes)
@@ -39,13 +38,13 @@ class Loop:
             for output in head.run(batch):
                 yield from tail.run(output)
             return
-        self._space.tiers["fused"] += len(batch) * len(self._steps)
+        self._workspace.tiers["fused"] += len(batch) * len(self._steps)
         start = 0
         while start < len(batch):
             piece = batch.part(start, len(batch) if self._expands else start + self._rows)
             start += len(piece)
             for output in self._beside(piece) if alone else self._through(piece):
-                self._space.tick()
+                self._workspace.tick()
                 if len(output):
                     yield from self._next.run(output) if self._rest else [output]
 
@@ -110,7 +109,7 @@ class Loop:
 
         columns = self._columns(batch)
         halves = isinstance(batch, Pairs) and shapes[0].kind in TAKES_PAIRS
-        loop = generate(shapes, halves, tuple(columns), halves or isinstance(batch, Rows))
+        loop = generate(shapes, halves, tuple(columns))
         path = shown.origin.path if shown.origin else ""
         records = _records(batch, halves, columns)
         running = loop.run(records, self._steps, path, first, second, starts, self._rows, failed)
@@ -141,7 +140,7 @@ class Loop:
     def _resize(self, output: Batch, full: bool) -> None:
         """Batches grow gradually while little is known, or while `take` may soon have enough."""
         weighed = len(output) >= max(min(self._rows // 2, ENOUGH_TO_WEIGH), 1)
-        if weighed and not self._space.limited:
+        if weighed and not self._workspace.limited:
             self._rows = output.batch_rows()
         else:
             self._rows = min((2 if full else 1) * self._rows, output.batch_rows())
@@ -149,7 +148,7 @@ class Loop:
     def _columns(self, batch: Batch) -> dict[str, pa.Array]:
         """The only fields that the first function reads, if the records are dicts in Arrow."""
         fields = self._first.analysis and self._first.analysis.fields
-        if not fields or not isinstance(batch, Column) or not self._space.settings.compile:
+        if not fields or not isinstance(batch, Column) or not self._workspace.settings.compile:
             return {}
         array = batch.array()
         if not codec.is_dict(array.type) or array.null_count:
@@ -167,7 +166,7 @@ def _shape(bound: BoundStep) -> Shape:
         step.allowance is not None,
         step.emits_pairs,
         bool(step.analysis and step.analysis.pairs),
-        step.kind not in EXPANDS and is_stateless(bound.function),
+        step.kind not in EXPANDS and bound.is_stateless(),
     )
 
 

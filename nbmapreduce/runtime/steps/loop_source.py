@@ -8,13 +8,13 @@
             first.append(k1); second.append(v1)
 
 A record lives in one variable, or as a key and a value in two. Nothing else in the loop refers to
-it, so `owned` can tell from reference counts whether the function has kept any part of it.
+it, so `owned` can tell from reference counts whether the function has kept any part of it. A
+function that has nowhere to keep an object, and gives one record, needs no such check.
 """
 
 import functools
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
-from gc import is_tracked
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -55,26 +55,19 @@ def released(records: list[Any]) -> Iterator[Any]:
 
 
 @functools.lru_cache(maxsize=256)
-def generate(
-    shapes: tuple[Shape, ...], halves: bool, fields: tuple[str, ...], listed: bool
-) -> Generated:
-    """The input is records, or else `halves` of pairs, or the values of a dict's `fields`.
-
-    If `listed`, a list that nobody will read again still holds each record.
-    """
+def generate(shapes: tuple[Shape, ...], halves: bool, fields: tuple[str, ...]) -> Generated:
+    """The input is records, or else `halves` of pairs, or the values of a dict's `fields`."""
     writer = _Writer(halves, len(shapes) - 1)
     numbers = range(len(shapes))
     writer.open("def loop(records, steps, path, first, second, starts, left, failed, type=type):")
     writer.line("; ".join(f"call{n} = steps[{n}].call" for n in numbers))
-    writer.line("spare = None; same = VARIED")
+    writer.line("same = VARIED")
     setup = len(writer.lines) - 1
     names = [f"field{n}" for n in range(len(fields))]
     writer.open(f"for {', '.join(names) or writer.target} in records:")
     if fields:
         items = (f"{field!r}: {name}" for field, name in zip(fields, names, strict=True))
         writer.line(f"x0 = {{{', '.join(items)}}}")
-    elif listed and shapes[0].kind not in EXPANDS:
-        writer.line(f"spare = {'v0' if halves else 'x0'}")
     if not one_to_one(shapes):
         writer.line("starts.append(len(first))")
     for number, shape in enumerate(shapes):
@@ -83,7 +76,7 @@ def generate(
     writer.count_lists_at_once()
     writer.lines[setup] += "".join(f"; seen{n} = None" for n in range(writer.checks + 1))
     source = "\n".join([*writer.lines, *reversed(writer.handlers), " return; yield"])
-    helpers = is_pair, is_tracked, is_only_reference, not_a_pair, owned, released
+    helpers = is_pair, is_only_reference, not_a_pair, owned, released
     namespace: dict[str, Any] = {helper.__name__: helper for helper in helpers}
     namespace.update(IMMUTABLE=IMMUTABLE, USER_ERRORS=USER_ERRORS, VARIED=object())
     exec(compile(source, "<nbmapreduce loop>", "exec"), namespace)
@@ -99,7 +92,7 @@ class _Writer:
         self.checks = 0
         self._innermost = 0  # the line of the innermost loop, if that may run over a list
         self._last, self._in_last = last, False
-        self._unfixed: bool | None = None  # the last value is yet to be fixed: whether stateless
+        self._unfixed = False  # the last pair's value is yet to be fixed
         self.lines: list[str] = []
         self.handlers: list[str] = []  # those of the inner loops, which come after all lines
         self.halves = halves  # whether the record is in `k` and `v`, or in `x`
@@ -144,18 +137,16 @@ class _Writer:
                 self.halves = False
             elif kind == "filter":
                 self.line(f"if not {call}({x}): continue")
-                if not shape.stateless:
-                    self._fix(x)
             elif kind == "map_values":
                 self.line(f"{v} = {call}({v})")
-                self._fix(v, stateless=shape.stateless)
             elif kind == "key_by" or shape.written_as_pairs:
                 also = f", {x}" if kind == "key_by" else ""
                 self.line(f"{k}, {v} = {call}({x}){also}; {x} = None")
-                self._fix_halves(shape.stateless)
+                self.halves = True
             else:
                 self.line(f"{x} = {call}({x})")
-                self._fix(x, stateless=shape.stateless)
+            if not shape.stateless and kind not in ("keys", "values"):
+                self._fix_record()
 
     def emit(self) -> None:
         """While every value is the same number, as when counting, `second` holds it only once."""
@@ -165,8 +156,8 @@ class _Writer:
             return
         indent = self._indent
         self.open(f"if {v} is not same:")
-        if self._unfixed is not None:
-            self._fix(v, self._unfixed)
+        if self._unfixed:
+            self._fix(v)
         self.line("if same is not VARIED: second *= len(first); same = VARIED")
         self.line(f"elif not first and type({v}) is int: same = {v}")
         self.line(f"second.append({v})")
@@ -202,7 +193,7 @@ class _Writer:
         self.handlers.append(self._handler(number))
         self.open("try:")
         self._level += 1
-        x, k, v = self.names
+        _, k, v = self.names
         self.line(f"given = {call}")
         if not shape.written_as_pairs:
             self.line(
@@ -224,10 +215,7 @@ class _Writer:
             self._split()
         if shape.skips and shape.kind != "flat_map_values":
             return
-        if self.halves:
-            self._fix_halves(stateless=False)
-        else:
-            self._fix(x)
+        self._fix_record()
 
     def _split(self) -> None:
         x, k, v = self.names
@@ -238,28 +226,28 @@ class _Writer:
         self.line(f"{k}, {v} = {x}; {x} = None")
         self.halves = True
 
-    def _fix_halves(self, stateless: bool) -> None:
-        _, k, v = self.names
-        self._fix(k)  # a key is checked in full, since the value may be that dict
-        if self._in_last:
-            self._unfixed = stateless
-        else:
-            self._fix(v, stateless)
-        self.halves = True
+    def _fix_record(self) -> None:
+        x, k, v = self.names
+        self._fix(k if self.halves else x)
+        self._unfixed = self.halves and self._in_last
+        if self.halves and not self._in_last:
+            self._fix(v)
 
-    def _fix(self, name: str, stateless: bool = False) -> None:
+    def _fix(self, name: str) -> None:
         """Make the variable's value the loop's own. The tests only spare a call of `owned`."""
         indent, seen = self._indent, f"seen{self.checks}"
         self.checks += 1
-        # Only a function that can keep an object could be holding the spare one.
-        own = f"{name} = owned({name}{', spare' if stateless else ''})"
+        _, k, v = self.names
+        own = whole = f"{name} = owned({name})"
+        if self.halves:  # a key and its value may have a part in common
+            whole = f"both = {k}, {v}; {k} = {v} = None; {k}, {v} = owned(both); both = None"
         self.open(f"if type({name}) is not {seen}:")
         self.open(f"if type({name}) is tuple:")
         self.open(f"for part in {name}:")
-        self.line(f"if type(part) not in IMMUTABLE: part = None; {own}; break")
+        self.line(f"if type(part) not in IMMUTABLE: part = None; {whole}; break")
         self._indent = indent + " "
         self.line(f"elif type({name}) in IMMUTABLE: {seen} = type({name})")
-        # The collector tracks any dict that holds a container, and the rest have nothing to share.
-        nested = f"elif type({name}) is not dict or is_tracked({name})" if stateless else "else"
-        self.line(f"{nested}: {own}")
+        if self.halves:
+            self.line(f"elif type({k}) not in IMMUTABLE: {whole}")
+        self.line(f"else: {own}")
         self._indent = indent

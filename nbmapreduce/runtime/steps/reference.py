@@ -34,16 +34,16 @@ def _through(bound: BoundStep, records: Numbered, batch: Batch) -> Numbered:
             record = tuple(record)
         # A record is a value: each is copied at the moment that the function gives it.
         results: Iterable[Any] = map(copied, _results(bound, record, batch))
-        bound.space.tick()
+        bound.workspace.tick()
         try:
-            if bound.space.spec.careful:
+            if bound.workspace.spec.careful:
                 results = _carefully(bound, iter(results), record, locate(batch, row))
             elif bound.step.allowance:
                 results = bound.all_of(iter(results))
             for result in results:
                 if bound.step.emits_pairs and not is_pair(result):
                     raise not_a_pair(result)
-                bound.space.tick()
+                bound.workspace.tick()
                 yield row, tuple(result) if bound.step.emits_pairs else result
         except USER_ERRORS as error:
             bound.reject(error, record, locate(batch, row))
@@ -81,7 +81,7 @@ def _results(bound: BoundStep, record: Any, batch: Batch) -> Iterator[Any]:
 
 def _carefully(bound: BoundStep, results: Iterator[Any], record: Any, where: str) -> Iterable[Any]:
     """After a crash: note each record before its call, and leave out the known culprits."""
-    workspace, step = bound.space, bound.step
+    workspace, step = bound.workspace, bound.step
     where = f"{step.label} at {where}" if where else step.label
     position = f"{bound.name}:{bound.calls}"
     bound.calls += 1

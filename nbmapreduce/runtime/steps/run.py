@@ -1,9 +1,11 @@
 """Runs neighbouring steps in the fastest tier that gives Python's answer."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 
 from nbmapreduce import compiler
 from nbmapreduce.closures import at_task_end
+from nbmapreduce.plan.operators import MapPartitions
 from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.batch import Batch, concat
 from nbmapreduce.runtime.reporting.failures import StepFailed
@@ -17,6 +19,13 @@ from nbmapreduce.runtime.workspace import Workspace
 
 def _leaves_no_trace(step: Step) -> bool:
     return step.pure and not step.allowance and not (step.analysis and step.analysis.changes)
+
+
+def _may_edit(operator: object) -> bool:
+    if isinstance(operator, Step):
+        changes = operator.analysis is None or operator.analysis.changes
+        return changes and operator.function is not None
+    return isinstance(operator, MapPartitions)
 
 
 class StepRun:
@@ -35,7 +44,9 @@ class StepRun:
         self.fast: TierChooser | None = None
         if workspace.settings.compile and not self._on_reference and not steps[0].task_class:
             functions = [bound.function for bound in self._steps]
-            self.fast = TierChooser(steps, functions, self._as_written, workspace.tiers)
+            self.fast = TierChooser(
+                steps, functions, self._as_written, workspace.tiers, self._is_edited
+            )
             at_task_end(lambda: setattr(self, "fast", None))  # the two refer to each other
 
     def __call__(self, batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -61,6 +72,10 @@ class StepRun:
             for output in self._as_written(0, len(self._steps), batch):
                 yield output.part(min(given, len(output)), len(output))
                 given = max(given - len(output), 0)
+
+    def _is_edited(self, step: Step) -> bool:
+        operators = reversed(self._workspace.pipeline.operators)
+        return any(map(_may_edit, takewhile(lambda later: later is not step, operators)))
 
     def may_ask_path(self) -> bool:
         return any(

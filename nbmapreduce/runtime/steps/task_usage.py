@@ -51,9 +51,13 @@ def _reaches_further(function: Any, may_keep: bool) -> bool:
                 return True
             code = value.__code__
             assigns_cell = code.co_freevars and dis.opmap["STORE_DEREF"] in code.co_code[::2]
-            if not may_keep and (facts.rebound or assigns_cell):
+            assigns_attribute = dis.opmap["STORE_ATTR"] in code.co_code[::2]
+            if not may_keep and (facts.rebound or assigns_cell or assigns_attribute):
                 return True
-            waiting += [value.__globals__.get(name) for name in facts.globals]
+            waiting += (used := [value.__globals__.get(name) for name in facts.globals])
+            used += [sys.modules.get(module) for module, _, _ in facts.imports]
+            if not may_keep and any(_has_container(each, facts.names) for each in used):
+                return True
             waiting += [value.__defaults__, value.__kwdefaults__, vars(value) or None]
             try:
                 waiting += [cell.cell_contents for cell in value.__closure__ or ()]
@@ -67,6 +71,12 @@ def _reaches_further(function: Any, may_keep: bool) -> bool:
         elif kind.__module__ != "re":
             return True
     return False
+
+
+def _has_container(module: Any, names: frozenset[str]) -> bool:
+    """Whether it is a module with a list or the like under one of the names, as `sys.path` is."""
+    variables = vars(module) if type(module) is ModuleType else {}
+    return any(isinstance(variables.get(name), list | dict | set) for name in names)
 
 
 def _is_standard(module: str) -> bool:

@@ -25,6 +25,7 @@ class TierChooser:
     """A run of consecutive steps, for the length of a task.
 
     `as_written(start, stop, batch)` calls the functions of those steps, record by record.
+    `edited` says of each step whether a later function in the task may change what it gives.
     """
 
     def __init__(
@@ -33,9 +34,10 @@ class TierChooser:
         functions: Sequence[Any],
         as_written: AsWritten,
         tiers: Counter[str],
+        edited: Callable[[Step], bool],
     ) -> None:
         self._steps, self._functions = steps, functions
-        self._call, self._tiers = as_written, tiers
+        self._call, self._tiers, self._edited = as_written, tiers, edited
         self._forced = forced_tier()
         self._facts: list[Analysis] = [s.analysis or Analysis("fused", "") for s in steps]
         self._given_up: set[int] = set()  # steps for which columns proved a loss
@@ -65,7 +67,7 @@ class TierChooser:
         # Small jobs never get here, and so never import the ops.
         from nbmapreduce.compiler.execute.columnar import compile_steps
 
-        return compile_steps(self._steps, self._functions)
+        return compile_steps(self._steps, self._functions, list(map(self._edited, self._steps)))
 
     def _on_columns(self, index: int) -> "CompiledStep | None":
         """The compiled step, unless it is better run as written."""

@@ -1,4 +1,4 @@
-"""Where Python would give one object twice, every tier gives separate values."""
+"""One object in two records becomes two, and in one record stays one, in every tier."""
 
 import copy
 from collections import namedtuple
@@ -69,7 +69,8 @@ def compiled_records(*sources):
     ],
 )
 def test_a_change_shows_only_where_it_was_made(kind, source):
-    assert compiled_records((kind, source), ("map", MARK)) == len(POSTS)
+    assert compiled_records((kind, source)) == len(POSTS)
+    compiled_records((kind, source), ("map", MARK))
     compiled_records((kind, source), ("map", "lambda r: [r]"), ("map", MARK))
 
 

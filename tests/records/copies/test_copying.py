@@ -73,3 +73,12 @@ def test_immutable_records_are_not_copied():
     assert copied_all(records) is records
     nested = [("a", ([],))]
     assert copied_all(nested)[0][1][0] is not nested[0][1][0]
+
+
+def test_a_part_that_is_held_twice_stays_one():
+    inner, rows = [1], [{"n": n} for n in range(20)]
+    twin = copied([Slotted(inner), inner, Box(inner), Slotted(inner), rows, rows[3], rows * 2])
+    assert twin[0].item is twin[1] is twin[2].item is twin[3].item is not inner
+    assert twin[4][3] is twin[5] is twin[6][3] is twin[6][23] is not rows[3]
+    [(key, value)] = copied_all([(inner, inner)])
+    assert key is value is not inner

@@ -1,0 +1,30 @@
+"""Whether two parts of one value could be the same object, judged by the form of a vector."""
+
+from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
+from nbmapreduce.compiler.vectors.vector import Vector
+from nbmapreduce.records.copies.copying import IMMUTABLE
+
+SEVERAL = 2
+
+
+def may_hold_a_part_twice(vector: Vector) -> bool:
+    return _parts_inside(vector.resolve()) >= SEVERAL
+
+
+def _parts_inside(vector: Vector) -> int:
+    """The most mutable parts that one value can hold, as far as `SEVERAL`."""
+    if isinstance(vector, Records):
+        return sum(map(_parts, vector.fields))
+    if isinstance(vector, Instances):
+        return sum(map(_parts, vector.fields.values()))
+    if isinstance(vector, Lists):
+        return SEVERAL * _parts(vector.items)
+    if isinstance(vector, Mixed):
+        return max((_parts_inside(part.resolve()) for part in vector.parts), default=0)
+    return 0 if vector.kinds <= IMMUTABLE else SEVERAL
+
+
+def _parts(vector: Vector) -> int:
+    """With the value itself, if that is mutable."""
+    vector = vector.resolve()
+    return (not vector.kinds <= IMMUTABLE | {tuple}) + _parts_inside(vector)
