@@ -35,14 +35,18 @@ class Sample(NamedTuple):
         return list(map(pickling.loads, self.pickles))
 
     @property
+    def size(self) -> int:
+        return sum(map(len, self.pickles))
+
+    @property
     def is_large(self) -> bool:
-        return sum(map(len, self.pickles)) > FEWEST_VALUES * SAMPLE_BYTES
+        return self.size > FEWEST_VALUES * SAMPLE_BYTES
 
     def shortened(self, count: int) -> "Sample":
         return self._replace(pickles=self.pickles[:count])
 
-    def doubled(self) -> "Sample":
-        return self._replace(pickles=self.pickles * 2)
+    def repeated(self, times: int) -> "Sample":
+        return self._replace(pickles=self.pickles * times)
 
     def coarsened(self) -> "Sample":
         """With floats so short that their sums are exact, as far as they can stay distinct."""

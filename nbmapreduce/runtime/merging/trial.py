@@ -32,6 +32,8 @@ from nbmapreduce.runtime.workspace import Workspace
 # The first map task tries more groups and larger values than every task can afford to.
 GROUPS, FIRST_TASK_GROUPS = 1, 4
 VALUE_BYTES, FIRST_TASK_VALUE_BYTES = 32_768, 4 * MB
+# A sample is repeated up to these sizes to move a reducer: one that gives records, or none yet.
+GROWTH, REPEATED_BYTES, SILENT_REPEATED_BYTES = 8, 8192, MB
 ADVICE_WIDTH = 90  # a notebook does not wrap an error's lines
 # On these, the add, min and max that the compiler recognises are Python's own.
 _BUILT_IN = {int, float, bool, str, bytes, list, tuple}
@@ -75,9 +77,7 @@ class Trial:
             ways = self._ways(how)
             harmless = isinstance(how, Fold) or how.reducer.pure
             with nullcontext() if harmless else confined():
-                found = next(
-                    filter(None, map(_Comparison(workspace, ways).difference, samples)), None
-                )
+                found = _Comparison(workspace, ways).first_difference(samples, thorough)
             if found:
                 raise self._refusal(how, ways, found)
 
@@ -125,19 +125,42 @@ class _Comparison:
     def __init__(self, workspace: Workspace, ways: Ways) -> None:
         self._workspace, self._ways = workspace, ways
 
-    def difference(self, sample: Sample) -> _Difference | None:
+    def first_difference(self, samples: list[Sample], thorough: bool) -> _Difference | None:
+        for sample in samples:
+            if found := self._difference(sample, _cuts(sample)):
+                return found
+        if samples[0].is_large:
+            return None
+        longer = self._lengthened(samples[0], thorough)
+        return self._difference(longer, [None, (1,), (len(longer.pickles) // 2,)])
+
+    def _lengthened(self, sample: Sample, thorough: bool) -> Sample:
+        """Its two halves hold the same values, as two tasks' shares of a large group may.
+
+        It is also long enough to pass a reducer's threshold, below which all ways agree.
+        """
+        longer = sample.repeated(2)
+        if thorough and isinstance(self._ways, Combining):
+            first = self._answer(sample, None)
+            limit = SILENT_REPEATED_BYTES if equal(first, []) else REPEATED_BYTES
+            while longer.size * GROWTH <= limit and equal(first, self._answer(longer, None)):
+                longer = longer.repeated(GROWTH)
+        return longer
+
+    def _difference(self, sample: Sample, cuts: list[Cut | None]) -> _Difference | None:
         try:
-            found = self._search(sample)
+            found = self._search(sample, cuts)
             # A reducer that rounds or compares a float can magnify an error in its last digit.
-            if found is None or self._search(sample.coarsened()) is None:
+            if found is None or self._search(sample.coarsened(), cuts) is None:
                 return None
-            return self._search(sample.shortened(FEWEST_VALUES)) or found  # easier to read
+            short = sample.shortened(FEWEST_VALUES)  # easier to read
+            return self._search(short, _cuts(short)) or found
         except USER_ERRORS:  # the values or the answers cannot be compared
             return None
 
-    def _search(self, sample: Sample) -> _Difference | None:
+    def _search(self, sample: Sample, cuts: list[Cut | None]) -> _Difference | None:
         """Ways that raise are left out: if the job raises too, its error names the record."""
-        answers = ((cut, self._answer(sample, cut)) for cut in _cuts(sample))
+        answers = ((cut, self._answer(sample, cut)) for cut in cuts)
         given = (each for each in answers if each[1] is not _RAISED)
         first_cut, first = next(given, (None, None))
         agree: Agreement | None = None
@@ -147,7 +170,7 @@ class _Comparison:
             agree = agree or Agreement(*sample.scale())
             if agree(first, answer):
                 continue
-            doubled = self._answer(sample.doubled(), first_cut)
+            doubled = self._answer(sample.repeated(2), first_cut)
             if agree(first, answer, doubled):
                 continue
             if not agree(first, self._answer(sample, first_cut), doubled):

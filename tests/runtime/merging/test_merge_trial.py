@@ -294,6 +294,36 @@ def test_the_refusal_shows_the_values_both_answers_and_a_way_out(inline):
         assert part in str(refusal.value)
 
 
+@pytest.mark.parametrize("least", [5, 100, 2500])
+def test_a_threshold_belongs_in_the_reducer_alone(inline, least):
+    def total(key, counts):
+        yield key, sum(counts)
+
+    def frequent(key, counts):
+        if sum(counts) >= least:
+            yield key, sum(counts)
+
+    def sized(key, counts):
+        yield key, len(counts) >= min(least, 100)
+
+    ones = mr.from_items([(n % 2, 1) for n in range(2 * least)], 4)
+    for reducer, combiner in (frequent, frequent), (sized, total):
+        with pytest.raises(mr.JobError, match=REFUSED):
+            ones.map_reduce(None, reducer, combiner=combiner).collect()
+    assert dict(ones.map_reduce(None, frequent, combiner=total).collect()) == {0: least, 1: least}
+
+
+def test_a_merge_that_overwrites_counts_is_refused_though_no_task_has_a_repeat(inline):
+    def count(counts, word):
+        counts[word] = counts.get(word, 0) + 1
+        return counts
+
+    words = mr.from_items([f"w{n % 100}" for n in range(200)], 2)
+    with pytest.raises(mr.JobError, match=REFUSED):
+        words.aggregate({}, count, lambda a, b: a | b)
+    assert len(words.aggregate({}, lambda seen, w: seen | {w: 1}, lambda a, b: a | b)) == 100
+
+
 def test_the_trial_can_be_turned_off(inline):
     with mr.options(check_merges=False):
         assert run(UNSOUND["sum then len"], 48, 4) == [("k", 4)]
