@@ -20,6 +20,7 @@ from xxhash import xxh3_64_intdigest
 
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
+from nbmapreduce.core.notebook_hash import notebook_hash
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs
 
@@ -37,7 +38,7 @@ def stable_hash(key: Any) -> int:
 
 def portable_hash(key: Any) -> int:
     """Python's `hash`, except where that comes from an address, as None's and NaN's may."""
-    return stable_hash(key) if _hashes_by_address(key) else hash(key)
+    return stable_hash(key) if _hashes_by_address(key) else notebook_hash(key)
 
 
 def _hashes_by_address(key: Any) -> bool:

@@ -106,5 +106,5 @@ def _notebook_settings(workspace: Workspace, program: StageProgram) -> AbstractC
     pipeline, notebook = workspace.pipeline, workspace.settings.notebook
     functions = closures_in([pipeline.head, *pipeline.operators, program.writer])
     steps = [function.settings for function in functions if isinstance(function, Declared)]
-    values = module_values(steps, notebook.hash_seed)
+    values = module_values(steps)
     return process.applied(workspace.spec.job, notebook, values, workspace.host.owns_process)

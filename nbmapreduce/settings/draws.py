@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from nbmapreduce.core import generators
 from nbmapreduce.core.generators import NUMPY, PYTHON, Name, route
 from nbmapreduce.introspect.bytecode import nested
+from nbmapreduce.settings.imports import after_import
 
 if TYPE_CHECKING:
     from nbmapreduce.settings.step import StepSettings
@@ -82,6 +83,8 @@ class Draws:
     @contextmanager
     def routed(self) -> Iterator[None]:
         """Surrounds the task."""
+        if NUMPY not in sys.modules:  # the task may import it, through pandas for one
+            after_import(NUMPY, lambda _: route.get() is None or generators.intercept())
         with self._undo:
             self._undo.callback(self._loaded.clear)
             self._undo.callback(route.reset, route.set(self))

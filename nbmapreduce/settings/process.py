@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from nbmapreduce.core import generators
 from nbmapreduce.settings import environment, table
-from nbmapreduce.settings.hashing import hash_seed
 
 # Pickled values, by their installed module and their name in it. An empty one is only put back.
 ModuleValues = Mapping[tuple[str, str], bytes]
@@ -25,7 +24,6 @@ class Snapshot(NamedTuple):
     time_zone: str | None
     per_process: dict[str, Any]
     per_thread: dict[str, Any]
-    hash_seed: int
 
     def __repr__(self) -> str:
         return "<the notebook's settings>"  # variables may be secrets
@@ -39,7 +37,6 @@ def snapshot() -> Snapshot:
             environment.time_zone(os.environ if own is None else own),
             table.read(_PER_PROCESS),
             table.read(_PER_THREAD),
-            hash_seed(),
         )
 
 

@@ -22,13 +22,12 @@ class Reach(NamedTuple):
     attributes: set[tuple[str, str]]
     assigned: set[tuple[str, str]]  # the same for the attributes that it may assign
     generators: set[str]  # the modules of random numbers among them
-    hashing: list[CodeType]  # the code that names the built-in `hash`
     data: list[object]  # the captured values that are neither code nor modules
 
 
 def reach_of(function: object) -> Reach:
     """It follows the user's functions, classes and instances, and stops at a library's."""
-    reach = Reach(set(), set(), set(), [], [])
+    reach = Reach(set(), set(), set(), [])
     waiting, seen = [function], dict[int, object]()
     while waiting and len(seen) < MOST_VALUES:
         value = waiting.pop()
@@ -87,10 +86,6 @@ def _function_parts(function: FunctionType, reach: Reach) -> Iterable[object]:
         return parts  # a library's decorator holds the user's function
     facts = facts_of(function.__code__)
     parts += [function.__globals__.get(name) for name in facts.globals]
-    # A `__hash__` serves the sets and dicts of the process that calls it.
-    hashes = "hash" in facts.globals and function.__name__ != "__hash__"
-    if hashes and "hash" not in function.__globals__:
-        reach.hashing.extend(nested(function.__code__))
     imported = [name for name, level, _ in facts.imports if not level]
     modules = [part for part in parts if type(part) is ModuleType]
     modules += [sys.modules[name] for name in imported if name in sys.modules]

@@ -1,14 +1,11 @@
 """What is fixed for a function when it is declared, besides its capture."""
 
 import dataclasses
-import functools
 import io
 import pickle
-import random
 import re
 import sys
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -19,7 +16,6 @@ from nbmapreduce.core import generators
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.generators import NUMPY, PYTHON
 from nbmapreduce.records import pickling
-from nbmapreduce.settings.hashing import guarded_hash, hash_seed
 from nbmapreduce.settings.reach import SCALARS, reach_of
 
 # Their values describe the process that reads them, so a worker's own are the right ones.
@@ -31,8 +27,6 @@ class StepSettings(NamedTuple):
     draws: frozenset[str]  # the modules of random numbers that its own code refers to
     module_values: dict[tuple[str, str], bytes]  # pickled, by installed module and name
     first: int = 0  # its side's first task, where it is applied to a union
-    # The files and names of its code that calls `hash`, if that may meet the notebook's hashes.
-    hashing: frozenset[tuple[str, str]] = frozenset()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,11 +47,8 @@ def declared(closure: Closure, settings: StepSettings) -> Declared:
     return Declared(**_fields(closure), settings=settings)
 
 
-def settings_of(function: object, notebook_calls_hash: Callable[[], bool]) -> StepSettings:
+def settings_of(function: object) -> StepSettings:
     reach = reach_of(function)
-    # Text cannot hold what the notebook has hashed, but any number or collection may.
-    holds_numbers = any(not isinstance(value, str | None) for value in reach.data)
-    hashing = reach.hashing if reach.hashing and holds_numbers and notebook_calls_hash() else ()
     values = {
         (module, name): data or b""
         for module, name in sorted(reach.attributes | reach.assigned)
@@ -65,8 +56,7 @@ def settings_of(function: object, notebook_calls_hash: Callable[[], bool]) -> St
         if module in sys.modules
         if (data := _plain(vars(sys.modules[module]).get(name))) or (module, name) in reach.assigned
     }
-    callers = frozenset((code.co_filename, code.co_qualname) for code in hashing)
-    return StepSettings(_seeds(reach.generators), frozenset(reach.generators), values, 0, callers)
+    return StepSettings(_seeds(reach.generators), frozenset(reach.generators), values)
 
 
 class _PlainPickler(pickle.Pickler):
@@ -96,9 +86,7 @@ def _plain(value: object) -> bytes | None:
     return file.getvalue()
 
 
-def module_values(
-    steps: Sequence[StepSettings], notebook_seed: int
-) -> dict[tuple[str, str], bytes]:
+def module_values(steps: Sequence[StepSettings]) -> dict[tuple[str, str], bytes]:
     """For steps that run in one task, and so share its modules."""
     values: dict[tuple[str, str], bytes] = {}
     for step in steps:
@@ -109,43 +97,40 @@ def module_values(
                     f"{'.'.join(key)} was changed between the declarations of two steps that run "
                     "together. Declare both again, or copy each value to a variable of your own."
                 )
-    if notebook_seed != hash_seed() and any(step.hashing for step in steps):
-        callers = frozenset(caller for step in steps for caller in step.hashing)
-        guard = functools.partial(guarded_hash, callers)
-        vars(guard)["__name__"] = "hash"
-        values["builtins", "hash"] = pickle.dumps(guard)
     return values
 
 
-_lock = threading.Lock()
-_looks: dict[str, tuple[int, int]] = {}  # by module: its state's digest, and the steps declared
-
-
 def _seeds(drawn: set[str]) -> dict[str, int]:
-    """A function that refers to a generator takes its seed from it, as one draw.
-
-    Any other may still draw, through a library. Its seed follows from the generator's state and
-    the number of steps declared in that state, which leaves the notebook's own numbers alone.
-    """
+    """From the notebook's generators, for every function: any may draw through a library."""
     if NUMPY in drawn:
         import_module(NUMPY)
-    seeds = {}
-    for module in generators.in_use():
-        if module in drawn:
-            source = import_module(module)
-            data = random.randbytes(8) if module == PYTHON else source.bytes(8)
-        else:
-            state = _digest(module)
-            with _lock:
-                known, count = _looks.get(module, (None, 0))
-                _looks[module] = look = state, count + 1 if known == state else 0
-            data = repr(look).encode()
-        seeds[module] = xxhash.xxh3_64_intdigest(data)
-    return {NUMPY: seeds[PYTHON]} | seeds
+    seeds = {PYTHON: _python_seed()}
+    return seeds | {NUMPY: _numpy_seed() if NUMPY in sys.modules else seeds[PYTHON]}
 
 
-def _digest(module: str) -> int:
-    if module == PYTHON:
-        return hash(generators.hidden(module).getstate()[1])  # of ints, so alike in all processes
-    state = generators.hidden(module).get_state(legacy=False)["state"]
-    return xxhash.xxh3_64_intdigest(pickle.dumps(state))
+def _counted(word: int) -> int:
+    """A Mersenne Twister never reads the low 31 bits of its first word again.
+
+    So they count the steps declared. Each step gets another seed, the notebook's own numbers stay
+    as they are, and seeding the generator starts the count again.
+    """
+    return word & 0x8000_0000 | (word + 1) & 0x7FFF_FFFF
+
+
+def _python_seed() -> int:
+    generator = generators.hidden(PYTHON)
+    version, words, gauss = generator.getstate()
+    generator.setstate((version, (_counted(words[0]), *words[1:]), gauss))
+    return hash(words) % 2**64  # of ints, so alike in all processes
+
+
+def _numpy_seed() -> int:
+    generator = generators.hidden(NUMPY)
+    state = generator.get_state(legacy=False)
+    if state["bit_generator"] != "MT19937":
+        return int.from_bytes(generator.bytes(8))
+    words = state["state"]["key"]
+    words[0] = _counted(int(words[0]))
+    state["state"]["key"] = words.tolist()  # which NumPy reads several times faster
+    generator.set_state(state)
+    return xxhash.xxh3_64_intdigest(words.tobytes(), seed=state["state"]["pos"])

@@ -6,7 +6,10 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from nbmapreduce.core import notebook_hash
 from nbmapreduce.core.errors import ClusterError
+from nbmapreduce.settings import libraries
+from nbmapreduce.settings.imports import after_import
 
 DEFAULT_RECURSION_LIMIT = 1000  # a task needs some of it for itself, so it never gets less
 
@@ -19,6 +22,7 @@ class Setting(NamedTuple):
     write: Callable[[Any, Any], object]
     default: Any = None  # None: whatever the process has
     per_thread: bool = False
+    waits: bool = False  # for the module's import, which most tasks never need
 
 
 def _read_decimal(decimal: Any) -> tuple[Any, ...]:
@@ -99,7 +103,16 @@ SETTINGS = {
         lambda calendar, value: calendar.setfirstweekday(value),
         0,
     ),
+    "pandas options": Setting(
+        "pandas", libraries.read_pandas, libraries.write_pandas, {}, waits=True
+    ),
+    "CSV dialects": Setting("csv", libraries.read_dialects, libraries.write_dialects, {}),
+    "MIME types": Setting("mimetypes", libraries.read_types, libraries.write_types, [], waits=True),
+    "hash secret": Setting(
+        notebook_hash.__name__, lambda module: module.secret, lambda module, it: module.use(it)
+    ),
 }
+_waiting: dict[str, Any] = {}
 
 
 # Unlike `sys.modules`, this waits for an import that another thread has begun.
@@ -113,8 +126,12 @@ def read(rows: Iterable[str]) -> dict[str, Any]:
         if setting.module in sys.modules:
             values[name] = setting.read(_imported(setting.module))
         elif setting.default is not None:
-            values[name] = setting.default
+            values[name] = _waiting.get(name, setting.default)
     return values
+
+
+def _write_waiting(name: str, module: Any) -> None:
+    SETTINGS[name].write(module, _waiting.pop(name))
 
 
 def write(values: Mapping[str, Any], current: Mapping[str, Any]) -> None:
@@ -124,6 +141,10 @@ def write(values: Mapping[str, Any], current: Mapping[str, Any]) -> None:
     for name, value in values.items():
         if current.get(name) != value:
             setting = SETTINGS[name]
+            if setting.waits and setting.module not in sys.modules:
+                _waiting[name] = value
+                after_import(setting.module, functools.partial(_write_waiting, name))
+                continue
             try:
                 setting.write(importlib.import_module(setting.module), value)
             except Exception as error:

@@ -2,19 +2,25 @@
 
 import calendar
 import csv
+import dataclasses
+import datetime
 import decimal
 import functools
+import importlib
 import json
 import locale
 import math
+import mimetypes
 import os
 import random
 import string
 import sys
 import time
+import uuid
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import nbmapreduce as mr
@@ -353,23 +359,111 @@ class Bloom:
         return self.bits[hash(word) % len(self.bits)]
 
 
-def all_pass_or_are_refused(dataset):
-    try:
-        assert dataset.count() == N
-    except mr.JobError as error:
-        assert "mr.stable_hash in both places" in str(error)
-
-
-def test_the_notebooks_hashes_match_or_are_refused(executor):
-    bits = {hash(word) % 1_000_003 for word in WORDS}
-    all_pass_or_are_refused(mr.from_items(WORDS).filter(lambda w: hash(w) % 1_000_003 in bits))
-
-
-def test_hashes_in_a_method_match_or_are_refused(executor):
-    bloom = Bloom()
+def test_the_notebooks_hashes_hold_in_tasks(executor):
+    words, bloom = mr.from_items(WORDS), Bloom()
+    bits = {hash(word) for word in WORDS}
     for word in WORDS:
         bloom.add(word)
-    all_pass_or_are_refused(mr.from_items(WORDS).filter(lambda word: word in bloom))
+    assert words.map(hash).filter(lambda h: h in bits).count() == N
+    assert words.filter(lambda word: word in bloom).count() == N
+
+
+def test_every_kind_of_value_has_the_notebooks_hash(executor):
+    @dataclasses.dataclass(frozen=True)
+    class Key:
+        name: str
+        size: int
+
+    texts = ["", "word", "café", "Ωmega", "🙂", "\ud800", "long" * 99, b"bytes", np.str_("a")]
+    moments = [datetime.date(2020, 1, 2), datetime.datetime(2020, 1, 2, 3), datetime.time(4)]
+    values = [*texts, *moments, None, -1, 2.5, Key("a", 1), Path("/a"), uuid.SafeUUID.safe]
+    values += [(), tuple(values), frozenset(values), frozenset([-1, -2]), (1, ("a", None))]
+    assert mr.from_items(values).map(lambda v: hash(v)).collect() == list(map(hash, values))
+
+
+def test_a_class_that_hashes_as_its_text_is_found_among_text(executor):
+    class Word:
+        def __init__(self, text):
+            self.text = text
+
+        def __hash__(self):
+            return hash(self.text)
+
+        def __eq__(self, other):
+            return self.text == other
+
+    found = mr.from_items(["a", "b"]).map(lambda w: (Word(w) in {"a", "c"}, hash(Word(w))))
+    assert found.collect() == [(True, hash("a")), (False, hash("b"))]
+
+
+def test_a_local_modules_hash_is_the_notebooks(executor, tmp_path, monkeypatch):
+    (tmp_path / "hashing_words.py").write_text("def slot(word):\n    return hash(word) % 9973\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    slot = importlib.import_module("hashing_words").slot
+    try:
+        assert mr.from_items(WORDS[:9]).map(slot).collect() == list(map(slot, WORDS[:9]))
+    finally:
+        del sys.modules["hashing_words"]
+
+
+def test_libraries_options_travel_and_a_tasks_do_not_stay(executor):
+    def seen(_):
+        import mimetypes
+
+        import pandas as pd
+
+        found = pd.Series([1 / 3]).to_string(index=False), mimetypes.guess_type("a.zzz")[0]
+        found += ("semicolons" in csv.list_dialects(),)
+        pd.set_option("display.precision", 1)
+        mimetypes.add_type("task/own", ".zzz")
+        csv.register_dialect("semicolons")
+        return found
+
+    def run():
+        return set(mr.from_items(range(4), 4).map(seen).collect())
+
+    assert run() == {("0.333333", None, False)}
+    mimetypes.add_type("a/b", ".zzz")
+    csv.register_dialect("semicolons", delimiter=";")
+    try:
+        with pd.option_context("display.float_format", lambda x: f"{x:.0%}"):
+            assert run() == {("33%", "a/b", True)}
+    finally:
+        mimetypes.init()
+        csv.unregister_dialect("semicolons")
+    assert run() == {("0.333333", None, False)}
+
+
+def test_seeding_again_repeats_draws_that_a_function_does_not_name(executor):
+    class Walker:
+        def step(self):
+            return random.random()
+
+    series = pd.Series(range(1000))
+
+    def run(seed):
+        random.seed(seed)
+        np.random.seed(seed)
+        walkers = mr.from_items([Walker() for _ in range(6)], 2)
+        steps = walkers.map(lambda walker: walker.step()).collect()
+        return steps, walkers.map(lambda _: series.sample(1).item()).collect()
+
+    first, again, other = run(1), run(1), run(2)
+    assert first == again and first[0] != other[0] and first[1] != other[1]
+
+
+def test_declaring_steps_leaves_the_notebooks_numbers_alone():
+    def drawn(steps):
+        random.seed(5)
+        np.random.seed(5)
+        found = []
+        for _ in range(3):
+            for _ in range(steps):
+                numbers().map(lambda _: random.random() + np.random.rand())
+            found += random.randbytes(1500), np.random.bytes(1500)
+        return found
+
+    assert drawn(2) == drawn(0)
 
 
 def test_hash_of_numbers_is_never_refused(executor):
@@ -395,7 +489,4 @@ def test_env_and_hash_in_a_kernel(tmp_path, own_kernel):
         assert kernel.value(seen) == ("prod", None)
         kernel.run("bits = {hash(w) % 1000003 for w in words}")
         count = "mr.from_items(words).filter(lambda w: hash(w) % 1000003 in bits).count()"
-        if own_kernel:
-            assert kernel.value(count) == 6000
-        else:
-            assert "mr.stable_hash in both places" in kernel.run(count, check=False).error
+        assert kernel.value(count) == 6000

@@ -8,7 +8,6 @@ from msgspec import structs
 
 from nbmapreduce import compiler
 from nbmapreduce.api.dataset import lint
-from nbmapreduce.api.dataset.hashes import notebook_calls_hash
 from nbmapreduce.api.dataset.identity import guarded
 from nbmapreduce.closures import capture, is_task_class
 from nbmapreduce.core.arguments import whole_number
@@ -45,7 +44,7 @@ def _shipped(function: Any, called: Any, role: str) -> Declared:
         )
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         raise UsageError(f"{role} cannot use an `async def` function. Use a plain `def`.")
-    return declared(capture(called, role), settings_of(function, notebook_calls_hash))
+    return declared(capture(called, role), settings_of(function))
 
 
 def step(kind: Kind, function: Any, verb: str = "", label: str = "", **flags: Any) -> Step:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from nbmapreduce.closures import classes
 from nbmapreduce.closures.modules.places import Place, home_of, place_of
 from nbmapreduce.core.generators import reduce_generator
+from nbmapreduce.core.notebook_hash import reduce_hash
 from nbmapreduce.introspect.bytecode import facts_of
 from nbmapreduce.records import pickling, sentinels
 
@@ -57,7 +58,7 @@ class _DataPickler(pickle.Pickler):
             if hasattr(kind, "_refuse_capture") or (self._fragile and self._fragile(kind)):
                 raise pickle.PicklingError
             if callable(value) or kind.__name__ in ("Random", "RandomState"):
-                if reduction := reduce_generator(value):
+                if reduction := reduce_generator(value) or reduce_hash(value):
                     return reduction
                 if is_individual(value):
                     self._packed.individuals[id(value)] = value

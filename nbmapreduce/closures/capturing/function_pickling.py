@@ -53,6 +53,8 @@ def save_function(writer: Writer, function: FunctionType) -> None:
             _note_use(writer, variables[name], own, facts.names)
             if writer.first_time(variables, name):
                 writer.assign(name, rebuild.set_global, scope, name, variables[name])
+        elif name == "hash" and code.co_name != "__hash__" and writer.first_time(variables, name):
+            writer.assign(name, rebuild.set_global, scope, name, hash)  # see `reduce_hash`
     for name, value in _attributes(function).items():
         label = f"{function.__name__}.{name}" if name.endswith("defaults__") else None
         writer.assign(label, setattr, function, name, value)

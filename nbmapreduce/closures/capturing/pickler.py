@@ -23,6 +23,7 @@ from nbmapreduce.closures.capturing.refusals import Refusal
 from nbmapreduce.closures.capturing.writer import Pickled, PickleOptions, PythonPickler, Writer
 from nbmapreduce.closures.modules.places import home_of
 from nbmapreduce.core.generators import reduce_generator
+from nbmapreduce.core.notebook_hash import reduce_hash
 from nbmapreduce.core.seams.stages import Blob
 from nbmapreduce.core.sizes import KB, MB
 from nbmapreduce.introspect.bytecode import facts_of, source_of
@@ -119,7 +120,8 @@ class _Pickler(Writer):
         kind = type(value)
         if id(value) in self._packed_individuals:
             raise _SharedIndividual
-        if reduction := sentinels.reduce(value) if kind is object else reduce_generator(value):
+        reduction = sentinels.reduce(value) if kind is object else reduce_generator(value)
+        if reduction := reduction or reduce_hash(value):
             self.save_reduce(*reduction, obj=value)
         elif reference := self.options.references.get(id(value)):
             self.save_reduce(

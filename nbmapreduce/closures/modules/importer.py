@@ -7,7 +7,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from nbmapreduce.introspect.bytecode import receive_source
+from nbmapreduce.core.notebook_hash import notebook_hash
+from nbmapreduce.introspect.bytecode import nested, receive_source
 
 
 class ShippedModule(NamedTuple):
@@ -35,7 +36,10 @@ class ShippedLoader:
         shipped = self.module
         if shipped.path:
             receive_source(shipped.path, 1, shipped.source)
-            exec(compile(shipped.source, shipped.path, "exec", dont_inherit=True), vars(module))
+            code = compile(shipped.source, shipped.path, "exec", dont_inherit=True)
+            if any("hash" in part.co_names for part in nested(code)):
+                vars(module)["hash"] = notebook_hash
+            exec(code, vars(module))
             for notify in after_import:
                 notify(module)
 

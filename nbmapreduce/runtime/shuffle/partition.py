@@ -9,6 +9,7 @@ import numpy as np
 
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
+from nbmapreduce.core.notebook_hash import notebook_hash
 from nbmapreduce.plan import operators as op
 from nbmapreduce.records.batch import Batch, Column, Pairs
 from nbmapreduce.records.copies.sharing import shared
@@ -44,8 +45,9 @@ def _by_users_function(workspace: Workspace, shuffle: op.ShuffleByKey) -> Partit
     assert shuffle.partitioner and shuffle.partitioner.function
     recorder, count = workspace.recorder(shuffle.partitioner.function), shuffle.partitions
     partitioner, names = recorder.to_call(), getattr(recorder.loaded.value, "__globals__", {})
-    if names is not getattr(sys.modules.get(names.get("__name__", "")), "__dict__", None):
-        names.setdefault("hash", portable_hash)  # in the task's own copy of the notebook's names
+    in_module = names is getattr(sys.modules.get(names.get("__name__", "")), "__dict__", None)
+    if names.get("hash") is notebook_hash and not in_module:
+        names["hash"] = portable_hash  # in the task's own copy of the notebook's names
 
     def partition(key: Any) -> int:
         try:
