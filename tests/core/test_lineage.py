@@ -59,7 +59,7 @@ def test_a_changed_output_makes_stale_what_was_made_from_it_and_no_more(graphs):
                 readers[link.stage].append((link.spec, stage))
 
         def begun(stage, tasks, never_run=never_run):
-            return [task for task in tasks if (stage, task) not in never_run]
+            return {task for task in tasks if (stage, task) not in never_run}
 
         stale = stale_tasks(*origin, readers.get, begun)
         assert {(stage, task) for stage in stale for task in stale[stage]} == expected

@@ -48,19 +48,20 @@ def want(state: MasterState, job: Job, tasks: Iterable[Task]) -> None:
 def need(state: MasterState, job: Job, tasks: Iterable[Task]) -> None:
     """Add these tasks, and all that they wait for, to what the job needs."""
 
-    def unfinished(stage: Stage, numbers: Iterable[int]) -> Iterator[int]:
+    def unfinished(stage: Stage, numbers: Iterable[int]) -> set[int]:
         members = (stage.members[number] for number in numbers)
-        return (task.task for task in members if task.output is None and task not in job.needs)
+        return {task.task for task in members if task.output is None and task not in job.needs}
 
-    for stage, numbers in walk_needed(
+    needed = walk_needed(
         [(of, [task.task for task in run]) for of, run in groupby(tasks, lambda task: task.of)],
         inputs=lambda stage: [(link, state.stages[link.source]) for link in stage.spec.links],
         size=lambda stage: stage.tasks,
         unfinished=unfinished,
         needed_whole=job.needs_whole,
-    ):
+    )
+    for stage, numbers in needed.items():
         use(state, job, stage)
-        for number in numbers:
+        for number in sorted(numbers):
             task = stage.members[number]
             job.needs[task] = task.jobs[job] = None
             examine(state, task)
@@ -299,6 +300,6 @@ def _consumers(stage: Stage) -> Iterator[tuple[LinkSpec, Stage]]:
                 yield link, consumer
 
 
-def _begun(stage: Stage, numbers: Iterable[int]) -> Iterator[int]:
+def _begun(stage: Stage, numbers: Iterable[int]) -> set[int]:
     members = (stage.members[number] for number in numbers)
-    return (task.task for task in members if task.checksum is not None or task.live)
+    return {task.task for task in members if task.checksum is not None or task.live}

@@ -8,14 +8,14 @@ Neither recurses, since a chain of stages may be thousands deep.
 """
 
 from bisect import bisect_left
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from msgspec import Struct
 
 S = TypeVar("S")  # an executor's own record of a stage
-Select = Callable[[S, Iterable[int]], Iterable[int]]  # picks some of a stage's given tasks
+Select = Callable[[S, Iterable[int]], set[int]]  # picks some of these tasks, into a new set
 
 
 class LinkSpec(Struct, array_like=True, frozen=True):
@@ -44,28 +44,35 @@ def walk_needed(
     size: Callable[[S], int],
     unfinished: Select[S],
     needed_whole: set[S] | None = None,
-) -> Iterator[tuple[S, list[int]]]:
-    """The unfinished tasks that stand between now and `wanted`, each once, readers first.
+) -> dict[S, set[int]]:
+    """The unfinished tasks that stand between now and `wanted`, for each stage that is read.
 
-    A stage may come more than once. It comes with no tasks if all that is read of it is finished.
     A caller that keeps `needed_whole` between walks goes over a shuffle's map tasks only once,
     however many reducers it asks for one by one.
     """
     whole = set() if needed_whole is None else needed_whole
-    seen: dict[S, set[int]] = defaultdict(set)
+    needed: dict[S, set[int]] = {}
     pending = deque(wanted)
     while pending:
         stage, tasks = pending.popleft()
-        new = sorted(set(unfinished(stage, tasks)) - seen[stage])
-        seen[stage].update(new)
-        yield stage, new
-        for link, source in inputs(stage) if new else ():
-            readers = new[bisect_left(new, link.first) : bisect_left(new, link.readers.stop)]
-            if readers and not link.wide:
-                pending.append((source, [task - link.first for task in readers]))
-            elif readers and source not in whole:
+        new = unfinished(stage, tasks)
+        if stage in needed:
+            new -= needed[stage]
+            needed[stage] |= new
+        else:
+            needed[stage] = new
+        links = list(inputs(stage)) if new else []
+        ordered = sorted(new) if links else []
+        for link, source in links:
+            start, stop = bisect_left(ordered, link.first), bisect_left(ordered, link.readers.stop)
+            if start == stop:
+                continue  # none of these tasks uses this link
+            if not link.wide:
+                pending.append((source, [task - link.first for task in ordered[start:stop]]))
+            elif source not in whole:
                 whole.add(source)
                 pending.append((source, range(size(source))))
+    return needed
 
 
 def stale_tasks(
@@ -87,7 +94,7 @@ def stale_tasks(
             readers: Sequence[int] = link.readers
             if not link.wide:
                 readers = [link.first + each for each in changed if each < link.count]
-            if new := set(begun(consumer, readers)).difference(stale.get(consumer, ())):
+            if new := begun(consumer, readers).difference(stale.get(consumer, ())):
                 stale.setdefault(consumer, set()).update(new)
                 pending.append((consumer, new))
     return stale

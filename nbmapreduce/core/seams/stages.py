@@ -117,16 +117,13 @@ def inputs_first(root: T, inputs: Callable[[T], Sequence[T]], stop: Callable[[T]
 def needed_by_stage(
     wanted: Mapping[Stage, Iterable[int]], finished: Callable[[Stage], Collection[int]]
 ) -> dict[Stage, set[int]]:
-    """The unfinished tasks that stand between now and `wanted`, for each stage that is read."""
-    needed: dict[Stage, set[int]] = {}
-    for stage, tasks in walk_needed(
+    """`walk_needed` for those who hold the `Stage` objects themselves, as the master does not."""
+    return walk_needed(
         wanted.items(),
         inputs=lambda stage: [(link.spec, link.stage) for link in stage.links],
         size=lambda stage: len(stage.tasks),
         unfinished=lambda stage, tasks: set(tasks).difference(finished(stage)),
-    ):
-        needed.setdefault(stage, set()).update(tasks)
-    return needed
+    )
 
 
 def needed_tasks(

@@ -83,5 +83,5 @@ class Lineage:
                 yield from ((link, consumer) for link in consumer.links if link.source == state.id)
 
 
-def _begun(state: StageState, tasks: Iterable[int]) -> Iterator[int]:
-    return (task for task in tasks if task in state.checksums or task in state.held)
+def _begun(state: StageState, tasks: Iterable[int]) -> set[int]:
+    return {task for task in tasks if task in state.checksums or task in state.held}
