@@ -89,6 +89,8 @@ def run_suite(suite: ModuleType, selection: Selection, data: Path, scale: float)
     with tempfile.TemporaryDirectory(prefix="nbmapreduce-bench-") as scratch:
         order = {"suite": suite.__name__, "data": str(data), "scratch": scratch, "scale": scale}
         compare_peers(suite, selection, order, results)
+        if hasattr(suite, "summarize"):
+            results.figures += suite.summarize(results.seconds)
         for measure in getattr(suite, "MEASURES", []):
             if selection.wants(measure.__name__):
                 rows, status = run_child(order | {"measure": measure.__name__})
