@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from nbmapreduce.closures.capturing.storing import setup_to_store, with_running_modules
     from nbmapreduce.closures.capturing.versions import clash, merged, renewed
     from nbmapreduce.closures.memos.recorder import CallRecorder
-    from nbmapreduce.closures.memos.replay import check_state
+    from nbmapreduce.closures.memos.verdict import check_state
 
 pickling.reduce_named = reduce_named
 pickling.note_module = note_module
@@ -31,7 +31,7 @@ pickling.note_module = note_module
 _LATER = {
     "capturing.capture": ("capture", "definitions"),
     "capturing.storing": ("setup_to_store", "with_running_modules"),
-    "memos.replay": ("check_state",),
+    "memos.verdict": ("check_state",),
     "memos.recorder": ("CallRecorder",),
     "capturing.versions": ("clash", "merged", "renewed"),
 }

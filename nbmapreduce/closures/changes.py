@@ -9,6 +9,7 @@ from types import BuiltinMethodType, CellType, MethodType, ModuleType
 from typing import Any
 
 from nbmapreduce.closures.digests import digest
+from nbmapreduce.closures.patches import assign
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.introspect.bytecode import is_stateless
 
@@ -16,8 +17,8 @@ UNCHANGING = (int, float, str, bytes, type(None), ModuleType, type, re.Pattern)
 # What the methods of a class are made of. Another thread's task may set equivalent ones.
 METHODS = (property, classmethod, staticmethod, functools.cached_property)
 CONTAINERS = (dict, list, set, deque, bytearray)
-# Hashing a value over 1 MB may take longer than a task. So it is compared in full after a
-# process's 1st, 4th, 16th... task of a job, and by its length after the others.
+# Hashing over 1 MB of objects, or 64 MB of arrays, may take longer than a task. So such a value is
+# compared in full after a process's 1st, 4th, 16th... task of a job, and else by its length.
 THOROUGH_TASKS = frozenset(4**power for power in range(16))
 SMALL = 64  # the items of a container whose parts `nearby_containers` goes on to
 MOST_CONTAINERS = 100
@@ -31,7 +32,13 @@ class Snapshot:
         self.watched = watched = watched and not isinstance(value, METHODS)
         self.length = _length(value)
         self._digest = digest(value) if watched and not isinstance(value, UNCHANGING) else None
-        self.large = self._digest is not None and self._digest.size > MB
+        self.large = self._digest is not None and self._digest.cost > MB
+
+    @functools.cached_property
+    def has_handle(self) -> bool:
+        if isinstance(self.value, (*UNCHANGING, *METHODS)) or hasattr(type(self.value), "__get__"):
+            return bool(self._digest and callable(self.value) and self._digest.has_handle)
+        return (self._digest or digest(self.value)).has_handle
 
     def differs(self, value: Any, thorough: bool) -> bool:
         if not self.watched:
@@ -61,9 +68,27 @@ class Namespace:
     def __init__(self, owner: Any, prefix: str, read: Callable[[], Mapping[str, Any]]) -> None:
         self.owner, self.prefix, self.read = owner, prefix, read
         self.variables: dict[str, Snapshot] = {}
-        self.tried: set[str] = set()  # the variables that a noted call was seen to change
+        self.tried: set[str] = set()  # the variables that a recorded call was seen to change
         self._containers: list[Any] | None = None
         self.ignored: Collection[int] = ()  # the ids of values that are not watched
+
+    @property
+    def assignable(self) -> bool:
+        """A function's defaults, and what a callable object holds, are not."""
+        return not isinstance(self.owner, dict) or "__builtins__" in self.owner
+
+    def assign(self, name: str, value: object) -> None:
+        if isinstance(self.owner, dict):
+            self.owner[name] = value
+        elif isinstance(self.owner, CellType):
+            self.owner.cell_contents = value
+        else:
+            assign(self.owner, {name: value})
+
+    def handles(self) -> list[str]:
+        """The variables that held a connection or an open file when they were last accepted."""
+        known = self.variables.items()
+        return [name for name, each in known if not name.startswith("__") and each.has_handle]
 
     def accept(self, names: Iterable[str] | None = None) -> None:
         """Take these variables, or all, as they are now for what later ones are compared with."""
@@ -73,7 +98,7 @@ class Namespace:
                 watched = not name.startswith("__") and id(now[name]) not in self.ignored
                 self.variables[name] = Snapshot(now[name], watched)
             else:
-                del self.variables[name]
+                self.variables.pop(name, None)
 
     def changed(self, thorough: bool = True, among: Collection[str] | None = None) -> list[str]:
         now, known = dict(self.read()), self.variables
@@ -97,30 +122,26 @@ class Namespace:
         return isinstance(new, int | float) or _length(new) != old.length
 
     def containers(self, anew: bool = False) -> list[Any]:
-        """The containers and cells nearest to the variables, in which a call may change things."""
+        """The containers nearest to the variables' values, in which a call may change things."""
         if anew or self._containers is None:
             values = [
                 value
                 for name, value in self.read().items()
                 if not name.startswith("__") and id(value) not in self.ignored
             ]
-            self._containers = [*self._own_container(), *_containers_in(values)]
+            self._containers = _containers_in(values)
         return self._containers
 
-    def _own_container(self) -> list[Any]:
+    def own_container(self) -> list[Any]:
+        """The dict or cell that holds the variables themselves."""
         if isinstance(self.owner, type):
             return gc.get_referents(vars(self.owner))  # the dict behind the read-only view
         return [vars(self.owner) if isinstance(self.owner, ModuleType) else self.owner]
 
 
 def nearby_containers(namespaces: Iterable[Namespace], anew: bool = False) -> list[Any]:
-    return list(
-        {
-            id(container): container
-            for namespace in namespaces
-            for container in namespace.containers(anew)
-        }.values()
-    )
+    found = (c for each in namespaces for c in (*each.own_container(), *each.containers(anew)))
+    return list({id(container): container for container in found}.values())
 
 
 def _containers_in(values: list[Any]) -> list[Any]:
@@ -167,11 +188,3 @@ class ShallowSnapshot:
             return gc.get_referents(*self._open) != self._parts
         except Exception:  # a part has been replaced, by one that cannot be compared
             return True
-
-    def new_keys(self) -> list[tuple[dict[Any, Any], Any]]:
-        """For each dict that has grown, its latest key."""
-        return [
-            (container, next(reversed(container)))
-            for container, length in zip(self._sized, self._lengths, strict=True)
-            if isinstance(container, dict) and len(container) > length
-        ]

@@ -1,19 +1,28 @@
 """A hash of all that a value holds, for telling whether it has changed."""
 
+import functools
+import gc
 import itertools
 import pickle
+import threading
 from types import FunctionType, GeneratorType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import xxhash
 
 from nbmapreduce.core.generators import reduce_generator
+from nbmapreduce.introspect.libraries import is_library_file
 from nbmapreduce.records import pickling
+
+ARRAY_SPEED = 64  # an array's bytes are hashed where they lie, about this many times as fast
+CACHED_RESULTS = 64  # a `functools.cache` with more is a memo of values, and is not looked into
+LOCKS = (type(threading.Lock()), type(threading.RLock()))
 
 
 class Digest(NamedTuple):
     hash: int
-    size: int  # of what was hashed, in bytes
+    cost: int  # of hashing it, as the bytes of ordinary pickled data that take as long
+    has_handle: bool  # it holds what cannot be pickled, such as a connection or an open file
 
 
 class _Digester(pickle.Pickler):
@@ -22,6 +31,7 @@ class _Digester(pickle.Pickler):
     def __init__(self, file: Any) -> None:
         super().__init__(file, pickling.PROTOCOL)
         self._picklable: set[type] = set()
+        self.has_handle = False
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -29,6 +39,8 @@ class _Digester(pickle.Pickler):
             return NotImplemented
         if kind is FunctionType:
             return str, (value.__qualname__, value.__code__.co_firstlineno), vars(value)
+        if is_users_cache(value):
+            return str, (getattr(value, "__qualname__", ""),), _cached(value)
         if issubclass(kind, (*pickling.NAMED, ModuleType)):
             return str, (getattr(value, "__name__", ""),)
         if kind is GeneratorType:
@@ -41,6 +53,7 @@ class _Digester(pickle.Pickler):
         try:
             reduction = value.__reduce_ex__(pickling.PROTOCOL)
         except Exception:  # such as a lock or a connection
+            self.has_handle |= kind not in LOCKS
             return str, (kind.__name__,), getattr(value, "__dict__", None)
         if isinstance(reduction, str):
             return str, (reduction,)
@@ -49,15 +62,40 @@ class _Digester(pickle.Pickler):
         return reduction
 
 
+def is_users_cache(value: Any) -> bool:
+    """Whether it is a function of the user's under `functools.cache` or `lru_cache`."""
+    if type(value) is not functools._lru_cache_wrapper:
+        return False
+    code = getattr(value.__wrapped__, "__code__", None)
+    return code is not None and not is_library_file(code.co_filename)
+
+
+def _cached(cache: Any) -> list[object]:
+    """Its arguments and results, which only the garbage collector can list."""
+    info = cache.cache_info()
+    if info.currsize > CACHED_RESULTS:
+        return []
+    own = id(vars(cache)), id(cache.__wrapped__)
+    parts = [p for p in gc.get_referents(cache) if id(p) not in own and not isinstance(p, type)]
+    if info.maxsize is not None:  # its dict holds links, whose contents are among the parts
+        parts = [p for p in parts if not _holds_links(p)]
+    return sorted(parts, key=id)  # not in the order of their latest use
+
+
+def _holds_links(part: object) -> bool:
+    first = next(iter(part.values()), None) if type(part) is dict else None
+    return type(first).__name__ == "_lru_list_elem"
+
+
 def digest(value: object, by_value: bool = False) -> Digest:
     """With `by_value`, a part that is held twice counts as two equal parts."""
-    hashed, size = xxhash.xxh3_64(), 0
+    hashed, cost = xxhash.xxh3_64(), 0
 
     def write(data: Any) -> None:
-        nonlocal size
-        piece = data.raw() if isinstance(data, pickle.PickleBuffer) else data
-        hashed.update(piece)
-        size += len(piece)
+        nonlocal cost
+        is_array = isinstance(data, pickle.PickleBuffer)
+        hashed.update(piece := data.raw() if is_array else data)
+        cost += len(piece) // ARRAY_SPEED if is_array else len(piece)
 
     digester = _Digester(SimpleNamespace(write=write))
     digester.fast = by_value
@@ -66,5 +104,6 @@ def digest(value: object, by_value: bool = False) -> Digest:
     except MemoryError:
         raise
     except Exception:  # it is cyclic, or too deep: what has been written must do
-        return digest(value) if by_value else Digest(hashed.intdigest(), size)
-    return Digest(hashed.intdigest(), size)
+        if by_value:
+            return digest(value)
+    return Digest(hashed.intdigest(), cost, digester.has_handle)

@@ -21,6 +21,7 @@ from typing import Any
 
 from nbmapreduce.closures import classes
 from nbmapreduce.closures.changes import Namespace
+from nbmapreduce.closures.digests import is_users_cache
 from nbmapreduce.closures.scope import Loaded, current_scope, in_notebook
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.introspect.bytecode import assigns, positional_defaults, receive_source
@@ -76,7 +77,9 @@ def _watch_callables(loading: _Loading) -> None:
     if isinstance(root, functools.partial):
         held = {f"its {type(value).__name__}": value for value in root.args} | root.keywords
         root = root.func
-    if callable(root) and not isinstance(root, pickling.NAMED):
+    if is_users_cache(root):
+        held[getattr(root, "__name__", "its cache")] = root
+    elif callable(root) and not isinstance(root, pickling.NAMED):
         owner = getattr(root, "__self__", root)
         held[f"its {type(owner).__name__}"] = owner
     loading.watch(held, held.copy)

@@ -29,6 +29,8 @@ class Loaded:
         self.setup: Hashable = None  # the classes and modules that it was loaded among
         self.tasks = 0  # of the latest job
         self.is_quiet = False  # its latest task changed nothing
+        self.memos: dict[tuple[Namespace, str], None] = {}  # the variables that its calls changed
+        self.checkpoints: list[Any] = []  # of its state, before and after its first call
         self.dirty = False  # it is not as it was captured, and no memo explains that
 
     def is_due(self) -> bool:
@@ -43,8 +45,21 @@ class JobValues:
         self.setup: dict[str, Any] = {}  # opened blobs, by id
         self.kept: dict[Hashable, list[Loaded]] = {}  # copies that no task is using
         self.repeatable: set[str] = set()  # functions that answer the same from a fresh copy
-        self.order_free: set[str] = set()  # those whose memos do not depend on the records' order
+        self.searches: dict[str, int] = {}  # by function, the tasks spent looking for a rare change
         self.lock = threading.RLock()
+
+    def free_large_values(self) -> None:
+        """A function and its globals form a cycle, which would hold them until a collection."""
+        with self.lock:
+            large = set(map(id, self.large.values()))
+            copies = [loaded for free in self.kept.values() for loaded in free]
+            self.kept.clear()
+        for namespace in (each for loaded in copies for each in loaded.namespaces.values()):
+            if isinstance(namespace.owner, dict):
+                for name in [
+                    name for name, value in namespace.read().items() if id(value) in large
+                ]:
+                    del namespace.owner[name]
 
 
 _jobs: OrderedDict[str, JobValues] = OrderedDict()
@@ -177,7 +192,9 @@ def task_scope(job_id: str, in_notebook: bool) -> Iterator[TaskScope]:
         job = _jobs.setdefault(job_id, JobValues())
         _jobs.move_to_end(job_id)
         if len(_jobs) > RECENT_JOBS:
-            _jobs.popitem(last=False)
+            _, oldest = _jobs.popitem(last=False)
+            if oldest.large and not in_notebook:
+                oldest.free_large_values()
     with ExitStack() as cleanup:
         scope = TaskScope(job, in_notebook, cleanup)
         cleanup.callback(current_scope.reset, current_scope.set(scope))

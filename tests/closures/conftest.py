@@ -21,7 +21,8 @@ def run(job, in_notebook, captured, setup, blobs, args):
     try:
         with closures.task_scope(job, in_notebook) as scope:
             closures.install(setup, blobs.__getitem__)
-            recorders = [closures.CallRecorder(scope, c, blobs.__getitem__, False) for c in captured]
+            fetch = blobs.__getitem__
+            recorders = [closures.CallRecorder(scope, c, fetch, False) for c in captured]
             functions = [recorder.to_call() for recorder in recorders]
             result = functions[0](*pickling.loads(args))
             for function in functions[1:]:

@@ -1,7 +1,9 @@
 """Captured state may be a memo, and nothing more."""
 
+import contextlib
 import importlib
 import re
+import sqlite3
 import sys
 import textwrap
 import uuid
@@ -49,6 +51,7 @@ def numbers(partitions=4):
     return mr.from_items(range(N), partitions=partitions)
 
 
+MEMO = "memo = {}\ndef g(x): return memo.setdefault(x % 50, x % 50)\n"
 DROPS_REPEATS = "seen = set()\ndef f(x):\n new = x % 9 not in seen\n seen.add(x % 9)\n return new"
 COUNTS = "n = 0\ndef f(x):\n global n\n n += 1\n return "
 STOCK = (
@@ -92,6 +95,90 @@ def test_state_that_answers_depend_on_is_refused(executor, define, name):
     source, variable = REFUSED[name]
     with pytest.raises(mr.MapReduceError, match=f"changed `{variable}`, and its answers depend"):
         numbers().map(define(source)["f"]).collect()
+
+
+FIRST = "first = {}\nf = lambda x: first.setdefault(x % 100, x % 7)"
+IDS = "n = 0\n@functools.lru_cache(SIZE)\ndef f(x):\n global n\n n += 1\n return n"
+CONNECTS = "\ndb = None\ndef f(x, g=f):\n global db\n db = db or sqlite3.connect('')\n return g(x)"
+ORDERED = {
+    "a difference": "p = None\ndef f(x):\n global p\n d = x - (p or x)\n p = x\n return d",
+    "a first value per key": FIRST,
+    "a first value, beside a loader": FIRST + "\nf = lambda x, g=f: once() and g(x)\n"
+    "once = functools.cache(lambda: note('load'))",
+    "a first value, beside a connection": FIRST + CONNECTS,
+    "a seen set, beside a connection": DROPS_REPEATS + CONNECTS,
+    "a seen set, beside a write": DROPS_REPEATS + " and note(1)",
+    "a position in a list": "v = []\ndef f(x):\n if x % 60 not in v: v.append(x % 60)\n"
+    " return v.index(x % 60)",
+    "ids from a cache": IDS.replace("SIZE", "None"),
+    "ids from a bounded cache": IDS.replace("SIZE", "9000"),
+    "a running minimum": "low = 9999\ndef f(x):\n global low\n low = min(low, x)\n return low",
+    "a capped set": "s = set()\ndef f(x):\n if len(s) < 1000: s.add(x)\n return x in s",
+    "a random choice per key": "c = {}\nf = lambda x: c.setdefault(x % 99, random.random())",
+    "a cached random choice": "arm = functools.cache(lambda u: random.random())\n"
+    "f = lambda x: arm(x % 50)",
+    "a new id per key": "import uuid\nc = {}\nf = lambda x: c.setdefault(x % 99, uuid.uuid4())",
+    "a set that a cache returns": "seen = functools.cache(lambda: set())\n"
+    "f = lambda x: x % 9 not in seen() and not seen().add(x % 9)",
+    "a large budget": "n = 0\ndef f(x):\n global n\n n += 10 * x\n return n < 10**8",
+    "a heading on rare records": "h = 0\ndef f(x):\n global h\n"
+    " if x % 1500 == 1400: h = x\n return h",
+    "a dict of rare records": "d = {}\ndef f(x):\n if x % 1500 != 1400: return 0\n"
+    " new = x not in d\n d[x] = 1\n return new",
+    "a large array": "import numpy\na = numpy.zeros(500_000)\ndef f(x):\n"
+    " if 1500 <= x < 3000: a[0] += 1\n return a[0]",
+}
+
+
+@pytest.mark.parametrize("place", ["cell", "module"])
+@pytest.mark.parametrize("name", ORDERED)
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_state_that_remembers_the_order_of_records_is_refused(inline, define, name, place):
+    with pytest.raises(mr.MapReduceError, match="and its answers depend on that"):
+        numbers().map(define(ORDERED[name], place)["f"]).collect()
+
+
+OUTPUTS = {
+    "a dict": "out = {}\ndef f(x): out[x] = x * x",
+    "a set": "out = set()\ndef f(x): out.add(x)",
+    "the latest": "out = None\ndef f(x):\n global out\n out = [x]",
+    "a flag for a rare record": "out = False\ndef f(x):\n global out\n if x == 2900: out = True",
+}
+
+
+@pytest.mark.parametrize("name", OUTPUTS)
+def test_results_left_in_a_variable_are_warned_of(inline, define, name):
+    with pytest.warns(mr.MapReduceWarning, match="changed `out`"):
+        assert numbers().map(define(OUTPUTS[name])["f"]).count() == N
+
+
+WRITERS = {
+    "a lazy connection": """
+        db = None
+        def f(x):
+            global db
+            if db is None:
+                db = sqlite3.connect(CALLS + ".db", timeout=20, check_same_thread=False)
+            with db: db.execute("create table if not exists t(x)")
+            with db: db.execute("insert into t values(?)", [x])
+        """,
+    "a lazy file": "out = functools.cache(lambda: open(CALLS, 'a'))\n"
+    "f = lambda x: print(x, file=out(), flush=True)",
+    "a memo": MEMO + "f = lambda x: note(x) and g(x)",
+}
+
+
+@pytest.mark.filterwarnings("error::nbmapreduce.MapReduceWarning", "ignore::ResourceWarning")
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_replay_repeats_no_write(executor, define, calls, name):
+    cell = define(WRITERS[name])
+    mr.from_items(range(20), partitions=2).map(cell["f"]).count()
+    if "db" in cell:
+        with contextlib.closing(sqlite3.connect(cell["CALLS"] + ".db")) as db:
+            written = [x for (x,) in db.execute("select x from t")]
+    else:
+        written = list(map(int, calls()))
+    assert sorted(written) == list(range(20))
 
 
 def test_a_modules_state_is_refused_as_a_cells_is(executor, define):
@@ -151,7 +238,6 @@ def test_memos_and_loaders_are_silent_and_kept(executor, define, calls, place):
     assert 2 <= len(calls()) <= 2 * 2 * len(workers)  # two loaders, and up to two slots each
 
 
-MEMO = "memo = {}\ndef g(x): return memo.setdefault(x % 50, x % 50)\n"
 SILENT = {
     "with random numbers": MEMO + "f = lambda x: (g(x), random.random() < 0.5)",
     "with the clock": MEMO + "f = lambda x: (g(x), time.time_ns())",
@@ -161,6 +247,16 @@ SILENT = {
     "that drops its oldest": "memo = collections.OrderedDict()\ndef f(x):\n"
     " memo[x] = memo.pop(x, x % 50)\n if len(memo) > 2: memo.popitem(last=False)\n"
     " return [memo[x]]",
+    "with a coarse clock": MEMO + "f = lambda x: (g(x), time.time_ns() // 10**6)",
+    "with the system's coin": MEMO + "f = lambda x: (g(x), random.SystemRandom().random() < 0.5)",
+    "in a cache": "f = functools.cache(lambda x: [x % 50])",
+    "in a small cache": "g = functools.lru_cache(8)(lambda x: [x])\nf = lambda x: g(x % 50)",
+    "of what has been checked": "ok = set()\ndef f(x):\n if x % 50 not in ok: ok.add(x % 50)\n"
+    " return [x % 50]",
+    "of the latest record": "k = v = None\ndef f(x):\n global k, v\n"
+    " if k != x: k, v = x, [x % 50]\n return v",
+    "behind a flag": "t, ready = [], False\ndef f(x):\n global ready\n"
+    " if not ready: t.extend(range(50)); ready = True\n return [t[x % 50], len(t)]",
     "that is a defaultdict": "t = collections.defaultdict(int)\nf = lambda x: [x % 50 + t[x]]",
     "that is filled in bulk": "table = {}\ndef f(x):\n if x % 2 not in table:\n"
     "  table.update({n: n for n in range(x % 2, 50, 2)})\n return [table[x % 50]]",

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from types import GeneratorType
@@ -11,6 +12,8 @@ from nbmapreduce.closures import classes
 from nbmapreduce.closures.changes import Namespace, ShallowSnapshot
 from nbmapreduce.closures.digests import digest
 from nbmapreduce.closures.loading.closure import Closure, is_task_class
+from nbmapreduce.closures.memos.checkpoint import Checkpoint
+from nbmapreduce.closures.modules.places import Place, place_of
 from nbmapreduce.closures.rebuild import Fetch, load
 from nbmapreduce.closures.scope import Loaded, TaskScope, classes_lock
 from nbmapreduce.introspect.bytecode import is_stateless
@@ -24,7 +27,11 @@ STREAMED = 100  # the records kept of a partition that a call reads, or of what 
 # after some hundred calls, or a few if the function's last task changed nothing. It starts again
 # for a batch that comes after a change.
 BUDGET, QUIET_BUDGET = 64_000, 2_000
+# A change that no recorded call made is looked for in some 25,000 calls of each of a few tasks.
+SEARCH_BUDGET, SEARCHED_TASKS = 50 * BUDGET, 4
 LEAST_COST = 128
+# Where there is state, calls are also sampled at growing distances, and the latest few are kept.
+SAMPLES, SAMPLED_CALLS = 6, 10_000
 _STREAMS = (GeneratorType, chain, map, filter)
 
 
@@ -33,11 +40,10 @@ class _Stream(list[Any]):
 
 
 class Call:
-    def __init__(self, arguments: list[Any]) -> None:
-        self.arguments = arguments
+    def __init__(self, arguments: list[Any], position: int = 0) -> None:
+        self.arguments, self.position = arguments, position
         self.answer: Any = None
         self.changes = False
-        self.new_keys: list[tuple[dict[Any, Any], Any]] = []
 
     def again(self, function: Callable[..., Any]) -> Any:
         """What the function answers now. An error's type counts as an answer."""
@@ -78,11 +84,26 @@ class CallRecorder:
         self._stateless = pure
         self._kinds: set[object] = set()  # of the answers so far
         self._changing = 0
+        self._imported = len(sys.modules)
         self._snapshot: ShallowSnapshot | None = None
         self._switch: Any = None
         self.loaded = self.load()
         self.function: Any = self.loaded.value
         self._budget = QUIET_BUDGET if self.loaded.is_quiet else BUDGET
+        if 0 < scope.job.searches.get(closure.id, 0) <= SEARCHED_TASKS:
+            self._budget = SEARCH_BUDGET
+        # A copy's 1st, 2nd, 4th... task, since its memo's entries are computed again for those.
+        self.is_sampled = self.loaded.tasks.bit_count() == 1
+        self._samples: deque[Call] = deque(maxlen=SAMPLES)
+        self._count, self._next_sample = 0, FIRST_CALLS + 1
+
+    def recorded(self) -> list[Call]:
+        return sorted({*self.calls, *self._samples}, key=lambda call: call.position)
+
+    def search_on(self, wanted: bool) -> None:
+        """Have later tasks record many more calls, because this one missed a change."""
+        searches, name = self._scope.job.searches, self.closure.id
+        searches[name] = searches.get(name, 0) + 1 if wanted else 0
 
     def load(self, fresh: bool = False) -> Loaded:
         closure, fetch = self.closure, self._fetch
@@ -101,10 +122,9 @@ class CallRecorder:
     def namespaces(self) -> list[Namespace]:
         return [namespace for each in self.reach() for namespace in self._scope.namespaces_of(each)]
 
-    def restarted(self, loaded: Loaded) -> Any:
-        """What to call for a second call. A task class starts again, with a new instance."""
-        has_instance = is_task_class(self.loaded.value) and self.function is not self.loaded.value
-        return loaded.value() if has_instance else loaded.value
+    def has_instance(self) -> bool:
+        """Whether the task calls an instance of the loaded class."""
+        return is_task_class(self.loaded.value) and self.function is not self.loaded.value
 
     def has_stateful_classes(self) -> bool:
         """Whether a record's method might keep an object in its class or its module."""
@@ -124,15 +144,33 @@ class CallRecorder:
         if self._snapshot is None:
             self._stateless = not self._has_state()
             self._snapshot = None if self._stateless else ShallowSnapshot(self.namespaces())
+            self._checkpoint(0)
         elif self._budget <= 0 and self._changing < CHANGING_CALLS and self._snapshot.sees_change():
-            self._budget, self._snapshot = BUDGET, ShallowSnapshot(self.namespaces(), anew=True)
-        if self._stateless or self._is_done():
+            self._budget = BUDGET if self._changing or self.loaded.memos else SEARCH_BUDGET
+            self._snapshot = ShallowSnapshot(self.namespaces(), anew=True)
+            self._next_sample = self._count + 1
+        if self._stateless or (self._is_done() and not self._is_sampling()):
             return self.function
         if self._switch is None:
             self._switch = functools.partial(self._record)
             self._scope.cleanup.callback(self._switch_to, self.function)  # which ends a cycle
         self._switch_to(self._record)
         return self._switch
+
+    def _checkpoint(self, calls: int) -> None:
+        """Before a copy's first call, and after it, when a lazy loader has probably run."""
+        checkpoints = self.loaded.checkpoints
+        if len(checkpoints) != calls or self._stateless:
+            return
+        checkpoints.append(Checkpoint(self.namespaces(), anew=bool(calls)))
+        if calls and any(
+            place_of(name) is Place.LOCAL for name in list(sys.modules)[self._imported :]
+        ):
+            checkpoints[0] = checkpoints[1]  # what an import has done cannot be done again
+
+    def _is_sampling(self) -> bool:
+        has_changed = self._changing or self.loaded.memos
+        return bool(has_changed) and self.is_sampled and self._count < SAMPLED_CALLS
 
     def _is_done(self) -> bool:
         return self._budget <= 0 and len(self.calls) >= FIRST_CALLS
@@ -142,10 +180,12 @@ class CallRecorder:
         self._switch.__setstate__((target, (), {}, None))
 
     def _record(self, *arguments: Any) -> Any:
-        if self._is_done():
-            self._switch_to(self.function)
+        self._count += 1
+        if self._budget <= 0 and self._count < self._next_sample and self._is_done():
+            if not self._is_sampling():
+                self._switch_to(self.function)
             return self.function(*arguments)
-        call, given = Call([]), []
+        call, given = Call([], self._count), []
         for argument in arguments:
             if type(argument) in _STREAMS:
                 call.arguments.append(head := _Stream())
@@ -180,8 +220,14 @@ class CallRecorder:
     def _returned(self, call: Call, kind: object) -> None:
         """Keep the first calls, those that change something, and one for each kind of answer."""
         assert self._snapshot
+        self._checkpoint(1)
+        if call.position >= self._next_sample:
+            self._samples.append(call)
+            self._next_sample = call.position * 3 // 2 + 1
+            if self._is_done():  # calls have gone unseen, so a change need not be this one's
+                return
         if self._changing < CHANGING_CALLS and self._snapshot.sees_change():
-            call.changes, call.new_keys = True, self._snapshot.new_keys()
+            call.changes = True
             self._changing += 1
             self._snapshot = ShallowSnapshot(self.namespaces(), anew=True)
         wanted = len(self.calls) < FIRST_CALLS or kind not in self._kinds

@@ -1,243 +1,285 @@
-"""Captured state may be a memo, and nothing more. This tells which it is, by behaviour.
+"""Making a task's recorded calls again, to learn what its captured state is for.
 
-After a task that changed a captured variable, its function is called again on a few records:
+A memo gives a record the same answer whatever came before it. So the calls are made from the state
+that the task left, and in reverse order from the state that it began with. Answers may also differ
+through the clock or a random number, so fresh copies of the function must confirm a difference.
 
-    the same answers, and no further change     a memo or lazy loader   kept for later tasks
-    the same answers, and it changes again      a log or statistic      a warning, and dropped
-    another answer                              a counter, a seen set   the job fails
-
-An answer may also differ through the clock or a random number. So before a job fails, fresh copies
-of the function must agree with each other, and disagree with the used one.
+No replay may repeat a write. A call ends where it would reach outside the process, or use a
+connection or file that a variable holds, and then it shows nothing.
 """
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from nbmapreduce.closures.changes import Namespace
+from nbmapreduce.closures.digests import digest, is_users_cache
+from nbmapreduce.closures.memos.checkpoint import Checkpoint
 from nbmapreduce.closures.memos.fast_forward import fast_forwarded
 from nbmapreduce.closures.memos.recorder import Call, CallRecorder, same
-from nbmapreduce.closures.scope import TaskScope
-from nbmapreduce.core.errors import UsageError
+from nbmapreduce.closures.memos.tripwires import Tripwire, Variable, WriteOnly, replaced
+from nbmapreduce.closures.scope import Loaded, TaskScope
+from nbmapreduce.core.effects import confined
 
 Unobserved = Callable[[], AbstractContextManager[object]]
-Changes = dict[Namespace, list[str]]
+Answers = list[Any]  # one for each recorded call
+BLOCKED = object()  # the answer of a call that reached outside
 SETTLES_WITHIN = 3  # calls on one record; a bounded memo may drop an entry in each of the first two
-SHOWN = 3  # of the changed variables
+# How often an answer must repeat to be put down to the state, and not to chance. The second is for
+# when no fresh copy can confirm that.
+REPEATS, UNCONFIRMED_REPEATS = 24, 200
 
 
-def check_state(
-    scope: TaskScope, recorders: Sequence[CallRecorder], unobserved: Unobserved
-) -> list[str]:
-    """Warnings about what the task did to captured values. Raises if answers depend on that."""
-    for refusal in scope.refusals:
-        raise refusal
-    for patch in scope.patches.values():
-        patch.check()
-    changes = {
-        namespace: names
-        for loaded in scope.loaded
-        for namespace in scope.namespaces_of(loaded)
-        if (names := namespace.changed(thorough=loaded.is_due()))
-    }
-    for recorder in recorders:
-        recorder.loaded.is_quiet = not changes
-    if not changes:
-        scope.checked = True
-        return []
-    changed = [each for each in scope.loaded if changes.keys() & scope.namespaces_of(each)]
-    replays = [
-        _Replay(scope, recorder, unobserved, reached)
-        for recorder in recorders
-        if recorder.calls
-        if (reached := {h: changes[h] for h in recorder.namespaces() if h in changes})
-    ]
-    # With no call to repeat, nothing shows that a change is a memo's.
-    logs = {h: names for h, names in changes.items() if not any(h in t.changes for t in replays)}
-    dirty = scope.loaded
-    try:
-        for replay in replays:
-            logs |= replay.call_again()
-        dirty = [each for each in changed if logs.keys() & scope.namespaces_of(each)]
-        for replay in replays:
-            if replay.doubts:
-                dirty = changed
-                replay.compare_with_fresh_copies()
-    except BaseException:
-        dirty = scope.loaded
-        raise
-    finally:
-        for loaded in dirty:
-            scope.discard(loaded)
-    scope.checked = True
-    return [_warning(label) for label in _labels(logs)[:SHOWN]]
-
-
-class _Replay:
-    """Of one function, and the changed variables that it can reach."""
+class Replay:
+    """Of one function. `changed` are the variables within its reach that the task changed."""
 
     def __init__(
-        self, scope: TaskScope, recorder: CallRecorder, unobserved: Unobserved, changes: Changes
+        self,
+        scope: TaskScope,
+        recorder: CallRecorder,
+        unobserved: Unobserved,
+        changed: list[Variable],
     ) -> None:
         self._scope, self._recorder, self._unobserved = scope, recorder, unobserved
-        self.changes, self._calls = changes, recorder.calls
-        self._values = [
-            namespace.read().get(name) for namespace in changes for name in changes[namespace]
-        ]
-        self.doubts = False
-        self._later: list[list[Any]] = []  # answers to the calls, from states that follow the task
+        self._calls, self.changed = recorder.recorded(), changed
+        self._is_first = not recorder.loaded.memos
+        recorder.loaded.memos.update(dict.fromkeys(changed))
+        self.state = list(recorder.loaded.memos)  # all that its tasks have changed
+        self.values = [namespace.read().get(name) for namespace, name in self.state]
+        self.dirty: list[Variable] = []  # those that replays have left unfit for later tasks
+        self._handles: list[Variable] = []  # those that hold a connection or an open file
+        self._used: list[Answers] = []  # from states that follow the task
+        self._function: Any = None
+        self._end = Checkpoint(())  # the state that the task left
+        self._has_logs = False
+        self._doubts = False  # some answer may depend on the state
+        self._proof: Callable[[], bool] = lambda: False  # for where no fresh copy can be called
 
-    def _answers(self, function: Any, calls: Sequence[Call]) -> list[Any]:
-        answers = []
-        for call in calls:
-            with self._unobserved():  # each entry draws the same random numbers
-                answers.append(call.again(function))
-        return answers
-
-    def _accept(self) -> Changes:
-        """What has changed since the last time."""
-        changes = {
-            namespace: namespace.changed(among=names) for namespace, names in self.changes.items()
-        }
-        for namespace, names in changes.items():
-            namespace.accept(names)
-        return {namespace: names for namespace, names in changes.items() if names}
-
-    def call_again(self) -> Changes:
-        """The variables that go on changing. Sets `doubts` if an answer may depend on a change."""
-        unexplained = self._unexplained()
-        for namespace, names in self.changes.items():
-            namespace.accept(names)
-        with self._unobserved():
-            function = self._recorder.restarted(self._recorder.loaded)
-        self._later.append(answers := self._answers(function, self._calls))
-        logs = self._unsettled(function) if self._accept() else {}
-        if any(
-            _is_generator(namespace.read().get(name))
-            for namespace in logs
-            for name in logs[namespace]
-        ):
-            raise _refusal(_labels(logs), self._values)  # even if these few draws fell alike
-        if self._recorder.closure.id in self._scope.job.repeatable and not logs:
-            return unexplained
-        differing = [
-            c for c, answer in zip(self._calls, answers, strict=True) if not c.agrees(answer)
-        ]
-        self.doubts = any(logs or not self._varies(function, call) for call in differing)
+    def run(self) -> list[Variable]:
+        """The variables that are logs or statistics."""
+        tallies = [(namespace, name) for namespace, name in self.changed if namespace.tallies(name)]
+        for namespace, name in self.changed:
+            namespace.accept([name])
+        function = self._function = self._start(self._recorder.loaded)
+        tallies = [each for each in tallies if each not in self._handles]
+        self._end = Checkpoint(self._recorder.namespaces(), anew=True)
+        self._used.append(answers := self._answers(function, self._calls))
+        logs = self._unsettled(function) if self._accept() else []
+        self._has_logs = bool(logs)
+        if any(is_generator(namespace.read().get(name)) for namespace, name in logs):
+            self._used, self._doubts, self._proof = [], True, lambda: True  # however the draws fell
+            return logs
+        unexplained = self._unexplained(tallies, answers)
+        outputs = self._never_read(function, answers) if self._is_first and not logs else []
+        if logs or self._recorder.closure.id not in self._scope.job.repeatable:
+            self._compare_with_the_task(function, answers)
+            if self._is_first or self._recorder.is_sampled:
+                self._compare_with_the_start(function, answers)
         if logs:
             # A counter may show only when it reaches a limit, in a later task's share of the job.
-            run = lambda: self._answers(function, self._calls)  # noqa: E731
-            self._later += fast_forwarded(list(logs), run)
-            self.doubts |= not all(same(answers, later) for later in self._later)
-        elif not self.doubts and self._recorder.closure.id not in self._scope.job.order_free:
-            self.doubts = self._depends_on_order(function)
-        return logs or unexplained
+            namespaces = list({namespace: None for namespace, _ in logs})
+            self._used += fast_forwarded(namespaces, lambda: self._answers(function, self._calls))
+            self._doubts |= any(_differing(answers, later) for later in self._used)
+        return logs or [*outputs, *unexplained]
 
-    def _unexplained(self) -> Changes:
-        """Tallies that moved in calls which went unnoted, so that no trial can call them memos."""
-        if any(call.changes for call in self._calls):
-            for namespace, names in self.changes.items():
-                namespace.tried.update(names)
-        moved = {
-            namespace: [
-                name for name in names if name not in namespace.tried and namespace.tallies(name)
-            ]
-            for namespace, names in self.changes.items()
-        }
-        return {namespace: names for namespace, names in moved.items() if names}
+    def _start(self, loaded: Loaded) -> Any:
+        """What to call, or None if calling it again is unsafe. A task class gets a new instance."""
+        recorder = self._recorder
+        self._handles += [
+            (namespace, name)
+            for each in {loaded: None, **dict.fromkeys(recorder.reach()[1:])}
+            for namespace in self._scope.namespaces_of(each)
+            for name in namespace.handles()
+        ]
+        if not all(namespace.assignable for namespace, _ in self._handles):
+            return None
+        if not recorder.has_instance():
+            return loaded.value
+        if digest(recorder.function).has_handle:
+            return None
+        instance = self._answer(loaded.value, Call([]), lambda make: make())
+        return None if instance is BLOCKED else instance
 
-    def _unsettled(self, function: Any) -> Changes:
+    def _answer(
+        self, function: Any, call: Call, how: Callable[[Any], Any] | None = None, reads: bool = True
+    ) -> Any:
+        if function is None:
+            return BLOCKED
+        tripwires = {(n, name): Tripwire() for n, name in self._handles if name in n.read()}
+        # Each entry to `unobserved` draws the same random numbers.
+        with self._unobserved(), replaced(tripwires), confined(reads) as confinement:
+            answer = (how or call.again)(function)
+        if confinement.blocked or (tripwires and _is_error(answer)):  # it checked their type
+            return BLOCKED
+        return answer
+
+    def _answers(self, function: Any, calls: Sequence[Call]) -> Answers:
+        return [self._answer(function, call) for call in calls]
+
+    def _accept(self) -> list[Variable]:
+        """What has changed since the last time."""
+        changed = [(n, name) for n, name in self.state if n.changed(among=[name])]
+        for namespace, name in changed:
+            namespace.accept([name])
+        return changed
+
+    def _unsettled(self, function: Any) -> list[Variable]:
         """What still changes when one record comes several times in a row."""
         for call in self._calls:
             for _ in range(SETTLES_WITHIN):
-                self._answers(function, [call])
-                if not (changes := self._accept()):
+                self._answer(function, call)
+                if not (changed := self._accept()):
                     break
             else:
-                return changes
-        return {}
+                return changed
+        return []
 
-    def _varies(self, function: Any, call: Call) -> bool:
-        """Whether the answer varies though the state does not, as with the clock."""
-        with self._unobserved():
+    def _unexplained(self, tallies: list[Variable], answers: Answers) -> list[Variable]:
+        """Of variables that no replayed call changed in the task, those that cannot be memos."""
+        changing = [a for call, a in zip(self._calls, answers, strict=True) if call.changes]
+        # A lazy loader changes things in one call, whether or not that can be made again.
+        if len(changing) == 1 or any(answer is not BLOCKED for answer in changing):
+            for namespace, name in self.changed:
+                namespace.tried.add(name)
+        values = {(n, name): n.read().get(name) for n, name in self.changed if name not in n.tried}
+        self._recorder.search_on(not changing and not all(map(is_users_cache, values.values())))
+        # A flag may say that something has been loaded, but only if something has.
+        only_flags = all(isinstance(value, int | float | str) for value in values.values())
+        return [variable for variable in values if only_flags or variable in tallies]
+
+    def _never_read(self, function: Any, answers: Answers) -> list[Variable]:
+        """Those in which the function stores its results, as `squares[x] = x * x` does."""
+
+        def is_only_written(variable: Variable) -> bool:
+            (namespace, name), writes = variable, list[object]()
+            for call, usual in zip(self._calls, answers, strict=True):
+                self._answer(function, call)  # so that even a memo of one record has this one
+                with replaced({variable: (stand_in := WriteOnly(writes))}):
+                    answer = self._answer(function, call)
+                    writes += [] if namespace.read().get(name) is stand_in else [name]
+                if answer is BLOCKED or not same(answer, usual):
+                    return False
+            return bool(writes)
+
+        return [
+            (namespace, name)
+            for namespace, name in self.changed
+            if any(call.changes for call in self._calls)
+            if namespace.assignable and name in namespace.read()
+            if (namespace, name) not in self._handles and is_only_written((namespace, name))
+        ]
+
+    def _compare_with_the_task(self, function: Any, answers: Answers) -> None:
+        for call, answer in zip(self._calls, answers, strict=True):
+            if answer is BLOCKED or call.agrees(answer):
+                continue
+            if self._has_logs or self._is_steady(function, call, 2):
+                self._doubts = True
+                if not self._has_logs:
+                    self._suspect(lambda c=call: self._is_steady(function, c, UNCONFIRMED_REPEATS))
+                return
+
+    def _suspect(self, proof: Callable[..., bool]) -> None:
+        """Note evidence that is gathered only if no fresh copy can be called."""
+        earlier = self._proof
+        self._doubts, self._proof = True, lambda: earlier() or proof()
+
+    def _is_steady(self, function: Any, call: Call, repeats: int) -> bool:
+        """Whether the answer stays while the state does, unlike one from the clock or by chance."""
+
+        def repeated(function: Any) -> bool:
             call.again(function)  # which leaves the state as this record leaves it
-            varies = not same(call.again(function), call.again(function))
-        self._accept()
-        return varies
+            first = call.again(function)
+            return all(same(first, call.again(function)) for _ in range(repeats - 1))
 
-    def _depends_on_order(self, function: Any) -> bool:
-        """`ids.setdefault(word, len(ids))` passes for a memo, until an entry is made again."""
-        for call in [call for call in self._calls if call.new_keys][1:2]:
-            before = self._answers(function, [call])
-            entries = [(memo, key, memo.pop(key)) for memo, key in call.new_keys if key in memo]
-            after = self._answers(function, [call])
-            for memo, key, value in entries:
-                memo[key] = value
-            self._accept()
-            if not same(before, after):
-                self._later = []  # the used copy has been tampered with, and proves nothing
-                return True
-            self._scope.job.order_free.add(self._recorder.closure.id)
-        return False
+        return self._answer(function, call, repeated) is True
 
-    def _fresh_answers(self, calls: Sequence[Call]) -> list[Any]:
-        for loaded in self._recorder.reach():
-            self._scope.discard(loaded)
-        for patch in self._scope.patches.values():
-            patch.restore()
-        with self._unobserved():
-            self._scope.install_again()
-            loaded = self._recorder.load(fresh=True)
-            function = self._recorder.restarted(loaded)
-        answers = self._answers(function, calls)
-        for each in (loaded, *self._recorder.reach()):
-            self._scope.discard(each)
+    def _compare_with_the_start(self, function: Any, answers: Answers) -> None:
+        """A late record that comes first shows a first value, a running maximum or an id."""
+        earlier: Answers = []
+        for start in self._recorder.loaded.checkpoints[0 if self._is_first else -1 :]:
+            # Going back to before a connection was opened would open another.
+            if all(start.values.get((n, name)) is n.read().get(name) for n, name in self._handles):
+                earlier = self._answers_from(start, function, self._calls[::-1])[::-1]
+                if not any(answer is BLOCKED for answer in earlier):
+                    break
+        if suspects := self._steady(_differing(answers, earlier), REPEATS):
+            self._suspect(lambda: bool(self._steady(suspects, UNCONFIRMED_REPEATS)))
+        # A checkpoint cannot undo everything. A set that has been refilled merely has a new order.
+        self.dirty = [
+            (n, name) for n, name in self._accept() if type(n.read().get(name)) is not set
+        ]
+
+    def _steady(self, positions: set[int], repeats: int) -> set[int]:
+        """Those of the calls whose answers from the state that the task left are always alike."""
+        for _ in range(repeats):
+            if positions:
+                with self._end.restored(self.state):
+                    again = self._answers(self._function, self._calls)
+                positions = {n for n in positions if same(self._used[0][n], again[n])}
+        return positions
+
+    def _answers_from(self, start: Checkpoint, function: Any, calls: Sequence[Call]) -> Answers:
+        """Reading a file ends them too, since a lazy loader would take its time again."""
+        answers: Answers = []
+        with start.restored(self.state) as twin:
+            for call in calls:
+                blocked = answers and answers[-1] is BLOCKED  # it may have left a change half made
+                answer = BLOCKED if blocked else self._answer(twin(function), call, reads=False)
+                answers.append(answer)
         return answers
 
-    def compare_with_fresh_copies(self) -> None:
-        fresh = self._fresh_answers(self._calls)
-        others = self._later or [self._fresh_answers(self._calls[::-1])[::-1]]
-        differ = {n for other in others for n in range(len(fresh)) if not same(fresh[n], other[n])}
-        if differ:
-            again = self._fresh_answers(self._calls)
-            if any(same(fresh[n], again[n]) for n in differ):
-                raise _refusal(_labels(self.changes), self._values)
+    def answers_depend_on_state(self) -> bool:
+        """Ask once every function has been replayed, since this discards the used copies."""
+        if not self._doubts:
+            return False
+        self.dirty = self.state
+        if not self._used or not set(self._handles).isdisjoint(self.state):
+            return self._proof()  # a fresh copy would open a connection of its own
+        was_blocked = False
+        for step in (1, -1):
+            fresh = self._fresh_answers(step)
+            was_blocked |= any(answer is BLOCKED for answer in fresh)
+            if differ := {n for used in self._used for n in _differing(fresh, used)}:
+                again = self._fresh_answers(step)
+                if self._has_logs:
+                    confirmed = {n for n in differ if same(fresh[n], again[n])}
+                else:  # the used copy is called last, in case the clock has ticked meanwhile
+                    confirmed = self._steady(differ & _differing(again, self._used[0]), REPEATS)
+                if confirmed:
+                    return True
         self._scope.job.repeatable.add(self._recorder.closure.id)
+        return was_blocked and self._proof()
+
+    def _fresh_answers(self, step: int) -> Answers:
+        """From a new copy, which makes the calls forwards, or backwards if `step` is -1."""
+        scope, recorder = self._scope, self._recorder
+        for loaded in recorder.reach():
+            scope.discard(loaded)
+        for patch in scope.patches.values():
+            patch.restore()
+        with self._unobserved():
+            scope.install_again()
+            loaded = recorder.load(fresh=True)
+        answers = self._answers(self._start(loaded), self._calls[::step])[::step]
+        for each in (loaded, *recorder.reach()):
+            scope.discard(each)
+        return answers
 
 
-def _labels(changes: Changes) -> list[str]:
-    labels = (namespace.prefix + name for namespace, names in changes.items() for name in names)
-    return list(dict.fromkeys(labels))
+def _differing(first: Answers, second: Answers) -> set[int]:
+    """The positions of the calls that both times gave an answer, and another one."""
+    return {
+        position
+        for position, (one, other) in enumerate(zip(first, second, strict=False))
+        if one is not BLOCKED and other is not BLOCKED and not same(one, other)
+    }
 
 
-def _warning(label: str) -> str:
-    return (
-        f"A function changed `{label}`, but each task works on its own copy, so neither the "
-        "notebook nor other tasks see the change. To count, use counters: mr.increment(name). "
-        "To get values back, return them as records."
-    )
+def _is_error(answer: object) -> bool:
+    return isinstance(answer, type) and issubclass(answer, BaseException)
 
 
-def _is_generator(value: object) -> bool:
+def is_generator(value: object) -> bool:
     """Of random numbers, or a method of one."""
     module = type(getattr(value, "__self__", value)).__module__
     return module == "random" or module.startswith("numpy.random")
-
-
-def _refusal(labels: list[str], values: list[Any]) -> UsageError:
-    if any(map(_is_generator, values)):
-        instead = (
-            "Each task would draw the same numbers. Use the functions of random or numpy.random, "
-            "or make a generator in a task class, seeded with mr.task().partition."
-        )
-    else:
-        instead = (
-            "To drop repeats use distinct(), to number records with_index(), to stop after some "
-            "take(), and to keep a total per key reduce_by_key(). For state that is meant to last "
-            "for one partition, use map_partitions or a task class."
-        )
-    names = " and ".join(f"`{label}`" for label in labels[:SHOWN])
-    return UsageError(
-        f"A function changed {names}, and its answers depend on that. Each task works on its own "
-        f"copy, so the result would depend on how the records are split among tasks. {instead}"
-    )

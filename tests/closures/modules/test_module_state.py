@@ -220,27 +220,29 @@ def test_a_module_that_registers_itself_does_so_once(run, cell, write, imported)
 CACHES = """
     import functools, os, sqlite3
     _model, _memo, _conn, ready = None, {}, None, False
+    def load():
+        with open(os.devnull): return os.urandom(8)
     def model():
         global _model
         if _model is None:
-            _model = os.urandom(8)
+            _model = load()
         return _model
     def connection():
         global _conn, ready
         if not ready:
-            _conn, ready = (sqlite3.connect(":memory:"), os.urandom(8)), True
+            _conn, ready = (sqlite3.connect(":memory:"), load()), True
         return _conn[1]
     def memo(key="a"):
         if key not in _memo:
-            _memo[key] = os.urandom(8)
+            _memo[key] = load()
         return _memo[key]
     @functools.cache
-    def cached(key="a"): return os.urandom(8)
+    def cached(key="a"): return load()
     class Pipeline:
         def __init__(self): self.weights = None
         def __call__(self):
             if self.weights is None:
-                self.weights = os.urandom(8)
+                self.weights = load()
             return self.weights
     pipeline = Pipeline()
 """
