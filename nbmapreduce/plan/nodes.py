@@ -32,7 +32,7 @@ class Read(Node):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Apply(Node):
+class Narrow(Node):
     """A narrow operator, such as `map`: it needs only the records of its own partition."""
 
     operator: Operator
@@ -110,6 +110,6 @@ def has_lines(root: Node) -> bool:
     """Whether some of its records, if not all, are lines that still know their file."""
 
     def makes_records(node: Node) -> bool:
-        return not (isinstance(node, Union) or (isinstance(node, Apply) and node.keeps_keys))
+        return not (isinstance(node, Union) or (isinstance(node, Narrow) and node.keeps_keys))
 
     return any(node.keyed_by_path for node in in_order(root, makes_records))

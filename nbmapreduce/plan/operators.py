@@ -160,7 +160,7 @@ class Limit(Struct, frozen=True):
     label = "take"
 
 
-class Count(Struct, frozen=True):
+class CountRecords(Struct, frozen=True):
     label = "count"
 
 
@@ -197,7 +197,7 @@ Operator = (
     | Number
     | BroadcastJoin
     | Limit
-    | Count
+    | CountRecords
     | Total
     | Best
     | Write

@@ -53,7 +53,7 @@ def _draft_of(node: nodes.Node, inputs: list[Draft], context: PlanContext) -> Dr
     match node:
         case nodes.Read(source=source):
             return Draft.reading(source.label, op.ReadSplit(node.allowance), context.splits[node])
-        case nodes.Apply():
+        case nodes.Narrow():
             return narrow.apply(node, inputs[0])
         case nodes.Union():
             return Draft.union(inputs)

@@ -47,7 +47,7 @@ def apply(workspace: Workspace, operator: op.Operator, batches: Iterator[Batch])
             return broadcast_join(workspace, operator, batches)
         case op.Limit():
             return _limit(batches, operator.count)
-        case op.Count():
+        case op.CountRecords():
             return iter([Rows([sum(map(len, _sampled(workspace, batches)))])])
         case op.Total():
             return iter([Rows([total(operator, _sampled(workspace, batches))])])

@@ -29,7 +29,7 @@ def _keep(workspace: Workspace, keep: op.Keep, batches: Iterable[Batch]) -> None
     """No shuffle follows, so the records are written as they are."""
     sampler = KeySampler(workspace.index) if keep.notes == "samples" else None
     consumed = any(
-        isinstance(o, op.Count | op.Total | op.Write) for o in workspace.pipeline.operators
+        isinstance(o, op.CountRecords | op.Total | op.Write) for o in workspace.pipeline.operators
     )
     head = workspace.pipeline.head
     padded = isinstance(head, op.ReadFolded) and not head.fold.keyed  # as for `reduce`

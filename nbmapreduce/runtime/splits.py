@@ -21,7 +21,7 @@ _BLIND_TO_PATHS = (
     | op.Pad
     | op.SkipBadPairs
     | op.BroadcastJoin
-    | op.Count
+    | op.CountRecords
     | op.Total
     | op.Best
     | op.Write
@@ -115,5 +115,5 @@ def _fields_used(segments: list[Segment]) -> frozenset[str] | None:
         if isinstance(segment, StepRun):
             needed = segment.fast.fields(needed) if segment.fast else None
         elif not isinstance(segment, op.SampleRecords):
-            needed = frozenset() if isinstance(segment, op.Count) else None
+            needed = frozenset() if isinstance(segment, op.CountRecords) else None
     return needed

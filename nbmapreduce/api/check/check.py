@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
-from nbmapreduce.api.check.differences import Comparison
+from nbmapreduce.api.check.differences import Comparer
 from nbmapreduce.api.current import current
 from nbmapreduce.api.dataset.dataset import Dataset
 from nbmapreduce.api.dataset.readers import from_arrow
@@ -156,7 +156,7 @@ def check(
         return got
 
     for trial in trials:
-        if lines := Comparison(tolerance).explain(run(trial, trial.passes), wanted, ordered):
+        if lines := Comparer(tolerance).explain(run(trial, trial.passes), wanted, ordered):
             raise _failure(f"The answer is wrong with {trial}.", *lines, advice=trial.lesson)
     # With no passes forced the combiner goes on trial, as it will outside the check.
     run(_Trial(2, 1), None)
@@ -219,7 +219,7 @@ def _with_path(path: str, line: str) -> Iterator[tuple[str, str]]:
 def _from_files(pairs: Dataset) -> Dataset:
     """Lines that know their files again, for a mapper with two parameters."""
     lines = MapStream("lines", _lines_by_file)
-    return pairs._derive(nodes.Apply((pairs._node,), lines, False, keyed_by_path=True))
+    return pairs._derive(nodes.Narrow((pairs._node,), lines, False, keyed_by_path=True))
 
 
 def _lines_by_file(batches: Iterator[Batch]) -> Iterator[Batch]:

@@ -74,7 +74,7 @@ def _by_shape(records: Sequence[Any]) -> dict[Hashable, list[_Entry]]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Comparison:
+class Comparer:
     tolerance: float
 
     def _close(self, a: Any, b: Any) -> bool:

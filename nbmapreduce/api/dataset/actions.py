@@ -99,7 +99,7 @@ def count(driver: Driver, node: Node) -> int:
         driver.wait(draft.stored.stage)
         if cache.full and cache.holds(draft.stored.stage.id):
             return cache.records
-    return sum(_per_partition(driver, draft, op.Count()))
+    return sum(_per_partition(driver, draft, op.CountRecords()))
 
 
 def _enough_tasks(done: int, found: int, wanted: int) -> int:

@@ -111,8 +111,8 @@ def map_reduce(
     if mapper is not None:
         mapping = _mapper(mapper, source.keyed_by_path, reducer is not None)
         if mapping.kind == "pair_mapper" and nodes.has_lines(source):
-            node = with_current_setup(nodes.Apply((node,), KeyLines()))
-        node = with_current_setup(nodes.Apply((node,), mapping))
+            node = with_current_setup(nodes.Narrow((node,), KeyLines()))
+        node = with_current_setup(nodes.Narrow((node,), mapping))
     if reducer is None:
         if partitions is None:
             return node
@@ -132,7 +132,7 @@ def map_reduce(
     orders = _order(key_order, "key_order"), _order(value_order, "value_order")
     tried = CombinedReduce(combine, reducing, orders[1]) if isinstance(combine, Step) else None
     grouped = nodes.Group((node,), partitions, "group", combine, routing, *orders, tried=tried)
-    return with_current_setup(nodes.Apply((with_current_setup(grouped),), reducing))
+    return with_current_setup(nodes.Narrow((with_current_setup(grouped),), reducing))
 
 
 def _mapper(mapper: Any, keyed_by_path: bool, shuffled: bool) -> Step:

@@ -36,7 +36,7 @@ class Recipe:
         """`keeps` is "records" if it only chooses among them, and "keys" if it changes no key."""
         by_path = keeps == "records" and self._node.keyed_by_path
         return self._derive(
-            nodes.Apply((self._node,), operator, bool(keeps), keyed_by_path=by_path)
+            nodes.Narrow((self._node,), operator, bool(keeps), keyed_by_path=by_path)
         )
 
     def _map_stream(

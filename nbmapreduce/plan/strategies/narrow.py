@@ -8,7 +8,7 @@ from nbmapreduce.plan.drafts import Draft
 from nbmapreduce.plan.steps import KINDS, Step
 
 
-def apply(node: nodes.Apply, draft: Draft) -> Draft:
+def apply(node: nodes.Narrow, draft: Draft) -> Draft:
     operator = node.operator
     if isinstance(operator, Step):
         grows = KINDS[operator.kind].expands

@@ -7,7 +7,8 @@ from decimal import Decimal
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.records.hashing import stable_hash
 
-_POSITION = r"([1-9]\d*)(?:\.(\d+))?([nr]*)"
+_POSITION = r"([1-9]\d*)(?:\.(\d+))?([nr]*)"  # field, character, flags
+# Groups 1 to 3 are the first position, 4 to 6 the last, and 7 is flags that stand alone.
 _OPTION = re.compile(rf"\s*(?:-k\s*{_POSITION}(?:,{_POSITION})?|-([nr]+))(?=\s|$)")
 _NUMBER = re.compile(rb"-?(?:\d+(\.\d*)?|(\.\d+))")
 _INVERTED = bytes(range(255, -1, -1))

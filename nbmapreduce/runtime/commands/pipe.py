@@ -74,7 +74,8 @@ class Command:
             child.stop()
         if status and self.must_succeed:
             raise JobError(self._failure(status, log, env or {}))
-        # When a child stops reading is a matter of timing. Earlier steps' errors must not be.
+        # Finish the input that the child left unread, so that whether an earlier step's error
+        # is raised does not depend on when the child stopped.
         collections.deque(blocks, maxlen=0)
 
     def _start(self, task_env: Mapping[str, str]) -> "subprocess.Popen[bytes]":
@@ -189,9 +190,9 @@ class _Child:
 
     def _feed(self, pipe: Any) -> None:
         with suppress(OSError), pipe:  # it may stop reading, as `head` does
-            self._events.put(("hungry", b""))
+            self._events.put(("wants input", b""))
             while (block := self._input.get()) is not None:
-                self._events.put(("hungry", b""))
+                self._events.put(("wants input", b""))
                 pipe.write(block)
         self._events.put(("closed", b""))
 
@@ -203,6 +204,7 @@ class _Child:
         self._events.put(("closed", b""))
 
     def exchange(self, blocks: Iterator[Any]) -> Iterator[tuple[str, bytes]]:
+        """Feed it `blocks`, and yield ("stdout" or "stderr", data) until its pipes close."""
         open_pipes, tick = 3, task().tick
         while open_pipes:
             tick()
@@ -210,7 +212,7 @@ class _Child:
                 event, data = self._events.get(timeout=POLL_SECONDS)
             except queue.Empty:
                 continue
-            if event == "hungry":
+            if event == "wants input":
                 self._input.put(next(blocks, None))
             elif event == "closed":
                 open_pipes -= 1
@@ -227,7 +229,7 @@ class _Child:
     def stop(self) -> None:
         self._stopped = True
         self._input.put(None)
-        self._room.release(2)
+        self._room.release(2)  # both draining threads may be waiting for room
         if self._process.poll() is None:
             import psutil
 

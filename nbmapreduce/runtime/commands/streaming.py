@@ -26,8 +26,8 @@ from nbmapreduce.runtime.shuffle.spill import buffered
 COMBINING_SHARE = 6  # a combiner gets at most one part in this many of the slot's memory at once
 
 
-def _block(columns: Sequence[Batch], separator: bytes = b"") -> Any:
-    """A line per row."""
+def _joined_lines(columns: Sequence[Batch], separator: bytes = b"") -> Any:
+    """A block of bytes with a line per row, and `separator` between its columns."""
     between, end, nothing = (pa.scalar(text, pa.binary()) for text in (separator, b"\n", b""))
     parts = [part for column in columns for part in (column.array(), between)]
     return text_bytes(pc.binary_join_element_wise(*parts[:-1], end, nothing))
@@ -41,7 +41,7 @@ class KeySplit:
     fields: int = 1
 
     def __call__(self, block: bytes) -> Pairs:
-        if self.fields == 1 == len(self.separator) and (pairs := self._in_two(block)):
+        if self.fields == 1 == len(self.separator) and (pairs := self._split_in_two(block)):
             return pairs
         separator = pa.scalar(self.separator, pa.binary())
         parts = pc.split_pattern(raw_lines(block).array(), self.separator, max_splits=self.fields)
@@ -49,7 +49,7 @@ class KeySplit:
         values = pc.binary_join(pc.list_slice(parts, self.fields), separator)
         return Pairs(Column(keys), Column(values))
 
-    def _in_two(self, block: bytes) -> Pairs | None:
+    def _split_in_two(self, block: bytes) -> Pairs | None:
         """The usual block, in which each line has exactly one separator; otherwise None."""
         if self.separator == b"\n":
             return None
@@ -67,7 +67,7 @@ class KeySplit:
 
 @dataclasses.dataclass(frozen=True)
 class Streaming:
-    """A command of None passes its lines on."""
+    """A method for each kind of task in a job. A command of None passes its lines on."""
 
     mapper: Command | None
     combiner: Command | None
@@ -106,7 +106,7 @@ class Streaming:
         for path, of_file in itertools.groupby(batches, lambda b: b.origin and b.origin.path):
             yield from _run(
                 self.mapper,
-                (_block([batch]) for batch in of_file),
+                (_joined_lines([batch]) for batch in of_file),
                 folder,
                 mapreduce_task_ismap="true",
                 mapreduce_map_input_file=str(path),
@@ -121,12 +121,12 @@ class Streaming:
 
     def _reducer_input(self, pairs: Batch) -> Any:
         assert isinstance(pairs, Pairs)
-        return _block([pairs.keys, pairs.values], self.reduce_separator)
+        return _joined_lines([pairs.keys, pairs.values], self.reduce_separator)
 
     def _output(self, block: bytes, split: KeySplit) -> Batch:
         if split.separator != self.output_separator:
             pairs = split(block)
-            block = bytes(_block([pairs.keys, pairs.values], self.output_separator))
+            block = bytes(_joined_lines([pairs.keys, pairs.values], self.output_separator))
         return raw_lines(block)
 
     def _folder(self) -> str | None:
@@ -153,6 +153,7 @@ def _run(
 
 
 def _ungrouped(batch: Batch) -> Iterator[Pairs]:
+    """A pair for each value of each group, since a reducer reads its key on every line."""
     groups = Pairs.of(batch)
     assert groups is not None
     if isinstance(groups.values, Column):

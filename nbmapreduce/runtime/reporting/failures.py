@@ -34,6 +34,7 @@ class StepFailed(Exception):
 
 
 def set_up(task_class: Any, label: str) -> Any:
+    """An instance of a class that the user gave in place of a function."""
     try:
         return task_class()
     except USER_ERRORS as error:
@@ -54,6 +55,7 @@ def headline(error: BaseException) -> str:
 
 
 def describe(raised: BaseException) -> Failure:
+    """What the notebook is told of the exception that ended a task."""
     if isinstance(raised, StepFailed):
         error = raised.error
         lines = [headline(error), *raised.context, *_user_frames(error)]

@@ -24,7 +24,7 @@ class Prints:
         self.on_line = on_line
         self._unfinished: dict[Stream, str] = {"stdout": "", "stderr": ""}
         self._lines: dict[Stream, list[str]] = {"stdout": [], "stderr": []}
-        self._room = TASK_LINES
+        self._lines_left = TASK_LINES
         self._withheld = 0
 
     def write(self, stream: Stream, text: str) -> None:
@@ -32,8 +32,8 @@ class Prints:
             return
         *lines, rest = (self._unfinished[stream] + text).split("\n")
         self._unfinished[stream] = rest[: LINE_CHARACTERS + 1]
-        kept = lines[: self._room]
-        self._room -= len(kept)
+        kept = lines[: self._lines_left]
+        self._lines_left -= len(kept)
         self._withheld += len(lines) - len(kept)
         self._lines[stream] += [
             line[:LINE_CHARACTERS] + "..." * (len(line) > LINE_CHARACTERS) + "\n" for line in kept
@@ -42,6 +42,7 @@ class Prints:
             self.on_line()
 
     def drain(self, final: bool = False) -> list[Printed]:
+        """The lines since the last call. If `final`, a line without an ending counts too."""
         printed = []
         for stream in self._lines:
             if final and self._unfinished[stream]:
@@ -65,6 +66,8 @@ def _current() -> Prints | None:
 
 
 class _Router(io.TextIOBase):
+    """Stands in for a standard stream: a task's text goes to its `Prints`, the rest passes."""
+
     encoding = "utf-8"
 
     def __init__(self, stream: Stream, fallback: TextIO) -> None:

@@ -9,7 +9,7 @@ import pytest
 
 import nbmapreduce as mr
 from nbmapreduce.api.check.check import CheckFailed
-from nbmapreduce.api.check.differences import Comparison
+from nbmapreduce.api.check.differences import Comparer
 
 MARKS = [("a", 1), ("a", 2), ("b", 5), ("a", 3), ("a", 10)]
 MEANS = {"a": 4.0, "b": 5.0}
@@ -166,7 +166,7 @@ HUNDRED = list(range(100))
     ],
 )
 def test_a_difference_deep_in_a_long_value_is_pointed_out(got, expected, line):
-    lines = Comparison(1e-6).explain([("k", got)], [("k", expected)], ordered=False)
+    lines = Comparer(1e-6).explain([("k", got)], [("k", expected)], ordered=False)
     assert lines[-1].startswith(line)
 
 
@@ -193,13 +193,13 @@ class Point:
     ],
 )
 def test_what_counts_as_the_same(got, expected, same):
-    assert (Comparison(1e-6).explain(got, expected, ordered=False) == []) is same
+    assert (Comparer(1e-6).explain(got, expected, ordered=False) == []) is same
 
 
 def test_many_wrong_records_are_summarised():
     expected = [(0, n, n / 7) for n in range(20_000)]
     got = random.Random(0).sample([(0, n, x + 1) for _, n, x in expected], len(expected))
-    lines = Comparison(1e-6).explain(got, expected, ordered=False)
+    lines = Comparer(1e-6).explain(got, expected, ordered=False)
     assert len(lines) == 14 and lines[-1] == "  ... and 19,995 more"
 
 
