@@ -27,7 +27,7 @@ class Setting(NamedTuple):
 
 def _read_decimal(decimal: Any) -> tuple[Any, ...]:
     context = decimal.getcontext()
-    traps = sorted(signal.__name__ for signal, on in context.traps.items() if on)
+    traps = sorted([signal.__name__ for signal, on in context.traps.copy().items() if on])
     limits = context.Emin, context.Emax, context.capitals, context.clamp
     return context.prec, context.rounding, *limits, traps
 

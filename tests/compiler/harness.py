@@ -68,7 +68,7 @@ def run(tier, chain, records, form="arrow", skipping=True, emits_pairs=False, ke
 
     workspace = SimpleNamespace(
         recorder=lambda function, pure: SimpleNamespace(
-            function=function, to_call=lambda: function, has_stateful_classes=lambda: False
+            function=function, to_call=lambda: function, namespaces=list
         ),
         settings=SimpleNamespace(compile=True),
         spec=SimpleNamespace(careful=False),

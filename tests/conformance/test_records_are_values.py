@@ -108,4 +108,5 @@ def test_a_list_that_a_class_or_the_standard_library_holds_is_not_edited(executo
     rows = mr.from_items([Row() for _ in range(10)], partitions=2)
     assert counts(rows.map(lambda row: row.defaults).map(grown)) == {2: 10}
     numbers = mr.from_items(range(10), partitions=2)
+    assert counts(numbers.map(lambda _: Row.defaults).map(grown)) == {2: 10}
     assert counts(numbers.map(lambda _: calendar.mdays).map(grown)) == {14: 10}

@@ -40,6 +40,12 @@ def owned(record: T) -> T:
     """The record if the caller's variable is the only way to its mutable parts, else a copy."""
     if getrefcount(record) > _RECORD_COUNT:
         return copied(record)
+    if type(record) is dict:  # mostly flat, which is quicker to find without the walk below
+        for part in get_referents(record):
+            if type(part) not in IMMUTABLE:
+                break
+        else:
+            return record
     waiting: list[Any] = []
     value: Any = record
     while True:

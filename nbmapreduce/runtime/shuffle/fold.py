@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from nbmapreduce.closures import Closure
 from nbmapreduce.core.brief import brief
 from nbmapreduce.plan.operators import Fold
 from nbmapreduce.plan.steps import Allowance
@@ -23,7 +24,7 @@ from nbmapreduce.runtime.shuffle.read import input_pairs
 from nbmapreduce.runtime.shuffle.spill import KeyRanges, buffered
 from nbmapreduce.runtime.shuffle.value_lists import grouped_lists
 from nbmapreduce.runtime.spool import Spool
-from nbmapreduce.runtime.steps.task_usage import is_stateless
+from nbmapreduce.runtime.steps.task_usage import keeps_nothing
 from nbmapreduce.runtime.workspace import Workspace
 
 _FoldGroups = Callable[[list[list[Any]], Batch], list[Any]]  # from values and keys, a total each
@@ -54,10 +55,18 @@ class Aggregator:
         map_side: bool = False,
     ) -> None:
         self._workspace, self._fold, self._allowance = workspace, fold, allowance
-        self._merge = _giving_own_totals(workspace.load(fold.merge)) if fold.merge else int.__add__
-        self._step = _giving_own_totals(workspace.load(fold.step)) if fold.step else None
+        self._shares = False  # a function may give one object as several keys' total
+        self._merge = self._load(fold.merge) if fold.merge else int.__add__
+        self._step = self._load(fold.step) if fold.step else None
         self._zero = workspace.load(fold.zero) if fold.zero else None
         self._trial = Trial(workspace, fold, map_side)
+
+    def _load(self, closure: Closure) -> Any:
+        recorder = self._workspace.recorder(closure)
+        if keeps_nothing(recorder):
+            return recorder.function
+        self._shares = True
+        return _giving_own_totals(recorder.to_call())
 
     @property
     def may_skip_map_side(self) -> bool:
@@ -96,7 +105,7 @@ class Aggregator:
         for lists in grouped_lists(groups, values):
             results += fold(lists, groups.keys.slice(len(results), len(results) + len(lists)))
             self._workspace.tick()
-        return Rows(copied_all(results))  # a function may give one object as several keys' total
+        return Rows(copied_all(results) if self._shares else results)
 
     def _reduce(self, lists: list[list[Any]], keys: Batch) -> list[Any]:
         merge = self._merge
@@ -136,8 +145,6 @@ class Aggregator:
 
 def _giving_own_totals(function: Any) -> Any:
     """A total is the next call's argument, so it must not be an object that the function keeps."""
-    if is_stateless(function):
-        return function
 
     def call(total: Any, value: Any) -> Any:
         result = function(total, value)

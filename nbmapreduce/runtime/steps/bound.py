@@ -1,5 +1,6 @@
 """A step with its function loaded: how to call it, and what to do when a call fails."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from inspect import CO_GENERATOR
 from itertools import chain, filterfalse, islice
@@ -12,7 +13,7 @@ from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed, orig
 from nbmapreduce.runtime.spool import exhausted
 from nbmapreduce.runtime.steps import contracts
 from nbmapreduce.runtime.steps.pairs import as_pairs
-from nbmapreduce.runtime.steps.task_usage import is_stateless
+from nbmapreduce.runtime.steps.task_usage import keeps_nothing
 from nbmapreduce.runtime.workspace import Workspace
 
 
@@ -30,7 +31,9 @@ class BoundStep:
     @property
     def call(self) -> Callable[..., Any]:
         """For one batch. Where a step may give many records, its result is checked as such."""
-        function: Any = self._recorder and self._recorder.to_call()
+        function: Any = self.function
+        if self._recorder and not self.is_stateless:
+            function = self._recorder.to_call()
         step, written = self.step, self.function
         if step.kind == "flat_map" and step.task_class:  # it may keep all its records for `close`
             return lambda record: () if (result := function(record)) is None else result
@@ -45,10 +48,10 @@ class BoundStep:
 
         return mapper
 
+    @functools.cached_property
     def is_stateless(self) -> bool:
         """Whether nothing else can hold what a call returns, so that it needs no copy."""
-        recorder = self._recorder
-        return is_stateless(self.function) and not (recorder and recorder.has_stateful_classes())
+        return self._recorder is None or keeps_nothing(self._recorder)
 
     def all_of(self, records: Iterator[Any]) -> Iterable[Any]:
         """One call's records, once it has given them all: a skipped call leaves nothing behind."""

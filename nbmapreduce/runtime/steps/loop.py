@@ -166,7 +166,7 @@ def _shape(bound: BoundStep) -> Shape:
         step.allowance is not None,
         step.emits_pairs,
         bool(step.analysis and step.analysis.pairs),
-        step.kind not in EXPANDS and bound.is_stateless(),
+        step.kind not in EXPANDS and bound.is_stateless,
     )
 
 

@@ -2,14 +2,18 @@
 
 import builtins
 import dis
+import functools
 import sys
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from itertools import pairwise
+from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
-from nbmapreduce.introspect.bytecode import facts_of
+from nbmapreduce.closures import CallRecorder
+from nbmapreduce.introspect.bytecode import facts_of, nested
 
 MOST_VALUES = 500  # past this many, looking costs more than it saves
 _DATA = (str, bytes, int, float, bool, type(None), range)
+_METHODS = (FunctionType, classmethod, staticmethod)
 # With these, code can reach what it does not name.
 _DYNAMIC = frozenset(
     ["eval", "exec", "globals", "vars", "getattr", "__import__", "breakpoint"]
@@ -25,6 +29,12 @@ def may_ask_for_task(function: Any) -> bool:
 def is_stateless(function: Any) -> bool:
     """True only if it also has no variable or container in which to keep an object."""
     return not _reaches_further(function, may_keep=False)
+
+
+def keeps_nothing(recorder: CallRecorder) -> bool:
+    """Whether the function is stateless, and so is every class that its records may have."""
+    owners = (namespace.owner for namespace in recorder.namespaces())
+    return is_stateless((recorder.function, *(each for each in owners if isinstance(each, type))))
 
 
 def _reaches_further(function: Any, may_keep: bool) -> bool:
@@ -51,8 +61,8 @@ def _reaches_further(function: Any, may_keep: bool) -> bool:
                 return True
             code = value.__code__
             assigns_cell = code.co_freevars and dis.opmap["STORE_DEREF"] in code.co_code[::2]
-            assigns_attribute = dis.opmap["STORE_ATTR"] in code.co_code[::2]
-            if not may_keep and (facts.rebound or assigns_cell or assigns_attribute):
+            assigns_elsewhere = _assigns_beyond_first_argument(code)
+            if not may_keep and (facts.rebound or assigns_cell or assigns_elsewhere):
                 return True
             waiting += (used := [value.__globals__.get(name) for name in facts.globals])
             used += [sys.modules.get(module) for module, _, _ in facts.imports]
@@ -66,11 +76,39 @@ def _reaches_further(function: Any, may_keep: bool) -> bool:
         elif kind in (type, BuiltinFunctionType):
             # A class made under `exec` also says that it is from builtins.
             built_in = getattr(builtins, value.__name__, None) is value
-            if value.__name__ in _DYNAMIC or not (built_in or _is_standard(value.__module__ or "")):
+            if value.__name__ in _DYNAMIC:
                 return True
+            if not (built_in or _is_standard(value.__module__ or "")):
+                if may_keep or kind is not type:
+                    return True
+                waiting += _members(value)
+        elif kind is property:
+            waiting += [value.fget, value.fset, value.fdel]
         elif kind.__module__ != "re":
             return True
     return False
+
+
+def _members(cls: type) -> list[Any]:
+    """Its bases, methods and variables. `__repr__` gives only text, and dataclass's keeps a set."""
+    return [*cls.__bases__] + [
+        member
+        for name, member in vars(cls).items()
+        if name != "__repr__" and type(member) is not MemberDescriptorType
+        if not name.startswith("__") or isinstance(member, _METHODS)
+    ]
+
+
+@functools.lru_cache(maxsize=1024)
+def _assigns_beyond_first_argument(code: CodeType) -> bool:
+    """Whether it may assign an attribute of anything but its record, or its `self`."""
+    return any(
+        not (part is code and code.co_argcount and (before.opname, before.arg) == ("LOAD_FAST", 0))
+        for part in nested(code)
+        if dis.opmap["STORE_ATTR"] in part.co_code[::2]
+        for before, step in pairwise(dis.get_instructions(part))
+        if step.opname == "STORE_ATTR"
+    )
 
 
 def _has_container(module: Any, names: frozenset[str]) -> bool:
