@@ -5,40 +5,31 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import xxhash
 
 from nbmapreduce.closures import CallRecorder, Closure
 from nbmapreduce.closures.scope import current_scope
-from nbmapreduce.core.brief import brief
 from nbmapreduce.core.context import TaskContext
-from nbmapreduce.core.errors import MapReduceError
 from nbmapreduce.core.seams.tasks import (
-    SAMPLE_RECORDS,
     Progress,
     Report,
-    Sample,
-    Skipped,
     TaskHost,
     TaskSpec,
-    over_limit,
 )
 from nbmapreduce.core.sizes import MB
-from nbmapreduce.plan.operators import Limit, Pipeline, ReadGroups, TaskSettings, closures_in
-from nbmapreduce.plan.steps import Allowance
-from nbmapreduce.records import pickling
+from nbmapreduce.plan.operators import Limit, Pipeline, TaskSettings, closures_in
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.long_lists import from_frames, to_frames
-from nbmapreduce.runtime.reporting.failures import StepFailed, headline, original
+from nbmapreduce.runtime.reporting.bad_records import BadRecords
 from nbmapreduce.runtime.reporting.printing import Prints, silenced
+from nbmapreduce.runtime.reporting.samples import SampleKind, Samples
 from nbmapreduce.runtime.spilled_values import SpilledValues
 from nbmapreduce.settings.draws import Draws
 from nbmapreduce.settings.step import Declared
 
 PROGRESS_SECONDS = 0.1
-SAMPLING_TASKS = 8
-SKIPPED_BYTES = 16_384  # of a skipped record's pickle; a larger one travels as its repr alone
 BUFFER_BYTES = 48 * MB  # more gains little, and leaves the CPU's caches further behind
 
 B = TypeVar("B", bound=Batch)
@@ -59,6 +50,9 @@ class Workspace:
         self.tiers: Counter[str] = Counter()
         self.report = Report(counters=self.context.counters, tiers=self.tiers)
         self.prints = Prints(self.tick)
+        self._samples = Samples(self.report, spec.index, pipeline)
+        bad_records = BadRecords(self.report)
+        self.reject, self.skip = bad_records.reject, bad_records.skip
         self.draws = Draws()
         self.fraction = 0.0  # of the input, as far as the head has read
         self.only_file: str | None = None  # where all records so far came from, if from one file
@@ -71,10 +65,6 @@ class Workspace:
         self.buffer_bytes = min(host.memory // 6, BUFFER_BYTES)
         self.recorders: list[CallRecorder] = []
         self._checksum = xxhash.xxh3_64()
-        self._skips: Counter[str] = Counter()
-        hidden = isinstance(pipeline.head, ReadGroups) and not pipeline.head.keyed
-        self._samples = spec.index < SAMPLING_TASKS and not hidden
-        self._sampled: dict[str, list[str]] = {}
         self._thread = threading.get_ident()
         self._due = time.monotonic() + PROGRESS_SECONDS
 
@@ -138,19 +128,13 @@ class Workspace:
             self.fraction += share * len(batch) / total
             yield batch
 
-    def wants(self, kind: str) -> bool:
-        """Whether the job's widget still lacks sample records of this kind."""
-        return self._samples and len(self._sampled.get(kind, ())) < SAMPLE_RECORDS
+    def wants(self, kind: SampleKind) -> bool:
+        return self._samples.wants(kind)
 
-    def sample(
-        self, kind: Literal["input", "map output", "groups", "result"], batch: Batch
-    ) -> None:
-        if self.wants(kind) and len(batch):
-            shown = self._sampled.setdefault(kind, [])  # a first batch may be a single record
-            shown += map(brief, batch.glimpse(SAMPLE_RECORDS - len(shown)))
-            self.report.samples.append(Sample(kind, list(shown)))
-            if self.settings.watched and kind == "input":
-                self._due = 0.0  # the first function may be slow
+    def sample(self, kind: SampleKind, batch: Batch) -> None:
+        """Offer records to the job's widget."""
+        if self._samples.take(kind, batch) and self.settings.watched and kind == "input":
+            self._due = 0.0  # show them at the next tick, as the first function may be slow
 
     @contextmanager
     def naming_file(self, path: str | None) -> Iterator[None]:
@@ -185,43 +169,6 @@ class Workspace:
             self.host.progress(progress)
         except Exception as cancel:
             raise Interrupted from cancel
-
-    def reject(
-        self,
-        error: BaseException,
-        label: str,
-        record: object,
-        where: str,
-        allowance: Allowance | None,
-    ) -> None:
-        """Fail on a bad record, or count it as skipped."""
-        if isinstance(error, StepFailed):
-            raise error
-        error = original(error)
-        if allowance is None or isinstance(error, MemoryError):
-            raise StepFailed(error, label, record, where)
-        if not self.skip(
-            headline(error), f"{label} at {where}" if where else label, record, allowance
-        ):
-            failed = StepFailed(error, label, record, where)
-            failed.context.append(over_limit(allowance.limit))
-            raise failed
-
-    def skip(self, error: str, where: str, record: object, allowance: Allowance) -> bool:
-        """Count a record as skipped, unless that would pass the limit."""
-        self._skips[allowance.id] += 1
-        if self._skips[allowance.id] > allowance.limit:
-            return False
-        try:
-            pickled = pickling.dumps(record)
-        except (MapReduceError, TypeError):
-            pickled = b""
-        travels = pickled if 0 < len(pickled) <= SKIPPED_BYTES else None
-        error = error.encode(errors="backslashreplace").decode()
-        self.report.skipped.append(
-            Skipped(brief(record), error, where, allowance.id, allowance.limit, travels)
-        )
-        return True
 
     @contextmanager
     def unobserved(self) -> Iterator[None]:

@@ -1,1 +1,1 @@
-"""What a task tells its job: failures, prints and traced records."""
+"""What a task tells its job: failures, bad records, prints, samples and traced records."""
