@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec import msgpack
 
 from nbmapreduce.cluster.master import lineage
-from nbmapreduce.cluster.master.rows import Attempt, Blob, Client, Job, Stage, Task
+from nbmapreduce.cluster.master.rows import Attempt, Blob, Client, JobRow, Stage, Task
 from nbmapreduce.cluster.master.state import MasterState, blobs_of
 from nbmapreduce.cluster.transport import protocol
 
@@ -92,7 +92,7 @@ def open_job(state: MasterState, client: Client, message: protocol.OpenJob) -> N
     job = client.jobs.get(message.job)
     known = job is not None
     if job is None:
-        job = Job(
+        job = JobRow(
             message.job,
             message.name,
             client.id,
@@ -108,7 +108,7 @@ def open_job(state: MasterState, client: Client, message: protocol.OpenJob) -> N
         _retell(state, job)
 
 
-def _retell(state: MasterState, job: Job) -> None:
+def _retell(state: MasterState, job: JobRow) -> None:
     """After a reconnection, repeat whatever the client may have missed."""
     with suppress(sqlite3.OperationalError):  # the shell reports a full disk
         state.relations.commit()
@@ -122,7 +122,7 @@ def _retell(state: MasterState, job: Job) -> None:
         state.tell_client(job.client, verdict, awaited=True)
 
 
-def fail_job(state: MasterState, job: Job, verdict: protocol.Failed) -> None:
+def fail_job(state: MasterState, job: JobRow, verdict: protocol.Failed) -> None:
     job.state, job.error, job.verdict = "failed", verdict.message, msgpack.encode(verdict)
     job.wanted.clear()
     state.changed(job)
@@ -130,7 +130,7 @@ def fail_job(state: MasterState, job: Job, verdict: protocol.Failed) -> None:
     state.tell_client(job.client, verdict, awaited=True)
 
 
-def close_job(state: MasterState, job: Job, ending: protocol.CloseJob) -> None:
+def close_job(state: MasterState, job: JobRow, ending: protocol.CloseJob) -> None:
     job.wanted.clear()
     lineage.replan(state, [job])
     # Only the client knows whether a task that failed was needed, or just computed ahead.

@@ -12,7 +12,7 @@ from typing import Literal
 
 from msgspec import Raw, msgpack
 
-from nbmapreduce.cluster.master.rows import Attempt, Job, QueueKey, Stage, Task
+from nbmapreduce.cluster.master.rows import Attempt, JobRow, QueueKey, Stage, Task
 from nbmapreduce.cluster.master.state import MasterState
 from nbmapreduce.cluster.transport.protocol import AttemptNews, Drop, Epoch, Ready
 from nbmapreduce.core.seams.lineage import LinkSpec, stale_tasks, walk_needed
@@ -22,7 +22,7 @@ ANYWHERE: QueueKey = ("anywhere", None)
 _NO_REPORT = msgpack.encode(None)
 
 
-def use(state: MasterState, job: Job, stage: Stage, requested: bool = False) -> None:
+def use(state: MasterState, job: JobRow, stage: Stage, requested: bool = False) -> None:
     """The job holds the stage's output until it closes."""
     if stage not in job.stages or (requested and not job.stages[stage]):
         job.stages[stage] = requested
@@ -34,7 +34,7 @@ def use(state: MasterState, job: Job, stage: Stage, requested: bool = False) -> 
         )
 
 
-def want(state: MasterState, job: Job, tasks: Iterable[Task]) -> None:
+def want(state: MasterState, job: JobRow, tasks: Iterable[Task]) -> None:
     missing = []
     for task in tasks:
         if task.output is None:
@@ -45,7 +45,7 @@ def want(state: MasterState, job: Job, tasks: Iterable[Task]) -> None:
     need(state, job, missing)
 
 
-def need(state: MasterState, job: Job, tasks: Iterable[Task]) -> None:
+def need(state: MasterState, job: JobRow, tasks: Iterable[Task]) -> None:
     """Add these tasks, and all that they wait for, to what the job needs."""
 
     def unfinished(stage: Stage, numbers: Iterable[int]) -> set[int]:
@@ -102,7 +102,7 @@ def can_run(task: Task) -> bool:
     return task.output is None and bool(task.jobs) and _inputs_exist(task)
 
 
-def _queue(state: MasterState, task: Task, job: Job | None) -> None:
+def _queue(state: MasterState, task: Task, job: JobRow | None) -> None:
     if task.queued_for is job:
         return
     if task.queued_for is not None:
@@ -144,7 +144,7 @@ def _locate(state: MasterState, task: Task) -> None:
             execute("INSERT INTO task_holder VALUES (?,?,?)", *key, name)
 
 
-def replan(state: MasterState, jobs: Iterable[Job]) -> None:
+def replan(state: MasterState, jobs: Iterable[JobRow]) -> None:
     """Work out again what these jobs need, and stop the attempts that nobody needs any more."""
     earlier: dict[Task, None] = {}
     for job in jobs:
@@ -163,7 +163,7 @@ def replan(state: MasterState, jobs: Iterable[Job]) -> None:
         examine(state, task)
 
 
-def _hand_over(state: MasterState, attempt: Attempt, job: Job) -> None:
+def _hand_over(state: MasterState, attempt: Attempt, job: JobRow) -> None:
     attempt.payer.load -= 1  # both jobs are of the stage's one client, whose load stays
     job.load += 1
     attempt.payer, attempt.job = job, job.id
@@ -246,7 +246,7 @@ def complete(state: MasterState, attempt: Attempt, report: Report) -> None:
         examine(state, waiter)
 
 
-def _deliver(state: MasterState, job: Job, task: Task) -> None:
+def _deliver(state: MasterState, job: JobRow, task: Task) -> None:
     assert task.output is not None and task.checksum is not None and task.tracker
     location = state.trackers[task.tracker].location
     ready = Ready(job.id, task.stage, task.task, task.output, task.checksum, location)
@@ -268,12 +268,12 @@ def drop_outputs(state: MasterState, tasks: Iterable[Task]) -> None:
         state.tell_worker(state.trackers[name], Drop(outputs))
 
 
-def _invalidate_consumers(state: MasterState, origin: Task) -> dict[Job, None]:
+def _invalidate_consumers(state: MasterState, origin: Task) -> dict[JobRow, None]:
     """Discard all that was made from an output whose recomputation came out differently."""
     by_stage = stale_tasks(origin.of, origin.task, _consumers, _begun)
     stale = [stage.members[number] for stage in by_stage for number in sorted(by_stage[stage])]
-    affected: dict[Job, None] = {}
-    misled: dict[Job, None] = {}
+    affected: dict[JobRow, None] = {}
+    misled: dict[JobRow, None] = {}
     for task in stale:
         for attempt in [*task.live]:
             stop(state, attempt, "stopped")

@@ -6,7 +6,7 @@ from itertools import islice
 from msgspec import Raw, msgpack
 
 from nbmapreduce.cluster.master import lineage
-from nbmapreduce.cluster.master.rows import Attempt, Job, QueueKey, Task, Tracker
+from nbmapreduce.cluster.master.rows import Attempt, JobRow, QueueKey, Task, Tracker
 from nbmapreduce.cluster.master.state import MasterState
 from nbmapreduce.cluster.retries import Retries
 from nbmapreduce.cluster.transport.protocol import Assign, BlobData, OutputLocation, Revoke, Sources
@@ -19,7 +19,7 @@ LOCALITY_WAIT = 0.15
 # A slot has its next task at hand; more if tasks are so brief that messages had better be batched.
 DEPTH, BRIEF_DEPTH = 2, 24
 
-Choice = Callable[[MasterState, Job, Tracker], Task | None]
+Choice = Callable[[MasterState, JobRow, Tracker], Task | None]
 
 
 def dispatch(state: MasterState) -> None:
@@ -34,11 +34,13 @@ def dispatch(state: MasterState) -> None:
         _take_back(state, [job for job in jobs if job.ready])
 
 
-def _share(state: MasterState, job: Job) -> tuple[int, int, int]:
+def _share(state: MasterState, job: JobRow) -> tuple[int, int, int]:
     return state.clients[job.client].load, job.load, job.served
 
 
-def _fill(state: MasterState, jobs: list[Job], open_: dict[Tracker, None], choose: Choice) -> None:
+def _fill(
+    state: MasterState, jobs: list[JobRow], open_: dict[Tracker, None], choose: Choice
+) -> None:
     """Deal one task to each tracker in turn, so that a small job spreads over all of them."""
     trackers = [*open_]
     while trackers:
@@ -57,7 +59,7 @@ def _fill(state: MasterState, jobs: list[Job], open_: dict[Tracker, None], choos
         trackers = [tracker for tracker in served if tracker in open_]
 
 
-def _for_any_other(state: MasterState, jobs: list[Job], tracker: Tracker) -> Task | None:
+def _for_any_other(state: MasterState, jobs: list[JobRow], tracker: Tracker) -> Task | None:
     """While the job whose turn it is waits for locality, another may have the slot."""
     for job in sorted(jobs, key=lambda job: _share(state, job)):
         for choose in _PREFERENCES:
@@ -66,7 +68,7 @@ def _for_any_other(state: MasterState, jobs: list[Job], tracker: Tracker) -> Tas
     return None
 
 
-def _first_ready(job: Job, key: QueueKey) -> Task | None:
+def _first_ready(job: JobRow, key: QueueKey) -> Task | None:
     queue = job.queues.get(key)
     while queue:
         if queue[0].queued_for is job:
@@ -75,23 +77,23 @@ def _first_ready(job: Job, key: QueueKey) -> Task | None:
     return None
 
 
-def _local(state: MasterState, job: Job, tracker: Tracker) -> Task | None:
+def _local(state: MasterState, job: JobRow, tracker: Tracker) -> Task | None:
     return _first_ready(job, ("node", tracker.name))
 
 
-def _unplaced(state: MasterState, job: Job, tracker: Tracker) -> Task | None:
+def _unplaced(state: MasterState, job: JobRow, tracker: Tracker) -> Task | None:
     return _first_ready(job, lineage.ANYWHERE)
 
 
-def _in_rack(state: MasterState, job: Job, tracker: Tracker) -> Task | None:
+def _in_rack(state: MasterState, job: JobRow, tracker: Tracker) -> Task | None:
     return _movable(state, job, tracker.rack)
 
 
-def _distant(state: MasterState, job: Job, tracker: Tracker) -> Task | None:
+def _distant(state: MasterState, job: JobRow, tracker: Tracker) -> Task | None:
     return _movable(state, job, None)
 
 
-def _movable(state: MasterState, job: Job, rack: str | None) -> Task | None:
+def _movable(state: MasterState, job: JobRow, rack: str | None) -> Task | None:
     task = _first_ready(job, ("cached", rack)) or _first_ready(job, ("stored", rack))
     return task if task and _may_move(state, job, task) else None
 
@@ -99,7 +101,7 @@ def _movable(state: MasterState, job: Job, rack: str | None) -> Task | None:
 _PREFERENCES = (_local, _unplaced, _in_rack, _distant)
 
 
-def _may_move(state: MasterState, job: Job, task: Task) -> bool:
+def _may_move(state: MasterState, job: JobRow, task: Task) -> bool:
     return not (task.input.chunks and task.holders) or state.now - job.last_local >= LOCALITY_WAIT
 
 
@@ -110,7 +112,7 @@ def _queued(state: MasterState) -> Iterator[Attempt]:
                 yield attempt
 
 
-def _take_back(state: MasterState, waiting: list[Job]) -> None:
+def _take_back(state: MasterState, waiting: list[JobRow]) -> None:
     """Revoke queued attempts for slots that stand idle, and for a job that has had too little."""
     spare = sum(tracker.slots - tracker.running for tracker in state.idle) - len(state.revoking)
     needy = min(waiting, key=lambda job: _share(state, job), default=None)
@@ -132,7 +134,7 @@ def _take_back(state: MasterState, waiting: list[Job]) -> None:
         state.tell_worker(state.trackers[attempt.tracker], Revoke(attempt.id))
 
 
-def _owes(state: MasterState, job: Job, needy: Job) -> bool:
+def _owes(state: MasterState, job: JobRow, needy: JobRow) -> bool:
     """Whether `job` stays at least level with `needy` if it gives up one more place."""
     margin = 2 * (len(state.revoking) + 1)
     if job.client != needy.client:

@@ -27,11 +27,11 @@ class Client(Entity):
     connected: bool = False
     heard: float = 0.0
     load: int = 0  # live attempts
-    jobs: dict[str, "Job"] = {}
+    jobs: dict[str, "JobRow"] = {}
     stages: dict[str, "Stage"] = {}
 
 
-class Job(Row):
+class JobRow(Row):
     table = "job"
     id: str
     name: str
@@ -70,7 +70,7 @@ class Stage(Row):
 
     spec: StageSpec = _INDEXED
     members: list["Task"] = []
-    users: dict[Job, None] = {}
+    users: dict[JobRow, None] = {}
     consumers: dict["Stage", list[LinkSpec]] = {}
     waiters: dict["Task", None] = {}
     brief: bool = False  # its latest attempt took no longer than the messages about it
@@ -98,11 +98,11 @@ class Task(Row):
     of: Stage = _INDEXED
     input: InputSpec = _INDEXED
     links: list[tuple[int, LinkSpec, Stage]] = []
-    jobs: dict[Job, None] = {}  # those that need it; the first is its attempts' `payer`
+    jobs: dict[JobRow, None] = {}  # those that need it; the first is its attempts' `payer`
     live: list["Attempt"] = []
     waiters: dict["Task", None] | None = None
     holders: tuple[str, ...] = ()
-    queued_for: Job | None = None
+    queued_for: JobRow | None = None
     made: int = 0  # the newest attempt id when its output was accepted
 
 
@@ -130,7 +130,7 @@ class Attempt(Row):
     report: bytes | None = None
 
     of: Task = _INDEXED
-    payer: Job = _INDEXED  # the job whose fair share it counts against
+    payer: JobRow = _INDEXED  # the job whose fair share it counts against
     assigned: float = 0.0
 
 

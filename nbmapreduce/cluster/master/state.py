@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec import Struct, msgpack
 
 from nbmapreduce.cluster.master.relations import Relations
-from nbmapreduce.cluster.master.rows import Attempt, Blob, Client, Job, Stage, Task, Tracker
+from nbmapreduce.cluster.master.rows import Attempt, Blob, Client, JobRow, Stage, Task, Tracker
 from nbmapreduce.cluster.transport.protocol import Message, Note, StageSpec
 
 
@@ -28,7 +28,7 @@ class MasterState:
         self.commands = Commands()
         self.holders: Callable[[str], Sequence[str]] = lambda chunk: ()
         self.clients: dict[str, Client] = {}
-        self.jobs: dict[str, Job] = {}  # open ones
+        self.jobs: dict[str, JobRow] = {}  # open ones
         self.stages: dict[str, Stage] = {}
         self.attempts: dict[int, Attempt] = {}  # live ones
         self.trackers: dict[str, Tracker] = {}  # live ones
@@ -64,7 +64,7 @@ class MasterState:
             if awaited:
                 self.commands.awaited.add(client_id)
 
-    def notice(self, text: str, jobs: Iterable[Job]) -> None:
+    def notice(self, text: str, jobs: Iterable[JobRow]) -> None:
         for job in jobs:
             self.tell_client(job.client, Note(job.id, text))
 
@@ -81,7 +81,7 @@ class MasterState:
         for blob_id in blobs_of(spec):
             self.blobs[blob_id].stages += 1
 
-    def index_attempt(self, attempt: Attempt, task: Task, job: Job) -> None:
+    def index_attempt(self, attempt: Attempt, task: Task, job: JobRow) -> None:
         attempt.of, attempt.payer, attempt.assigned = task, job, self.now
         tracker = self.trackers[attempt.tracker]
         self.attempts[attempt.id] = tracker.attempts[attempt.id] = attempt
@@ -131,7 +131,7 @@ class MasterState:
         for stage_id, spec in db.execute("SELECT * FROM _definition ORDER BY rowid").fetchall():
             decoded = msgpack.decode(spec, type=StageSpec)
             self.index_stage(stages[stage_id], decoded, members[stage_id])
-        for job in relations.load(Job, "finish IS NULL"):
+        for job in relations.load(JobRow, "finish IS NULL"):
             self.jobs[job.id] = self.client(job.client).jobs[job.id] = job
             for stage_id, requested in db.execute(
                 "SELECT stage, requested FROM job_stage WHERE job = ?", [job.id]

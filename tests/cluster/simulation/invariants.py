@@ -3,7 +3,7 @@
 from collections import Counter
 
 from nbmapreduce.cluster.master.placement import BRIEF_DEPTH
-from nbmapreduce.cluster.master.rows import Attempt, Job, Stage, Task, Tracker
+from nbmapreduce.cluster.master.rows import Attempt, JobRow, Stage, Task, Tracker
 
 
 def inputs_of(task):
@@ -52,7 +52,7 @@ def check_checkpoint(state):
     """The relations say what the objects say."""
     tasks = [task for stage in state.stages.values() for task in stage.members]
     for kind, rows, where in (
-        (Job, state.jobs.values(), "finish IS NULL"),
+        (JobRow, state.jobs.values(), "finish IS NULL"),
         (Stage, state.stages.values(), "live"),
         (Task, tasks, "stage IN (SELECT id FROM stage WHERE live)"),
         (Attempt, state.attempts.values(), "finish IS NULL"),
