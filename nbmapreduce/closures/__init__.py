@@ -61,5 +61,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     for module, names in _LATER.items():
         if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+            home = importlib.import_module(f"{__name__}.{module}")
+            return globals().setdefault(name, getattr(home, name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,15 +5,17 @@ import functools
 import inspect
 import pickle
 from types import CodeType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nbmapreduce.compiler.tiers import COLUMNAR, Tier
-from nbmapreduce.compiler.translate.step import Translation, translate_step
-from nbmapreduce.compiler.tree import Unsupported
 from nbmapreduce.compiler.usage import fields_read, gives_pairs
 from nbmapreduce.introspect.fingerprint import fingerprint
 from nbmapreduce.introspect.source import Definition, definition
 from nbmapreduce.plan.steps import KINDS
+
+# The translator is imported where it is used, since the tasks of a small job never need it.
+if TYPE_CHECKING:
+    from nbmapreduce.compiler.translate.step import Translation
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,8 +30,10 @@ class Analysis:
     # lack the source. Captured values are not here: a worker finds them in the loaded function.
     sources: tuple[tuple[str, bytes], ...] = dataclasses.field(default=(), repr=False)
 
-    def translation(self, kind: str, function: Any) -> Translation:
+    def translation(self, kind: str, function: Any) -> "Translation":
         """Raises Unsupported."""
+        from nbmapreduce.compiler.translate.step import translate_step
+
         remaining = iter(self.sources)
 
         def find(code: CodeType) -> Definition | None:
@@ -40,6 +44,9 @@ class Analysis:
 
 
 def analyse(kind: str, function: Any) -> Analysis:
+    from nbmapreduce.compiler.translate.step import translate_step
+    from nbmapreduce.compiler.tree import Unsupported
+
     sources = []
 
     def find(code: CodeType) -> Definition | None:

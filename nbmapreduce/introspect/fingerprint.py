@@ -1,6 +1,7 @@
 """The identity of code: the same in a new kernel, whatever its file, lines and comments."""
 
 import dis
+import functools
 import inspect
 from types import CodeType
 from typing import Any
@@ -16,6 +17,7 @@ _FIRST_LINE = "__firstlineno__"  # from Python 3.13, the body of a class stores 
 _MOST_BITS = 14_284  # `ascii` refuses an int of over 4,300 digits
 
 
+@functools.lru_cache(maxsize=4096)
 def fingerprint(code: CodeType) -> str:
     """Equal for two code objects that differ only in their name and their place in a file."""
     described = outline(code), [_bindings(part) for part in nested(code)]

@@ -50,6 +50,7 @@ class _Sealer(pickle.Pickler):
     def __init__(self, file: Any) -> None:
         super().__init__(file, pickling.PROTOCOL)
         self.objects: list[object] = []
+        self._importable: set[int] = set()  # the ids of modules' globals
 
     def reducer_override(self, value: Any) -> Any:
         if value is str:
@@ -59,8 +60,10 @@ class _Sealer(pickle.Pickler):
         if len(self.objects) > MOST_OBJECTS:
             raise pickle.PicklingError
         if kind is FunctionType:
-            if module_of(value) is None:  # its globals travel with it
-                raise pickle.PicklingError
+            if id(value.__globals__) not in self._importable:
+                if module_of(value) is None:  # its globals travel with it
+                    raise pickle.PicklingError
+                self._importable.add(id(value.__globals__))
             self.objects.append(value.__code__)
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             names = value.__name__, value.__qualname__, value.__doc__
