@@ -1,14 +1,17 @@
 """The exact codec between Python values and one Arrow array.
 
-An array means what `to_pylist` gives, apart from two kinds of struct with reserved field names:
-one holds tuples, and the other a pickle of each value that Arrow would not give back exactly.
+An array means what `to_pylist` gives, apart from three kinds of struct with reserved field names.
+One holds tuples, and one a pickle of each value that Arrow would not give back exactly. The third
+holds NumPy values of one shape and dtype. It exists only within a job: `encode` never makes it, and
+what is stored has pickles in its place.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, pairwise, repeat
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -18,6 +21,10 @@ from nbmapreduce.records import pickling
 
 RESERVED = "\x1f"
 PICKLE_FIELD = RESERVED + "pickle"
+NUMPY_FIELD = RESERVED + "numpy"
+STACKED_DTYPES = frozenset(map(np.dtype, (np.float64, np.int64, np.bool_)))
+STACKED_KINDS = frozenset([np.ndarray, np.float64, np.int64, np.bool_])
+MAX_STACKED = 4096  # items in each NumPy array. Calls on a larger one cost little beside its data
 MAX_DEPTH = 8  # deeper values are pickled, which also ends the walk of a cyclic one
 MAX_WIDTH = 256  # wider tuples and dicts are data rather than rows
 SCALAR_TYPES = {
@@ -45,6 +52,55 @@ def is_tuple(kind: pa.DataType) -> bool:
 
 def is_pickled(kind: pa.DataType) -> bool:
     return _first_field(kind) == PICKLE_FIELD
+
+
+def is_numpy(kind: pa.DataType) -> bool:
+    return _first_field(kind) == NUMPY_FIELD
+
+
+def is_opaque(kind: pa.DataType) -> bool:
+    """Whether it is a struct that only `decode` can make sense of."""
+    return is_pickled(kind) or is_numpy(kind)
+
+
+def stack(values: Sequence[Any]) -> np.ndarray | None:
+    """Small NumPy arrays or scalars of one shape and dtype, as one array with a leading axis."""
+    kinds = types_of(values)
+    if len(kinds) != 1 or not kinds <= STACKED_KINDS:
+        return None
+    if kinds == {np.ndarray}:
+        # NumPy adds up the items of an array with gaps in another order, and rounds differently.
+        forms = set(map(attrgetter("dtype", "shape", "flags.c_contiguous"), values))
+        dtype, shape, contiguous = forms.pop()
+        if forms or not (shape and contiguous and can_stack(dtype, shape)):
+            return None
+    return np.array(values)
+
+
+def can_stack(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bool:
+    return dtype in STACKED_DTYPES and 0 < math.prod(shape) <= MAX_STACKED
+
+
+def numpy_array(stacked: np.ndarray) -> pa.Array:
+    """Row i is `stacked[i]`: a NumPy array, or a NumPy scalar if there is only one axis."""
+    array = pa.array(np.ascontiguousarray(stacked).ravel())
+    for width in reversed(stacked.shape[1:]):
+        array = pa.FixedSizeListArray.from_arrays(array, width)
+    return pa.StructArray.from_arrays([array], names=[NUMPY_FIELD])
+
+
+def stacked_of(array: pa.Array) -> np.ndarray:
+    """The inverse of `numpy_array`, for an array without nulls. Not to be changed."""
+    items, shape = array.field(0), [len(array)]
+    while pa.types.is_fixed_size_list(items.type):
+        shape.append(items.type.list_size)
+        items = items.flatten()
+    return to_numpy(items).reshape(shape)
+
+
+def unstack(stacked: np.ndarray) -> list[Any]:
+    """Each row as an array that owns its data, or as a scalar."""
+    return list(stacked if stacked.ndim == 1 else map(np.ndarray.copy, stacked))
 
 
 def types_within(kind: pa.DataType) -> Iterator[pa.DataType]:
@@ -213,6 +269,8 @@ def decode(array: pa.Array) -> list[Any]:
         return [next(present) if valid else None for valid in array.is_valid().to_pylist()]
     if is_pickled(kind):
         return list(map(pickling.loads, array.field(0).to_pylist()))
+    if is_numpy(kind):
+        return unstack(stacked_of(array))
     if is_list(kind):
         offsets, items = to_numpy(array.offsets), decode(array.flatten())
         return [items[start:end] for start, end in pairwise((offsets - offsets[0]).tolist())]

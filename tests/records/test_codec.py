@@ -88,3 +88,13 @@ def test_an_output_file_gives_each_part_its_frames_in_order(tmp_path):
 def test_long_columns_come_back_too(values):
     values = values * 1100
     assert repr(codec.decode(codec.encode(values))) == repr(values)
+
+
+def test_numpy_values_travel_as_one_column_and_are_stored_as_pickles():
+    for values in [list(np.arange(12.0).reshape(2, 2, 3)), list(np.arange(3)), [np.ones(2, bool)]]:
+        pairs = codec.tuple_array([codec.numpy_array(codec.stack(values * 2))] * 2)[len(values) :]
+        column, expected = from_frame(to_frame(Column(pairs))), repr([(v, v) for v in values])
+        assert repr(column.rows()) == expected and not codec.has_pickles(column.array().type)
+        stored = column.array_to_store(set())
+        assert stored.type == codec.encode(column.rows()).type
+        assert repr(codec.decode(stored)) == expected

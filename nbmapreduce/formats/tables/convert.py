@@ -73,7 +73,7 @@ def columns_of(batch: Batch) -> dict[str, Values]:
     if isinstance(batch, Pairs):
         return {"key": _values(batch.keys), "value": _values(batch.values)}
     array = batch.native()
-    if array is None or codec.is_pickled(array.type):
+    if array is None or codec.is_opaque(array.type):
         return _columns_of_rows(batch.rows())
     if not pa.types.is_struct(array.type):
         return {"value": _exported(array)}

@@ -164,7 +164,7 @@ def to_json(record: Any) -> str:
 def _json_cells(array: pa.Array) -> pa.Array | None:
     """What `to_json` gives for each value, or None if that takes Python."""
     kind = array.type
-    if codec.is_pickled(kind):
+    if codec.is_opaque(kind):
         return None
     if pa.types.is_struct(kind) and kind.num_fields:
         cells = _json_fields(array)
