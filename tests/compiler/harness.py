@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 import nbmapreduce as mr
 from nbmapreduce import compiler
+from nbmapreduce.closures.scope import Loaded
 from nbmapreduce.core.context import TaskContext, running_task
 from nbmapreduce.plan.steps import Allowance, Step
 from nbmapreduce.records import codec
@@ -68,7 +69,7 @@ def run(tier, chain, records, form="arrow", skipping=True, emits_pairs=False, ke
 
     workspace = SimpleNamespace(
         recorder=lambda function, pure: SimpleNamespace(
-            function=function, to_call=lambda: function, namespaces=list
+            function=function, to_call=lambda: function, namespaces=list, loaded=Loaded()
         ),
         settings=SimpleNamespace(compile=True),
         spec=SimpleNamespace(careful=False),

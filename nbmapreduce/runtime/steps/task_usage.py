@@ -7,6 +7,7 @@ import sys
 from itertools import pairwise
 from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from nbmapreduce.closures import CallRecorder
 from nbmapreduce.introspect.bytecode import facts_of, nested
@@ -19,6 +20,7 @@ _DYNAMIC = frozenset(
     ["eval", "exec", "globals", "vars", "getattr", "__import__", "breakpoint"]
     + ["sys", "builtins", "importlib", "pkgutil", "runpy", "inspect", "pickle", "logging"]
 )
+_verdicts: WeakKeyDictionary[object, bool] = WeakKeyDictionary()  # by the loaded copy
 
 
 def may_ask_for_task(function: Any) -> bool:
@@ -33,8 +35,10 @@ def is_stateless(function: Any) -> bool:
 
 def keeps_nothing(recorder: CallRecorder) -> bool:
     """Whether the function is stateless, and so is every class that its records may have."""
-    owners = (namespace.owner for namespace in recorder.namespaces())
-    return is_stateless((recorder.function, *(each for each in owners if isinstance(each, type))))
+    if (verdict := _verdicts.get(recorder.loaded)) is None:
+        classes = (each.owner for each in recorder.namespaces() if isinstance(each.owner, type))
+        verdict = _verdicts[recorder.loaded] = is_stateless((recorder.function, *classes))
+    return verdict
 
 
 def _reaches_further(function: Any, may_keep: bool) -> bool:
