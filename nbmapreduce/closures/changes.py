@@ -73,9 +73,13 @@ class Namespace:
         self.ignored: Collection[int] = ()  # the ids of values that are not watched
 
     @property
+    def is_globals(self) -> bool:
+        return isinstance(self.owner, dict) and "__builtins__" in self.owner
+
+    @property
     def assignable(self) -> bool:
         """A function's defaults, and what a callable object holds, are not."""
-        return not isinstance(self.owner, dict) or "__builtins__" in self.owner
+        return self.is_globals or not isinstance(self.owner, dict)
 
     def assign(self, name: str, value: object) -> None:
         if isinstance(self.owner, dict):

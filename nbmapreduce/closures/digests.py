@@ -2,7 +2,9 @@
 
 import functools
 import gc
+import io
 import itertools
+import math
 import pickle
 import threading
 from types import FunctionType, GeneratorType, ModuleType, SimpleNamespace
@@ -15,6 +17,7 @@ from nbmapreduce.introspect.libraries import is_library_file
 from nbmapreduce.records import pickling
 
 ARRAY_SPEED = 64  # an array's bytes are hashed where they lie, about this many times as fast
+ROUNDING = 1e-12  # relative
 CACHED_RESULTS = 64  # a `functools.cache` with more is a memo of values, and is not looked into
 LOCKS = (type(threading.Lock()), type(threading.RLock()))
 
@@ -60,6 +63,42 @@ class _Digester(pickle.Pickler):
         if not callable(value) and "random" not in kind.__module__:
             self._picklable.add(kind)
         return reduction
+
+
+class _RoundingDigester(_Digester):
+    """Sets the floats aside, since pickle offers every part of a value to `persistent_id`."""
+
+    def __init__(self, file: Any) -> None:
+        super().__init__(file)
+        self.fast, self.floats = True, list[Any]()
+
+    def persistent_id(self, value: Any) -> str | None:
+        is_array = hasattr(type(value), "__array_interface__") and type(value).__module__ == "numpy"
+        if not (isinstance(value, float) or (is_array and value.dtype == float)):
+            return None
+        self.floats += value.ravel().tolist() if is_array else [value]
+        return repr(getattr(value, "shape", ()))
+
+
+def same(first: object, second: object) -> bool:
+    """By value and apart from rounding, in which a table of sums depends on its order."""
+    if digest(first, by_value=True) == digest(second, by_value=True):
+        return True
+    files = io.BytesIO(), io.BytesIO()
+    one, other = map(_RoundingDigester, files)
+    try:
+        one.dump(first)
+        other.dump(second)
+    except Exception:
+        return False
+    return (
+        bool(one.floats)
+        and files[0].getvalue() == files[1].getvalue()
+        and all(
+            math.isclose(a, b, rel_tol=ROUNDING) or (a != a and b != b)
+            for a, b in zip(one.floats, other.floats, strict=True)
+        )
+    )
 
 
 def is_users_cache(value: Any) -> bool:

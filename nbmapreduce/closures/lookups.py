@@ -41,6 +41,18 @@ def _refuse(what: str) -> NoReturn:
     raise refusal
 
 
+def guard_main() -> None:
+    """A worker's `sys.modules["__main__"]` is not the notebook, and has none of its variables."""
+    vars(sys.modules["__main__"]).setdefault("__getattr__", _missing_in_main)
+
+
+def _missing_in_main(name: str) -> NoReturn:
+    by_captured_code = sys._getframe(1).f_globals.get("__name__") == "__main__"
+    if by_captured_code and current_scope.get() and not name.startswith("__"):
+        _refuse(f"`__main__.{name}`")
+    raise AttributeError(f"module '__main__' has no attribute {name!r}")
+
+
 class _Globals(MutableMapping[str, Any]):
     def __init__(self, variables: dict[str, Any], notebooks: frozenset[str]) -> None:
         self.variables, self._notebooks = variables, notebooks

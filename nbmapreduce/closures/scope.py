@@ -54,6 +54,7 @@ class JobValues:
             large = set(map(id, self.large.values()))
             copies = [loaded for free in self.kept.values() for loaded in free]
             self.kept.clear()
+            self.large.clear()
         for namespace in (each for loaded in copies for each in loaded.namespaces.values()):
             if isinstance(namespace.owner, dict):
                 for name in [

@@ -152,6 +152,27 @@ def test_results_left_in_a_variable_are_warned_of(inline, define, name):
         assert numbers().map(define(OUTPUTS[name])["f"]).count() == N
 
 
+@pytest.mark.parametrize("reader", ["x - 1 in out", "x - 1 in out and not time.sleep(0)"])
+def test_a_variable_cannot_carry_values_from_one_step_to_the_next(inline, define, reader):
+    cell = define(f"out = set()\nf = lambda x: out.add(x) or x\ng = lambda x: {reader}")
+    with pytest.raises(mr.MapReduceError, match="One step changes `out` and another reads it"):
+        numbers().map(cell["f"]).filter(cell["g"]).count()
+
+
+def test_two_steps_may_write_to_one_log(inline, define):
+    cell = define(
+        "out = []\nf = lambda x: out.append(x) or x\ng = lambda x: x < 0 and out.append(x)"
+    )
+    with pytest.warns(mr.MapReduceWarning, match="changed `out`"):
+        assert numbers().map(cell["f"]).map(cell["g"]).count() == N
+
+
+def test_a_workers_main_module_does_not_pass_for_the_notebook(processes, define):
+    cell = define("import sys\nf = lambda x: getattr(sys.modules['__main__'], 'rule', 0)")
+    with pytest.raises(mr.MapReduceError, match="looks up `__main__.rule`"):
+        numbers().map(cell["f"]).sum()
+
+
 WRITERS = {
     "a lazy connection": """
         db = None
@@ -249,6 +270,9 @@ SILENT = {
     " return [memo[x]]",
     "with a coarse clock": MEMO + "f = lambda x: (g(x), time.time_ns() // 10**6)",
     "with the system's coin": MEMO + "f = lambda x: (g(x), random.SystemRandom().random() < 0.5)",
+    "of sums that round": "h = {0: 0.0}\ndef f(x):\n n = x % 3000\n if n not in h:\n"
+    "  h[n] = h[n - 1] + 1 / n if n - 1 in h else sum(1 / i for i in range(n, 0, -1))\n"
+    " return x % 50, h[n]",
     "in a cache": "f = functools.cache(lambda x: [x % 50])",
     "in a small cache": "g = functools.lru_cache(8)(lambda x: [x])\nf = lambda x: g(x % 50)",
     "of what has been checked": "ok = set()\ndef f(x):\n if x % 50 not in ok: ok.add(x % 50)\n"

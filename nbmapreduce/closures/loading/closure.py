@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeGuard
 
-from nbmapreduce.closures import classes, rebuild
+from nbmapreduce.closures import classes, lookups, rebuild
 from nbmapreduce.closures.modules import importer
 from nbmapreduce.closures.modules.importer import ShippedModule
 from nbmapreduce.closures.rebuild import Fetch
@@ -80,6 +80,8 @@ def install(blob_ids: Iterable[str], fetch: Fetch) -> None:
             modules[item.name] = item
         elif item:
             defined[item.token] = blob_id, item
+    if scope and not scope.in_notebook:
+        lookups.guard_main()
     if scope:
         scope.setup, scope.install_again = blob_ids, functools.partial(install, blob_ids, fetch)
     if scope and modules:

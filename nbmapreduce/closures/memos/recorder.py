@@ -10,7 +10,7 @@ from typing import Any
 
 from nbmapreduce.closures import classes
 from nbmapreduce.closures.changes import Namespace, ShallowSnapshot
-from nbmapreduce.closures.digests import digest
+from nbmapreduce.closures.digests import same
 from nbmapreduce.closures.loading.closure import Closure, is_task_class
 from nbmapreduce.closures.memos.checkpoint import Checkpoint
 from nbmapreduce.closures.modules.places import Place, place_of
@@ -67,10 +67,6 @@ class Call:
         return same(first, answer)
 
 
-def same(first: object, second: object) -> bool:
-    return digest(first, by_value=True) == digest(second, by_value=True)
-
-
 class CallRecorder:
     """Loads one function for a task, and records the calls that are worth making again.
 
@@ -81,7 +77,7 @@ class CallRecorder:
     def __init__(self, scope: TaskScope, closure: Closure, fetch: Fetch, pure: bool) -> None:
         self._scope, self.closure, self._fetch, self._pure = scope, closure, fetch, pure
         self.calls: list[Call] = []
-        self._stateless = pure
+        self.is_stateless = pure  # it can change nothing that it has captured
         self._kinds: set[object] = set()  # of the answers so far
         self._changing = 0
         self._imported = len(sys.modules)
@@ -139,17 +135,17 @@ class CallRecorder:
 
     def to_call(self) -> Any:
         """What to call for the coming records: mostly the function itself. Ask for each batch."""
-        if self._stateless or not callable(self.function):
+        if self.is_stateless or not callable(self.function):
             return self.function
         if self._snapshot is None:
-            self._stateless = not self._has_state()
-            self._snapshot = None if self._stateless else ShallowSnapshot(self.namespaces())
+            self.is_stateless = not self._has_state()
+            self._snapshot = None if self.is_stateless else ShallowSnapshot(self.namespaces())
             self._checkpoint(0)
         elif self._budget <= 0 and self._changing < CHANGING_CALLS and self._snapshot.sees_change():
             self._budget = BUDGET if self._changing or self.loaded.memos else SEARCH_BUDGET
             self._snapshot = ShallowSnapshot(self.namespaces(), anew=True)
             self._next_sample = self._count + 1
-        if self._stateless or (self._is_done() and not self._is_sampling()):
+        if self.is_stateless or (self._is_done() and not self._is_sampling()):
             return self.function
         if self._switch is None:
             self._switch = functools.partial(self._record)
@@ -160,7 +156,7 @@ class CallRecorder:
     def _checkpoint(self, calls: int) -> None:
         """Before a copy's first call, and after it, when a lazy loader has probably run."""
         checkpoints = self.loaded.checkpoints
-        if len(checkpoints) != calls or self._stateless:
+        if len(checkpoints) != calls or self.is_stateless:
             return
         checkpoints.append(Checkpoint(self.namespaces(), anew=bool(calls)))
         if calls and any(

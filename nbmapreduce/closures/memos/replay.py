@@ -12,10 +12,10 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from nbmapreduce.closures.digests import digest, is_users_cache
+from nbmapreduce.closures.digests import digest, is_users_cache, same
 from nbmapreduce.closures.memos.checkpoint import Checkpoint
 from nbmapreduce.closures.memos.fast_forward import fast_forwarded
-from nbmapreduce.closures.memos.recorder import Call, CallRecorder, same
+from nbmapreduce.closures.memos.recorder import Call, CallRecorder
 from nbmapreduce.closures.memos.tripwires import Tripwire, Variable, WriteOnly, replaced
 from nbmapreduce.closures.scope import Loaded, TaskScope
 from nbmapreduce.core.effects import confined
@@ -167,6 +167,18 @@ class Replay:
             if namespace.assignable and name in namespace.read()
             if (namespace, name) not in self._handles and is_only_written((namespace, name))
         ]
+
+    def reads(self, variable: Variable) -> bool:
+        """Whether some recorded call looks at the variable, and does not change it as a tally."""
+        function = self._start(self._recorder.loaded)
+        for call in self._calls:
+            with replaced({variable: WriteOnly([])}):
+                answer = self._answer(function, call)
+            if answer is BLOCKED or _is_error(answer):
+                usual = self._answer(function, call)
+                changes = variable[0].changed(among=[variable[1]])
+                return usual is not BLOCKED and not _is_error(usual) and not changes
+        return False
 
     def _compare_with_the_task(self, function: Any, answers: Answers) -> None:
         for call, answer in zip(self._calls, answers, strict=True):

@@ -9,6 +9,7 @@ If the task changed a captured variable, `replay.py` calls its function again on
 
 from collections.abc import Iterable, Sequence
 
+from nbmapreduce.closures.changes import Snapshot
 from nbmapreduce.closures.memos.recorder import CallRecorder
 from nbmapreduce.closures.memos.replay import Replay, Unobserved, is_generator
 from nbmapreduce.closures.memos.tripwires import Variable
@@ -32,6 +33,7 @@ def check_state(
         for namespace in scope.namespaces_of(loaded)
         for name in namespace.changed(thorough=loaded.is_due())
     ]
+    captured = {(namespace, name): namespace.variables.get(name) for namespace, name in changed}
     replays = []
     for recorder in recorders:
         recorder.loaded.is_quiet = not changed
@@ -46,6 +48,17 @@ def check_state(
     try:
         for replay in replays:
             logs += replay.run()
+        for variable in logs:
+            for recorder in recorders:
+                copy = _other_copy(recorder, variable, captured.get(variable))
+                if (
+                    copy
+                    and copy not in changed
+                    and (
+                        recorder.is_stateless or Replay(scope, recorder, unobserved, []).reads(copy)
+                    )
+                ):
+                    raise _shared_between_steps(variable[1])
         for replay in replays:
             if replay.answers_depend_on_state():
                 raise _refusal(replay)
@@ -55,6 +68,26 @@ def check_state(
             scope.discard(loaded)
     scope.checked = True
     return [_warning(label) for label in _labels(logs)]
+
+
+def _other_copy(
+    recorder: CallRecorder, variable: Variable, captured: Snapshot | None
+) -> Variable | None:
+    """Where this function has its own copy of a notebook's variable that another has changed."""
+    namespace, name = variable
+    if captured is None or not namespace.is_globals:
+        return None
+    for other in recorder.loaded.namespaces.values():
+        if other is not namespace and other.is_globals and name in other.variables:
+            return None if captured.differs(other.read().get(name), True) else (other, name)
+    return None
+
+
+def _shared_between_steps(name: str) -> UsageError:
+    return UsageError(
+        f"One step changes `{name}` and another reads it, but each step works on its own copy. "
+        "Pass the values on in the records, or compute them in a job of their own first."
+    )
 
 
 def _holding(scope: TaskScope, variables: list[Variable]) -> list[Loaded]:

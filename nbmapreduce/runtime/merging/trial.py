@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 from nbmapreduce import closures
 from nbmapreduce.closures.scope import in_notebook
+from nbmapreduce.core.effects import Blocked, confined
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.plan.operators import CombinedReduce, Fold
 from nbmapreduce.records.batch import Batch, Pairs
 from nbmapreduce.records.grouping import Grouping
 from nbmapreduce.runtime.merging.agreement import Agreement, equal, shown
-from nbmapreduce.runtime.merging.effects import confined
 from nbmapreduce.runtime.merging.samples import (
     FEWEST_VALUES,
     Sample,
@@ -76,6 +76,7 @@ class Trial:
         with workspace.unobserved(), closures.task_scope(workspace.spec.job, in_notebook()):
             ways = self._ways(how)
             harmless = isinstance(how, Fold) or how.reducer.pure
+            found = None
             with nullcontext() if harmless else confined():
                 found = _Comparison(workspace, ways).first_difference(samples, thorough)
             if found:
@@ -187,7 +188,7 @@ class _Comparison:
                 if cut is None:
                     return self._ways.in_one_go(key, values)
                 return self._ways.in_parts(key, _parts(values, cut))
-        except USER_ERRORS:
+        except (*USER_ERRORS, Blocked):
             return _RAISED
 
 
