@@ -141,7 +141,7 @@ def _copy(value: Any, twins: Twins, depth: int) -> Any:
         else:
             together = kind is list and len(value) >= _MANY and _copy_together(value, twins)
             twin = together or kind(_copy_each(value, twins, depth))
-    elif isinstance(value, KEPT):
+    elif isinstance(value, KEPT) or _is_immutable_named_tuple(value):
         twin = value
     elif issubclass(kind, LongList):
         twin = deepcopy(value)
@@ -158,6 +158,12 @@ def _copy(value: Any, twins: Twins, depth: int) -> Any:
         twin = _through_pickle(value, twins)
     twins[id(value)] = twin
     return twin
+
+
+def _is_immutable_named_tuple(value: Any) -> bool:
+    """Such as what `isocalendar` gives, which pickle would make a plain tuple."""
+    is_closed = isinstance(value, tuple) and not hasattr(value, "__dict__")
+    return is_closed and _all_immutable(map(type, value))
 
 
 def _copy_each(items: Any, twins: Twins, depth: int) -> list[Any]:

@@ -1,5 +1,6 @@
 import collections
 import dataclasses
+import datetime
 import enum
 import threading
 
@@ -59,6 +60,10 @@ def test_markers_and_what_cannot_be_pickled_keep_their_identity():
         assert copied([Slotted(marker)])[0].item is marker
     lock = threading.Lock()
     assert copied(Box(lock)).item is lock
+
+
+def test_a_calendar_week_keeps_its_field_names():
+    assert copied([datetime.date(2024, 2, 29).isocalendar()])[0].week == 9
 
 
 def test_a_cycle_is_copied_as_a_cycle():
