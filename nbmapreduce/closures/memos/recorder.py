@@ -122,10 +122,6 @@ class CallRecorder:
         """Whether the task calls an instance of the loaded class."""
         return is_task_class(self.loaded.value) and self.function is not self.loaded.value
 
-    def has_stateful_classes(self) -> bool:
-        """Whether a record's method might keep an object in its class or its module."""
-        return any(isinstance(each.owner, type) for each in self.namespaces()) and self._has_state()
-
     def _has_state(self) -> bool:
         return any(each.assigns for each in self.reach()) or not all(
             name.startswith("__") or classes.is_constant(value) or is_stateless(value)
