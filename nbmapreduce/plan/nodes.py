@@ -81,6 +81,14 @@ class Group(Wide):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class PartitionByKey(Wide):
+    """A shuffle and nothing more: pairs move to their key's partition, in input order."""
+
+    partitioner: Step | None
+    label = "partition_by"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Join(Wide):
     """The pairs of two inputs, matched by key."""
 
@@ -99,6 +107,9 @@ class Sort(Wide):
 @dataclass(frozen=True, eq=False, repr=False)
 class Repartition(Wide):
     """The same records in the same order, in partitions of even length."""
+
+
+ByKey = FoldByKey | Group | PartitionByKey | Join  # the nodes that take only pairs
 
 
 def in_order(root: Node, stop: Callable[[Node], bool]) -> list[Node]:

@@ -111,10 +111,20 @@ class MapStream(Struct, frozen=True):
 
 
 class SampleRecords(Struct, frozen=True):
-    fraction: float
+    """Each record draws a number from 0 up to 1, and stays if `low <= number < high`."""
+
+    low: float
+    high: float
     seed: int
     first: int = 0  # its side's first task, so that it is the same whether a union is stored or not
     label = "sample"
+
+
+class Draw(Struct, frozen=True):
+    """Pair each record with a random number: those with the largest `n` are a fair sample."""
+
+    seed: int
+    label = "take_sample"
 
 
 class Pad(Struct, frozen=True):
@@ -157,7 +167,7 @@ class BroadcastJoin(Struct, frozen=True):
 
 class Limit(Struct, frozen=True):
     count: int
-    label = "take"
+    label: str = "take"
 
 
 class CountRecords(Struct, frozen=True):
@@ -171,9 +181,9 @@ class Total(Struct, frozen=True):
 
 
 class Best(Struct, frozen=True):
-    """Of `(key, value)` pairs, those that `top`, `max` or `min` might choose, best first."""
+    """Of `(key, value)` pairs, those that the action named by `label` might choose, best first."""
 
-    label: Literal["top", "max", "min"]
+    label: Literal["top", "bottom", "max", "min"]
     count: int = 1
 
 
@@ -191,6 +201,7 @@ Operator = (
     | MapBatches
     | MapStream
     | SampleRecords
+    | Draw
     | Pad
     | KeyLines
     | SkipBadPairs

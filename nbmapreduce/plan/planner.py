@@ -48,7 +48,7 @@ def plan(root: nodes.Node, context: PlanContext) -> PhysicalPlan:
 
 
 def _draft_of(node: nodes.Node, inputs: list[Draft], context: PlanContext) -> Draft:
-    if isinstance(node, nodes.FoldByKey | nodes.Group | nodes.Join):
+    if isinstance(node, nodes.ByKey):
         inputs = [by_key.skipping_bad_pairs(node, draft) for draft in inputs]
     match node:
         case nodes.Read(source=source):
@@ -61,6 +61,8 @@ def _draft_of(node: nodes.Node, inputs: list[Draft], context: PlanContext) -> Dr
             return by_key.fold_by_key(node, inputs[0])
         case nodes.Group():
             return by_key.group(node, inputs, context.compile)
+        case nodes.PartitionByKey():
+            return by_key.partition(node, inputs[0])
         case nodes.Join():
             return joins.join(node, *inputs)
         case nodes.WithIndex():

@@ -28,11 +28,10 @@ def apply(workspace: Workspace, operator: op.Operator, batches: Iterator[Batch])
         case op.MapStream():
             return workspace.from_any_file(operator.function(batches))
         case op.SampleRecords():
-            random = np.random.default_rng([operator.seed, operator.first + workspace.index])
-            return (
-                batch.select(np.flatnonzero(random.random(len(batch)) < operator.fraction))
-                for batch in batches
-            )
+            return _sample(batches, operator, operator.first + workspace.index)
+        case op.Draw():
+            random = np.random.default_rng([operator.seed, workspace.spec.index])
+            return (Pairs(Column(pa.array(random.random(len(b)))), b) for b in batches)
         case op.Pad():
             return (_pad(batch, operator) for batch in batches)
         case op.KeyLines():
@@ -66,6 +65,13 @@ def _sampled(workspace: Workspace, batches: Iterable[Batch]) -> Iterator[Batch]:
             workspace.sample("result", batch)
         workspace.report.records_out += len(batch)
         yield batch
+
+
+def _sample(batches: Iterable[Batch], sample: op.SampleRecords, partition: int) -> Iterator[Batch]:
+    random = np.random.default_rng([sample.seed, partition])
+    for batch in batches:
+        drawn = random.random(len(batch))
+        yield batch.select(np.flatnonzero((sample.low <= drawn) & (drawn < sample.high)))
 
 
 def _pad(batch: Batch, pad: op.Pad) -> Pairs:

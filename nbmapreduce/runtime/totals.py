@@ -1,4 +1,4 @@
-"""A partition's share of `sum`, `mean`, `min`, `max` and `top`."""
+"""A partition's share of `sum`, `mean`, `min`, `max`, `top` and `bottom`."""
 
 import heapq
 from collections.abc import Iterable
@@ -69,17 +69,21 @@ def _candidates(operator: op.Best, pairs: Pairs) -> Pairs:
         return pairs.take(
             np.flatnonzero(keys >= np.partition(keys, -operator.count)[-operator.count])
         )
+    if operator.label == "bottom":
+        last = operator.count - 1
+        return pairs.take(np.flatnonzero(keys <= np.partition(keys, last)[last]))
     return pairs.take(np.array([keys.argmax() if operator.label == "max" else keys.argmin()]))
 
 
 def choose_best(operator: op.Best, pairs: list[Any]) -> list[Any]:
-    """`top` leaves NaN for last. `min` and `max` give Python's answer: NaN only if it came first,
-    so a first NaN is kept in front of the best of the others."""
+    """`top` and `bottom` leave NaN for last. `min` and `max` give Python's answer: NaN only if it
+    came first, so a first NaN is kept in front of the best of the others."""
     numbers = [pair for pair in pairs if not is_nan(pair[0])]
     try:
-        if operator.label == "top":
+        if operator.label in ("top", "bottom"):
             nans = (pair for pair in pairs if is_nan(pair[0]))
-            best = heapq.nlargest(operator.count, numbers, key=itemgetter(0))
+            first = heapq.nlargest if operator.label == "top" else heapq.nsmallest
+            best = first(operator.count, numbers, key=itemgetter(0))
             return best + list(islice(nans, operator.count - len(best)))
         choose = max if operator.label == "max" else min
         best = [choose(numbers, key=itemgetter(0))] if numbers else []

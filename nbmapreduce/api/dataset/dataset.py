@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from nbmapreduce.api.dataset import declare
+from nbmapreduce.api.dataset.hints import T, U
 from nbmapreduce.api.dataset.verbs.by_key import ByKeyVerbs
 from nbmapreduce.api.dataset.verbs.caching import CachingVerbs
 from nbmapreduce.api.dataset.verbs.elementwise import ElementwiseVerbs
@@ -11,6 +12,7 @@ from nbmapreduce.api.dataset.verbs.fetching import FetchingVerbs
 from nbmapreduce.api.dataset.verbs.inspecting import InspectingVerbs
 from nbmapreduce.api.dataset.verbs.joins import JoinVerbs
 from nbmapreduce.api.dataset.verbs.ordering import OrderingVerbs
+from nbmapreduce.api.dataset.verbs.sampling import SamplingVerbs
 from nbmapreduce.api.dataset.verbs.totals import TotalVerbs
 from nbmapreduce.api.dataset.verbs.writing import WritingVerbs
 from nbmapreduce.core.arguments import is_table
@@ -20,15 +22,16 @@ from nbmapreduce.plan.items import Items
 
 
 class Dataset(
-    ElementwiseVerbs,
-    ByKeyVerbs,
-    JoinVerbs,
-    OrderingVerbs,
-    CachingVerbs,
-    FetchingVerbs,
-    TotalVerbs,
-    WritingVerbs,
-    InspectingVerbs,
+    ElementwiseVerbs[T],
+    ByKeyVerbs[T],
+    JoinVerbs[T],
+    OrderingVerbs[T],
+    SamplingVerbs[T],
+    CachingVerbs[T],
+    FetchingVerbs[T],
+    TotalVerbs[T],
+    WritingVerbs[T],
+    InspectingVerbs[T],
 ):
     """A recipe for records, which an action computes on the current cluster."""
 
@@ -41,14 +44,14 @@ class Dataset(
         # `dict(dataset)` comes here too, since it takes anything with `keys` for a mapping.
         raise UsageError(
             "A Dataset cannot be indexed. For its first records, use take(n); for a list, "
-            "collect(); and for a dict of its pairs, dict(dataset.collect())."
+            "collect(); and for a dict of its pairs, to_dict()."
         )
 
     def __reduce__(self) -> Any:
         raise UsageError(self._refuse_capture)
 
 
-def from_items(iterable: Iterable[Any], partitions: int | None = None) -> Dataset:
+def from_items(iterable: Iterable[U], partitions: int | None = None) -> Dataset[U]:
     """A dataset of these items, as they are now. A `range` is not expanded in the notebook."""
     if is_table(iterable):
         raise UsageError("from_items cannot take a table. For its rows, use mr.from_arrow(table).")

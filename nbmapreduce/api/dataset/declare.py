@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import operator
 from typing import Any
 
 from msgspec import structs
@@ -67,6 +68,29 @@ def step(kind: Kind, function: Any, verb: str = "", label: str = "", **flags: An
     )
 
 
+def key_step(verb: str, key: Any) -> Step:
+    """`(key, record)`, where `key` is a function, a column's name or a list of names."""
+    if not isinstance(key, str | list | tuple):
+        return step("key_by", key, verb)
+    names = column_names(key, verb)
+    return step("key_by", operator.itemgetter(*names), verb, f"{verb}({brief(key)})")
+
+
+def column_names(columns: Any, verb: str) -> list[str]:
+    names = list(columns) if isinstance(columns, list | tuple) else [columns]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise UsageError(f"{verb} takes a column's name or a list of names, not {brief(columns)}.")
+    return names
+
+
+def partitioner_step(partitioner: Any) -> Step | None:
+    if partitioner is None:
+        return None
+    function = shipped(partitioner, "partitioner")
+    lint.check_takes(partitioner, 2, "A partitioner takes two parameters, (key, n)")
+    return Step("map", "partitioner", function)
+
+
 def _in_role(kind: Kind, function: Any, role: str, **flags: Any) -> Step:
     named = lint.name_of(function).lower() not in (role, "<lambda>")
     return step(kind, function, role, "" if named else role, **flags)
@@ -125,10 +149,7 @@ def map_reduce(
             combine = dataclasses.replace(combine, aggregate=summary.aggregate)
     elif value_order is None:
         combine = _summary(compiler.reducer_uses(reducer))
-    routing = None
-    if partitioner is not None:
-        routing = Step("map", "partitioner", shipped(partitioner, "partitioner"))
-        lint.check_takes(partitioner, 2, "A partitioner takes two parameters, (key, n)")
+    routing = partitioner_step(partitioner)
     orders = _order(key_order, "key_order"), _order(value_order, "value_order")
     tried = CombinedReduce(combine, reducing, orders[1]) if isinstance(combine, Step) else None
     grouped = nodes.Group((node,), partitions, "group", combine, routing, *orders, tried=tried)

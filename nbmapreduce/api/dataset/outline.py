@@ -38,10 +38,16 @@ def _guessed_splits(read: Read) -> Sequence[Split]:
 
 
 def explain(node: Node) -> PlanOutline:
-    def work(driver: Driver) -> PlanOutline:
-        context = plan_context(node, lambda read: splits_of(driver, read.source))
-        stages = _stages(node, context, sized=True)
-        return PlanOutline(stages, explained=True)
+    return PlanOutline(_stages(node, _real_context(node), sized=True), explained=True)
+
+
+def count_partitions(node: Node) -> int:
+    return plan(node, _real_context(node)).draft.tasks
+
+
+def _real_context(node: Node) -> PlanContext:
+    def work(driver: Driver) -> PlanContext:
+        return plan_context(node, lambda read: splits_of(driver, read.source))
 
     with job.unlisted(), options(progress=False):
         return Driver("explain").run(work)

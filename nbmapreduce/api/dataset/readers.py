@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from nbmapreduce.api.dataset.dataset import Dataset
+from nbmapreduce.api.dataset.hints import Row, StorageOptions
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.sizes import parse_size
 from nbmapreduce.formats.files.paths import PathName, Paths
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
     from nbmapreduce.formats.files.splits import Format
 
 PathNames: TypeAlias = PathName | Iterable[PathName]
-StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 
 def read_text(
@@ -21,7 +21,7 @@ def read_text(
     *,
     split_size: int | str | None = None,
     storage_options: StorageOptions = None,
-) -> Dataset:
+) -> Dataset[str]:
     """The lines of text files, without their LF or CRLF.
 
     `paths` is a file, folder, glob or URL, or a list of them. Files are read in sorted order, and
@@ -42,7 +42,7 @@ def read_files(
     *,
     split_size: int | str | None = None,
     storage_options: StorageOptions = None,
-) -> Dataset:
+) -> Dataset[tuple[str, Any]]:
     """`(path, contents)` for each file: its text, or with `binary` its bytes as they are stored."""
     from nbmapreduce.formats.files.streams import encoding_name
     from nbmapreduce.formats.read.text import WholeFiles
@@ -66,7 +66,7 @@ def read_csv(
     date_format: str | None = None,
     split_size: int | str | None = None,
     storage_options: StorageOptions = None,
-) -> Dataset:
+) -> Dataset[Row]:
     """A dict per row. A column has one type, which is a number only where nothing is lost.
 
     types: `str` keeps every column as text, and `{"zip": str}` one. The types are str, int, float,
@@ -120,7 +120,7 @@ def read_parquet(
     *,
     split_size: int | str | None = None,
     storage_options: StorageOptions = None,
-) -> Dataset:
+) -> Dataset[Row]:
     """A dict per row, with all of the columns or those named. `key=value` folders are columns."""
     from nbmapreduce.formats.read.parquet import Parquet
 
@@ -132,7 +132,7 @@ def read_parquet(
     return _read("read_parquet", paths, storage_options, Parquet(names), split_size)
 
 
-def from_arrow(table: Any, partitions: int | None = None) -> Dataset:
+def from_arrow(table: Any, partitions: int | None = None) -> Dataset[Row]:
     """A dict per row of a table from pyarrow, pandas, Polars or DuckDB, as it is now."""
     from nbmapreduce.formats.tables.convert import TableSource
 

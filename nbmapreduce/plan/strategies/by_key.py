@@ -36,6 +36,14 @@ def group(node: nodes.Group, inputs: list[Draft], compile: bool) -> Draft:
     return draft.replace(hash_partitioned=node.partitioner is None)
 
 
+def partition(node: nodes.PartitionByKey, draft: Draft) -> Draft:
+    """A later join or grouping with as many partitions then finds its records in place."""
+    count = partition_count(node, [draft])
+    writer = op.ShuffleByKey(node.label, count, None, node.partitioner, node.allowance)
+    placed = Draft.after(node.label, op.ReadOutput(), count, [shuffle_by_key(draft, writer)])
+    return placed.replace(hash_partitioned=node.partitioner is None)
+
+
 def shuffle_by_key(draft: Draft, writer: op.ShuffleByKey) -> Feed:
     """Records that already lie in the right partitions stay where they are."""
     plain = writer.combine is None and writer.partitioner is None
@@ -44,7 +52,7 @@ def shuffle_by_key(draft: Draft, writer: op.ShuffleByKey) -> Feed:
     return Feed(draft.seal(writer), wide=True)
 
 
-def skipping_bad_pairs(node: nodes.FoldByKey | nodes.Group | nodes.Join, draft: Draft) -> Draft:
+def skipping_bad_pairs(node: nodes.ByKey, draft: Draft) -> Draft:
     """An input of the node, without the records that are no pairs, if the node may skip them."""
     if node.allowance is None or draft.hash_partitioned:  # only pairs get through a shuffle
         return draft

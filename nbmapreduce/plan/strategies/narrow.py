@@ -15,7 +15,7 @@ def apply(node: nodes.Narrow, draft: Draft) -> Draft:
         if node.allowance:
             operator = dataclasses.replace(operator, allowance=node.allowance)
     else:
-        grows = not isinstance(operator, op.SampleRecords | op.Pad | op.KeyLines)
+        grows = not isinstance(operator, op.SampleRecords | op.Limit | op.Pad | op.KeyLines)
     return draft.then(operator).replace(
         hash_partitioned=draft.hash_partitioned and node.keeps_keys,
         may_grow=draft.may_grow or grows,

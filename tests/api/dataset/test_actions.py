@@ -178,7 +178,7 @@ def test_from_items_explains_what_it_cannot_take(items, message):
 def test_indexing_and_dict_say_what_to_write(inline):
     pairs = mr.from_items([("a", 1)])
     for slip in (lambda: pairs[0], lambda: dict(pairs)):
-        with pytest.raises(mr.MapReduceError, match=r"dict\(dataset\.collect\(\)\)"):
+        with pytest.raises(mr.MapReduceError, match="to_dict"):
             slip()
     assert pairs.to_pandas().shape == (1, 2)
     assert mr.last_job().name == "to_pandas"

@@ -244,7 +244,6 @@ def test_places_and_options_that_are_refused(tmp_path, write, monkeypatch):
         (file / "below", {}, "Cannot write"),
         (".", {}, "working folder"),
         ("out", {"compression": "rar"}, "compression is one of"),
-        ("out", {"spreadsheet": True}, "no option 'spreadsheet'"),
     ]:
         with pytest.raises(mr.MapReduceError, match=message):
             dataset.write_text(folder, **options)

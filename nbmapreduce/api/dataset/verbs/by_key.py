@@ -1,40 +1,63 @@
 """Verbs that bring each key's values together."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 from nbmapreduce.api.dataset import declare
+from nbmapreduce.api.dataset.hints import K, T, V
 from nbmapreduce.api.dataset.recipe import Function, Recipe
 from nbmapreduce.plan import nodes
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.steps import Step
 
+if TYPE_CHECKING:
+    from nbmapreduce import Dataset
 
-class ByKeyVerbs(Recipe):
-    def reduce_by_key(self, function: Function, partitions: int | None = None) -> Self:
+
+class ByKeyVerbs(Recipe[T]):
+    def reduce_by_key(
+        self: ByKeyVerbs[tuple[K, V]], function: Callable[[V, V], V], partitions: int | None = None
+    ) -> Dataset[tuple[K, V]]:
         """`(key, its values merged in order)`. `function` must be associative."""
         return self._fold(declare.fold("reduce_by_key", function), partitions)
 
     def aggregate_by_key(
-        self, zero: Any, step: Function, merge: Function, partitions: int | None = None
-    ) -> Self:
+        self: ByKeyVerbs[tuple[K, V]],
+        zero: Any,
+        step: Callable[[Any, V], Any],
+        merge: Callable[[Any, Any], Any],
+        partitions: int | None = None,
+    ) -> Dataset[tuple[K, Any]]:
         """Like `reduce_by_key`, but `step(total, value)` starts from a copy of `zero`, and
         `merge(total, total)` joins the totals of different partitions."""
         return self._fold(declare.aggregation("aggregate_by_key", zero, step, merge), partitions)
 
-    def frequencies(self, partitions: int | None = None) -> Self:
+    def frequencies(self, partitions: int | None = None) -> Dataset[tuple[T, int]]:
         """`(record, how often it occurs)`."""
         return self._apply(op.Pad("key"))._fold(op.Fold("frequencies", known="count"), partitions)
 
-    def distinct(self, partitions: int | None = None) -> Self:
+    def distinct(self, partitions: int | None = None) -> Dataset[T]:
         """The first of each set of equal records."""
         pairs = self._apply(op.Pad("key"))._fold(op.Fold("distinct", known="none"), partitions)
         return pairs._apply(Step("keys", "keys"))
 
-    def group_by_key(self, partitions: int | None = None) -> Self:
+    def group_by_key(
+        self: ByKeyVerbs[tuple[K, V]], partitions: int | None = None
+    ) -> Dataset[tuple[K, list[V]]]:
         """`(key, its values in input order)`."""
         count = declare.partition_count(partitions)
         return self._derive(nodes.Group((self._node,), count, "group_by_key"))
+
+    def partition_by(
+        self: ByKeyVerbs[tuple[K, V]],
+        partitions: int,
+        partitioner: Callable[[K, int], int] | None = None,
+    ) -> Dataset[tuple[K, V]]:
+        """The same pairs, each in the partition of its key's hash or of `partitioner(key, n)`."""
+        count, routing = declare.partition_count(partitions), declare.partitioner_step(partitioner)
+        return self._derive(nodes.PartitionByKey((self._node,), count, routing))
 
     def map_reduce(
         self,
@@ -46,13 +69,13 @@ class ByKeyVerbs(Recipe):
         key_order: Function | None = None,
         value_order: Function | None = None,
         partitions: int | None = None,
-    ) -> Self:
+    ) -> Dataset[Any]:
         """The classic job: `mapper` yields pairs, and `reducer(key, values)` yields the result."""
         functions = (mapper, reducer, combiner, partitioner, key_order, value_order)
         count = declare.partition_count(partitions)
         return self._rooted_at(declare.map_reduce(self._node, *functions, count))
 
-    def _fold(self, fold: op.Fold, partitions: int | None) -> Self:
+    def _fold(self, fold: op.Fold, partitions: int | None) -> Dataset[Any]:
         return self._derive(
             nodes.FoldByKey((self._node,), declare.partition_count(partitions), fold)
         )

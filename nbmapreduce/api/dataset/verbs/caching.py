@@ -1,14 +1,17 @@
 """Verbs that keep records on the workers between jobs."""
 
+from __future__ import annotations
+
 from typing import Self
 
 from nbmapreduce.api.dataset import actions
+from nbmapreduce.api.dataset.hints import T
 from nbmapreduce.api.dataset.recipe import Recipe
 from nbmapreduce.api.job import caches
 from nbmapreduce.api.job.job import Job
 
 
-class CachingVerbs(Recipe):
+class CachingVerbs(Recipe[T]):
     def cache(self) -> Self:
         """Keep the records on the workers once they are computed. Returns this dataset."""
         cache = caches.caches.setdefault(self._node, caches.Cache(self._pins))

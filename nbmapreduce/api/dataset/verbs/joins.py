@@ -1,30 +1,80 @@
 """Verbs that take other datasets."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args, overload
 
 from nbmapreduce.api.dataset import declare
+from nbmapreduce.api.dataset.hints import K, T, U, V, W
 from nbmapreduce.api.dataset.recipe import Recipe
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.plan import nodes
 from nbmapreduce.plan import operators as op
 
+if TYPE_CHECKING:
+    from nbmapreduce import Dataset
 
-class JoinVerbs(Recipe):
-    def union(self, *others: Self) -> Self:
+
+class JoinVerbs(Recipe[T]):
+    def union(self, *others: Dataset[U]) -> Dataset[T | U]:
         """These records, then those of each other dataset."""
         inputs = self._nodes_with("union", others)
         by_path = all(node.keyed_by_path for node in inputs)
         return self._derive(nodes.Union(inputs, keyed_by_path=by_path), *others)
 
-    def cogroup(self, other: Self, *more: Self, partitions: int | None = None) -> Self:
+    @overload
+    def cogroup(
+        self: JoinVerbs[tuple[K, V]],
+        other: Dataset[tuple[Any, W]],
+        *,
+        partitions: int | None = None,
+    ) -> Dataset[tuple[K, tuple[list[V], list[W]]]]: ...
+    @overload
+    def cogroup(self, other: Dataset, *more: Dataset, partitions: int | None = None) -> Dataset: ...
+    def cogroup(self, other: Dataset, *more: Dataset, partitions: int | None = None) -> Dataset:
         """`(key, (its values here, its values in the other))` for each key of either."""
         inputs = self._nodes_with("cogroup", (other, *more))
         count = declare.partition_count(partitions)
         return self._derive(nodes.Group(inputs, count, "cogroup"), other, *more)
 
-    def join(self, other: Self, how: op.How = "inner", partitions: int | None = None) -> Self:
+    @overload
+    def join(
+        self: JoinVerbs[tuple[K, V]],
+        other: Dataset[tuple[Any, W]],
+        how: Literal["inner"] = ...,
+        partitions: int | None = None,
+    ) -> Dataset[tuple[K, tuple[V, W]]]: ...
+    @overload
+    def join(
+        self: JoinVerbs[tuple[K, V]],
+        other: Dataset[tuple[Any, W]],
+        how: Literal["left"],
+        partitions: int | None = None,
+    ) -> Dataset[tuple[K, tuple[V, W | None]]]: ...
+    @overload
+    def join(
+        self: JoinVerbs[tuple[K, V]],
+        other: Dataset[tuple[Any, W]],
+        how: Literal["right"],
+        partitions: int | None = None,
+    ) -> Dataset[tuple[K, tuple[V | None, W]]]: ...
+    @overload
+    def join(
+        self: JoinVerbs[tuple[K, V]],
+        other: Dataset[tuple[Any, W]],
+        how: Literal["outer"],
+        partitions: int | None = None,
+    ) -> Dataset[tuple[K, tuple[V | None, W | None]]]: ...
+    @overload
+    def join(
+        self: JoinVerbs[tuple[K, V]],
+        other: Dataset[tuple[Any, W]],
+        how: Literal["anti"],
+        partitions: int | None = None,
+    ) -> Dataset[tuple[K, V]]: ...
+    def join(self, other: Dataset, how: op.How = "inner", partitions: int | None = None) -> Dataset:
         """`(key, (left, right))` for each match, with None for a missing side.
 
         `how="anti"` gives the pairs whose key is not in `other`.
@@ -35,6 +85,11 @@ class JoinVerbs(Recipe):
             )
         inputs = self._nodes_with("join", [other])
         return self._derive(nodes.Join(inputs, declare.partition_count(partitions), how), other)
+
+    def product(self, other: Dataset[U]) -> Dataset[tuple[T, U]]:
+        """`(record, other record)` for every combination: a join in which all keys are equal."""
+        self._nodes_with("product", [other])
+        return self._apply(op.Pad("value")).join(other._apply(op.Pad("value"))).values()
 
     def _nodes_with(self, verb: str, others: Sequence[Any]) -> tuple[nodes.Node, ...]:
         for other in others:

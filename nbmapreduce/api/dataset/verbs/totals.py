@@ -1,8 +1,12 @@
 """Actions that boil all records down to one value."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, cast
 
 from nbmapreduce.api.dataset import actions, declare
+from nbmapreduce.api.dataset.hints import T
 from nbmapreduce.api.dataset.recipe import Function, Recipe, only_record
 from nbmapreduce.api.job.driver import Driver
 from nbmapreduce.core.brief import brief
@@ -13,14 +17,14 @@ from nbmapreduce.plan.setup import current_setup
 from nbmapreduce.records.copies.copying import copied
 
 
-class TotalVerbs(Recipe):
+class TotalVerbs(Recipe[T]):
     def count(self) -> int:
         """How many records there are."""
         return Driver("count").run(lambda driver: actions.count(driver, self._node))
 
-    def sum(self) -> Any:
+    def sum(self) -> T:
         """The sum of the records; 0 if there are none."""
-        return self._total("sum", lambda total, count: total)
+        return cast(T, self._total("sum", lambda total, count: total))
 
     def mean(self) -> Any:
         """The sum of the records, divided by their number."""
@@ -28,12 +32,14 @@ class TotalVerbs(Recipe):
             "mean", lambda total, count: only_record([total][:count], "mean") / count
         )
 
-    def reduce(self, function: Function) -> Any:
+    def reduce(self, function: Callable[[T, T], T]) -> T:
         """All records merged in order by an associative `function`."""
         fold = declare.fold("reduce", function, keyed=False)
-        return self._folded("reduce", fold, lambda totals: only_record(totals, "reduce"))
+        return cast(T, self._folded("reduce", fold, lambda totals: only_record(totals, "reduce")))
 
-    def aggregate(self, zero: Any, step: Function, merge: Function) -> Any:
+    def aggregate(
+        self, zero: Any, step: Callable[[Any, T], Any], merge: Callable[[Any, Any], Any]
+    ) -> Any:
         """`step(total, record)` from a copy of `zero` per partition; `merge` joins the totals."""
         fold = declare.aggregation("aggregate", zero, step, merge, keyed=False)
         return self._folded("aggregate", fold, lambda totals: totals[0] if totals else copied(zero))
