@@ -11,6 +11,7 @@ import datetime
 import functools
 import sys
 from contextlib import suppress
+from numbers import Number
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -49,7 +50,7 @@ def use(wanted: Secret) -> None:
 
 def notebook_hash(value: object, /) -> int:
     # Sets and dicts call a class's `__hash__`, which must agree with this process's `str`.
-    if secret == _OWN or sys._getframe(1).f_code.co_name == "__hash__":
+    if sys._getframe(1).f_code.co_name == "__hash__":
         return hash(value)
     return _hash(value)
 
@@ -60,7 +61,9 @@ notebook_hash.__name__ = "hash"  # for messages and labels
 def _hash(value: Any) -> int:
     if type(value) is str:
         return hash(_stand_ins[value])
-    method = type(value).__hash__
+    if type(value) is int:
+        return hash(value)
+    method: Any = type(value).__hash__
     if method is tuple.__hash__:
         return hash(tuple(map(_stand_ins.__getitem__, value)))
     if method is frozenset.__hash__:
@@ -73,6 +76,11 @@ def _hash(value: Any) -> int:
         return _of_bytes(value.__reduce__()[1][0])
     if type(method) is FunctionType and "hash" in method.__code__.co_names:
         return hash(_Hashed(_with_our_hash(method)(copy.copy(value))))  # it may keep the result
+    # The rest have the same hash everywhere, or one from an address. A key's must not vary.
+    if isinstance(value, type | FunctionType):
+        return _of_text(value.__qualname__)
+    if type(value) is object or (isinstance(value, Number) and value != value):
+        return 0
     return secret.of_none if value is None else hash(value)
 
 

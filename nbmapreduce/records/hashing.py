@@ -20,7 +20,6 @@ from xxhash import xxh3_64_intdigest
 
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
-from nbmapreduce.core.notebook_hash import notebook_hash
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs
 
@@ -34,19 +33,6 @@ _NONE, _NAN, _TUPLE, _SET, _OPAQUE = range(1 << 62, (1 << 62) + 5)
 def stable_hash(key: Any) -> int:
     """A non-negative hash, equal for equal keys, in every process and on every machine."""
     return int(_mix(_structure(key)) >> 1)
-
-
-def portable_hash(key: Any) -> int:
-    """Python's `hash`, except where that comes from an address, as None's and NaN's may."""
-    return stable_hash(key) if _hashes_by_address(key) else notebook_hash(key)
-
-
-def _hashes_by_address(key: Any) -> bool:
-    members = key if isinstance(key, tuple | frozenset) else compared_fields(key)
-    if members is not None:
-        return any(map(_hashes_by_address, members))
-    hashing: Any = type(key).__hash__
-    return hashing is object.__hash__ or key is None or bool(key != key)
 
 
 def hash_keys(keys: Batch) -> np.ndarray:

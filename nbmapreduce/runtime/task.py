@@ -4,13 +4,13 @@ import gc
 import os
 import pickle
 from bisect import bisect_right
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from functools import lru_cache
 
 from nbmapreduce import closures
 from nbmapreduce.core.context import running_task
 from nbmapreduce.core.seams.tasks import Failure, InputLost, Report, TaskHost, TaskSpec
-from nbmapreduce.plan.operators import StageProgram, TaskSettings, closures_in
+from nbmapreduce.plan.operators import Pipeline, StageProgram, TaskSettings, closures_in
 from nbmapreduce.records.lazy_pandas import defer_pandas
 from nbmapreduce.runtime.output import write_output
 from nbmapreduce.runtime.pipeline import records_of
@@ -18,7 +18,7 @@ from nbmapreduce.runtime.reporting import printing
 from nbmapreduce.runtime.reporting.failures import StepFailed, describe
 from nbmapreduce.runtime.workspace import Interrupted, Workspace
 from nbmapreduce.settings import process
-from nbmapreduce.settings.step import Declared, module_values
+from nbmapreduce.settings.step import Declared, StepSettings, module_values
 
 # Batches are many small containers that die together, so frequent collections find nothing.
 GC_ALLOCATIONS = 500_000
@@ -73,14 +73,17 @@ def _execute(
     branch = bisect_right(program.pipelines, spec.index, key=lambda pipeline: pipeline.first) - 1
     workspace = Workspace(spec, host, program.pipelines[branch], settings)
     workspace.prints.muted = muted
+    steps = _settings_of_steps(workspace.pipeline, program)
+    workspace.has_instances = bool(program.setup) or any(step.holds_instance for step in steps)
     if host.owns_process:
         with suppress(OSError):  # another host need not have the notebook's folder
             os.chdir(settings.folder)
+    notebook = settings.notebook.of_stage(spec.stage)
     capture = printing.captured(workspace.prints, host.owns_process, settings.log_level)
     token = running_task.set(workspace.context)
     try:
         with (
-            _notebook_settings(workspace, program),
+            process.applied(spec.job, notebook, module_values(steps), host.owns_process),
             workspace.draws.routed(),
             nullcontext() if in_kernel else capture,
             closures.task_scope(spec.job, settings.process == closures.PROCESS) as scope,
@@ -102,9 +105,6 @@ def _execute(
     return workspace, None
 
 
-def _notebook_settings(workspace: Workspace, program: StageProgram) -> AbstractContextManager[None]:
-    pipeline, notebook = workspace.pipeline, workspace.settings.notebook
+def _settings_of_steps(pipeline: Pipeline, program: StageProgram) -> list[StepSettings]:
     functions = closures_in([pipeline.head, *pipeline.operators, program.writer])
-    steps = [function.settings for function in functions if isinstance(function, Declared)]
-    values = module_values(steps)
-    return process.applied(workspace.spec.job, notebook, values, workspace.host.owns_process)
+    return [function.settings for function in functions if isinstance(function, Declared)]

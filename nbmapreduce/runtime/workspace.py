@@ -1,5 +1,6 @@
 """What the operators of one attempt share: its functions, inputs, output, tallies and progress."""
 
+import functools
 import threading
 import time
 from collections import Counter
@@ -22,6 +23,8 @@ from nbmapreduce.core.sizes import MB
 from nbmapreduce.plan.operators import Limit, Pipeline, TaskSettings, closures_in
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.long_lists import from_frames, to_frames
+from nbmapreduce.runtime.identity.trial import Trial
+from nbmapreduce.runtime.identity.watch import Watch, WatchedRecorder
 from nbmapreduce.runtime.reporting.bad_records import BadRecords
 from nbmapreduce.runtime.reporting.printing import Prints, silenced
 from nbmapreduce.runtime.reporting.samples import SampleKind, Samples
@@ -59,6 +62,7 @@ class Workspace:
         self.passed_fraction = 0.0  # as far as the operators have finished
         # The task ends in `take`, which may have enough before it comes to a bad record.
         self.limited = any(isinstance(last, Limit) for last in pipeline.operators[-1:])
+        self.has_instances = False  # in records or captures, so identity may matter
         self.projected = False  # the reader was allowed to leave fields out
         # Working on records takes a few times their size: a copy, an order and the result.
         self.hold_bytes = host.memory // 4
@@ -72,7 +76,15 @@ class Workspace:
         """A user's function, with a few of its calls noted in case it changes captured state."""
         scope = current_scope.get()
         assert scope is not None
-        self.recorders.append(recorder := CallRecorder(scope, closure, self.host.blob, pure))
+        recorder: CallRecorder
+        if isinstance(closure, Declared) and (self.has_instances or closure.settings.holds_marker):
+            load = functools.partial(closure.load, self.host.blob)
+            trial = Trial(load, self.spec.job, closure.settings.role, self.unobserved)
+            recorder = WatchedRecorder(scope, closure, self.host.blob, pure)
+            recorder.watch = Watch(recorder.function, trial, closure.settings.holds_marker)
+        else:
+            recorder = CallRecorder(scope, closure, self.host.blob, pure)
+        self.recorders.append(recorder)
         if isinstance(closure, Declared):
             recorder.function = self.draws.assign(
                 recorder.function, closure.settings, lambda: self._partition_of(closure)

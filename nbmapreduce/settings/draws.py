@@ -84,7 +84,7 @@ class Draws:
     def routed(self) -> Iterator[None]:
         """Surrounds the task."""
         if NUMPY not in sys.modules:  # the task may import it, through pandas for one
-            after_import(NUMPY, lambda _: route.get() is None or generators.intercept())
+            after_import(NUMPY, _intercept_in_task)
         with self._undo:
             self._undo.callback(self._loaded.clear)
             self._undo.callback(route.reset, route.set(self))
@@ -138,6 +138,11 @@ class Draws:
         if self._other is None:
             self._other = Stream({PYTHON: 0, NUMPY: 0}, _entropy(), self._undo)
         return self._other[name]
+
+
+def _intercept_in_task(_: object) -> None:
+    if route.get() is not None:
+        generators.intercept()
 
 
 def _entropy() -> int:

@@ -24,6 +24,14 @@ class Snapshot(NamedTuple):
     time_zone: str | None
     per_process: dict[str, Any]
     per_thread: dict[str, Any]
+    # By stage id. What a cache has lost is computed again as it was computed first.
+    earlier: Mapping[str, "Snapshot"] = {}
+
+    def of_stage(self, stage: str) -> "Snapshot":
+        if (then := self.earlier.get(stage)) is None:
+            return self
+        untouched = {name: (first, first) for name, (first, _) in self.variables.items()}
+        return then._replace(variables=untouched | then.variables)
 
     def __repr__(self) -> str:
         return "<the notebook's settings>"  # variables may be secrets

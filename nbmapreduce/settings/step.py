@@ -16,17 +16,21 @@ from nbmapreduce.core import generators
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.generators import NUMPY, PYTHON
 from nbmapreduce.records import pickling
-from nbmapreduce.settings.reach import SCALARS, reach_of
+from nbmapreduce.settings.reach import SCALARS, is_individual, reach_of
 
 # Their values describe the process that reads them, so a worker's own are the right ones.
 _ABOUT_THE_PROCESS = ("sys", "time", "os", "posixpath", "ntpath", "nbmapreduce")
 
 
 class StepSettings(NamedTuple):
+    role: str  # names it in errors
     seeds: dict[str, int]  # by module
     draws: frozenset[str]  # the modules of random numbers that its own code refers to
     module_values: dict[tuple[str, str], bytes]  # pickled, by installed module and name
     first: int = 0  # its side's first task, where it is applied to a union
+    # It holds something that a record's copy would not be: an instance, or a value such as NaN.
+    holds_instance: bool = False
+    holds_marker: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,7 +51,7 @@ def declared(closure: Closure, settings: StepSettings) -> Declared:
     return Declared(**_fields(closure), settings=settings)
 
 
-def settings_of(function: object) -> StepSettings:
+def settings_of(function: object, role: str) -> StepSettings:
     reach = reach_of(function)
     values = {
         (module, name): data or b""
@@ -56,7 +60,9 @@ def settings_of(function: object) -> StepSettings:
         if module in sys.modules
         if (data := _plain(vars(sys.modules[module]).get(name))) or (module, name) in reach.assigned
     }
-    return StepSettings(_seeds(reach.generators), frozenset(reach.generators), values)
+    kinds = set(map(is_individual, reach.originals()))
+    seeds, draws = _seeds(reach.generators), frozenset(reach.generators)
+    return StepSettings(role, seeds, draws, values, 0, True in kinds, False in kinds)
 
 
 class _PlainPickler(pickle.Pickler):

@@ -311,3 +311,62 @@ def test_captured_instances_may_be_used_in_other_ways():
     assert records.filter(lambda node: any(node.number == v.number for v in vip)).count() == 3
     assert records.filter(lambda node: node.number == nodes[1].number).count() == 1
     assert records.map(lambda node: len(vip)).sum() == 3 * N
+
+
+def test_a_test_for_nan_that_also_holds_for_copies_is_not_refused():
+    values = mr.from_items([np.nan if n % 3 else 1.0 for n in range(N)], 2)
+    assert values.filter(lambda v: v is None or v is np.nan or v != v).count() == N // 3 * 2
+
+
+def test_one_late_nan_or_marker_is_found():
+    rows = mr.from_items([[1.0, np.nan if n == N - 9 else 2.0] for n in range(N)], 2)
+    assert "math.isnan" in refusal(rows.map(lambda row: row.count(np.nan)).sum)
+    missing = "not known"
+    words = mr.from_items(["known"] * N + [missing], 2)
+    assert "Compare with ==" in refusal(words.filter(lambda word: word is missing).count)
+
+
+def test_identity_is_refused_wherever_it_is_used():
+    class Guest:
+        def is_vip(self):
+            return self in vip
+
+    def marked(guest):
+        guest.welcome = guest in vip
+        return guest
+
+    guests = [Guest() for _ in range(10)]
+    vip = set(guests[:2])
+    records = mr.from_items(guests * 60, 2)
+    for wrong in (
+        records.filter(lambda guest: guest.is_vip()),
+        records.map(marked),
+        records.key_by(lambda _: 0).group_by_key().map_values(lambda group: len(set(group))),
+        records.map_partitions(lambda part: [len(set(part))]),
+    ):
+        assert "@dataclass(frozen=True)" in refusal(wrong.collect)
+    assert not any(map(vars, guests))
+
+
+def test_two_fields_that_hold_one_instance_are_equal_or_refused():
+    nodes = [Node(n) for n in range(10)]
+    pairs = numbers().map(lambda n: (nodes[n % 10], nodes[n % 5]))
+    assert pairs.filter(lambda pair: pair[0] != pair[1]).count() == N // 2
+    try:
+        assert pairs.repartition(3).filter(lambda pair: pair[0] != pair[1]).count() == N // 2
+    except mr.JobError as error:
+        assert "by identity" in str(error)
+
+
+def test_instances_may_be_edited_and_be_told_apart_where_that_is_right():
+    origin = Node(0)
+
+    def moved(node):
+        node.number += 1
+        return node.number - origin.number
+
+    records = numbers().map(Node).repartition(2)
+    assert records.map(moved).sum() == TOTAL + N
+    assert records.map(lambda node: (str(node), origin.number)).count() == N
+    groups = records.key_by(lambda node: node.number % 2).group_by_key()
+    assert groups.values().map(lambda group: len(set(group))).sum() == N

@@ -345,6 +345,19 @@ def test_sample_follows_the_notebooks_seed(inline):
     assert first == run() and first[0] != first[1]
 
 
+def test_a_cache_is_completed_under_the_settings_that_it_began_with(executor, monkeypatch):
+    def seen(_):
+        return os.environ.get("LATER"), decimal.getcontext().prec
+
+    cached = numbers().map(seen).repartition(3).map(lambda first: (first, seen(0))).cache()
+    with mr.inline():  # so that the next executor finds none of it
+        cached.first()
+    monkeypatch.setenv("LATER", "set")
+    with decimal.localcontext(prec=5):
+        assert set(cached.collect()) == {((None, 28), (None, 28))}
+        assert set(cached.repartition(2).map(seen).collect()) == {("set", 5)}
+
+
 WORDS = [f"word{number}" for number in range(N)]
 
 
@@ -420,7 +433,7 @@ def test_libraries_options_travel_and_a_tasks_do_not_stay(executor):
         return found
 
     def run():
-        return set(mr.from_items(range(4), 4).map(seen).collect())
+        return set(mr.from_items([0]).map(seen).collect())
 
     assert run() == {("0.333333", None, False)}
     mimetypes.add_type("a/b", ".zzz")

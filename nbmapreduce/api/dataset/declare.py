@@ -9,7 +9,6 @@ from msgspec import structs
 
 from nbmapreduce import compiler
 from nbmapreduce.api.dataset import lint
-from nbmapreduce.api.dataset.identity import guarded
 from nbmapreduce.closures import capture, is_task_class
 from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.brief import brief
@@ -33,11 +32,6 @@ def labelled(verb: str, function: Any) -> str:
 
 def shipped(function: Any, role: str) -> Declared:
     """The function with all that it uses, pickled for tasks. `role` names it in errors."""
-    return _shipped(function, guarded(function, role), role)
-
-
-def _shipped(function: Any, called: Any, role: str) -> Declared:
-    """`called` is what tasks call: the function, or a check around it."""
     if not callable(function):
         raise UsageError(
             f"{role} needs a function, but got {brief(function)}. Pass the function itself, "
@@ -45,17 +39,14 @@ def _shipped(function: Any, called: Any, role: str) -> Declared:
         )
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         raise UsageError(f"{role} cannot use an `async def` function. Use a plain `def`.")
-    return declared(capture(called, role), settings_of(function))
+    return declared(capture(function, role), settings_of(function, role))
 
 
 def step(kind: Kind, function: Any, verb: str = "", label: str = "", **flags: Any) -> Step:
     """A record-by-record step: the shipped function, and what the compiler makes of it."""
     role = verb or label or kind
-    called = guarded(function, role)
-    closure = _shipped(function, called, role)
+    closure = shipped(function, role)
     analysis = compiler.analyse(kind, function)
-    if called is not function:
-        analysis = type(analysis)("fused", "It compares with a captured value by identity.")
     if closure.settings.draws:  # its task calls it through a wrapper
         analysis = type(analysis)("fused", "It draws random numbers.")
     return Step(

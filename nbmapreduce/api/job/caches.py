@@ -13,6 +13,7 @@ from nbmapreduce.core.seams.stages import Executor
 from nbmapreduce.core.seams.tasks import Report, Skipped
 from nbmapreduce.plan.drafts import SealedStage
 from nbmapreduce.plan.nodes import Node
+from nbmapreduce.settings import process
 
 
 class CachedPartition(NamedTuple):
@@ -30,9 +31,13 @@ class Cache:
         # The tasks known to have finished, where it was last used. A cancelled job may leave more.
         self.outputs: dict[int, CachedPartition] = {}
         self.first_records: list[Any] = []  # for `repr`, which must never wait for a worker
+        self.settings: dict[str, process.Snapshot] = {}  # of each stage that it is made by
         self._held = weakref.WeakKeyDictionary[Executor, dict[int, CachedPartition]]()
 
     def use(self, sealed: SealedStage, executor: Executor) -> None:
+        if self.sealed is None:
+            now, known = process.snapshot(), settings()
+            self.settings = {stage: known.get(stage, now) for stage in _lineage(sealed)}
         self.sealed = sealed
         self.outputs = self._held.setdefault(executor, {})
 
@@ -57,7 +62,7 @@ class Cache:
     def empty(self) -> None:
         """Drop the records. The next action plans them afresh, from the files as they are then."""
         sealed, self.sealed, self.outputs = self.sealed, None, {}
-        self.first_records = []
+        self.first_records, self.settings = [], {}
         executors = list(self._held)
         self._held.clear()
         for executor in executors:
@@ -91,6 +96,22 @@ def wanted() -> frozenset[Node]:
 def planned() -> dict[Node, SealedStage]:
     """Those of them that a job has given a stage, which may not have finished."""
     return {node: cache.sealed for node, cache in list(caches.items()) if cache.sealed}
+
+
+def settings() -> dict[str, process.Snapshot]:
+    """By stage id, the notebook's settings when each cache was planned."""
+    return {
+        stage: then for cache in list(caches.values()) for stage, then in cache.settings.items()
+    }
+
+
+def _lineage(sealed: SealedStage) -> set[str]:
+    stages, waiting = set(), [sealed]
+    for each in waiting:
+        if each.stage.id not in stages:
+            stages.add(each.stage.id)
+            waiting += each.inputs()
+    return stages
 
 
 def is_full(node: Node) -> bool:

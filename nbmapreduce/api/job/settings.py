@@ -5,6 +5,7 @@ import pickle
 import sys
 
 from nbmapreduce import closures
+from nbmapreduce.api.job import caches
 from nbmapreduce.core.options import current_options
 from nbmapreduce.core.seams.stages import (
     JobSettings,
@@ -17,6 +18,8 @@ from nbmapreduce.settings import process
 
 def job_settings(name: str) -> JobSettings:
     options = current_options()
+    now = process.snapshot()
+    earlier = {stage: then for stage, then in caches.settings().items() if then != now}
     for_tasks = op.TaskSettings(
         process=closures.PROCESS,
         folder=working_folder(),
@@ -25,6 +28,6 @@ def job_settings(name: str) -> JobSettings:
         check_merges=options.check_merges,
         log_level=logging.getLogger().level,
         watched=options.progress and "IPython" in sys.modules,
-        notebook=process.snapshot(),
+        notebook=now._replace(earlier=earlier),
     )
     return JobSettings(new_id(), options.job_name or name, pickle.dumps(for_tasks), options.backups)

@@ -94,6 +94,8 @@ def _mutable_lists(batch: Batch) -> list[list[object]]:
 
 def _copy_of(batch: Batch) -> Batch:
     if isinstance(batch, Pairs):
+        if _mutable_lists(batch.keys) and _mutable_lists(batch.values):  # they may share a part
+            return Rows(copied_all(batch.rows()))
         return Pairs(_copy_of(batch.keys), _copy_of(batch.values))
     return Rows(copied_all(batch.rows())) if isinstance(batch, Rows) else batch
 

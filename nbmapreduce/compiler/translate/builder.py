@@ -4,6 +4,7 @@ import inspect
 import itertools
 import re
 from collections.abc import Callable, Sequence
+from itertools import islice
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -28,6 +29,8 @@ from nbmapreduce.introspect.source import UNBOUND, Finder
 MAX_NODES = 4000  # unrolling and inlining stop here, so that translating stays quick
 
 LOOKUPS = ("{}[{}]", "{}.get({})", "{}.get({}, {})")
+ITEMS = 64  # of a captured container, which are looked at
+_SEARCHES = ("{} in {}", "{}.count({})", "{}.index({})")
 _FOLDED = ("{}[{}]", "len({})", "-{}", "unpack({}, {})", "str.maketrans({}, {}, {})")
 _MATCHES = ("{}.search({})", "{}.match({})", "{}.fullmatch({})")
 _SPLITS = ("{}.split()", "{}.split({})", "{}.findall({})")
@@ -98,6 +101,8 @@ class Builder:
                 raise Unsupported(f"computes with a captured {type(value).__name__}")
             if type(value) is str:
                 self.texts.add(value)
+        if any(_compares_nan(argument, operation in _SEARCHES) for argument in arguments):
+            raise Unsupported("looks for NaN, which only its identity can match")
         if operation in _FOLDED and len(constants) == len(arguments):
             results, _ = python.each(operation, constants, (False,) * len(constants), 1)
             if results:
@@ -171,3 +176,14 @@ def attribute(owner: Any, name: str) -> Any:
     if python.is_plain(type(found)) or (is_slot(found) and not isinstance(owner, type)):
         return getattr(owner, name, UNBOUND)
     return UNBOUND
+
+
+def _compares_nan(argument: Expression, is_sought: bool) -> bool:
+    match argument:
+        case Const(float() as value):
+            return is_sought and value != value
+        case Const(tuple() | list() | set() | frozenset() | dict() as members):
+            return any(m != m for m in islice(members, ITEMS) if type(m) is float)
+        case Build(_, parts):
+            return any(_compares_nan(part, is_sought) for part in parts)
+    return False

@@ -17,7 +17,7 @@ from nbmapreduce.core.sizes import MB
 from nbmapreduce.plan.operators import CombinedReduce, Fold
 from nbmapreduce.records.batch import Batch, Pairs
 from nbmapreduce.records.grouping import Grouping
-from nbmapreduce.runtime.merging.agreement import Agreement, equal, shown
+from nbmapreduce.runtime.agreement import Agreement, equal, shown
 from nbmapreduce.runtime.merging.samples import (
     FEWEST_VALUES,
     Sample,

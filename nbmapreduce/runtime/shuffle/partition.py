@@ -1,7 +1,6 @@
 """Which reduce task gets a key: `hash(key) % partitions`, unless the user gives a function."""
 
 import operator
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -9,12 +8,11 @@ import numpy as np
 
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
-from nbmapreduce.core.notebook_hash import notebook_hash
 from nbmapreduce.plan import operators as op
 from nbmapreduce.records.batch import Batch, Column, Pairs
 from nbmapreduce.records.copies.sharing import shared
 from nbmapreduce.records.grouping import group_keys, has_plain_values
-from nbmapreduce.records.hashing import hash_keys, portable_hash
+from nbmapreduce.records.hashing import hash_keys
 from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed
 from nbmapreduce.runtime.workspace import Workspace
 
@@ -44,10 +42,7 @@ def _by_hash(shuffle: op.ShuffleByKey) -> Partitioner:
 def _by_users_function(workspace: Workspace, shuffle: op.ShuffleByKey) -> Partitioner:
     assert shuffle.partitioner and shuffle.partitioner.function
     recorder, count = workspace.recorder(shuffle.partitioner.function), shuffle.partitions
-    partitioner, names = recorder.to_call(), getattr(recorder.loaded.value, "__globals__", {})
-    in_module = names is getattr(sys.modules.get(names.get("__name__", "")), "__dict__", None)
-    if names.get("hash") is notebook_hash and not in_module:
-        names["hash"] = portable_hash  # in the task's own copy of the notebook's names
+    partitioner = recorder.to_call()
 
     def partition(key: Any) -> int:
         try:

@@ -9,6 +9,7 @@ from typing import Any
 from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.batch import FIRST_ROWS, Batch, batched, is_pair
 from nbmapreduce.records.copies.copying import copied
+from nbmapreduce.runtime.identity.watch import WatchedRecorder
 from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed, original, set_up
 from nbmapreduce.runtime.spool import exhausted
 from nbmapreduce.runtime.steps import contracts
@@ -32,7 +33,9 @@ class BoundStep:
     def call(self) -> Callable[..., Any]:
         """For one batch. Where a step may give many records, its result is checked as such."""
         function: Any = self.function
-        if self._recorder and not self.is_stateless:
+        if isinstance(self._recorder, WatchedRecorder) or (
+            self._recorder and not self.is_stateless
+        ):
             function = self._recorder.to_call()
         step, written = self.step, self.function
         if step.kind == "flat_map" and step.task_class:  # it may keep all its records for `close`

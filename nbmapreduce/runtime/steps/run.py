@@ -8,6 +8,7 @@ from nbmapreduce.closures import at_task_end
 from nbmapreduce.plan.operators import MapPartitions
 from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.batch import Batch, concat
+from nbmapreduce.runtime.identity.watch import holds_look_alikes
 from nbmapreduce.runtime.reporting.failures import StepFailed
 from nbmapreduce.runtime.steps.bound import BoundStep
 from nbmapreduce.runtime.steps.loop import Loop
@@ -57,9 +58,13 @@ class StepRun:
     def run(self, batch: Batch) -> Iterator[Batch]:
         if not len(batch):
             return iter(())
-        if self.fast is None:
+        if self.fast is None or self._needs_watching(batch):
             return self._as_written(0, len(self._steps), batch)
         return self._up_to_error(self.fast, batch) if self._may_repeat else self.fast.run(batch)
+
+    def _needs_watching(self, batch: Batch) -> bool:
+        """Only a function that is called can be tried with and without copies."""
+        return self._workspace.has_instances and any(map(holds_look_alikes, batch.glimpse(1)))
 
     def _up_to_error(self, fast: TierChooser, batch: Batch) -> Iterator[Batch]:
         """For `take`: only the functions themselves give all that comes before an error."""
