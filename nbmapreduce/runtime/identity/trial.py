@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from nbmapreduce import closures
 from nbmapreduce.closures.scope import in_notebook
-from nbmapreduce.core.effects import confined
+from nbmapreduce.core.effects import Blocked, confined
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.records import pickling
 from nbmapreduce.records.copies.copying import copied
@@ -88,13 +88,14 @@ class Trial:
                 if isinstance(result, Iterator):
                     return list(map(copied, islice(result, MOST_ITEMS)))
                 return copied(result)
+            raise Blocked
 
-        with suppress(*USER_ERRORS):  # if the job's own call raises too, its error says more
+        with suppress(*USER_ERRORS, Blocked):  # the job's own call will show any error
             itself = answer(copying=False)
             try:
                 of_copy = answer(copying=True)
             except USER_ERRORS as error:  # as `ranks[node]` does, which a task might skip
-                return None if isinstance(error, PermissionError) else (itself, error)
+                return itself, error
             # Answers that differ from themselves, as timestamps do, show nothing.
             if not _agree(itself, of_copy) and _agree(of_copy, answer(copying=True)):
                 return (itself, of_copy) if _agree(itself, answer(copying=False)) else None
