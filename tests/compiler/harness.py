@@ -76,6 +76,7 @@ def run(tier, chain, records, form="arrow", skipping=True, emits_pairs=False, ke
         tiers=collections.Counter(),
         tick=lambda: None,
         limited=False,
+        has_instances=False,
         buffer_bytes=1 << 30,
         pipeline=SimpleNamespace(operators=tuple(steps)),
         reject=reject,
