@@ -74,7 +74,7 @@ def _execute(
     workspace = Workspace(spec, host, program.pipelines[branch], settings)
     workspace.prints.muted = muted
     steps = _settings_of_steps(workspace.pipeline, program)
-    workspace.has_instances = bool(program.setup) or any(step.holds_instance for step in steps)
+    workspace.has_instances = bool(program.setup) or any(step.holds_original for step in steps)
     if host.owns_process:
         with suppress(OSError):  # another host need not have the notebook's folder
             os.chdir(settings.folder)

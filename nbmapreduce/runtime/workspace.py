@@ -77,11 +77,11 @@ class Workspace:
         scope = current_scope.get()
         assert scope is not None
         recorder: CallRecorder
-        if isinstance(closure, Declared) and (self.has_instances or closure.settings.holds_marker):
+        if isinstance(closure, Declared) and (self.has_instances or closure.settings.seeks_marker):
             load = functools.partial(closure.load, self.host.blob)
             trial = Trial(load, self.spec.job, closure.settings.role, self.unobserved)
             recorder = WatchedRecorder(scope, closure, self.host.blob, pure)
-            recorder.watch = Watch(recorder.function, trial, closure.settings.holds_marker)
+            recorder.watch = Watch(recorder.function, trial, closure.settings.seeks_marker)
         else:
             recorder = CallRecorder(scope, closure, self.host.blob, pure)
         self.recorders.append(recorder)

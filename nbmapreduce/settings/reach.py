@@ -3,7 +3,7 @@
 import dis
 import functools
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import islice, pairwise
 from operator import itemgetter
 from types import (
@@ -34,6 +34,7 @@ class Reach(NamedTuple):
     generators: set[str]  # the modules of random numbers among them
     # By id, the objects that a copy might be compared with, each with its place in its container.
     identities: dict[int, tuple[int, object]]
+    searches: list[object]  # the code that may look for one, and the containers that hold a NaN
 
     def originals(self) -> list[Any]:
         """Each container's first come first, so that a large one crowds out no other."""
@@ -47,7 +48,7 @@ def is_individual(value: object) -> bool:
 
 def reach_of(function: object) -> Reach:
     """It follows the user's functions, classes and instances, and stops at a library's."""
-    reach = Reach(set(), set(), set(), {})
+    reach = Reach(set(), set(), set(), {}, [])
     waiting, seen = [function], dict[int, object]()
     while waiting and len(seen) < MOST_VALUES:
         value = waiting.pop()
@@ -57,6 +58,8 @@ def reach_of(function: object) -> Reach:
             for place, part in enumerate(parts):
                 if part != part if type(part) is float else is_individual(part):
                     reach.identities.setdefault(id(part), (place, part))
+                    if type(part) is float and isinstance(value, Collection):
+                        reach.searches.append(value)
     reach.generators.update(
         module for module, _ in reach.attributes if module in (generators.PYTHON, generators.NUMPY)
     )
@@ -116,6 +119,8 @@ def _function_parts(function: FunctionType, reach: Reach) -> Iterable[object]:
         facts.globals
     ):
         _note_marker(function.__globals__[name], reach)
+    if _may_search(function.__code__):
+        reach.searches.append(function.__code__)
     imported = [name for name, level, _ in facts.imports if not level]
     modules = [part for part in parts if type(part) is ModuleType]
     modules += [sys.modules[name] for name in imported if name in sys.modules]
@@ -162,6 +167,13 @@ def _beside_is(code: CodeType) -> frozenset[str]:
         for load, test in pairwise(steps)
         if test.opname == "IS_OP" and load.opname in ("LOAD_GLOBAL", "LOAD_DEREF")
     )
+
+
+@functools.lru_cache(maxsize=2048)
+def _may_search(code: CodeType) -> bool:
+    steps = (step for part in nested(code) for step in dis.get_instructions(part))
+    tests = any(step.opname in ("IS_OP", "CONTAINS_OP") for step in steps)
+    return tests or not facts_of(code).names.isdisjoint(["count", "index", "remove"])
 
 
 @functools.lru_cache(maxsize=2048)

@@ -28,9 +28,8 @@ class StepSettings(NamedTuple):
     draws: frozenset[str]  # the modules of random numbers that its own code refers to
     module_values: dict[tuple[str, str], bytes]  # pickled, by installed module and name
     first: int = 0  # its side's first task, where it is applied to a union
-    # It holds something that a record's copy would not be: an instance, or a value such as NaN.
-    holds_instance: bool = False
-    holds_marker: bool = False
+    holds_original: bool = False  # something that a record's copy would not be, such as an instance
+    seeks_marker: bool = False  # it may look for a value that few records hold, such as NaN
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,9 +59,9 @@ def settings_of(function: object, role: str) -> StepSettings:
         if module in sys.modules
         if (data := _plain(vars(sys.modules[module]).get(name))) or (module, name) in reach.assigned
     }
-    kinds = set(map(is_individual, reach.originals()))
+    seeks_marker = bool(reach.searches) and not all(map(is_individual, reach.originals()))
     seeds, draws = _seeds(reach.generators), frozenset(reach.generators)
-    return StepSettings(role, seeds, draws, values, 0, True in kinds, False in kinds)
+    return StepSettings(role, seeds, draws, values, 0, bool(reach.identities), seeks_marker)
 
 
 class _PlainPickler(pickle.Pickler):
