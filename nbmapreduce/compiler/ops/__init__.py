@@ -11,6 +11,7 @@ from nbmapreduce.compiler.ops import (  # noqa: F401
     dates,
     formatting,
     instances,
+    keyed,
     lookups,
     numbers,
     ordering,

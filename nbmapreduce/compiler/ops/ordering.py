@@ -1,17 +1,12 @@
 """Sorting the items of each list, and so finding and counting its distinct ones."""
 
-from collections import Counter
-from functools import cached_property
-from typing import Any
-
 import numpy as np
 import pyarrow.compute as pc
 
 from nbmapreduce.compiler.ops.containers import sequence
 from nbmapreduce.compiler.ops.numbers import magnitude
-from nbmapreduce.compiler.ops.table import FORMS, Outcome, op
+from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.vectors.convert import as_lists, typed
-from nbmapreduce.compiler.vectors.lazy import Objects
 from nbmapreduce.compiler.vectors.nested import Lists, Records
 from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Numbers, Texts, Vector
 from nbmapreduce.records.codec import to_numpy
@@ -80,52 +75,3 @@ def _distinct(a: Lists) -> tuple[Indexes, Indexes] | None:
     order = np.argsort(combined, kind="stable")
     starts = np.flatnonzero(np.diff(combined[order], prepend=-1))
     return order[starts], np.diff(starts, append=len(order))
-
-
-class Tallies(Vector):
-    """Counters that have not been made yet, as the lists that they count."""
-
-    stays_apart = True
-
-    def __init__(self, lists: Lists) -> None:
-        self.lists, self.size = lists, lists.size
-
-    @property
-    def kinds(self) -> frozenset[type]:
-        return frozenset([Counter])
-
-    @property
-    def weight(self) -> int:
-        return 2 * self.lists.weight
-
-    @cached_property
-    def _counters(self) -> Objects:
-        return Objects(list(map(Counter, self.lists.objects())), self.kinds)
-
-    def objects(self) -> list[Any]:
-        return self._counters.values
-
-    def gather(self, rows: Indexes) -> Vector:
-        is_repeated = len(rows) > self.size  # in a loop, whose turns must not each count again
-        return self._counters.gather(rows) if is_repeated else Tallies(self.lists.gather(rows))
-
-
-FORMS["tallies"] = Tallies
-
-
-@op("collections.Counter({})", "list", "str")
-def tally(values: Lists | Texts) -> Outcome:
-    a = as_lists(values)[0]
-    return Tallies(a) if typed(a.flat).kind in (str, int) else None
-
-
-@op("list({}.items())", "tallies")
-def tallied(tallies: Tallies) -> Outcome:
-    a = tallies.lists
-    if (found := _distinct(a)) is None:
-        return None
-    counts = np.zeros(a.flat.size, np.int64)
-    counts[found[0]] = found[1]
-    firsts = np.flatnonzero(counts)
-    items = Records([a.flat.take(firsts), Numbers(counts[firsts])], None, len(firsts))
-    return Lists.of(np.bincount(a.parents[firsts], minlength=a.size), items)

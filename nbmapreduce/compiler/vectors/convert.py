@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from nbmapreduce.compiler import python
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
+from nbmapreduce.compiler.vectors.keyed import Dicts, Keyed
 from nbmapreduce.compiler.vectors.lazy import Objects, Stored, has_nan
 from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
 from nbmapreduce.compiler.vectors.vector import (
@@ -98,6 +99,8 @@ def _form(vector: Vector) -> Hashable:
         return len(vector.fields), vector.keys
     if isinstance(vector, Objects) and len(vector.kinds) == 1 and vector.encoded is not None:
         return next(iter(vector.kinds))
+    if isinstance(vector, Keyed):
+        return vector.form
     if vector.stays_apart:
         return vector
     return vector.kind if vector.kind in SCALARS or isinstance(vector, Lists) else object
@@ -122,6 +125,10 @@ def concatenate(vectors: Sequence[Vector]) -> Vector:
         lists = [vector for vector in vectors if isinstance(vector, Lists)]
         lengths = np.concatenate([part.lengths for part in lists])
         return Lists.of(lengths, append([part.flat for part in lists]))
+    if isinstance(first, Keyed):
+        contents = concatenate([vector.lists for vector in vectors if isinstance(vector, Keyed)])
+        assert isinstance(contents, Lists)
+        return first.holding(contents)
     return Objects(list(chain.from_iterable(vector.objects() for vector in vectors)))
 
 
@@ -155,6 +162,8 @@ def as_lists(vector: Vector) -> tuple[Lists, Indexes]:
     none: Indexes = np.zeros(0, np.int64)
     if isinstance(vector, Lists):
         return vector, none
+    if isinstance(vector, Dicts):
+        return vector.keys, none
     if isinstance(vector, Records) and vector.keys is None:
         return interleave(vector.fields, size), none
     if isinstance(vector, Texts):
@@ -202,6 +211,8 @@ def holds_nan(vector: Vector, inside: bool = False) -> bool:
         return any(type(value) is float and value != value for value in vector.objects())
     if isinstance(vector, Numbers):
         return vector.kind is float and bool(np.isnan(vector.values).any())
+    if isinstance(vector, Keyed):
+        return holds_nan(vector.lists)
     if isinstance(vector, Lists):
         items = vector.items.base if isinstance(vector.items, Taken) else vector.items
         return holds_nan(items, inside=True)

@@ -1,5 +1,6 @@
 """Whether two parts of one value could be the same object, judged by the form of a vector."""
 
+from nbmapreduce.compiler.vectors.keyed import Keyed
 from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
 from nbmapreduce.compiler.vectors.vector import Vector
 from nbmapreduce.records.copies.copying import IMMUTABLE
@@ -19,6 +20,8 @@ def _parts_inside(vector: Vector) -> int:
         return sum(map(_parts, vector.fields.values()))
     if isinstance(vector, Lists):
         return SEVERAL * _parts(vector.items)
+    if isinstance(vector, Keyed):
+        return _parts_inside(vector.lists)
     if isinstance(vector, Mixed):
         return max((_parts_inside(part.resolve()) for part in vector.parts), default=0)
     return 0 if vector.kinds <= IMMUTABLE else SEVERAL
@@ -26,5 +29,7 @@ def _parts_inside(vector: Vector) -> int:
 
 def _parts(vector: Vector) -> int:
     """With the value itself, if that is mutable."""
+    if not vector.size:
+        return 0
     vector = vector.resolve()
     return (not vector.kinds <= IMMUTABLE | {tuple}) + _parts_inside(vector)

@@ -109,6 +109,10 @@ class Lists(Vector):
             return None
         return codec.list_array(np.append(0, np.cumsum(self.lengths)), items)
 
+    def over(self, items: Vector) -> "Lists":
+        """Lists of the same places in other items."""
+        return Lists(self.starts, self.lengths, items, self._packed)
+
     def gather(self, rows: Indexes) -> "Lists":
         return Lists(self.starts[rows], self.lengths[rows], self.items)
 

@@ -99,12 +99,13 @@ def argument(random, name, lengths, operation):
     if name == "time":
         values = random.choices(values[:9], k=SIZE)
         values = random.choice([values, [value.date() for value in values]])
-    if name == "tallies":
-        lists = [random.choices(["a", "b", "é"], k=length) for length in lengths]
-        counting = Dispatcher(JsonFields()).apply(
-            "collections.Counter({})", [Stored(pa.array(lists))]
-        )
-        return counting, list(map(Counter, lists))
+    if name in ("dicts", "sets"):
+        keys = random.choice([["a", "b", "é", ""], [0, 1, 2, 2**40], [(0, "a"), (1, "a"), (0, "")]])
+        lists = [random.choices(keys, k=length) for length in lengths]
+        maker = set if name == "sets" else Counter
+        making = python.FUNCTIONS[maker] + "({})"
+        made = Dispatcher(JsonFields()).apply(making, [Stored(codec.encode(lists))])
+        return made, list(map(maker, lists))
     if name == "instances":
         maker = random.choice([Point, Point, Box])
         columns = {field: awkward.column(random, first, SIZE) for field in "ab"}

@@ -1,0 +1,116 @@
+"""Making and reading dicts, Counters and sets whose keys differ from row to row."""
+
+from collections import Counter
+
+import numpy as np
+
+from nbmapreduce.compiler.ops.containers import unpack, with_default
+from nbmapreduce.compiler.ops.ordering import sort_distinct, sort_items
+from nbmapreduce.compiler.ops.table import FORMS, Outcome, op
+from nbmapreduce.compiler.vectors.convert import append, as_lists, holds_nan, merge, typed
+from nbmapreduce.compiler.vectors.groups import group
+from nbmapreduce.compiler.vectors.keyed import COUNTER, Dicts, Keyed, Sets
+from nbmapreduce.compiler.vectors.nested import Lists, Records
+from nbmapreduce.compiler.vectors.vector import SCALARS, Constant, Indexes, Numbers, Texts, Vector
+
+FORMS.update(dicts=Dicts, sets=Sets)
+
+
+def are_keys(items: Vector) -> bool:
+    """Whether they are scalars or tuples of scalars, none of them NaN."""
+    items = typed(items)
+    if isinstance(items, Records):
+        return items.keys is None and all(map(are_keys, items.fields))
+    return not items.size or (items.kind in SCALARS and not holds_nan(items, inside=True))
+
+
+@op("set({})", "list", "str")
+def to_set(values: Lists | Texts) -> Outcome:
+    a = as_lists(values)[0]
+    return Sets(a) if are_keys(a.flat) else None
+
+
+@op("collections.Counter({})", "list", "str")
+def tally(values: Lists | Texts) -> Outcome:
+    if not are_keys((a := as_lists(values)[0]).flat):
+        return None
+    groups = group(a.parents, a.flat)
+    order = groups.by_appearance()
+    firsts = groups.firsts[order]
+    lengths = np.bincount(a.parents[firsts], minlength=a.size)
+    return Dicts.of(lengths, a.flat.take(firsts), Numbers(groups.sizes[order]), COUNTER)
+
+
+@op("dict({})", "list")
+def from_items(a: Lists) -> Outcome:
+    items = a.flat.resolve()
+    if not isinstance(items, Records) or items.keys is not None or unpack(items) is None:
+        return None
+    keys, values = items.fields
+    if not are_keys(keys):
+        return None
+    groups = group(a.parents, keys)
+    order = groups.by_appearance()
+    firsts, lasts = groups.firsts[order], groups.order[(groups.starts + groups.sizes - 1)[order]]
+    lengths = np.bincount(a.parents[firsts], minlength=a.size)
+    return Dicts.of(lengths, keys.take(firsts), values.take(lasts))
+
+
+op("dict({})", "dicts")(lambda a: Dicts(a.lists))
+op("list({}.items())", "dicts")(lambda a: a.lists)
+op("list({}.keys())", "dicts")(lambda a: a.keys)
+op("list({})", "dicts")(lambda a: a.keys)
+op("list({}.values())", "dicts")(lambda a: a.values)
+op("sorted({})", "dicts")(lambda a: sort_items(a.keys))
+op("sorted({})", "sets")(lambda a: sort_distinct(a.lists))
+op("len({})", "dicts")(lambda a: Numbers(a.lists.lengths))
+op("bool({})", "dicts", "sets")(lambda a: Numbers(a.lists.lengths > 0))
+op("{} is None", "dicts", "sets")(lambda a: Constant(False, a.size))
+op("isinstance({}, (dict,))", "dict", "dicts")(lambda a: Constant(True, a.size))
+
+
+@op("len({})", "sets")
+def count_members(a: Sets) -> Outcome:
+    parents = a.lists.parents
+    return Numbers(np.bincount(parents[group(parents, a.lists.flat).firsts], minlength=a.size))
+
+
+def _find(a: Keyed, wanted: Vector) -> Indexes:
+    """Where among `a.lists.items` each row's container has its key, or -1."""
+    keys = a.keys if isinstance(a, Dicts) else a.lists
+    # In a loop, many rows ask of one container. It is known by its start, and is read once.
+    owners = np.where(keys.lengths > 0, keys.starts, keys.items.size)
+    lengths = np.zeros(keys.items.size + 1, np.int64)
+    lengths[owners] = keys.lengths
+    starts = np.flatnonzero(lengths)
+    places = Lists(starts, lengths[starts], Numbers(np.arange(keys.items.size))).flat.numbers()
+    rows = np.concatenate([np.repeat(starts, lengths[starts]), owners])
+    groups = group(rows, append([keys.items.take(places), wanted]))
+    firsts = np.empty(len(rows), np.int64)
+    firsts[groups.order] = np.repeat(groups.firsts, groups.sizes)
+    return np.asarray(np.append(places, -1)[np.minimum(firsts[len(places) :], len(places))])
+
+
+@op("{} in {}", "any, dicts", "any, sets")
+def has_key(key: Vector, a: Keyed) -> Outcome:
+    return Numbers(_find(a, key) >= 0) if are_keys(key) else None
+
+
+@op("{}.get({})", "dicts, any")
+@op("{}.get({}, {})", "dicts, any, any")
+def get(a: Dicts, key: Vector, default: Vector | None = None) -> Outcome:
+    if not are_keys(key):
+        return None
+    places = _find(a, key)
+    return with_default(a.values.items.take(places), places < 0, default or Constant(None, a.size))
+
+
+@op("{}[{}]", "dicts, any")
+def item(a: Dicts, key: Vector) -> Outcome:
+    """A missing key fails. So it does in a defaultdict, which the reading would change."""
+    if a.type.maker is Counter:
+        return get(a, key, Constant(0, a.size))
+    if not are_keys(key):
+        return None
+    found = np.flatnonzero((places := _find(a, key)) >= 0)
+    return merge([(found, a.values.items.take(places[found]))], a.size)

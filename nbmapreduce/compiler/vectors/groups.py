@@ -1,0 +1,88 @@
+"""Finding, within each row, the items that are one key to a dict."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nbmapreduce.compiler import python
+from nbmapreduce.compiler.tree import Unsupported
+from nbmapreduce.compiler.vectors.convert import holds_nan, typed
+from nbmapreduce.compiler.vectors.nested import Records
+from nbmapreduce.compiler.vectors.vector import FAILED, Constant, Indexes, Taken, Vector
+from nbmapreduce.records.batch import Column
+from nbmapreduce.records.grouping import group_keys
+
+_NARROW = 1 << 20  # ints that span less than this are their own codes
+
+
+class Groups(NamedTuple):
+    """Group g is `order[starts[g] : starts[g] + sizes[g]]`. Both go by row, then as they came."""
+
+    order: Indexes
+    starts: Indexes
+    sizes: Indexes
+
+    @property
+    def firsts(self) -> Indexes:
+        return np.asarray(self.order[self.starts])
+
+    def by_appearance(self) -> Indexes:
+        """The groups in the order of their first items."""
+        numbers = np.full(len(self.order), -1)
+        numbers[self.firsts] = np.arange(len(self.starts))
+        return np.asarray(numbers[numbers >= 0])
+
+
+def group(rows: Indexes, keys: Vector) -> Groups:
+    """`rows` says whose each key is. Raises Unsupported."""
+    if not keys.size:
+        return Groups(rows, rows, rows)
+    codes, width = key_codes(keys)
+    combined, bits = rows * width + codes, keys.size.bit_length()
+    if int(combined.max()).bit_length() + bits < 63:
+        # A plain sort is vectorised and a stable one is not, so the position goes in the low bits.
+        combined <<= bits
+        combined |= np.arange(keys.size)
+        combined.sort()
+        order, combined = combined & ((1 << bits) - 1), combined >> bits
+    else:
+        combined = combined[order := np.argsort(combined, kind="stable")]
+    starts = np.flatnonzero(np.append(True, combined[1:] != combined[:-1]))
+    return Groups(order, starts, np.diff(starts, append=keys.size))
+
+
+def key_codes(keys: Vector) -> tuple[Indexes, int]:
+    """Numbers from zero that are equal where the keys are, and a bound on them."""
+    if isinstance(keys, Taken) and keys.base.size < keys.size and keys.base.is_text:
+        codes, width = key_codes(keys.base)
+        return codes[keys.rows], width
+    keys = typed(keys)
+    if isinstance(keys, Records) and keys.keys is None:
+        codes, width = np.zeros(keys.size, np.int64), 1
+        for more, factor in map(key_codes, keys.fields):
+            codes, width = codes * factor + more, width * factor
+            if width > _NARROW:
+                distinct, codes = np.unique(codes, return_inverse=True)
+                width = len(distinct)
+        return codes, width
+    if holds_nan(keys, inside=True):
+        raise Unsupported("uses NaN as a key")
+    if keys.kind in (int, bool):
+        numbers = keys.numbers().astype(np.int64, copy=False)
+        if (width := int(numbers.max()) - (least := int(numbers.min())) + 1) <= _NARROW:
+            return numbers - least, width
+    if keys.kind in (int, float, str) and not isinstance(keys, Constant):
+        groups = group_keys(Column(keys.arrow()))
+        return groups.codes, len(groups.keys)
+    return _object_codes(keys)
+
+
+def _object_codes(keys: Vector) -> tuple[Indexes, int]:
+    numbers: dict[object, int] = {}
+    values = keys.objects()
+    if not all(key is FAILED or python.is_immutable(key) for key in values):
+        raise Unsupported("uses objects of other types as keys")
+    try:
+        return np.array([numbers.setdefault(key, len(numbers)) for key in values]), len(numbers)
+    except TypeError:
+        raise Unsupported("uses a key that has no hash") from None

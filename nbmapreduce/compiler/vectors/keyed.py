@@ -1,0 +1,115 @@
+"""Dicts and sets whose keys differ from row to row, kept as lists in the order of insertion."""
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from nbmapreduce.compiler.tree import Unsupported
+from nbmapreduce.compiler.vectors.nested import Lists, Records
+from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Vector
+
+
+class Keyed(Vector):
+    """Containers that are made from a list for each row."""
+
+    def __init__(self, lists: Lists) -> None:
+        self.lists, self.size = lists, lists.size
+
+    @property
+    def weight(self) -> int:
+        return 2 * self.lists.weight
+
+    @property
+    def form(self) -> Hashable:
+        """The same for vectors that can be concatenated."""
+        return type(self)
+
+    def holding(self, lists: Lists) -> "Keyed":
+        """Containers of the same type, with other contents."""
+        return type(self)(lists)
+
+    def gather(self, rows: Indexes) -> "Keyed":
+        return self.holding(self.lists.gather(rows))
+
+
+class Sets(Keyed):
+    """A list may name a member twice. Adding them in order gives Python's order of iteration."""
+
+    @property
+    def kinds(self) -> frozenset[type]:
+        return frozenset([set])
+
+    def objects(self) -> list[Any]:
+        return list(map(set, self.lists.objects()))
+
+
+@dataclasses.dataclass(frozen=True)
+class DictType:
+    maker: type = dict  # or Counter, or defaultdict
+    factory: Any = None  # a defaultdict's. For a lambda, which was never made, it is not callable
+    # What so many missing keys read as.
+    default: Callable[[int], Vector] | None = dataclasses.field(default=None, compare=False)
+
+    @property
+    def can_be_made(self) -> bool:
+        return self.maker is not defaultdict or callable(self.factory)
+
+
+DICT = DictType()
+COUNTER = DictType(Counter, None, lambda size: Constant(0, size))
+
+
+class Dicts(Keyed):
+    """Each list holds (key, value) tuples, as `Records`, and names no key twice."""
+
+    def __init__(self, lists: Lists, kind: DictType = DICT) -> None:
+        super().__init__(lists)
+        self.type = kind
+
+    @classmethod
+    def of(cls, lengths: Indexes, keys: Vector, values: Vector, kind: DictType = DICT) -> "Dicts":
+        return cls(Lists.of(lengths, Records([keys, values], None, keys.size)), kind)
+
+    @property
+    def kinds(self) -> frozenset[type]:
+        return frozenset([self.type.maker])
+
+    @property
+    def form(self) -> Hashable:
+        return self.type
+
+    def holding(self, lists: Lists) -> "Dicts":
+        return Dicts(lists, self.type)
+
+    @property
+    def keys(self) -> Lists:
+        return self._column(0)
+
+    @property
+    def values(self) -> Lists:
+        return self._column(1)
+
+    def _column(self, position: int) -> Lists:
+        if not self.lists.items.size:
+            return Lists.of(np.zeros(self.size, np.int64), Constant(None, 0))
+        items = self.lists.items.resolve()
+        assert isinstance(items, Records)
+        return self.lists.over(items.fields[position])
+
+    def objects(self) -> list[Any]:
+        if not self.type.can_be_made:
+            raise Unsupported("needs a defaultdict that has a lambda as an object")
+        items = zip(self.keys.flat.objects(), self.values.flat.objects(), strict=True)
+        lengths, maker = self.lists.lengths.tolist(), self.type.maker
+        if maker is dict:
+            return [dict(islice(items, length)) for length in lengths]
+        if maker is defaultdict:
+            return [defaultdict(self.type.factory, islice(items, length)) for length in lengths]
+        counters: list[Any] = [Counter.__new__(Counter) for _ in lengths]  # `__init__` is slow
+        for counter, length in zip(counters, lengths, strict=True):
+            dict.update(counter, islice(items, length))
+        return counters
