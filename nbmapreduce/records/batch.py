@@ -67,7 +67,7 @@ class Batch(ABC):
     def array_to_store(self, tokens: set[str]) -> pa.Array:
         """Like `array`, and adds to `tokens` the classes and modules that its pickles need."""
         array = self.array()
-        if any(map(codec.is_numpy, codec.types_within(array.type))):
+        if any(map(codec.is_transient, codec.types_within(array.type))):
             return codec.encode(self.rows(), tokens)
         if codec.has_pickles(array.type):
             pickling.dumps(self.rows(), tokens)  # pickles made earlier come without their tokens

@@ -1,9 +1,9 @@
 """The exact codec between Python values and one Arrow array.
 
-An array means what `to_pylist` gives, apart from three kinds of struct with reserved field names.
-One holds tuples, and one a pickle of each value that Arrow would not give back exactly. The third
-holds NumPy values of one shape and dtype. It exists only within a job: `encode` never makes it, and
-what is stored has pickles in its place.
+An array means what `to_pylist` gives, apart from structs with reserved field names. One kind holds
+tuples, and one a pickle of each value that Arrow would not give back exactly. Two more exist only
+within a job, and are pickled for storage: NumPy values of one shape and dtype, and sets or dicts as
+lists of their members or entries.
 """
 
 import math
@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nbmapreduce.records import pickling
+from nbmapreduce.records import containers, pickling
+from nbmapreduce.records.containers import ContainerType
 
 RESERVED = "\x1f"
 PICKLE_FIELD = RESERVED + "pickle"
@@ -58,9 +59,24 @@ def is_numpy(kind: pa.DataType) -> bool:
     return _first_field(kind) == NUMPY_FIELD
 
 
+def container_type(kind: pa.DataType) -> ContainerType | None:
+    name = _first_field(kind)
+    return containers.BY_NAME.get(name[1:]) if name.startswith(RESERVED) else None
+
+
+def container_array(kind: ContainerType, lists: pa.Array) -> pa.Array:
+    """Sets from lists that may name a member twice, or dicts from lists of (key, value) tuples."""
+    return pa.StructArray.from_arrays([lists], names=[RESERVED + kind.name])
+
+
+def is_transient(kind: pa.DataType) -> bool:
+    """Whether it is a struct that is no part of the stored format."""
+    return is_numpy(kind) or container_type(kind) is not None
+
+
 def is_opaque(kind: pa.DataType) -> bool:
     """Whether it is a struct that only `decode` can make sense of."""
-    return is_pickled(kind) or is_numpy(kind)
+    return is_pickled(kind) or is_transient(kind)
 
 
 def stack(values: Sequence[Any]) -> np.ndarray | None:
@@ -132,7 +148,7 @@ def types_of(values: Sequence[Any]) -> set[type]:
     return set(kinds[:1] if kinds and kinds.count(kinds[0]) == len(kinds) else kinds)
 
 
-_Dumps = Callable[[Sequence[Any]], list[bytes]] | None  # None where pickles are not allowed
+_Otherwise = Callable[[Sequence[Any], int], pa.Array]  # for values that Arrow has no type for
 
 
 class _Inexact(Exception):
@@ -144,28 +160,56 @@ def encode(values: Sequence[Any], tokens: set[str] | None = None) -> pa.Array:
 
     `tokens` gathers the classes and modules that the pickles need, as in `pickling.dumps`.
     """
-    return _encode(values, 0, partial(pickling.dumps_each, tokens=tokens))
+    return _encode(values, 0, partial(_as_pickles, tokens))
 
 
-def encode_native(values: Sequence[Any]) -> pa.Array | None:
+def encode_native(values: Sequence[Any], transient: bool = False) -> pa.Array | None:
     """The values without any pickle, or None if that would not be exact."""
     try:
-        return _encode(values, 0, None)
+        return _encode(values, 0, _as_transient if transient else _refuse)
     except _Inexact:
         return None
 
 
-def _encode(values: Sequence[Any], depth: int, dumps: _Dumps) -> pa.Array:
+def _encode(values: Sequence[Any], depth: int, otherwise: _Otherwise) -> pa.Array:
     try:
-        return _encode_typed(values, depth, dumps)
+        return _encode_typed(values, depth, otherwise)
     except _Inexact:
-        if dumps is None:
-            raise
-    blobs = pa.array(dumps(values), pa.large_binary())
+        pass
+    return otherwise(values, depth)
+
+
+def _refuse(values: Sequence[Any], depth: int) -> pa.Array:
+    raise _Inexact
+
+
+def _as_pickles(tokens: set[str] | None, values: Sequence[Any], depth: int) -> pa.Array:
+    blobs = pa.array(pickling.dumps_each(values, tokens=tokens), pa.large_binary())
     return pa.StructArray.from_arrays([blobs], names=[PICKLE_FIELD])
 
 
-def _encode_typed(values: Sequence[Any], depth: int, dumps: _Dumps) -> pa.Array:
+def _as_transient(values: Sequence[Any], depth: int) -> pa.Array:
+    if (stacked := stack(values)) is not None:
+        return numpy_array(stacked)
+    kind = containers.common_type(values) if len(types_of(values)) == 1 else None
+    if kind is None or depth > MAX_DEPTH:
+        raise _Inexact
+    items = _encode(list(chain.from_iterable(values)), depth + 1, _as_transient)
+    if has_nan(items):  # containers tell NaNs apart by their identity
+        raise _Inexact
+    if issubclass(kind.maker, dict):
+        held = list(chain.from_iterable(map(dict.values, values)))
+        items = tuple_array([items, _encode(held, depth + 1, _as_transient)])
+    return container_array(kind, list_array(_offsets(values), items))
+
+
+def _offsets(values: Sequence[Any]) -> np.ndarray:
+    offsets = np.zeros(len(values) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, values), np.int64, len(values)), out=offsets[1:])
+    return offsets
+
+
+def _encode_typed(values: Sequence[Any], depth: int, otherwise: _Otherwise) -> pa.Array:
     kinds = types_of(values)
     nullable = NoneType in kinds
     kinds.discard(NoneType)
@@ -188,41 +232,50 @@ def _encode_typed(values: Sequence[Any], depth: int, dumps: _Dumps) -> pa.Array:
     if kind not in (tuple, list, dict):
         raise _Inexact
     present = [value for value in values if value is not None] if nullable else values
-    array = _encode_containers(kind, present, depth + 1, dumps)
+    array = _encode_containers(kind, present, depth + 1, otherwise)
     if nullable:
         missing = np.array([value is None for value in values], bool)
         array = array.take(pa.array(np.cumsum(~missing) - 1, mask=missing))
     return array
 
 
-def _encode_containers(kind: type, values: Sequence[Any], depth: int, dumps: _Dumps) -> pa.Array:
+def _encode_containers(
+    kind: type, values: Sequence[Any], depth: int, otherwise: _Otherwise
+) -> pa.Array:
     if kind is list:
-        offsets = np.zeros(len(values) + 1, np.int64)
-        np.cumsum(np.fromiter(map(len, values), np.int64, len(values)), out=offsets[1:])
-        items = _encode(list(chain.from_iterable(values)), depth, dumps)
-        return list_array(offsets, items)
+        items = _encode(list(chain.from_iterable(values)), depth, otherwise)
+        return list_array(_offsets(values), items)
     width = len(values[0])
     if not 0 < width <= MAX_WIDTH or set(map(len, values)) != {width}:
         raise _Inexact
     if kind is tuple:
-        return tuple_array(_encode_fields(values, range(width), depth, dumps))
+        return tuple_array(_encode_fields(values, range(width), depth, otherwise))
     names = list(values[0])
     keys = list(chain.from_iterable(values))
     if set(map(type, keys)) != {str} or keys != names * len(values):
         raise _Inexact
     if not all(name.isprintable() for name in names):
         raise _Inexact
-    return pa.StructArray.from_arrays(_encode_fields(values, names, depth, dumps), names=names)
+    return pa.StructArray.from_arrays(_encode_fields(values, names, depth, otherwise), names=names)
 
 
 def _encode_fields(
-    values: Sequence[Any], keys: Sequence[Any], depth: int, dumps: _Dumps
+    values: Sequence[Any], keys: Sequence[Any], depth: int, otherwise: _Otherwise
 ) -> list[pa.Array]:
-    return [_encode(list(map(itemgetter(key), values)), depth, dumps) for key in keys]
+    return [_encode(list(map(itemgetter(key), values)), depth, otherwise) for key in keys]
 
 
 def list_array(offsets: np.ndarray, items: pa.Array) -> pa.Array:
     return pa.ListArray.from_arrays(pa.array(offsets.astype(np.int32)), items)
+
+
+def list_lengths(lists: pa.Array) -> np.ndarray:
+    return np.diff(to_numpy(lists.offsets)).astype(np.int64)
+
+
+def has_nan(array: pa.Array) -> bool:
+    floats = any(map(pa.types.is_floating, types_within(array.type)))
+    return floats and not array.equals(pa.concat_arrays([array]))  # an array always equals itself
 
 
 def to_numpy(array: pa.Array) -> np.ndarray:
@@ -271,6 +324,9 @@ def decode(array: pa.Array) -> list[Any]:
         return list(map(pickling.loads, array.field(0).to_pylist()))
     if is_numpy(kind):
         return unstack(stacked_of(array))
+    if container := container_type(kind):
+        lists = array.field(0)
+        return container.filled(decode(lists.flatten()), list_lengths(lists).tolist())
     if is_list(kind):
         offsets, items = to_numpy(array.offsets), decode(array.flatten())
         return [items[start:end] for start, end in pairwise((offsets - offsets[0]).tolist())]

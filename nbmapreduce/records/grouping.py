@@ -1,6 +1,7 @@
 """Which records have the same key: as in a dict, except that all NaNs are one key."""
 
 import dataclasses
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import chain, count
 from typing import Any
@@ -16,6 +17,8 @@ _ALWAYS_KEYS = {str, int, bytes, bool, type(None)}
 _ANY_NAN = object()
 MANY = 8192  # fewer values are not worth a choice of method
 DENSE = 4  # integers that span less than this many times their count are indexed, not hashed
+
+Codes = tuple[np.ndarray, int]  # numbers from zero, equal where the keys are, and a bound on them
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,36 +40,52 @@ class Grouping:
 
     def reordered(self, order: np.ndarray) -> "Grouping":
         """The same groups, with group `order[i]` as group `i`."""
+        return Grouping(self.ranked(order), self.keys.take(order))
+
+    def ranked(self, order: np.ndarray) -> np.ndarray:
+        """For each record, the place of its group in `order`."""
         ranks = np.empty(len(order), np.int32)
         ranks[order] = np.arange(len(order), dtype=np.int32)
-        return Grouping(ranks[self.codes], self.keys.take(order))
+        return ranks.take(self.codes)
 
 
 def stable_order(codes: np.ndarray) -> np.ndarray:
     """A stable argsort of small non-negative integers."""
     if not len(codes) or codes.max() < 1 << 8:
         return np.argsort(codes.astype(np.uint8), kind="stable")  # a radix sort
-    # A plain sort is vectorised and a stable one is not, so the position goes in the low bits.
-    packed = codes.astype(np.int64)
-    packed <<= 32
-    packed |= np.arange(len(codes))
-    packed.sort()
+    packed = _sorted_with_positions(codes, 32)
     packed &= 0xFFFFFFFF
     return packed
+
+
+def _sorted_with_positions(codes: np.ndarray, bits: int) -> np.ndarray:
+    """A plain sort is vectorised and a stable one is not, so the position goes in the low bits."""
+    packed = np.left_shift(codes, bits, dtype=np.int64)
+    packed |= np.arange(len(codes))
+    packed.sort()
+    return np.asarray(packed)
 
 
 def group_keys(keys: Batch) -> Grouping:
     """Groups are numbered in an order that depends on the keys alone. Refuses what is no key."""
     array = keys.worthwhile_native()
+    if array is not None and is_numpy_integers(array):
+        codes, distinct = _encode(array.field(0))
+        return Grouping(codes, Column(codec.numpy_array(codec.to_numpy(distinct))))
     if array is None or not has_plain_values(array, nulls=True):
         return _group_objects(keys.rows())
     if pa.types.is_null(array.type):
         return Grouping(np.zeros(len(array), np.int32), Rows([None][: len(array)]))
     if codec.is_tuple(array.type) or pa.types.is_floating(array.type):
-        codes, groups = _codes(array)
-        return Grouping(codes, Column(array.take(pa.array(_first_rows(codes, groups)))))
+        codes, groups = compacted(*key_codes(array))
+        return Grouping(codes, Column(array.take(pa.array(first_rows(codes, groups)))))
     codes, distinct = _encode(array)
     return Grouping(codes, Column(distinct))
+
+
+def is_numpy_integers(array: pa.Array) -> bool:
+    kind = array.type
+    return codec.is_numpy(kind) and not array.null_count and kind.field(0).type == pa.int64()
 
 
 def _encode(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
@@ -76,7 +95,8 @@ def _encode(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
             numbers = codec.to_numpy(array)
             lowest, highest = int(numbers.min()), int(numbers.max())
             if highest - lowest < DENSE * len(numbers):
-                return _encode_dense(numbers - lowest, lowest, highest)
+                codes, distinct = _number_dense(numbers - lowest, highest - lowest + 1)
+                return codes, pa.array(distinct + lowest)
         elif array.type == pa.string() and _has_many_values(array):
             offsets = codec.text_offsets(array)
             sizes = np.diff(offsets)
@@ -90,13 +110,38 @@ def _encode_in_arrow(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
     return codec.to_numpy(encoded.indices), encoded.dictionary
 
 
-def _encode_dense(offsets: np.ndarray, lowest: int, highest: int) -> tuple[np.ndarray, pa.Array]:
-    present = np.zeros(highest - lowest + 1, bool)
-    present[offsets] = True
+def _number_dense(codes: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
+    present = np.zeros(bound, bool)
+    present[codes] = True
     distinct = np.flatnonzero(present)
     numbering = np.empty(len(present), np.int32)
     numbering[distinct] = np.arange(len(distinct), dtype=np.int32)
-    return numbering[offsets], pa.array(distinct + lowest)
+    return numbering.take(codes), distinct
+
+
+def compacted(codes: np.ndarray, bound: int) -> Codes:
+    """Codes below `bound`, renumbered in order without gaps, and how many there then are."""
+    if bound <= DENSE * len(codes) + MANY:
+        codes, distinct = _number_dense(codes, bound)
+        return codes, len(distinct)
+    order, starts = sorted_runs(codes, bound)
+    numbers = np.empty(len(codes), np.int32)
+    numbers[order] = np.cumsum(starts, dtype=np.int32) - 1
+    return numbers, int(np.count_nonzero(starts))
+
+
+def sorted_runs(codes: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
+    """The stable order of codes below `bound`, and in that order, where a new code starts."""
+    bits = len(codes).bit_length()
+    if bound.bit_length() + bits > 63:
+        ordered = codes[order := np.argsort(codes, kind="stable")]
+    else:
+        ordered = _sorted_with_positions(codes, bits)
+        order = ordered & (1 << bits) - 1
+        ordered >>= bits
+    starts = np.ones(len(codes), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=starts[1:])
+    return order, starts
 
 
 def _has_many_values(array: pa.Array) -> bool:
@@ -120,7 +165,7 @@ def _encode_text(
     return codes, pa.concat_arrays([array.take(pa.array(short[rows])), long_values])
 
 
-def _first_rows(codes: np.ndarray, groups: int) -> np.ndarray:
+def first_rows(codes: np.ndarray, groups: int) -> np.ndarray:
     rows = np.full(groups, len(codes))
     np.minimum.at(rows, codes, np.arange(len(codes)))
     return rows
@@ -143,17 +188,36 @@ def has_plain_values(array: pa.Array, nulls: bool) -> bool:
 _PLAIN_TYPES = (*codec.SCALAR_TYPES.values(), pa.large_string(), pa.date32(), pa.null())
 
 
-def _codes(array: pa.Array) -> tuple[np.ndarray, int]:
-    """Each value's number, and how many numbers there are."""
+def joined_codes(fields: Iterable[Codes]) -> Codes:
+    """Codes for tuples, from those of their fields. They keep the fields' order, if any."""
+    remaining = iter(fields)
+    codes, bound = next(remaining)
+    for more, width in remaining:
+        if (bound * width).bit_length() > 62:
+            codes, bound = compacted(codes, bound)
+        codes = np.multiply(codes, width, dtype=np.int64)
+        codes += more
+        bound *= width
+    return codes, bound
+
+
+def integer_codes(array: pa.Array) -> Codes | None:
+    """Integers that lie close together are their own codes, less the lowest."""
+    if not pa.types.is_signed_integer(array.type) or array.null_count or not len(array):
+        return None
+    numbers = codec.to_numpy(array).astype(np.int64, copy=False)
+    lowest, highest = int(numbers.min()), int(numbers.max())
+    return (numbers - lowest, highest - lowest + 1) if highest - lowest < 1 << 30 else None
+
+
+def key_codes(array: pa.Array) -> Codes:
+    """For an array that `has_plain_values`."""
     if pa.types.is_null(array.type):
         return np.zeros(len(array), np.int32), 1
     if codec.is_tuple(array.type):
-        fields = iter(array.flatten())
-        codes, distinct = _codes(next(fields))
-        for field in fields:
-            more, width = _codes(field)
-            codes, distinct = _codes(pa.array(codes.astype(np.int64) * width + more))
-        return codes, distinct
+        return joined_codes(map(key_codes, array.flatten()))
+    if found := integer_codes(array) or short_text.tiny_codes(array):
+        return found
     if pa.types.is_floating(array.type):
         import pyarrow.compute as pc  # slow to import, and a small job never needs it
 
@@ -180,7 +244,7 @@ def _group_objects(keys: list[Any]) -> Grouping:
         return Grouping(codes, Rows(distinct))
     merged: dict[Any, int] = {}
     renumber = np.array([merged.setdefault(one_nan(key), len(merged)) for key in distinct])
-    return Grouping(renumber[codes], Rows(distinct).take(_first_rows(renumber, len(merged))))
+    return Grouping(renumber[codes], Rows(distinct).take(first_rows(renumber, len(merged))))
 
 
 def one_nan(key: Any) -> Any:

@@ -21,7 +21,7 @@ from xxhash import xxh3_64_intdigest
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.records import codec
-from nbmapreduce.records.batch import Batch, Column, Pairs
+from nbmapreduce.records.batch import FEW, Batch, Column, Pairs
 
 _MASK = (1 << 64) - 1
 _INT_MODULUS = (1 << 61) - 1  # sys.hash_info.modulus
@@ -68,18 +68,31 @@ def _sequence(members: list[Any]) -> Any:
 
 def _structures(keys: Batch) -> np.ndarray:
     if isinstance(keys, Pairs):
-        return np.asarray(_sequence([_structures(keys.keys), _structures(keys.values)]))
+        halves = [keys.keys, keys.values]
+        if not all(isinstance(half, Column) for half in halves):
+            return np.asarray(_sequence(list(map(_structures, halves))))
+        keys = Column(keys.array())
     if isinstance(keys, Column) and not (array := keys.array()).null_count:
         if codec.is_tuple(array.type):
-            return np.asarray(_sequence([_structures(Column(field)) for field in array.flatten()]))
+            return np.asarray(_sequence([_structures_of_field(f) for f in array.flatten()]))
         if pa.types.is_signed_integer(array.type):
-            hashes = np.fmod(codec.to_numpy(array).astype(np.int64, copy=False), _INT_MODULUS)
+            hashes = codec.to_numpy(array).astype(np.int64)
+            if len(hashes) and not -_INT_MODULUS < hashes.min() <= hashes.max() < _INT_MODULUS:
+                np.fmod(hashes, _INT_MODULUS, out=hashes)
             hashes[hashes == -1] = -2
             return np.asarray(hashes.view(np.uint64))
         if array.type in (pa.string(), pa.binary()):
             encoded = codec.decode(array.view(pa.binary()))
             return np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64, len(keys))
     return np.fromiter(map(_structure, keys.rows()), np.uint64, len(keys))
+
+
+def _structures_of_field(field: pa.Array) -> np.ndarray:
+    """Text that repeats, as a field of distinct keys often does, is hashed once."""
+    if field.type != pa.string() or field.null_count or len(field[:FEW].unique()) > FEW * 3 // 4:
+        return _structures(Column(field))
+    encoded = field.dictionary_encode()
+    return _structures(Column(encoded.dictionary)).take(codec.to_numpy(encoded.indices))
 
 
 def _structure(key: Any) -> int:

@@ -12,9 +12,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nbmapreduce.records import codec
-from nbmapreduce.records.batch import Batch
-from nbmapreduce.records.grouping import has_plain_values, is_nan
+from nbmapreduce.records import codec, short_text
+from nbmapreduce.records.batch import FEW, Batch, Column
+from nbmapreduce.records.grouping import (
+    Codes,
+    group_keys,
+    has_plain_values,
+    integer_codes,
+    is_nan,
+    joined_codes,
+    sorted_runs,
+)
 from nbmapreduce.records.hashing import compared_fields, plain_scalar
 
 _NONE, _NUMBER, _COMPLEX, _NAN, _TEXT, _BYTES, _TUPLE, _LIST, _SET, _TIME, _NAMED, _OTHER = range(
@@ -116,13 +124,14 @@ class Order:
             rows = self.comparable(keys.rows())
             order = sorted(range(len(rows)), key=rows.__getitem__, reverse=reverse)
             return np.array(order, np.int64)
-        import pyarrow.compute as pc  # slow to import, and a small job never needs it
-
-        names = [str(position) for position in range(len(columns))]
-        direction = "descending" if reverse else "ascending"
-        table = pa.RecordBatch.from_arrays(columns, names=names)
-        indices = pc.sort_indices(table, sort_keys=[(name, direction) for name in names])
-        return np.asarray(codec.to_numpy(indices).view(np.int64))
+        if len(keys) < FEW:
+            return _sort_in_arrow(columns, reverse)
+        if len(columns) == 1 and not reverse and columns[0].type == pa.string():
+            return _sort_text(columns[0])
+        if len(columns) == 1 and integer_codes(columns[0]) is None:
+            return _sort_in_arrow(columns, reverse)
+        codes, bound = joined_codes(map(_ranks, columns))
+        return sorted_runs(bound - 1 - codes if reverse else codes, bound)[0]
 
     def search(self, bounds: Batch, keys: Batch, after_equal: bool = False) -> np.ndarray:
         """For each key, how many of the sorted `bounds` are less than it (or equal, too)."""
@@ -147,6 +156,42 @@ def _columns(array: pa.Array | None) -> list[pa.Array] | None:
     if pa.types.is_floating(array.type) and np.isnan(codec.to_numpy(array)).any():
         return None
     return [array]
+
+
+def _ranks(column: pa.Array) -> Codes:
+    """Codes that are in the order of the values."""
+    if found := integer_codes(column):
+        return found
+    groups = group_keys(Column(column))
+    distinct = groups.keys.array()
+    is_text = distinct.type == pa.string()
+    order = _sort_text(distinct) if is_text else _sort_in_arrow([distinct], False)
+    return groups.ranked(order), len(order)
+
+
+def _sort_text(array: pa.Array) -> np.ndarray:
+    """By as many leading bits as fit beside a position. Arrow settles the ties among those."""
+    bits = 62 - len(array).bit_length()
+    heads = (short_text.prefixes(array) >> np.uint64(64 - bits)).view(np.int64)
+    order, starts = sorted_runs(heads, 1 << bits)
+    tied = np.flatnonzero(~(starts & np.append(starts[1:], True)))
+    if len(tied) > len(array) * 3 // 4:
+        return _sort_in_arrow([array], False)
+    if len(tied):
+        rows = order[tied]
+        runs = pa.array(np.cumsum(starts[tied]))
+        order[tied] = rows[_sort_in_arrow([runs, array.take(pa.array(rows))], False)]
+    return order
+
+
+def _sort_in_arrow(columns: list[pa.Array], reverse: bool) -> np.ndarray:
+    import pyarrow.compute as pc  # slow to import, and a small job never needs it
+
+    names = [str(position) for position in range(len(columns))]
+    direction = "descending" if reverse else "ascending"
+    table = pa.RecordBatch.from_arrays(columns, names=names)
+    indices = pc.sort_indices(table, sort_keys=[(name, direction) for name in names])
+    return np.asarray(codec.to_numpy(indices).view(np.int64))
 
 
 def _search_columns(bounds: list[pa.Array], keys: list[pa.Array], after_equal: bool) -> np.ndarray:

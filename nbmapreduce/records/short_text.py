@@ -7,6 +7,8 @@ open-addressing table a block at a time, so the cache misses overlap and no byte
 import numpy as np
 import pyarrow as pa
 
+from nbmapreduce.records import codec
+
 LONGEST = 15
 BLOCK = 1 << 15  # its temporary arrays stay in the CPU's cache
 SLOTS_PER_KEY = 8  # so that few lookups need a second probe
@@ -31,6 +33,42 @@ def number_short(
     return codes, table.rows[1 : table.count]
 
 
+def tiny_codes(array: pa.Array) -> tuple[np.ndarray, int] | None:
+    """For strings of one or two bytes each, such as letters: their numbers, and how many exist."""
+    if array.type != pa.string() or array.null_count or not len(array):
+        return None
+    offsets = codec.text_offsets(array)
+    if not 0 < offsets[-1] - offsets[0] <= 2 * len(array):
+        return None
+    data, sizes = np.frombuffer(array.buffers()[2], np.uint8), np.diff(offsets)
+    if sizes.min() < 1 or (longest := sizes.max()) > 2:
+        return None
+    if longest == 1:
+        return data[offsets[0] : offsets[-1]], 1 << 8
+    # 0xFF, which UTF-8 never uses, stands for the second byte of a string that has none.
+    lasts = data.take(offsets[1:] - 1) | (sizes == 1) * np.uint8(0xFF)
+    codes = np.left_shift(data.take(offsets[:-1]), 8, dtype=np.intp)
+    codes |= lasts
+    numbers = np.zeros(1 << 16, np.int32)
+    numbers[codes] = 1
+    return (numbers := np.cumsum(numbers, dtype=np.int32) - 1).take(codes), int(numbers[-1]) + 1
+
+
+def prefixes(array: pa.Array) -> np.ndarray:
+    """The first eight bytes of each string, padded with zeros, as numbers in the same order."""
+    offsets = codec.text_offsets(array)
+    data = np.frombuffer(array.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+    words = _word_at_every_byte(np.concatenate([data, np.zeros(8, np.uint8)]))
+    low = words[np.subtract(offsets[:-1], offsets[0], dtype=np.intp)]
+    low &= _LOW_MASKS.take(np.minimum(np.diff(offsets), 8))
+    return np.asarray(low.byteswap(inplace=True))
+
+
+def _word_at_every_byte(data: np.ndarray) -> np.ndarray:
+    """A view. Indexing reads it in place, where `take` would copy it."""
+    return np.ndarray((len(data) - 7,), "<u8", data, strides=(1,))
+
+
 def _words(
     data: np.ndarray, starts: np.ndarray, sizes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -38,8 +76,7 @@ def _words(
     window = data[begin:end]
     if len(window) < end - begin:
         window = np.concatenate([window, np.zeros(16, np.uint8)])
-    # A view with a word at every byte. Indexing reads it in place, where `take` would copy it.
-    words = np.ndarray((len(window) - 7,), "<u8", window, strides=(1,))
+    words = _word_at_every_byte(window)
     places, lengths = np.subtract(starts, begin, dtype=np.intp), sizes.astype(np.intp)
     low = words[places]
     low &= _LOW_MASKS[lengths]

@@ -3,14 +3,15 @@
 import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
-from itertools import islice
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from nbmapreduce.compiler.tree import Unsupported
 from nbmapreduce.compiler.vectors.nested import Lists, Records
 from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Vector
+from nbmapreduce.records import codec, containers
 
 
 class Keyed(Vector):
@@ -45,6 +46,9 @@ class Sets(Keyed):
 
     def objects(self) -> list[Any]:
         return list(map(set, self.lists.objects()))
+
+    def arrow(self) -> pa.Array | None:
+        return _in_arrow(containers.SET, self.lists)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,12 +108,26 @@ class Dicts(Keyed):
         if not self.type.can_be_made:
             raise Unsupported("needs a defaultdict that has a lambda as an object")
         items = zip(self.keys.flat.objects(), self.values.flat.objects(), strict=True)
-        lengths, maker = self.lists.lengths.tolist(), self.type.maker
-        if maker is dict:
-            return [dict(islice(items, length)) for length in lengths]
-        if maker is defaultdict:
-            return [defaultdict(self.type.factory, islice(items, length)) for length in lengths]
-        counters: list[Any] = [Counter.__new__(Counter) for _ in lengths]  # `__init__` is slow
-        for counter, length in zip(counters, lengths, strict=True):
-            dict.update(counter, islice(items, length))
-        return counters
+        kind = containers.ContainerType(self.type.maker, self.type.factory)
+        return kind.filled(items, self.lists.lengths.tolist())
+
+    def arrow(self) -> pa.Array | None:
+        kind = containers.container_type(self.type.maker, self.type.factory)
+        entries = Records([self.keys.flat, self.values.flat], None, int(self.lists.lengths.sum()))
+        return kind and _in_arrow(kind, Lists.of(self.lists.lengths, entries))
+
+
+def _in_arrow(kind: containers.ContainerType, lists: Lists) -> pa.Array | None:
+    array = lists.arrow()
+    return None if array is None or codec.has_nan(array) else codec.container_array(kind, array)
+
+
+def from_lists(kind: containers.ContainerType, lists: Lists) -> Keyed | None:
+    """The inverse of `arrow`, for the types of container that ops know."""
+    if kind == containers.SET:
+        return Sets(lists)
+    if kind.factory in (int, float):
+        zero = kind.factory()
+        return Dicts(lists, DictType(defaultdict, kind.factory, lambda size: Constant(zero, size)))
+    known = {containers.DICT: DICT, containers.COUNTER: COUNTER}.get(kind)
+    return known and Dicts(lists, known)
