@@ -5,6 +5,7 @@ import re
 from nbmapreduce.core.errors import UsageError
 
 KB, MB, GB = 1 << 10, 1 << 20, 1 << 30
+MAP_FROM = 256 * KB  # below this, one read costs less than a mapping
 _UNITS = "BKMGT"
 
 

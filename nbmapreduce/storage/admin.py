@@ -2,10 +2,8 @@
 
 import dataclasses
 import datetime
-from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from nbmapreduce.core.arguments import whole_number
@@ -15,6 +13,7 @@ from nbmapreduce.storage.backend import Storage
 from nbmapreduce.storage.manifest import Kind, Manifest, check_tag
 from nbmapreduce.storage.reachable import ReachableVolumes
 from nbmapreduce.storage.status import Repair, StoreStatus
+from nbmapreduce.storage.tags.attributes import Attributes
 from nbmapreduce.storage.tags.catalog import Catalog, check_version
 from nbmapreduce.storage.upkeep.repair import collect_garbage, heal
 from nbmapreduce.storage.upkeep.report import status_of
@@ -105,7 +104,7 @@ class Admin:
             parent, lambda base: replace(base, links=tuple(t for t in base.links if t != child))
         )
 
-    def attrs(self, tag: str) -> "Attributes":
+    def attrs(self, tag: str) -> Attributes:
         """The tag's attributes. Each change is saved at once, as a new version."""
         self._catalog().existing(tag)
         return Attributes(self._catalog, tag)
@@ -163,12 +162,17 @@ class Admin:
     def _empty(self, worker: str) -> None:
         for attempt in range(DRAIN_PASSES + 1):
             survey = take_survey(self._storage)
-            stuck = [
+            held = [
                 chunk
                 for handle, chunk in survey.chunks.items()
                 if any(volume.info.worker == worker for volume in survey.copies.get(handle, ()))
             ]
-            others = len(survey.reach.writable)
+            # A copy that another cluster needs stays where it is, and does not hold up the drain.
+            writable = set(survey.reach.writable)
+            stuck = [
+                c for c in held if len(writable.intersection(survey.sound(c.handle))) < c.replicas
+            ]
+            others = len(writable)
             needed = max((chunk.replicas for chunk in stuck), default=1)
             if others < needed:
                 raise StoreError(
@@ -183,61 +187,3 @@ class Admin:
                     f"{worker} cannot be drained: the chunk {stuck[0].handle} could not be copied "
                     "elsewhere. mr.store().fsck() says what is wrong."
                 )
-
-
-class Attributes(MutableMapping[str, Any]):
-    """Text keys, and values that JSON holds exactly."""
-
-    def __init__(self, catalog: Callable[[], Catalog], tag: str) -> None:
-        self._catalog, self._tag = catalog, tag
-
-    def _now(self) -> dict[str, Any]:
-        return self._catalog().get(self._tag).attrs
-
-    def _change(self, edit: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
-        catalog = self._catalog()
-
-        def apply(base: Manifest) -> Manifest:
-            if not base.version:
-                raise catalog.no_such_tag(self._tag)
-            return replace(base, attrs=edit(base.attrs))
-
-        catalog.change(self._tag, apply)
-
-    def __getitem__(self, key: str) -> Any:
-        return self._now()[key]
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        self.update({key: value})
-
-    def update(self, *others: Any, **more: Any) -> None:  # type: ignore[override,unused-ignore]
-        """Several attributes, in one new version."""
-        changes = dict(*others, **more)
-        for key, value in changes.items():
-            if not _survives_json({key: value}):
-                raise UsageError(
-                    f"The attribute {brief(key)} = {brief(value)} cannot be stored. Names are "
-                    "text; values are text, numbers, booleans, None, or lists and dicts of them."
-                )
-        self._change(lambda attrs: attrs | changes)
-
-    def __delitem__(self, key: str) -> None:
-        if key not in self._now():
-            raise KeyError(key)
-        self._change(lambda attrs: {name: value for name, value in attrs.items() if name != key})
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._now())
-
-    def __len__(self) -> int:
-        return len(self._now())
-
-    def __repr__(self) -> str:
-        return repr(self._now())
-
-
-def _survives_json(value: object) -> bool:
-    try:
-        return repr(msgspec.json.decode(msgspec.json.encode(value))) == repr(value)
-    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
-        return False

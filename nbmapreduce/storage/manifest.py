@@ -1,5 +1,6 @@
 """The files that describe a tag: a manifest per version, and marks for pruning and deletion."""
 
+import functools
 import re
 import time
 from collections.abc import Iterable
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 import xxhash
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from nbmapreduce.core.errors import StoreError, UsageError
 from nbmapreduce.storage.volumes.volume import CHUNKS, FORMAT, TAGS, checksum
@@ -15,8 +16,8 @@ from nbmapreduce.storage.volumes.volume import CHUNKS, FORMAT, TAGS, checksum
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
-FORMAT_VERSION = 1
-FORMAT_MARK = f"{FORMAT}/{FORMAT_VERSION}"
+FORMAT_VERSION = 2  # differs from 1 only in the manifests that extend another
+FORMAT_MARK = f"{FORMAT}/1"
 MAX_TAG_LENGTH = 200
 _TAG = re.compile(r"\w[\w.@+=-]*(:\w[\w.@+=-]*)*")
 _CHUNK_FILE = re.compile(rf"{CHUNKS}/([0-9a-f]{{16}})\.arrow")
@@ -74,10 +75,19 @@ class Manifest(Struct, frozen=True):
     definitions: tuple[Definitions, ...] = ()
     links: tuple[str, ...] = ()
     attrs: dict[str, Any] = {}
+    extends: str | UnsetType = UNSET  # the id of the version before, whose chunks come first
+
+    @property
+    def format(self) -> int:
+        return 2 if self.extends else 1
 
     @property
     def file(self) -> str:
         return f"{tag_folder(self.tag)}/{self.generation}.{self.version}.json"
+
+    @property
+    def base_file(self) -> str:
+        return f"{tag_folder(self.tag)}/{self.generation}.{self.version - 1}.json"
 
     @property
     def all_chunks(self) -> list[Chunk]:
@@ -104,8 +114,8 @@ class _Envelope(Struct):
 
 def seal(manifest: Manifest) -> bytes:
     body = msgspec.json.encode(manifest)
-    digest = xxhash.xxh3_64_hexdigest(body, seed=FORMAT_VERSION)
-    return msgspec.json.encode(_Envelope(FORMAT_VERSION, digest, msgspec.Raw(body)))
+    digest = xxhash.xxh3_64_hexdigest(body, seed=manifest.format)
+    return msgspec.json.encode(_Envelope(manifest.format, digest, msgspec.Raw(body)))
 
 
 def unseal(copies: Iterable["Buffer"], file: str) -> list[Manifest | None]:
@@ -135,9 +145,9 @@ class _Stated(Struct):
 
 def _unseal(data: bytes, file: str) -> Manifest | None:
     envelope = msgspec.json.decode(data, type=_Envelope)
-    if envelope.format != FORMAT_VERSION:
+    if not 1 <= envelope.format <= FORMAT_VERSION:
         return None
-    if envelope.checksum != xxhash.xxh3_64_hexdigest(envelope.manifest, seed=FORMAT_VERSION):
+    if envelope.checksum != xxhash.xxh3_64_hexdigest(envelope.manifest, seed=envelope.format):
         return None
     manifest = msgspec.json.decode(envelope.manifest, type=Manifest)
     return manifest if manifest.file == file else None
@@ -153,13 +163,14 @@ class TagFile(Struct, frozen=True, order=True):
     time: int
     name: str
 
-    @classmethod
-    def parse(cls, name: str) -> "TagFile | None":
+    @staticmethod
+    @functools.lru_cache(maxsize=1 << 15)
+    def parse(name: str) -> "TagFile | None":
         match = _TAG_FILE.fullmatch(name)
         if match is None:
             return None
         folder, generation, version, moment, kind = match.groups()
-        return cls(
+        return TagFile(
             folder, int(generation), int(version), kind or "manifest", int(moment or 0), name
         )
 
@@ -183,6 +194,7 @@ def check_tag(tag: object) -> str:
     return tag
 
 
+@functools.lru_cache(maxsize=1024)
 def tag_folder(tag: str) -> str:
     """Readable, yet distinct on file systems that ignore case, and legal on Windows."""
     readable = re.sub(r"[^a-z0-9]+", "_", re.sub(r"[^\x00-\x7f]", "_", tag).lower())[:40]

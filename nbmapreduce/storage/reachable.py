@@ -27,6 +27,7 @@ class ReachableVolumes:
             for volume in self.volumes
             if volume.info.state == "offline"
         }
+        self._refusing: set[str] = set()  # those of them that answered, with an error
         self._marked: set[Volume] = set()
         for volume, entry in self.entries(FORMAT):
             stated = entry.name.removeprefix(f"{FORMAT}/")
@@ -60,6 +61,8 @@ class ReachableVolumes:
             yield
         except OSError as error:
             self.failures[volume.name] = str(error)
+            if not isinstance(error, ConnectionError | TimeoutError):
+                self._refusing.add(volume.name)
 
     def note_if_silent(self, volume: Volume, error: OSError) -> None:
         """So that a paused worker costs one timeout, not one for each of its chunks."""
@@ -107,6 +110,9 @@ class ReachableVolumes:
         if not self.volumes:
             return "No worker has a volume: start one with `nbmapreduce worker --volume DIR`."
         reasons = " ".join(f"Volume {name}: {why}." for name, why in self.failures.items())
-        if any(v.info.worker for v in self.volumes if v.name in self.failures):
+        silent = self.failures.keys() - self._refusing
+        if any(v.info.worker for v in self.volumes if v.name in silent):
             return f"{reasons} cluster.add_worker() or a restart brings volumes back."
+        if self._refusing:
+            return f"{reasons} Check that it is writable and has room, or choose another store=."
         return reasons

@@ -10,6 +10,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from nbmapreduce.closures import setup_to_store
+from nbmapreduce.core.brief import brief
 from nbmapreduce.core.context import running_task
 from nbmapreduce.core.errors import MapReduceError, UsageError
 from nbmapreduce.core.seams.stages import Blob
@@ -74,7 +75,9 @@ class TagSink:
         self._setup = tuple(setup)
         require_shared(self._storage, driver.executor)
         reach = ReachableVolumes(self._storage)
+        self._links: tuple[str, ...] = ()
         if existing := Catalog(reach).find(self.tag):
+            self._links = existing.links
             self._check_base(existing)
         self._lease = Lease(reach, [self._prefix])
         driver.defer(self._lease.release)
@@ -126,6 +129,11 @@ class TagSink:
         copies = complete_copies(reach, new.all_chunks)
         manifest = Catalog(reach).change(self.tag, lambda base: self._next(base, new))
         self._lease.release()
+        if self._links and not manifest.links:
+            driver.notice(
+                f"{self.tag!r} now holds just these records, and no longer links to "
+                f"{brief(list(self._links))}. Those tags stay; mr.store().link links them again."
+            )
         if copies < self._replicas:
             driver.notice(
                 f"{self.tag!r} is saved with {copies} of its {self._replicas} copies, for want of "
@@ -138,8 +146,8 @@ class TagSink:
             return base  # an earlier try was built upon before it seemed to fail
         self._check_base(base)
         if not self._append:
-            links = base.links if self.kind == "records" else ()
-            return replace(new, generation=base.generation, links=links, attrs=base.attrs)
+            # Links go, since the new records may have been made from the linked ones.
+            return replace(new, generation=base.generation, attrs=base.attrs)
         known = {definitions.chunk.checksum for definitions in base.definitions}
         more = tuple(d for d in new.definitions if d.chunk.checksum not in known)
         return replace(

@@ -3,6 +3,7 @@
 import dataclasses
 import shutil
 import tempfile
+from collections import deque
 
 import pytest
 from hypothesis import settings
@@ -20,6 +21,10 @@ from nbmapreduce.api.current import using
 from nbmapreduce.core.errors import StoreError
 from nbmapreduce.executors.inline import Inline
 from nbmapreduce.storage.local import DirectStorage
+from nbmapreduce.storage.tags import chains
+from nbmapreduce.storage.tags.leases import StatedView
+from nbmapreduce.storage.upkeep.repair import collect_garbage, heal
+from nbmapreduce.storage.upkeep.survey import take_survey
 from nbmapreduce.storage.volumes.layout import VolumeInfo
 from nbmapreduce.storage.volumes.volume import FolderVolume
 from tests.storage.helpers import chunk_files, copy_counts
@@ -33,16 +38,49 @@ class Simulated(DirectStorage):
 
     workers: int = 3
     dead: int | None = None
+    draining: int | None = None
 
     def volumes(self):
-        return [
-            FolderVolume(
-                VolumeInfo(str(n), f"w{n % self.workers}", folder=f"{self.location}/volumes/{n}")
-            )
-            if n % self.workers != self.dead
-            else Dead(VolumeInfo(str(n), f"w{self.dead}", state="offline"))
-            for n in range(3)
-        ]
+        return [self.volume(str(n), n % self.workers) for n in range(3)]
+
+    def volume(self, name, worker):
+        if worker == self.dead:
+            return Dead(VolumeInfo(name, f"w{worker}", state="offline"))
+        state = "draining" if worker == self.draining else "online"
+        folder = f"{self.location}/volumes/{name}"
+        return FolderVolume(VolumeInfo(name, f"w{worker}", folder=folder, state=state))
+
+
+class Master:
+    """What a master's keeper does on each pass, with its own view of the volumes."""
+
+    def __init__(self, storage):
+        self.storage, self.view = storage, StatedView(storage)
+
+    def repairs(self):
+        made = []
+        self.view.state()
+        survey = take_survey(self.storage)
+        heal(survey, made.append)
+        collect_garbage(survey)
+        return made
+
+    def end(self):
+        """As with the end of its process, its lease counts no more on any volume."""
+        self.storage.dead = None
+        self.view.state()
+        self.view.withdraw()
+
+    def has_its_copies(self):
+        survey = take_survey(self.storage)
+        usable = survey.reach.writable
+        workers = len({volume.info.worker for volume in usable})
+        held = [[v for v in survey.sound(handle) if v in usable] for handle in survey.chunks]
+        return all(
+            len(volumes) >= min(2, len(usable))
+            and len({volume.info.worker for volume in volumes}) >= min(2, workers)
+            for volumes in held
+        )
 
 
 class Dead(FolderVolume):
@@ -125,7 +163,7 @@ class Model(RuleBasedStateMachine):
         self.saved += count
         mr.from_items(records, partitions=2).save(tag, append=append)
         before, links = self.latest(tag)
-        self.add_version(tag, before + records if append else records, links)
+        self.add_version(tag, *((before + records, links) if append else (records, [])))
 
     @precondition(lambda self: self.tags)
     @rule(parent=tags, choice=st.integers(0, 2))
@@ -174,6 +212,50 @@ class Model(RuleBasedStateMachine):
             assert mr.load(tag).collect() == self.expected(tag)
 
 
+class BesideOtherMasters(Model):
+    """Other notebooks' masters look after the same folder, each with workers of its own."""
+
+    def __init__(self):
+        self.others = {}
+        super().__init__()
+
+    def start(self, workers):
+        super().start(workers)
+        self.master = Master(self.executor.simulated)
+
+    def stop(self):
+        self.master.end()
+        super().stop()
+
+    def lose_worker(self, number):
+        super().lose_worker(number)
+        self.master.view.state()
+
+    def teardown(self):
+        for other in self.others.values():
+            other.end()
+        super().teardown()
+
+    @rule(
+        seat=st.integers(0, 1),
+        workers=st.integers(1, 3),
+        trouble=st.sampled_from(["dead", "draining"]),
+        worker=st.integers(0, 3),
+    )
+    def another_master_comes_or_changes(self, seat, workers, trouble, worker):
+        if seat in self.others:
+            self.others[seat].end()
+        troubled = {trouble: worker} if workers == 3 else {}  # so that views overlap
+        self.others[seat] = Master(Simulated(self.folder, 2, workers, **troubled))
+
+    @invariant()
+    def repairs_end_with_every_master_served(self):
+        masters = [self.master, *self.others.values()]
+        rounds = ([repair for master in masters for repair in master.repairs()] for _ in range(5))
+        assert not all(rounds)
+        assert all(master.has_its_copies() for master in masters)
+
+
 class OnRealWorkers(Model):
     def start(self, workers):
         self.cluster = mr.start(workers=workers, slots=1, store=self.folder)
@@ -191,8 +273,29 @@ class OnRealWorkers(Model):
         self.cluster.add_worker()
 
 
-def test_the_store_agrees_with_a_dict():
-    run_state_machine_as_test(Model, settings=settings(max_examples=20, stateful_step_count=20))
+@pytest.mark.parametrize(("machine", "examples"), [(Model, 15), (BesideOtherMasters, 8)])
+def test_the_store_agrees_with_a_dict(machine, examples, monkeypatch):
+    monkeypatch.setattr(chains, "EXTEND_FROM", 1)
+    monkeypatch.setattr(chains, "_recent", deque(maxlen=0))
+    chosen = settings(max_examples=examples, stateful_step_count=20)
+    run_state_machine_as_test(machine, settings=chosen)
+
+
+@pytest.mark.parametrize("trouble", ["dead", "draining"])
+@pytest.mark.parametrize("worker", range(3))
+def test_an_idle_master_leaves_the_copies_that_another_needs(tmp_path, trouble, worker):
+    with mr.inline(tmp_path):
+        mr.from_items(range(8), partitions=8).save("t")
+    idle, busy = (Master(Simulated(str(tmp_path), 2, workers)) for workers in (2, 3))
+    idle.repairs(), busy.repairs()
+    setattr(busy.storage, trouble, worker)
+    busy.repairs(), idle.repairs()
+    assert busy.repairs() == idle.repairs() == []
+    assert busy.has_its_copies() and idle.has_its_copies()
+    busy.end()
+    idle.repairs()
+    assert copy_counts(tmp_path) == {2}
+    idle.end()
 
 
 def test_a_real_cluster_agrees_with_the_dict_through_every_kind_of_step():

@@ -65,6 +65,12 @@ class WorkerVolume(Volume):
             return near.entries(folder)
         return msgspec.json.decode(self._ask("GET", f"entries/{folder}"), type=list[Entry])
 
+    def names(self, folder: str) -> list[str]:
+        return near.names(folder) if (near := self._folder()) else super().names(folder)
+
+    def local_path(self, name: str) -> str | None:
+        return near.path(name) if (near := self._folder()) else None
+
     def read(self, name: str) -> "Buffer":
         if near := self._folder():
             return near.read(name)
@@ -165,7 +171,8 @@ class ClusterStorage(Storage):
         for manifest in manifests:
             for chunk in manifest.chunks[-1:]:
                 if len(self._ask("GET", "holders", list[str], chunk=chunk.handle)) < chunk.replicas:
-                    self.changed(manifest.tag)
+                    self.changed()
+                    return
 
     def changed(self, tag: str | None = None) -> None:
         # The change itself is on the volumes, and a master that missed this finds it by itself.

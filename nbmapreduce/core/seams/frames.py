@@ -5,18 +5,18 @@ The index is read by position, so finding a part costs the same however many the
     frames | (offset, length) per frame, by part | first frame of each part, and the total | parts
 """
 
-import mmap
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, chain
 from typing import TYPE_CHECKING, BinaryIO
 
+from nbmapreduce.core.mapping import mapped
+
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 ALIGNMENT = 8  # Arrow reads buffers in place only if they are aligned
-MAP_FROM = 256 * 1024  # below this, one read costs less than a mapping
 
 
 class FrameWriter:
@@ -53,15 +53,6 @@ def extents(file: BinaryIO, part: int) -> list[tuple[int, int]]:
 
 
 def read_frames(path: str, part: int) -> Iterator[memoryview]:
-    """Each large frame has its own mapping, so it leaves memory as soon as it is dropped."""
     with open(path, "rb") as file:
         for offset, length in extents(file, part):
-            if length < MAP_FROM:
-                file.seek(offset)
-                yield memoryview(file.read(length))
-            else:
-                lead = offset % mmap.ALLOCATIONGRANULARITY
-                mapping = mmap.mmap(
-                    file.fileno(), lead + length, offset=offset - lead, access=mmap.ACCESS_READ
-                )
-                yield memoryview(mapping)[lead:]
+            yield mapped(file, offset, length)

@@ -1,15 +1,18 @@
 """Writing all of a chunk's copies, and reading one that is sound."""
 
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from nbmapreduce.core.errors import StoreError
+from nbmapreduce.core.mapping import mapped
 from nbmapreduce.storage.backend import Storage
 from nbmapreduce.storage.manifest import Chunk
 from nbmapreduce.storage.reachable import ReachableVolumes
+from nbmapreduce.storage.upkeep.survey import list_copies
 from nbmapreduce.storage.volumes.placement import in_turn, spread
-from nbmapreduce.storage.volumes.volume import CHUNKS, Volume, checksum
+from nbmapreduce.storage.volumes.volume import Volume, checksum
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -38,7 +41,7 @@ def read_sound(storage: Storage, chunk: Chunk, tag: str) -> "Buffer":
         reasons = []
         for volume in storage.nearest(chunk, afresh):
             try:
-                data = volume.read(chunk.file)
+                data = _contents(volume, chunk)
             except FileNotFoundError:
                 continue
             except OSError as error:
@@ -58,14 +61,20 @@ def read_sound(storage: Storage, chunk: Chunk, tag: str) -> "Buffer":
     )
 
 
+def _contents(volume: Volume, chunk: Chunk) -> "Buffer":
+    """With no file left open, since an index or a task may hold thousands of chunks."""
+    if (path := volume.local_path(chunk.file)) is None:
+        return volume.read(chunk.file)
+    with open(path, "rb") as file:
+        return mapped(file, 0, os.fstat(file.fileno()).st_size)
+
+
 def complete_copies(reach: ReachableVolumes, chunks: Sequence[Chunk]) -> int:
     """Replace copies that went offline during a save. Returns the fewest that a chunk has."""
-    holders: dict[tuple[str, int], list[Volume]] = {}
-    for volume, entry in reach.entries(CHUNKS):
-        holders.setdefault((entry.name, entry.size), []).append(volume)
+    copies = list_copies(reach, chunks)
     counts = []
     for turn, chunk in enumerate(chunks):
-        held = holders.get((chunk.file, chunk.size))
+        held = [v for v, entry in copies.get(chunk.handle, {}).items() if entry.size == chunk.size]
         if not held:
             raise StoreError(
                 f"Every copy of the new chunk {chunk.handle} went missing before the save could "

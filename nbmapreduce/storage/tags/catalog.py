@@ -10,14 +10,19 @@ from msgspec.structs import replace
 
 from nbmapreduce.core.errors import StoreError, UsageError
 from nbmapreduce.core.seams.stages import new_id
-from nbmapreduce.storage.manifest import Manifest, check_tag, milliseconds, seal, tag_folder
+from nbmapreduce.storage.manifest import Manifest, check_tag, milliseconds, seal, tag_folder, unseal
 from nbmapreduce.storage.reachable import ReachableVolumes
+from nbmapreduce.storage.tags.chains import remember, shortened
 from nbmapreduce.storage.tags.history import (
     DamagedManifest,
     History,
     Vanished,
     histories,
+    made_whole,
+    read_copies,
     read_manifest,
+    read_stored,
+    recent_history,
 )
 from nbmapreduce.storage.volumes.volume import TAGS, Volume
 
@@ -54,7 +59,12 @@ class Catalog:
 
     def history(self, tag: str) -> History:
         folder = tag_folder(check_tag(tag))
-        history = histories(self.reach, folder).get(folder) or History()
+        return self._checked(tag, histories(self.reach, folder).get(folder) or History())
+
+    def _recent(self, tag: str, also: str = "") -> History:
+        return self._checked(tag, recent_history(self.reach, tag_folder(check_tag(tag)), also))
+
+    def _checked(self, tag: str, history: History) -> History:
         if not self.reach.is_whole:
             self._refuse_if_stale(tag, history)
         return history
@@ -89,7 +99,7 @@ class Catalog:
 
     @_rereading
     def find(self, tag: str) -> Manifest | None:
-        history = self.history(tag)
+        history = self._recent(tag)
         return read_manifest(self.reach, history, history.latest, tag) if history.exists else None
 
     @_rereading
@@ -107,10 +117,13 @@ class Catalog:
         every = histories(self.reach, TAGS)
         self.reach.require_any("read")
         for folder, history in every.items():
-            for version in reversed(history.versions):
-                with contextlib.suppress(DamagedManifest):
-                    found.append(read_manifest(self.reach, history, version, folder))
+            versions = list(history.versions)
+            while versions:
+                try:
+                    found.append(read_manifest(self.reach, history, versions.pop(), folder))
                     break
+                except DamagedManifest as damage:
+                    versions = [version for version in versions if version < damage.version]
         return sorted(found, key=lambda manifest: manifest.tag)
 
     def with_links(self, tag: str, version: int | None) -> tuple[list[Manifest], list[str]]:
@@ -130,7 +143,7 @@ class Catalog:
         return manifests, dangling
 
     def is_kept(self, manifest: Manifest) -> bool:
-        history = self.history(manifest.tag)
+        history = self._recent(manifest.tag, also=manifest.file)
         return history.generation == manifest.generation and manifest.version in history.versions
 
     @_rereading
@@ -141,16 +154,17 @@ class Catalog:
         returns a manifest equal to its argument.
         """
         for _ in range(MAX_RACES):
-            history = self.history(tag)
+            history = self._recent(tag)
             base = Manifest(tag, history.generation + 1)
             if history.exists:
                 base = read_manifest(self.reach, history, history.latest, tag)
             edited = edit(base)
-            if history.exists and seal(edited) == seal(base):
+            if history.exists and _are_alike(edited, base):
                 return base
             created = max(milliseconds(), base.created)
             manifest = replace(edited, version=base.version + 1, id=new_id(), created=created)
-            if self._publish(manifest):
+            if self._publish(shortened(manifest, base)):
+                remember(manifest)
                 self.reach.storage.changed(tag)
                 return manifest
         raise StoreError(f"The tag {tag!r} kept changing while it was being written. Try again.")
@@ -167,7 +181,10 @@ class Catalog:
                     volume.create(manifest.file, data)
                 except FileExistsError:
                     # A healer may have copied this very manifest ahead of us.
-                    won = bytes(self.reach.read(volume, manifest.file) or b"") == data
+                    (there,) = unseal(
+                        [self.reach.read(volume, manifest.file) or b""], manifest.file
+                    )
+                    won = there is not None and there.id == manifest.id
             if not won:
                 break
             written.append(volume)
@@ -184,7 +201,7 @@ class Catalog:
     def delete(self, tag: str) -> None:
         history = self.existing(tag)
         try:
-            last = read_manifest(self.reach, history, history.latest, tag)
+            last = read_stored(self.reach, history, history.latest, tag)
         except DamagedManifest:
             last = Manifest(tag, history.generation, history.latest)
         self.reach.write_everywhere(last.mark("deleted"), b"")
@@ -198,9 +215,25 @@ class Catalog:
         if len(versions) <= keep:
             return 0
         # Reading the oldest version to keep proves that what stays is not damaged.
-        oldest = read_manifest(self.reach, history, versions[-keep], tag)
+        oldest = read_stored(self.reach, history, versions[-keep], tag)
+        if oldest.extends:
+            self._store_whole(history, made_whole(self.reach, oldest))
         self.reach.write_everywhere(oldest.mark("pruned"), b"")
         return len(versions) - keep
+
+    def _store_whole(self, history: History, manifest: Manifest) -> None:
+        """So that the versions that it extends can go. A conflicting version is left to healing."""
+        copies = read_copies(self.reach, history, history.versions[manifest.version])
+        for volume in self.reach.online:
+            if (copies.get(volume) or manifest).id == manifest.id:
+                with self.reach.trying(volume):
+                    volume.replace(manifest.file, seal(manifest))
+
+
+def _are_alike(one: Manifest, other: Manifest) -> bool:
+    """As JSON, where an attribute of 1 differs from one of True."""
+    rest = [seal(replace(manifest, chunks=())) for manifest in (one, other)]
+    return one.chunks == other.chunks and rest[0] == rest[1]
 
 
 def check_version(version: object) -> None:

@@ -1,11 +1,13 @@
 """A tag's history, as the files in its folder on all volumes tell it together."""
 
 import dataclasses
+import functools
 from collections import defaultdict
 
 from nbmapreduce.core.errors import StoreError
 from nbmapreduce.storage.manifest import Manifest, TagFile, unseal
 from nbmapreduce.storage.reachable import ReachableVolumes
+from nbmapreduce.storage.tags.chains import whole
 from nbmapreduce.storage.volumes.volume import Volume
 
 
@@ -47,6 +49,25 @@ def histories(reach: ReachableVolumes, folder: str) -> dict[str, History]:
     return {name: History(dict(files)) for name, files in holders.items()}
 
 
+def recent_history(reach: ReachableVolumes, folder: str, also: str = "") -> History:
+    """Of one tag, leaving out every manifest but the newest and the file `also`."""
+    listings: dict[Volume, set[str]] = {}
+    for volume in reach.online:
+        with reach.trying(volume):
+            listings[volume] = set(volume.names(folder))
+    names = set[str]().union(*listings.values())
+    files = list(filter(None, map(TagFile.parse, map(f"{folder}/".__add__, names))))
+    manifests = [file for file in files if file.kind == "manifest"]
+    chosen = [file for file in files if file.kind != "manifest" or file.name == also]
+    chosen += [max(manifests)] if manifests else []
+    return History(
+        {
+            file: [v for v, held in listings.items() if file.name.rpartition("/")[2] in held]
+            for file in chosen
+        }
+    )
+
+
 def read_copies(
     reach: ReachableVolumes, history: History, file: TagFile
 ) -> dict[Volume, Manifest | None]:
@@ -57,12 +78,33 @@ def read_copies(
 
 
 def newest(copies: dict[Volume, Manifest | None]) -> Manifest | None:
-    """Sound copies differ only if two writers had no volume in common."""
+    """Sound copies differ if two writers had no volume in common, or one copy was made whole."""
     sound = [manifest for manifest in copies.values() if manifest is not None]
-    return max(sound, key=lambda manifest: (manifest.created, manifest.id), default=None)
+    return max(sound, key=lambda m: (m.created, m.id, not m.extends), default=None)
 
 
 def read_manifest(reach: ReachableVolumes, history: History, version: int, tag: str) -> Manifest:
+    return made_whole(reach, read_stored(reach, history, version, tag))
+
+
+def made_whole(reach: ReachableVolumes, stored: Manifest) -> Manifest:
+    return whole(stored, functools.partial(_read_base, reach))
+
+
+def _read_base(reach: ReachableVolumes, manifest: Manifest) -> Manifest:
+    name = manifest.base_file
+    found = filter(None, (reach.read(volume, name) for volume in reach.online))
+    sound = [base for base in unseal(found, name) if base and base.id == manifest.extends]
+    if sound:
+        return min(sound, key=lambda base: base.format)
+    file = TagFile.parse(name)
+    if file and recent_history(reach, file.folder).ending(file):
+        raise Vanished(f"The tag {manifest.tag!r} was pruned or deleted while it was being read.")
+    raise DamagedManifest(manifest.tag, manifest.version - 1)
+
+
+def read_stored(reach: ReachableVolumes, history: History, version: int, tag: str) -> Manifest:
+    """As it is in its file, where it may extend another."""
     file = history.versions.get(version)
     copies = read_copies(reach, history, file) if file else {}
     if not copies:
@@ -72,12 +114,19 @@ def read_manifest(reach: ReachableVolumes, history: History, version: int, tag: 
         )
     manifest = newest(copies)
     if manifest is None:
-        raise DamagedManifest(
-            f"Every copy of the manifest of version {version} of the tag {tag!r} is damaged. Load "
-            "an earlier version, or delete the tag and save it again."
-        )
+        raise DamagedManifest(tag, version)
     return manifest
 
 
 class DamagedManifest(StoreError):
     """No copy of a manifest is sound."""
+
+    def __init__(self, tag: str, version: int) -> None:
+        super().__init__(
+            f"Every copy of the manifest of version {version} of the tag {tag!r} is damaged or "
+            "missing. Load an earlier version, or delete the tag and save it again."
+        )
+        self.version = version
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return StoreError, self.args

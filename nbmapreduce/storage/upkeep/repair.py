@@ -16,9 +16,9 @@ from nbmapreduce.storage.manifest import (
     tag_folder,
 )
 from nbmapreduce.storage.status import Repair
-from nbmapreduce.storage.tags.history import histories, newest
+from nbmapreduce.storage.tags.history import histories
 from nbmapreduce.storage.upkeep.survey import Survey
-from nbmapreduce.storage.volumes.placement import wanted
+from nbmapreduce.storage.volumes.placement import needed_by, wanted
 from nbmapreduce.storage.volumes.volume import TAGS, UNFINISHED, Entry, Volume
 
 ABANDONED_SECONDS = 600  # a file that is still being written changes far more often
@@ -39,9 +39,10 @@ def _heal_tag_files(survey: Survey, tell: Callable[[Repair], None]) -> None:
     if survey.strays and not _rescue_strays(survey, tell):
         return
     for history in survey.histories.values():
-        for file in history.current:
+        # A version is made whole before its base is overwritten or a mark ends it.
+        for file in sorted(history.current, key=lambda f: (f.kind != "manifest", -f.version)):
             readings = survey.readings.get(file, {})
-            manifest = newest(readings)
+            manifest = survey.winners.get(file)
             if file.kind == "manifest" and manifest is None:
                 continue
             for volume in reach.online:
@@ -98,7 +99,13 @@ def _heal_chunk(survey: Survey, chunk: Chunk, tell: Callable[[Repair], None]) ->
     surplus = [volume for volume in survey.copies[handle] if volume not in targets]
     if not surplus or len(targets) < chunk.replicas:
         return
-    if all(survey.verify(handle, volume) for volume in targets):
+    needed = set(targets).union(
+        *(needed_by(view, handle, chunk.replicas, sound) for view in survey.claims.views)
+    )
+    surplus = [volume for volume in surplus if volume not in needed]
+    if not surplus:
+        return
+    if all(survey.verify(handle, volume) for volume in needed):
         for volume in surplus:
             with contextlib.suppress(OSError):
                 volume.delete(chunk.file)
@@ -114,14 +121,15 @@ def collect_garbage(survey: Survey, tell: Callable[[Repair], None] = lambda repa
     It gives up unless it saw every volume and could read every manifest.
     """
     reach = survey.reach
-    strays = {stray.file for stray in survey.strays}
     unused = [h for h in survey.copies if h not in survey.chunks and h not in survey.claims]
     rescued = all(tag_folder(_refuge(stray)) in survey.histories for stray in survey.strays)
+    # Until a stray is rescued, or a version is stored whole, it may extend an obsolete one.
+    stored = all(m in survey.readings[file].values() for file, m in survey.winners.items())
     obsolete = [
         file.name
         for history in survey.histories.values()
         for file in history.holders.keys() - history.current
-        if rescued or file.name not in strays
+        if rescued and stored
     ]
     if unused:
         # A listing is not a snapshot, so it counts only if a second one agrees with it.

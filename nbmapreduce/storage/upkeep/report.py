@@ -2,14 +2,20 @@
 
 from collections.abc import Sequence
 
+from nbmapreduce.storage.manifest import Manifest
 from nbmapreduce.storage.status import ChunkRow, Repair, StoreStatus
 from nbmapreduce.storage.upkeep.survey import Survey
 
 
 def status_of(survey: Survey, repairs: Sequence[Repair] = ()) -> StoreStatus:
     reach = survey.reach
+    # A version's chunks also belong to the versions that extend it.
+    heirs: dict[object, Manifest] = {}
+    for manifest in reversed(survey.kept):
+        if manifest.extends:
+            heirs[manifest.extends] = heirs.get(manifest.id, manifest)
     owners = {
-        chunk.handle: manifest
+        chunk.handle: heirs.get(manifest.id, manifest)
         for manifest in survey.strays + survey.kept
         for chunk in manifest.all_chunks
     }

@@ -1,13 +1,24 @@
 """Everything that the volumes hold, gathered in one pass for healing, collection and reports."""
 
+import contextlib
 import dataclasses
+from collections.abc import Collection
 
 from nbmapreduce.storage.backend import Storage
 from nbmapreduce.storage.manifest import Chunk, Manifest, TagFile, chunk_handle
 from nbmapreduce.storage.reachable import ReachableVolumes
-from nbmapreduce.storage.tags.history import History, histories, newest, read_copies
+from nbmapreduce.storage.tags.chains import whole
+from nbmapreduce.storage.tags.history import (
+    DamagedManifest,
+    History,
+    histories,
+    newest,
+    read_copies,
+)
 from nbmapreduce.storage.tags.leases import Claims
 from nbmapreduce.storage.volumes.volume import CHUNKS, TAGS, Entry, Volume
+
+LIST_FROM = 32  # chunks. For fewer, asking after each costs less than listing a large volume
 
 
 @dataclasses.dataclass
@@ -17,7 +28,8 @@ class Survey:
     claims: Claims
     histories: dict[str, History]
     readings: dict[TagFile, dict[Volume, Manifest | None]]  # of every manifest file
-    kept: list[Manifest]  # by tag and version
+    winners: dict[TagFile, Manifest]  # what each kept version's file should hold
+    kept: list[Manifest]  # the same, by tag and version. One may extend the one before it
     unreadable: list[str]  # kept manifests with no sound copy
     strays: list[Manifest]  # written by a process that could not see the tag's real history
     chunks: dict[str, Chunk]  # those that kept and stray manifests need
@@ -48,9 +60,13 @@ class Survey:
         return False
 
 
-def list_copies(reach: ReachableVolumes) -> dict[str, dict[Volume, Entry]]:
+def list_copies(
+    reach: ReachableVolumes, of: Collection[Chunk] | None = None
+) -> dict[str, dict[Volume, Entry]]:
+    """By handle: of every chunk, or at least of these."""
+    names = [CHUNKS] if of is None or len(of) >= LIST_FROM else [chunk.file for chunk in of]
     copies: dict[str, dict[Volume, Entry]] = {}
-    for volume, entry in reach.entries(CHUNKS):
+    for volume, entry in (found for name in names for found in reach.entries(name)):
         if handle := chunk_handle(entry.name):
             copies.setdefault(handle, {})[volume] = entry
     return copies
@@ -63,7 +79,7 @@ def take_survey(storage: Storage) -> Survey:
     copies = list_copies(reach)
     claims = Claims()
     claims.read(reach)
-    survey = Survey(reach, copies, claims, histories(reach, TAGS), {}, [], [], [], {}, set())
+    survey = Survey(reach, copies, claims, histories(reach, TAGS), {}, {}, [], [], [], {}, set())
     for folder, history in survey.histories.items():
         _read_manifests(survey, folder, history)
     survey.kept.sort(key=lambda manifest: (manifest.tag, manifest.version))
@@ -73,6 +89,7 @@ def take_survey(storage: Storage) -> Survey:
         # A save may have finished since the listing. Its chunks must not pass for lost.
         again = list_copies(reach)
         copies.update((handle, again[handle]) for handle in survey.chunks if handle in again)
+        claims.read(reach)  # a master states its view before it copies
     for handle, chunk in survey.chunks.items():
         for volume, entry in copies.get(handle, {}).items():
             if entry.size != chunk.size:
@@ -84,19 +101,43 @@ def _read_manifests(survey: Survey, folder: str, history: History) -> None:
     if history.exists and history.latest not in history.versions:
         survey.unreadable.append(f"{folder}/{history.generation}.{history.latest}.json")
     oldest_kept = 0
+    winners: dict[TagFile, Manifest] = {}
+    strays: list[Manifest] = []
+    by_id: dict[str, Manifest] = {}
     for file in sorted(history.holders, reverse=True):
         if file.kind != "manifest":
             continue
         readings = survey.readings[file] = read_copies(survey.reach, history, file)
-        distinct = {manifest.id: manifest for manifest in readings.values() if manifest}
+        sound = sorted(filter(None, readings.values()), key=lambda manifest: -manifest.format)
+        distinct = {manifest.id: manifest for manifest in sound}
+        by_id |= distinct
         if file.generation == history.generation and file.version in history.versions:
             if winner := newest(readings):
-                survey.kept.append(distinct.pop(winner.id))
+                winners[file] = distinct.pop(winner.id)
                 oldest_kept = winner.created
-                survey.strays += distinct.values()
+                strays += distinct.values()
             else:
                 survey.unreadable.append(file.name)
         else:
             mark = history.ending(file)
             ended = mark.time if mark else oldest_kept
-            survey.strays += [late for late in distinct.values() if 0 < ended < late.created]
+            strays += [late for late in distinct.values() if 0 < ended < late.created]
+
+    def base_of(manifest: Manifest) -> Manifest:
+        if manifest.extends not in by_id:
+            if manifest.base_file not in survey.unreadable:
+                survey.unreadable.append(manifest.base_file)
+            raise DamagedManifest(manifest.tag, manifest.version - 1)
+        return by_id[manifest.extends]
+
+    # Only a kept version can be relied on as a base. Whatever extends another is made whole.
+    kept_ids = {manifest.id for manifest in winners.values()}
+    for file, manifest in winners.items():
+        if manifest.extends not in kept_ids:
+            with contextlib.suppress(DamagedManifest):
+                winners[file] = whole(manifest, base_of)
+    for stray in strays:
+        with contextlib.suppress(DamagedManifest):
+            survey.strays.append(whole(stray, base_of))
+    survey.winners |= winners
+    survey.kept += winners.values()

@@ -3,11 +3,23 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import chain, zip_longest
+from typing import NamedTuple, TypeVar
 
+from nbmapreduce.storage.volumes.layout import VolumeInfo
 from nbmapreduce.storage.volumes.volume import Volume, checksum
 
 
-def spread(candidates: Sequence[Volume], count: int, held: Sequence[Volume] = ()) -> list[Volume]:
+class _Stated(NamedTuple):
+    """A volume as another cluster sees it."""
+
+    name: str
+    info: VolumeInfo
+
+
+V = TypeVar("V", Volume, _Stated)
+
+
+def spread(candidates: Sequence[V], count: int, held: Sequence[V] = ()) -> list[V]:
     """`count` more volumes, on the racks and then the workers with the fewest copies so far.
 
     Ties go to the earlier candidate.
@@ -15,7 +27,7 @@ def spread(candidates: Sequence[Volume], count: int, held: Sequence[Volume] = ()
     racks = Counter(volume.info.rack for volume in held)
     workers = Counter(volume.info.worker for volume in held)
     remaining = [volume for volume in candidates if volume not in held]
-    chosen: list[Volume] = []
+    chosen: list[V] = []
     while remaining and len(chosen) < count:
         best = min(remaining, key=lambda v: (racks[v.info.rack], workers[v.info.worker]))
         remaining.remove(best)
@@ -35,14 +47,12 @@ def in_turn(volumes: Sequence[Volume], turn: int) -> list[Volume]:
     return ring[start:] + ring[:start]
 
 
-def _separation(volumes: Sequence[Volume]) -> tuple[int, int, int]:
+def _separation(volumes: Sequence[V]) -> tuple[int, int, int]:
     racks, workers = {v.info.rack for v in volumes}, {v.info.worker for v in volumes}
     return len(volumes), len(racks), len(workers)
 
 
-def wanted(
-    handle: str, replicas: int, holders: Sequence[Volume], writable: Sequence[Volume]
-) -> list[Volume]:
+def wanted(handle: str, replicas: int, holders: Sequence[V], writable: Sequence[V]) -> list[V]:
     """Where a chunk belongs: on its present holders, as far as that costs no safety.
 
     The holder that ranks first for this handle always stays. The ranking is the same in every
@@ -54,7 +64,21 @@ def wanted(
     others = [volume for volume in ranked if volume not in holders]
     if len(staying) >= replicas:
         # Neighbouring volumes are on distinct workers in a cluster of any size, so two clusters
-        # that share a store do not move a copy back and forth.
+        # that share a store can agree on the same copies.
         others.sort(key=lambda volume: abs(writable.index(volume) - writable.index(staying[0])))
     best = spread(staying + others, replicas)
     return without_copying if _separation(without_copying) >= _separation(best) else best
+
+
+def needed_by(
+    view: Sequence[VolumeInfo], handle: str, replicas: int, holders: Sequence[Volume]
+) -> list[Volume]:
+    """The holders that a cluster with this view relies on: all it has, while it still lacks one.
+
+    So trimming the rest never makes that cluster copy again, and repairs come to an end.
+    """
+    by_name = {volume.name: volume for volume in holders}
+    writable = [_Stated(info.name, info) for info in view]
+    held = [volume for volume in writable if volume.name in by_name]
+    targets = wanted(handle, replicas, held, writable)
+    return [by_name[volume.name] for volume in (targets if set(targets) <= set(held) else held)]

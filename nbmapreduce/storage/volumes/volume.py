@@ -1,10 +1,12 @@
 """A volume holds immutable files. It is the only thing that the rest of the store touches."""
 
 import contextlib
+import errno
 import mmap
 import os
 import re
 import secrets
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -12,7 +14,7 @@ from typing import TYPE_CHECKING
 import xxhash
 from msgspec import Struct
 
-from nbmapreduce.core.seams.frames import MAP_FROM
+from nbmapreduce.core.sizes import MAP_FROM
 from nbmapreduce.storage.volumes.layout import VolumeInfo
 
 if TYPE_CHECKING:
@@ -50,7 +52,11 @@ class Volume(ABC):
 
     @abstractmethod
     def entries(self, folder: str) -> list[Entry]:
-        """The files at any depth under `folder`, which need not exist."""
+        """The files at any depth under `folder`, which need not exist, or the file of that name."""
+
+    def names(self, folder: str) -> list[str]:
+        """The last part of each name in `folder`, perhaps with some that are not the store's."""
+        return [entry.name.rpartition("/")[2] for entry in self.entries(folder)]
 
     @abstractmethod
     def read(self, name: str) -> "Buffer": ...
@@ -66,6 +72,10 @@ class Volume(ABC):
     @abstractmethod
     def delete(self, name: str) -> None:
         """Remove a file, if it is there."""
+
+    def local_path(self, name: str) -> str | None:
+        """Where this process can open the file itself, if it can."""
+        return None
 
     def checksum(self, name: str) -> str:
         return checksum(self.read(name))
@@ -88,19 +98,31 @@ class FolderVolume(Volume):
         return os.path.join(self.info.folder, *name.split("/"))
 
     def entries(self, folder: str) -> list[Entry]:
+        if folder.endswith(".arrow"):
+            return self._entry(folder)
         found: list[Entry] = []
         with contextlib.suppress(FileNotFoundError), os.scandir(self.path(folder)) as items:
             for item in items:
                 name = f"{folder}/{item.name}"
-                if not is_name(name):
-                    continue
-                if item.is_dir():
-                    found += self.entries(name)
-                    continue
-                with contextlib.suppress(FileNotFoundError):
-                    status = item.stat()
-                    found.append(Entry(name, status.st_size, status.st_mtime))
+                if is_name(name):
+                    found += self.entries(name) if item.is_dir() else self._entry(name, item)
         return found
+
+    def _entry(self, name: str, item: "os.DirEntry[str] | None" = None) -> list[Entry]:
+        try:
+            status = item.stat() if item else os.stat(self.path(name))
+        except FileNotFoundError:
+            return []
+        return [Entry(name, status.st_size, status.st_mtime)]
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            return os.listdir(self.path(folder))
+        except FileNotFoundError:
+            return []
+
+    def local_path(self, name: str) -> str:
+        return self.path(name)
 
     def read(self, name: str) -> "Buffer":
         with open(self.path(name), "rb") as file:
@@ -110,7 +132,12 @@ class FolderVolume(Volume):
 
     def create(self, name: str, data: "Buffer") -> None:
         with self._synced_draft(name, data) as draft:
-            os.link(draft, self.path(name))
+            try:
+                os.link(draft, self.path(name))
+            except FileExistsError:
+                raise
+            except OSError:  # FAT, exFAT and most mounts of cloud drives have no hard links
+                _rename_if_absent(draft, self.path(name))
 
     def replace(self, name: str, data: "Buffer") -> None:
         with self._synced_draft(name, data) as draft:
@@ -140,6 +167,28 @@ class FolderVolume(Volume):
             self.delete(draft)
 
 
+def _rename_if_absent(draft: str, path: str) -> None:
+    if sys.platform == "win32":
+        os.rename(draft, path)  # which never overwrites there
+    else:
+        import fcntl
+
+        with _opened(os.path.dirname(path)) as folder:
+            fcntl.flock(folder, fcntl.LOCK_EX)  # it ends with the process, so a crash leaves none
+            if os.path.exists(path):
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
+            os.rename(draft, path)
+
+
+@contextlib.contextmanager
+def _opened(folder: str) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
 def _make_folder(folder: str) -> None:
     if not os.path.isdir(folder):
         parent = os.path.dirname(folder)
@@ -155,8 +204,9 @@ def _make_folder(folder: str) -> None:
 
 def _sync_folder(folder: str) -> None:
     if os.name == "posix":  # Windows cannot open a folder
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        with _opened(folder) as descriptor:
+            try:
+                os.fsync(descriptor)
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # a mount that syncs no folder
+                    raise

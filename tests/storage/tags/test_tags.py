@@ -245,3 +245,16 @@ def test_a_store_that_is_a_file_is_a_clear_error(folder):
     with pytest.raises(StoreError, match="cannot be opened"):
         save("t", [1])
     assert folder.read_text() == "mine"
+
+
+def test_saving_over_a_tag_with_links_gives_just_the_saved_records(folder, capsys):
+    for name in "ab":
+        save(name, [name])
+        mr.store().link("all", name)
+    save("all", ["c"], append=True)
+    assert mr.load("all").collect() == ["c", "a", "b"]
+    for _ in range(2):
+        mr.load("all").map(str.upper).save("all")
+        assert mr.load("all").collect() == ["C", "A", "B"]
+    assert "no longer links to ['a', 'b']" in " ".join("".join(capsys.readouterr()).split())
+    assert mr.load("a").collect() == ["a"]

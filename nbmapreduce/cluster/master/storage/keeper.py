@@ -18,7 +18,14 @@ from nbmapreduce.storage.backend import Storage
 from nbmapreduce.storage.manifest import Manifest, tag_folder
 from nbmapreduce.storage.reachable import ReachableVolumes
 from nbmapreduce.storage.status import Repair, StoreStatus
-from nbmapreduce.storage.tags.history import History, histories, read_manifest
+from nbmapreduce.storage.tags.history import (
+    History,
+    histories,
+    made_whole,
+    read_stored,
+    recent_history,
+)
+from nbmapreduce.storage.tags.leases import StatedView
 from nbmapreduce.storage.upkeep.repair import collect_garbage, heal
 from nbmapreduce.storage.upkeep.report import status_of
 from nbmapreduce.storage.upkeep.scrubber import Scrubber
@@ -38,12 +45,19 @@ log = logging.getLogger(__name__)
 _DELETED = Manifest("")
 
 
+class SeenTag(NamedTuple):
+    history: History
+    latest: Manifest
+    stored: Manifest  # the same version, as it is in its file
+
+
 class Sighting(NamedTuple):
     """What one look at the volumes found, for the master's tables."""
 
     copies: dict[str, dict[Volume, Entry]]  # by handle
-    tags: dict[str, tuple[History, Manifest]]  # by folder, with the latest version
+    tags: dict[str, SeenTag]  # by folder
     whole: bool  # every volume answered, and these are all of the tags
+    all_copies: bool = True  # or only those of the chunks that one version added
 
 
 class MasterStorage(Storage):
@@ -66,6 +80,7 @@ class Keeper:
     ) -> None:
         """After each pass, `sighted` gets what it found and when it began."""
         self._storage, self._sighted = storage, sighted
+        self.view = StatedView(storage)
         self._scrubber = Scrubber(time.monotonic())
         self._suspects: deque[tuple[str, str]] = deque()
         self._repairs: deque[Repair] = deque(maxlen=REPAIRS_SHOWN)
@@ -89,17 +104,25 @@ class Keeper:
         return status_of(survey, last.repairs)
 
     def look(self, tag: str) -> Sighting:
-        """At the chunk lists, and at one tag or with "" all of them. Not for the event loop."""
+        """At one tag and its newest chunks, or with "" at everything. Not for the event loop."""
         reach = ReachableVolumes(self._storage)
+        found = (
+            {tag_folder(tag): recent_history(reach, tag_folder(tag))}
+            if tag
+            else histories(reach, TAGS)
+        )
         tags = {}
-        for folder, history in histories(reach, tag_folder(tag) if tag else TAGS).items():
+        for folder, history in found.items():
             with contextlib.suppress(StoreError):
-                latest = _DELETED
                 if history.exists:
-                    latest = read_manifest(reach, history, history.latest, folder)
-                tags[folder] = history, latest
-        copies = list_copies(reach)
-        return Sighting(copies, tags, whole=not tag and reach.is_whole)
+                    stored = read_stored(reach, history, history.latest, folder)
+                    tags[folder] = SeenTag(history, made_whole(reach, stored), stored)
+                elif history.deleted:
+                    tags[folder] = SeenTag(history, _DELETED, _DELETED)
+        if not tag:
+            return Sighting(list_copies(reach), tags, reach.is_whole)
+        added = [chunk for seen in tags.values() for chunk in seen.stored.all_chunks]
+        return Sighting(list_copies(reach, added), tags, whole=False, all_copies=False)
 
     def _run(self) -> None:
         rest = REST_SECONDS
@@ -120,6 +143,10 @@ class Keeper:
         began = time.monotonic()
         suspects = {self._suspects.popleft() for _ in range(len(self._suspects))}
         survey = take_survey(self._storage)
+        if survey.histories:
+            self.view.state()
+        elif survey.reach.is_whole:  # a lease's renewal must not bring a removed store back
+            self.view.withdraw()
         self._scrubber.scrub(survey, suspects, began)
         self._draw(survey)
 
@@ -141,9 +168,10 @@ class Keeper:
 
 def _sighting(survey: Survey) -> Sighting:
     latest = {tag_folder(kept.tag): kept for kept in survey.kept}
-    tags = {
-        folder: (history, latest.get(folder, _DELETED))
-        for folder, history in survey.histories.items()
-        if history.deleted or folder in latest
-    }
+    tags = {}
+    for folder, history in survey.histories.items():
+        if history.deleted or folder in latest:
+            stored = latest.get(folder, _DELETED)
+            with contextlib.suppress(StoreError):
+                tags[folder] = SeenTag(history, made_whole(survey.reach, stored), stored)
     return Sighting(survey.copies, tags, survey.reach.is_whole)

@@ -115,7 +115,7 @@ class StorageService(MasterService):
         return self.keeper().status
 
     async def refresh(self, tag: str) -> None:
-        """Read the chunk lists, and one tag or all of them, from the volumes into the tables."""
+        """Read one tag or all of them, and where their chunks are, into the tables."""
         seen = await asyncio.to_thread(self.keeper().look, tag)
         self._recorded = time.monotonic()
         if seen.whole:
@@ -165,6 +165,7 @@ class _Requests(RequestHandler):
                     service.keeper().suspect(argument("chunk"), volume)
             case "POST drain":
                 service.set_draining(argument("worker"), argument("draining") == "1")
+                await asyncio.to_thread(service.keeper().view.state)
             case _:
                 raise UsageError("The master's storage has no such request.")
         return True

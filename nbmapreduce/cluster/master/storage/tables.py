@@ -94,6 +94,9 @@ class StorageTables:
             for volume, entry in holders.items()
             if volume.name in online
         }
+        if not seen.all_copies:
+            self._db.executemany("INSERT OR REPLACE INTO hb_chunk VALUES (?, ?, ?, ?)", now)
+            return
         before = set(self._rows("SELECT * FROM hb_chunk"))
         gone = [(volume, handle) for _, volume, handle, _ in before - now]
         self._db.executemany("DELETE FROM hb_chunk WHERE volume = ? AND chunk = ?", gone)
@@ -102,23 +105,29 @@ class StorageTables:
     def _update_tags(self, seen: Sighting) -> None:
         """No tag goes back in time, unless every volume was seen."""
         tags, whole = seen.tags, seen.whole
-        query = "SELECT folder, generation, deleted, version, id FROM _tag"
-        known = {folder: tuple(state) for folder, *state in self._rows(query)}
-        for folder in known.keys() - tags.keys() if whole else ():
-            self._forget(folder)
-        for folder, (history, found) in tags.items():
+        for (folder,) in self._rows("SELECT folder FROM _tag") if whole else ():
+            if folder not in tags:
+                self._forget(folder)
+        query = "SELECT generation, deleted, version, id FROM _tag WHERE folder = ?"
+        for folder, (history, found, stored) in tags.items():
+            known = next(iter(self._rows(query, folder)), ())
             state = (history.generation, history.deleted, history.latest, found.id)
-            if state == known.get(folder) or (not whole and state < known.get(folder, ())):
+            if state == known or (not whole and state < known):
                 continue
-            self._forget(folder)
+            if known and known[-1] == stored.extends:
+                added = stored.chunks
+            else:
+                added = found.chunks
+                self._forget(folder)
+            positions = enumerate(added, len(found.chunks) - len(added))
             self._db.execute(
-                "INSERT INTO _tag VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT OR REPLACE INTO _tag VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 (folder, found.tag, history.generation, history.latest, history.deleted)
                 + (found.kind, found.records, found.size, found.id),
             )
             self._db.executemany(
                 "INSERT INTO fchunk VALUES (?, ?, ?, ?)",
-                [(found.tag, n, chunk.handle, chunk.size) for n, chunk in enumerate(found.chunks)],
+                [(found.tag, n, chunk.handle, chunk.size) for n, chunk in positions],
             )
 
     def _forget(self, folder: str) -> None:
