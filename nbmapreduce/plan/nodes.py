@@ -93,6 +93,7 @@ class Join(Wide):
     """The pairs of two inputs, matched by key."""
 
     how: How
+    right_is_small: bool = False  # known to be, whatever the size of the input that it came from
     label = "join"
 
 

@@ -28,6 +28,7 @@ class Fold(Struct, frozen=True):
     zero: Closure | None = None
     step: Closure | None = None
     keyed: bool = True  # False where an action folds all records under one key
+    of_records: bool = False  # its keys are whole records, and so may be dict rows
 
 
 class Summarise(Struct, frozen=True):
@@ -108,6 +109,7 @@ class MapStream(Struct, frozen=True):
 
     label: str
     function: Callable[[Iterator[Batch]], Iterator[Batch]]
+    grows: bool = True  # it may give far more than it gets
 
 
 class SampleRecords(Struct, frozen=True):
@@ -145,6 +147,7 @@ class SkipBadPairs(Struct, frozen=True):
 
     verb: str
     allowance: Allowance
+    of_records: bool = False  # as in `Fold`
     label = ""
 
 

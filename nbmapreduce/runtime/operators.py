@@ -11,6 +11,7 @@ from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, concat
 from nbmapreduce.records.coalescing import coalesced
 from nbmapreduce.records.grouping import has_plain_values
 from nbmapreduce.records.hashing import all_hashable, stable_hash
+from nbmapreduce.records.rows import rows_as_keys
 from nbmapreduce.runtime.map_batches import map_batches
 from nbmapreduce.runtime.map_partitions import map_partitions
 from nbmapreduce.runtime.shuffle.join import broadcast_join
@@ -88,7 +89,7 @@ def _key_lines(batch: Batch) -> Batch:
 
 def _good_pairs(workspace: Workspace, check: op.SkipBadPairs, batch: Batch) -> Batch:
     pairs = as_pairs(workspace, batch, check.verb, check.allowance)
-    keys = pairs.keys
+    keys = rows_as_keys(pairs.keys) if check.of_records else pairs.keys
     if isinstance(keys, Column) and has_plain_values(keys.array(), nulls=True):
         return pairs
     rows = keys.rows()

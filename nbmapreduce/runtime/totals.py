@@ -13,6 +13,7 @@ from nbmapreduce.plan import operators as op
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs
 from nbmapreduce.records.grouping import is_nan
+from nbmapreduce.records.order import _columns as sort_columns
 from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed
 from nbmapreduce.runtime.steps.pairs import as_pairs, locate
 from nbmapreduce.runtime.workspace import Workspace
@@ -55,24 +56,32 @@ def best(workspace: Workspace, operator: op.Best, batches: Iterable[Batch]) -> l
 
 
 def _candidates(operator: op.Best, pairs: Pairs) -> Pairs:
-    """Fewer pairs with the same best, where the keys are numbers."""
-    array = pairs.keys.worthwhile_native()
-    numeric = (
-        array is not None and array.type in (pa.int64(), pa.float64()) and not array.null_count
-    )
-    if not numeric or len(pairs) <= operator.count:
+    """Just the best pairs, in input order, where the keys are in Arrow."""
+    columns = sort_columns(pairs.keys.worthwhile_native())
+    if columns is None or len(pairs) <= operator.count:
         return pairs
-    keys = codec.to_numpy(array)
-    if np.isnan(keys).any():
-        return pairs
-    if operator.label == "top":
-        return pairs.take(
-            np.flatnonzero(keys >= np.partition(keys, -operator.count)[-operator.count])
-        )
-    if operator.label == "bottom":
-        last = operator.count - 1
-        return pairs.take(np.flatnonzero(keys <= np.partition(keys, last)[last]))
-    return pairs.take(np.array([keys.argmax() if operator.label == "max" else keys.argmin()]))
+    # Each part of a tuple key settles some places, and leaves its ties to the next part.
+    settled, tied, places = [], np.arange(len(pairs)), operator.count
+    for column in columns:
+        ranks = _ranks(column if len(tied) == len(pairs) else column.take(pa.array(tied)))
+        if operator.label in ("top", "max"):
+            ranks = -ranks if ranks.dtype.kind == "f" else ~ranks
+        worst = ranks.min() if places == 1 else np.sort(ranks)[places - 1]
+        settled.append(tied[ranks < worst])
+        tied, places = tied[ranks == worst], places - len(settled[-1])
+    return pairs.take(np.sort(np.concatenate([*settled, tied[:places]])))
+
+
+def _ranks(column: pa.Array) -> np.ndarray:
+    """Numbers in the same order as the values."""
+    if column.type in (pa.int64(), pa.float64(), pa.bool_()):
+        numbers = codec.to_numpy(column)
+        return numbers.astype(np.int32) if column.type == pa.bool_() else numbers
+    import pyarrow.compute as pc
+
+    encoded = column.dictionary_encode()
+    order = codec.to_numpy(pc.sort_indices(encoded.dictionary))
+    return np.asarray(np.argsort(order)[codec.to_numpy(encoded.indices)])
 
 
 def choose_best(operator: op.Best, pairs: list[Any]) -> list[Any]:

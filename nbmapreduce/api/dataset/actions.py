@@ -3,7 +3,7 @@
 import contextvars
 import gc
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -152,6 +152,13 @@ def _stream_stage(driver: Driver, stage: Stage) -> Iterator[Iterator[Batch]]:
     for task in range(count):
         tasks.request(range(task, min(task + 2 * driver.executor.slots, count)))
         yield tasks.read(task)
+
+
+def for_each(driver: Driver, node: Node, use: Callable[[Any], object]) -> None:
+    """Call `use` on each record in turn, with only a few partitions' records waiting."""
+    for batch in chain.from_iterable(_stream_stage(driver, _result_stage(plan_job(driver, node)))):
+        for record in batch.rows():
+            use(record)
 
 
 def stream(node: Node, pins: object) -> Iterator[list[Any]]:

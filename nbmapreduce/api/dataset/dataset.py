@@ -1,7 +1,7 @@
 """The Dataset, put together from the families of methods in `verbs/`."""
 
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from nbmapreduce.api.dataset import declare
 from nbmapreduce.api.dataset.hints import T, U
@@ -11,6 +11,7 @@ from nbmapreduce.api.dataset.verbs.elementwise import ElementwiseVerbs
 from nbmapreduce.api.dataset.verbs.fetching import FetchingVerbs
 from nbmapreduce.api.dataset.verbs.inspecting import InspectingVerbs
 from nbmapreduce.api.dataset.verbs.joins import JoinVerbs
+from nbmapreduce.api.dataset.verbs.looking import LookingVerbs
 from nbmapreduce.api.dataset.verbs.ordering import OrderingVerbs
 from nbmapreduce.api.dataset.verbs.sampling import SamplingVerbs
 from nbmapreduce.api.dataset.verbs.totals import TotalVerbs
@@ -29,6 +30,7 @@ class Dataset(
     SamplingVerbs[T],
     CachingVerbs[T],
     FetchingVerbs[T],
+    LookingVerbs[T],
     TotalVerbs[T],
     WritingVerbs[T],
     InspectingVerbs[T],
@@ -43,9 +45,16 @@ class Dataset(
     def __getitem__(self, index: object) -> NoReturn:
         # `dict(dataset)` comes here too, since it takes anything with `keys` for a mapping.
         raise UsageError(
-            "A Dataset cannot be indexed. For its first records, use take(n); for a list, "
-            "collect(); and for a dict of its pairs, to_dict()."
+            "A Dataset cannot be indexed. For its first records, use take(n); for a column, "
+            "select(name); for a list, collect(); and for a dict of its pairs, to_dict()."
         )
+
+    if not TYPE_CHECKING:  # or a type checker would accept any name
+
+        def __getattr__(self, name: str) -> NoReturn:
+            from nbmapreduce.api.dataset.other_names import no_such_method
+
+            raise no_such_method(name, dir(type(self)))
 
     def __reduce__(self) -> Any:
         raise UsageError(self._refuse_capture)

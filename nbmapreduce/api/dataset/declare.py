@@ -59,12 +59,18 @@ def step(kind: Kind, function: Any, verb: str = "", label: str = "", **flags: An
     )
 
 
-def key_step(verb: str, key: Any) -> Step:
-    """`(key, record)`, where `key` is a function, a column's name or a list of names."""
-    if not isinstance(key, str | list | tuple):
-        return step("key_by", key, verb)
-    names = column_names(key, verb)
-    return step("key_by", operator.itemgetter(*names), verb, f"{verb}({brief(key)})")
+def key_step(verb: str, key: Any, kind: Kind = "key_by") -> Step:
+    """A step that calls `key`: a function, a column's name or a list of names."""
+    label = f"{verb}({brief(key)})" if is_columns(key) else ""
+    return step(kind, key_function(verb, key), verb, label)
+
+
+def key_function(verb: str, key: Any) -> Any:
+    return operator.itemgetter(*column_names(key, verb)) if is_columns(key) else key
+
+
+def is_columns(key: Any) -> bool:
+    return isinstance(key, str | list | tuple)
 
 
 def column_names(columns: Any, verb: str) -> list[str]:
@@ -87,9 +93,13 @@ def _in_role(kind: Kind, function: Any, role: str, **flags: Any) -> Step:
     return step(kind, function, role, "" if named else role, **flags)
 
 
-def fold(verb: str, merge: Any, keyed: bool = True) -> Fold:
+def fold(verb: str, merge: Any, keyed: bool = True, of_records: bool = False) -> Fold:
     return Fold(
-        labelled(verb, merge), shipped(merge, verb), compiler.known_merge(merge), keyed=keyed
+        labelled(verb, merge),
+        shipped(merge, verb),
+        compiler.known_merge(merge),
+        keyed=keyed,
+        of_records=of_records,
     )
 
 

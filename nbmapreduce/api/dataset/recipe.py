@@ -51,10 +51,10 @@ class Recipe(Generic[T]):
         )
 
     def _map_stream(
-        self, label: str, function: Callable[[Iterator[Batch]], Iterator[Batch]]
+        self, label: str, function: Callable[[Iterator[Batch]], Iterator[Batch]], grows: bool = True
     ) -> Dataset[Any]:
         """Apply one of nbmapreduce's own functions to each partition's batches."""
-        return self._apply(op.MapStream(label, function))
+        return self._apply(op.MapStream(label, function, grows))
 
 
 def only_record(records: list[U], action: str) -> U:

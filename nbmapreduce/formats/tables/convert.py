@@ -104,7 +104,7 @@ def _has_reserved(kind: pa.DataType) -> bool:
 
 def _columns_of_rows(rows: list[Any]) -> dict[str, Values]:
     if set(map(type, rows)) != {dict}:
-        rows = list(map(_as_fields, rows))
+        rows = list(map(as_fields, rows))
     columns = union_of_fields(rows)
     named = {str(name): values for name, values in columns.items()}
     if len(named) < len(columns):
@@ -112,7 +112,7 @@ def _columns_of_rows(rows: list[Any]) -> dict[str, Values]:
     return named
 
 
-def _as_fields(record: Any) -> Mapping[Any, Any]:
+def as_fields(record: Any) -> Mapping[Any, Any]:
     fields = named_fields(record)
     if fields is not None:
         return fields

@@ -56,4 +56,5 @@ def skipping_bad_pairs(node: nodes.ByKey, draft: Draft) -> Draft:
     """An input of the node, without the records that are no pairs, if the node may skip them."""
     if node.allowance is None or draft.hash_partitioned:  # only pairs get through a shuffle
         return draft
-    return draft.then(op.SkipBadPairs(node.label, node.allowance))
+    of_records = isinstance(node, nodes.FoldByKey) and node.fold.of_records
+    return draft.then(op.SkipBadPairs(node.label, node.allowance, of_records))

@@ -18,7 +18,7 @@ def join(node: nodes.Join, left: Draft, right: Draft) -> Draft:
 
     # No task knows which records of a broadcast side the other tasks matched. So a side whose
     # unmatched records belong in the result is never broadcast.
-    if node.how in ("inner", "left", "anti") and is_small(right, left):
+    if node.how in ("inner", "left", "anti") and (node.right_is_small or is_small(right, left)):
         return _broadcast(left, right, op.BroadcastJoin(0, node.how, "right"))
     if node.how in ("inner", "right") and is_small(left, right):
         return _broadcast(right, left, op.BroadcastJoin(0, node.how, "left"))

@@ -14,6 +14,8 @@ def apply(node: nodes.Narrow, draft: Draft) -> Draft:
         grows = KINDS[operator.kind].expands
         if node.allowance:
             operator = dataclasses.replace(operator, allowance=node.allowance)
+    elif isinstance(operator, op.MapStream):
+        grows = operator.grows
     else:
         grows = not isinstance(operator, op.SampleRecords | op.Limit | op.Pad | op.KeyLines)
     return draft.then(operator).replace(

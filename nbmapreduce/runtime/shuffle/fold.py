@@ -17,6 +17,7 @@ from nbmapreduce.records.copies.copying import IMMUTABLE, all_immutable, copied,
 from nbmapreduce.records.copies.ownership import is_only_reference
 from nbmapreduce.records.grouping import Grouping, group_keys
 from nbmapreduce.records.order import Order
+from nbmapreduce.records.rows import group_rows, rows_as_keys
 from nbmapreduce.runtime.merging.trial import Trial
 from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed
 from nbmapreduce.runtime.shuffle.aggregates import aggregate
@@ -34,14 +35,17 @@ def read_folded(workspace: Workspace, fold: Fold) -> Iterator[Batch]:
     """The reduce side: merge the map tasks' partial results, and give them in key order."""
     aggregator = Aggregator(workspace, fold)
     partition = input_pairs(workspace, 0, fold.label)
-    for (pairs,) in KeyRanges(workspace)([partition]):  # one range, if it all fits in memory
+    ranges = KeyRanges(workspace, sort_keys=rows_as_keys)
+    for (pairs,) in ranges([partition]):  # one range, if it all fits in memory
         if isinstance(pairs, Spool):
             merged = _merge_from_disk(workspace, aggregator, pairs)
         else:
             _sample_groups(workspace, fold, pairs)
             merged = aggregator.merge(pairs)
         del pairs
-        yield from workspace.paced(merged.take(Order().argsort(merged.keys)).pieces(), len(merged))
+        yield from workspace.paced(
+            merged.take(Order().argsort(rows_as_keys(merged.keys))).pieces(), len(merged)
+        )
 
 
 class Aggregator:
@@ -59,6 +63,7 @@ class Aggregator:
         self._merge = self._load(fold.merge) if fold.merge else int.__add__
         self._step = self._load(fold.step) if fold.step else None
         self._zero = workspace.load(fold.zero) if fold.zero else None
+        self._group = group_rows if fold.of_records else group_keys
         self._trial = Trial(workspace, fold, map_side)
 
     def _load(self, closure: Closure) -> Any:
@@ -77,14 +82,14 @@ class Aggregator:
         """A partial result per key, from records."""
         if self.may_skip_map_side:
             return self.merge(pairs)
-        groups = group_keys(pairs.keys)
+        groups = self._group(pairs.keys)
         if self._step is None:
             return Pairs(groups.keys, Column(pa.array(groups.sizes)))
         return Pairs(groups.keys, self._in_python(groups, pairs.values, self._accumulate))
 
     def merge(self, pairs: Pairs) -> Pairs:
         """A partial result per key, from partial results."""
-        groups, known = group_keys(pairs.keys), self._fold.known
+        groups, known = self._group(pairs.keys), self._fold.known
         if known == "none":  # `distinct` wants only the keys
             return Pairs(groups.keys, Column(pa.nulls(len(groups.keys))))
         if len(groups.keys) == len(pairs):  # no key repeats
@@ -185,7 +190,7 @@ def _sample_groups(workspace: Workspace, fold: Fold, pairs: Pairs) -> None:
 
 
 def _first_groups(pairs: Pairs) -> Batch:
-    groups = group_keys(pairs.keys)
-    wanted = Order().argsort(groups.keys)[:5]
+    groups = group_rows(pairs.keys)
+    wanted = Order().argsort(rows_as_keys(groups.keys))[:5]
     lists = [pairs.values.take((groups.codes == code).nonzero()[0][:20]).rows() for code in wanted]
     return Pairs(groups.keys.take(wanted), Rows(lists))

@@ -13,6 +13,7 @@ from nbmapreduce.records.batch import Batch, Column, Pairs
 from nbmapreduce.records.copies.sharing import shared
 from nbmapreduce.records.grouping import group_keys, has_plain_values
 from nbmapreduce.records.hashing import hash_keys
+from nbmapreduce.records.rows import rows_as_keys
 from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed
 from nbmapreduce.runtime.workspace import Workspace
 
@@ -28,6 +29,8 @@ def _by_hash(shuffle: op.ShuffleByKey) -> Partitioner:
         return np.asarray(hash_keys(keys).view(np.int64) % shuffle.partitions)
 
     def route(pairs: Pairs) -> np.ndarray:
+        if isinstance(shuffle.combine, op.Fold) and shuffle.combine.of_records:
+            return hash_modulo(rows_as_keys(pairs.keys))
         alone = shuffle.partitions == 1 and isinstance(pairs.keys, Column)
         if alone and has_plain_values(pairs.keys.array(), nulls=True):  # hashing refuses bad keys
             return np.zeros(len(pairs), np.int32)

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from nbmapreduce.api.dataset import declare
-from nbmapreduce.api.dataset.hints import K, T, V
+from nbmapreduce.api.dataset.hints import K, Key, T, V
 from nbmapreduce.api.dataset.recipe import Function, Recipe
+from nbmapreduce.core.arguments import whole_number
+from nbmapreduce.core.brief import brief
+from nbmapreduce.core.errors import UsageError
 from nbmapreduce.plan import nodes
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.steps import Step
@@ -36,11 +40,15 @@ class ByKeyVerbs(Recipe[T]):
 
     def frequencies(self, partitions: int | None = None) -> Dataset[tuple[T, int]]:
         """`(record, how often it occurs)`."""
-        return self._apply(op.Pad("key"))._fold(op.Fold("frequencies", known="count"), partitions)
+        return self._apply(op.Pad("key"))._fold(
+            op.Fold("frequencies", known="count", of_records=True), partitions
+        )
 
     def distinct(self, partitions: int | None = None) -> Dataset[T]:
         """The first of each set of equal records."""
-        pairs = self._apply(op.Pad("key"))._fold(op.Fold("distinct", known="none"), partitions)
+        pairs = self._apply(op.Pad("key"))._fold(
+            op.Fold("distinct", known="none", of_records=True), partitions
+        )
         return pairs._apply(Step("keys", "keys"))
 
     def group_by_key(
@@ -49,6 +57,26 @@ class ByKeyVerbs(Recipe[T]):
         """`(key, its values in input order)`."""
         count = declare.partition_count(partitions)
         return self._derive(nodes.Group((self._node,), count, "group_by_key"))
+
+    def top_by_key(
+        self: ByKeyVerbs[tuple[K, V]],
+        n: int,
+        key: Key[V] | None = None,
+        partitions: int | None = None,
+    ) -> Dataset[tuple[K, list[V]]]:
+        """`(key, its n largest values)`, largest first. Map tasks drop those that cannot win."""
+        from nbmapreduce.runtime.tables.ranking import contenders, winners
+
+        def labelled(function: Function) -> Step:
+            return declare.step("map_values", function, label="top_by_key")
+
+        n, rank = whole_number(n, "n", 1), declare.key_function("top_by_key", key)
+        if key is not None and not callable(rank):
+            raise UsageError(f"key is a function, or names of columns, not {brief(key)}.")
+        width = len(declare.column_names(key, "top_by_key")) if declare.is_columns(key) else 1
+        with_rank = (lambda value: (value, value)) if key is None else lambda v: (rank(v), v)
+        ranked = self._apply(labelled(with_rank))._map_stream("", partial(contenders, n, width))
+        return ranked.group_by_key(partitions)._apply(labelled(partial(winners, n)), keeps="keys")
 
     def partition_by(
         self: ByKeyVerbs[tuple[K, V]],

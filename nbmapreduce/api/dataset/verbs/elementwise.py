@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, overload
 
 from nbmapreduce.api.dataset import declare
-from nbmapreduce.api.dataset.hints import Columns, K, Key, Mapper, T, U, V
+from nbmapreduce.api.dataset.hints import Columns, K, Key, Mapper, Row, T, U, V
 from nbmapreduce.api.dataset.recipe import Function, Recipe
 from nbmapreduce.api.job import caches
 from nbmapreduce.closures import is_task_class
@@ -53,6 +55,15 @@ class ElementwiseVerbs(Recipe[T]):
     def key_by(self, function: Key[T]) -> Dataset[tuple[Any, T]]:
         """`(function(record), record)` for each record. Columns' names will do for dict rows."""
         return self._apply(declare.key_step("key_by", function))
+
+    def select(self, *columns: Columns) -> Dataset[Row]:
+        """Dict rows with only these columns, in this order. A reader then skips the others."""
+        from nbmapreduce.runtime.tables.columns import named
+
+        given = (declare.column_names(each, "select") for each in columns or [()])
+        names = list(dict.fromkeys(chain.from_iterable(given)))
+        values = self._apply(declare.key_step("select", names, "map"))
+        return values._map_stream("", partial(named, names), grows=False)
 
     def keys(self: ElementwiseVerbs[tuple[K, V]]) -> Dataset[K]:
         """The first half of each pair."""

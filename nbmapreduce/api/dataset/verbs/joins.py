@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, get_args, overload
 
 from nbmapreduce.api.dataset import declare
-from nbmapreduce.api.dataset.hints import K, T, U, V, W
+from nbmapreduce.api.dataset.hints import Columns, K, Row, T, U, V, W
 from nbmapreduce.api.dataset.recipe import Recipe
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
@@ -39,6 +40,10 @@ class JoinVerbs(Recipe[T]):
         count = declare.partition_count(partitions)
         return self._derive(nodes.Group(inputs, count, "cogroup"), other, *more)
 
+    @overload
+    def join(
+        self, other: Dataset, how: op.How = ..., partitions: int | None = None, *, on: Columns
+    ) -> Dataset[Row]: ...
     @overload
     def join(
         self: JoinVerbs[tuple[K, V]],
@@ -74,17 +79,51 @@ class JoinVerbs(Recipe[T]):
         how: Literal["anti"],
         partitions: int | None = None,
     ) -> Dataset[tuple[K, V]]: ...
-    def join(self, other: Dataset, how: op.How = "inner", partitions: int | None = None) -> Dataset:
+    def join(
+        self,
+        other: Dataset,
+        how: op.How = "inner",
+        partitions: int | None = None,
+        *,
+        on: Columns | None = None,
+    ) -> Dataset:
         """`(key, (left, right))` for each match, with None for a missing side.
 
-        `how="anti"` gives the pairs whose key is not in `other`.
+        `how="anti"` gives the pairs whose key is not in `other`. With `on`, one or more
+        columns, it joins dict rows into one dict, in which a clashing name gets "_right".
         """
         if how not in get_args(op.How):
             raise UsageError(
-                f"how is one of {', '.join(map(repr, get_args(op.How)))}, not {brief(how)}."
+                f"how is one of {', '.join(map(repr, get_args(op.How)))}, not {brief(how)}. "
+                "To join rows by a column, use on=."
             )
         inputs = self._nodes_with("join", [other])
+        if on is not None:
+            return self._join_rows(other, how, partitions, declare.column_names(on, "on"))
         return self._derive(nodes.Join(inputs, declare.partition_count(partitions), how), other)
+
+    def _join_rows(
+        self, other: Dataset, how: op.How, partitions: int | None, on: list[str]
+    ) -> Dataset[Row]:
+        from nbmapreduce.runtime.tables import columns
+
+        left, right = (side._apply(declare.key_step("join", on)) for side in (self, other))
+        pairs = nodes.Join((left._node, right._node), declare.partition_count(partitions), how)
+        rows = left._derive(pairs, right).values()
+        if how == "anti":
+            return rows
+        if how != "inner":
+            # A row without a partner needs the other side's columns, which its task may never see.
+            sides = [(columns.LEFT, left, "left"), (columns.RIGHT, right, "right")]
+            first, *more = (
+                side._map_stream("list columns", partial(columns.names_in, number))
+                for number, side, kept_in in sides
+                if how != kept_in
+            )
+            names = first.union(*more).reduce_by_key(columns.all_names, partitions=1)
+            everywhere = (rows._apply(op.Pad("value"))._node, names._node)
+            rows = rows._derive(nodes.Join(everywhere, None, "inner", right_is_small=True)).values()
+        return rows._map_stream("merge rows", partial(columns.merged, on, how != "inner"))
 
     def product(self, other: Dataset[U]) -> Dataset[tuple[T, U]]:
         """`(record, other record)` for every combination: a join in which all keys are equal."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from nbmapreduce.api.dataset import actions, declare
@@ -22,7 +23,10 @@ class OrderingVerbs(Recipe[T]):
         self, key: Key[T] | None = None, reverse: bool = False, partitions: int | None = None
     ) -> Dataset[T]:
         """The records in the order that `sorted` gives, across all partitions."""
-        ranked, count = self._ranked("sort_key", key)._node, declare.partition_count(partitions)
+        ranked, count = (
+            self._ranked("sort_key", key, bool(reverse))._node,
+            declare.partition_count(partitions),
+        )
         return self._derive(nodes.Sort((ranked,), count, bool(reverse), keyed=key is not None))
 
     def with_index(self) -> Dataset[tuple[int, T]]:
@@ -59,12 +63,18 @@ class OrderingVerbs(Recipe[T]):
         best = op.Best("bottom", whole_number(n, "n", 0))
         return self._best(best, key, list) if n else []
 
-    def _ranked(self, verb: str, key: Key[T] | None) -> Dataset[Any]:
+    def _ranked(self, verb: str, key: Key[T] | None, descending: bool) -> Dataset[Any]:
         """`(key(record), record)`, or `(record, None)` if records are their own keys."""
-        return self._apply(op.Pad("key") if key is None else declare.key_step(verb, key))
+        ranked = self._apply(op.Pad("key") if key is None else declare.key_step(verb, key))
+        if not declare.is_columns(key):
+            return ranked
+        from nbmapreduce.runtime.tables.ranking import missing_last
+
+        width = len(declare.column_names(key, verb))
+        return ranked._map_stream("", partial(missing_last, width, descending), grows=False)
 
     def _best(self, best: op.Best, key: Key[T] | None, finish: Callable[[list[T]], U]) -> U:
-        node = self._ranked(best.label, key)._node
+        node = self._ranked(best.label, key, best.label in ("top", "max"))._node
 
         def work(driver: Driver) -> U:
             pairs = actions.best(driver, node, best)

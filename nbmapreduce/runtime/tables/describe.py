@@ -1,0 +1,225 @@
+"""The one pass of `describe`: a sketch of each column, which merges with other partitions'."""
+
+import dataclasses
+import datetime
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nbmapreduce.core.errors import UsageError
+from nbmapreduce.core.sizes import MB
+from nbmapreduce.formats.tables.convert import Values, columns_of
+from nbmapreduce.records import coalescing, codec
+from nbmapreduce.records.batch import Batch, Column, Rows, concat
+from nbmapreduce.records.grouping import group_keys, is_nan
+from nbmapreduce.records.hashing import hash_keys, plain_scalar
+from nbmapreduce.records.rows import frozen
+from nbmapreduce.runtime.tables.sketches import COUNTED_VALUES, Distinct, Frequent, Quantiles, runs
+
+MAX_COLUMNS = 1000  # dicts with more keys than this between them hold data, not columns
+CHUNK_BYTES = 16 * MB  # a chunk's distinct values cost Python time, so chunks are large
+_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_SCATTER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that no two numbers have the same product
+
+
+@dataclasses.dataclass
+class Nested:
+    """A list or dict that can be counted, by its frozen form."""
+
+    key: Any
+    value: Any = dataclasses.field(compare=False)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+@dataclasses.dataclass
+class ColumnSketch:
+    types: Counter[str] = dataclasses.field(default_factory=Counter)  # of the values not missing
+    extremes: list[Any] | None = dataclasses.field(default_factory=list)  # None: they have no order
+    numbers: int = 0
+    total: float = 0.0
+    countable: bool = True  # False once a value could be no key, as an array cannot
+    frequent: Frequent = dataclasses.field(default_factory=Frequent)
+    distinct: Distinct = dataclasses.field(default_factory=Distinct)
+    quantiles: Quantiles = dataclasses.field(default_factory=Quantiles)  # of numbers and times
+
+    def merge(self, other: "ColumnSketch") -> None:
+        self.types.update(other.types)
+        self._widen(other.extremes)
+        self.numbers += other.numbers
+        self.total += other.total
+        self.countable &= other.countable
+        self.frequent.merge(other.frequent)
+        self.distinct.add(other.distinct.hashes)
+        self.quantiles.merge(other.quantiles)
+
+    def add(self, values: Values) -> None:
+        if not isinstance(values, list):
+            self._add_array(values)
+            return
+        by_type = defaultdict(list)
+        for value in values:
+            plain = plain_scalar(value) if isinstance(value, np.generic) else value
+            by_type[type(plain)].append(plain)
+        by_type.pop(type(None), None)
+        for kind, alike in by_type.items():
+            if (array := _as_array(kind, alike)) is not None:
+                self._add_array(array)
+            else:
+                self._add_objects(kind, alike)
+
+    def _add_array(self, array: pa.Array) -> None:
+        if pa.types.is_floating(array.type):
+            array = array.cast(pa.float64())
+            array = array.filter(pa.array(~codec.to_numpy(array.is_null(nan_is_null=True))))
+        if not len(array := array.drop_null()):
+            return
+        kind = array.type
+        if kind in (pa.string(), pa.binary(), pa.bool_()):
+            self._add_text(array)
+        elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
+            self._add_numbers(array, kind, None)
+        elif pa.types.is_timestamp(kind):
+            self._add_numbers(array.view(pa.int64()), kind, 1 / _TICKS_A_SECOND[kind.unit])
+        elif kind == pa.date32():
+            self._add_numbers(array.view(pa.int32()), kind, 86400)
+        else:
+            values = codec.decode(array)
+            self._add_objects(type(values[0]), values)
+
+    def _add_text(self, array: pa.Array) -> None:
+        import pyarrow.compute as pc
+
+        tally = array.value_counts()
+        values, counts = tally.field(0), codec.to_numpy(tally.field(1))
+        ends = list(pc.min_max(values).as_py().values())
+        self.types[type(ends[0]).__name__] += len(array)
+        self._widen(ends)
+        self._count(counts, lambda rows: codec.decode(values.take(pa.array(rows))))
+        self.distinct.add(hash_keys(Column(values)))
+
+    def _add_numbers(self, array: pa.Array, kind: pa.DataType, tick: float | None) -> None:
+        """Numbers, or times of type `kind`, which count in ticks of `tick` seconds."""
+        values, counts = runs(np.sort(codec.to_numpy(array)))
+
+        def at(rows: Any) -> list[Any]:
+            return codec.decode(pa.array(values[rows]).view(kind))
+
+        ends = at([0, -1])
+        self.types[type(ends[0]).__name__] += len(array)
+        self._widen(ends)
+        self._count(counts, at)
+        floats = values.astype(np.float64)
+        if tick is None:
+            self._sum(floats, counts)
+            self.distinct.add(_number_hashes(values))
+        else:
+            self.quantiles.merge(Quantiles(floats * tick, counts))
+            # Whole microseconds, so that a moment hashes alike whatever its column's unit.
+            scaled = values.astype(np.int64) * max(round(tick * 10**6), 1)
+            self.distinct.add(_number_hashes(scaled))
+
+    def _add_objects(self, kind: type, values: list[Any]) -> None:
+        nested = issubclass(kind, dict | list | set | tuple)
+        if issubclass(kind, Real | Decimal):
+            values = [value for value in values if not is_nan(value)]
+            with suppress(OverflowError):
+                self._sum(*runs(np.sort(np.array(values, np.float64))))
+        if not values:
+            return
+        self.types[kind.__name__] += len(values)
+        self._widen(None if nested else values)
+        layouts: dict[Any, Any] = {}
+        try:
+            keys = [frozen(value, layouts) for value in values] if nested else values
+            groups = group_keys(Rows(keys))
+            self.distinct.add(hash_keys(groups.keys))
+        except (UsageError, TypeError, RecursionError):
+            self.countable = False
+            return
+        firsts = groups.order()[groups.offsets()[:-1]]
+        self._count(
+            groups.sizes,
+            lambda rows: [
+                Nested(keys[i], values[i]) if nested else values[i] for i in firsts[rows]
+            ],
+        )
+
+    def _sum(self, ordered: np.ndarray, counts: np.ndarray) -> None:
+        self.numbers += int(counts.sum())
+        with np.errstate(all="ignore"):
+            self.total += float((ordered * counts).sum())
+        self.quantiles.merge(Quantiles(ordered, counts))
+
+    def _count(self, counts: np.ndarray, values_at: Callable[[np.ndarray], list[Any]]) -> None:
+        rows = np.arange(len(counts))
+        if not (exact := len(counts) <= COUNTED_VALUES):
+            rows = np.sort(np.argpartition(counts, -COUNTED_VALUES)[-COUNTED_VALUES:])
+        found = dict(zip(values_at(rows), counts[rows].tolist(), strict=True))
+        self.frequent.merge(Frequent(Counter(found), exact))
+
+    def _widen(self, values: list[Any] | None) -> None:
+        if values is None or self.extremes is None:
+            self.extremes = None
+        elif both := self.extremes + values:
+            try:
+                self.extremes = [min(both), max(both)]
+            except (TypeError, ValueError):
+                self.extremes = None
+
+
+def _as_array(kind: type, values: list[Any]) -> pa.Array | None:
+    """Values of one type in Arrow, if that is exact."""
+    if kind is datetime.date:
+        return pa.array(values, pa.date32())
+    if kind is datetime.datetime and not any(value.tzinfo for value in values):
+        return pa.array(values, pa.timestamp("us"))
+    return codec.encode_native(values) if kind in codec.SCALAR_TYPES else None
+
+
+def _number_hashes(values: np.ndarray) -> np.ndarray:
+    """The same for 1 and 1.0. `hash_keys` alone takes floats one by one, and -1 for -2."""
+    with np.errstate(invalid="ignore"):
+        bits = values.astype(np.int64)
+    if values.dtype.kind == "f":
+        bits = np.where(bits == values, bits, values.view(np.int64))
+    return hash_keys(Column(pa.array((bits.view(np.uint64) * _SCATTER).view(np.int64))))
+
+
+@dataclasses.dataclass
+class TableSketch:
+    records: int = 0
+    columns: dict[str, ColumnSketch] = dataclasses.field(default_factory=dict)
+    all_columns: bool = True
+
+    def add(self, batch: Batch) -> None:
+        self.records += len(batch)
+        for name, values in columns_of(batch).items():
+            self._column(name).add(values)
+
+    def merge(self, other: "TableSketch") -> None:
+        self.records += other.records
+        self.all_columns &= other.all_columns
+        for name, column in other.columns.items():
+            self._column(name).merge(column)
+
+    def _column(self, name: str) -> ColumnSketch:
+        if name not in self.columns and len(self.columns) == MAX_COLUMNS:
+            self.all_columns = False
+            return ColumnSketch()
+        return self.columns.setdefault(name, ColumnSketch())
+
+
+def sketched(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """One record: the partition's `TableSketch`."""
+    sketch = TableSketch()
+    for chunk in coalescing.runs(filter(len, batches), lambda batch: batch.memory(), CHUNK_BYTES):
+        sketch.add(concat(chunk))
+    yield Rows([sketch])

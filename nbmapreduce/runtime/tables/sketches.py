@@ -1,0 +1,84 @@
+"""Summaries of bounded size that merge. Each is exact until it is full, and then says so."""
+
+import dataclasses
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+COUNTED_VALUES = 4096
+KEPT_HASHES = 16384  # the estimate's standard error is 1 / sqrt of this: 0.8%
+KEPT_POINTS = 16384
+
+
+@dataclasses.dataclass
+class Frequent:
+    """The counts of the most common values. Once some are dropped, a count may be too low."""
+
+    counts: Counter[Any] = dataclasses.field(default_factory=Counter)
+    exact: bool = True
+
+    def merge(self, other: "Frequent") -> None:
+        self.counts.update(other.counts)
+        self.exact &= other.exact
+        if len(self.counts) > 2 * COUNTED_VALUES:
+            self.counts, self.exact = Counter(dict(self.counts.most_common(COUNTED_VALUES))), False
+
+
+@dataclasses.dataclass
+class Distinct:
+    """The k smallest of the values' 63-bit hashes: the more values, the smaller the k-th is."""
+
+    hashes: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0, np.uint64))
+
+    @property
+    def exact(self) -> bool:
+        return len(self.hashes) < KEPT_HASHES
+
+    def add(self, hashes: np.ndarray) -> None:
+        if not self.exact:
+            hashes = hashes[hashes < self.hashes[-1]]
+        self.hashes = runs(np.sort(np.concatenate([self.hashes, hashes])))[0][:KEPT_HASHES].copy()
+
+    def count(self) -> int:
+        return len(self.hashes) if self.exact else (KEPT_HASHES - 1 << 63) // int(self.hashes[-1])
+
+
+@dataclasses.dataclass
+class Quantiles:
+    """Sorted points, each with the number of values that it stands for."""
+
+    points: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
+    weights: np.ndarray = dataclasses.field(default_factory=lambda: np.empty(0))
+    exact: bool = True
+
+    def merge(self, other: "Quantiles") -> None:
+        other = other.thinned()
+        points, slots = np.unique(np.concatenate([self.points, other.points]), return_inverse=True)
+        weights = np.bincount(slots, np.concatenate([self.weights, other.weights]))
+        both = Quantiles(points, weights, self.exact and other.exact).thinned()
+        self.points, self.weights, self.exact = both.points, both.weights, both.exact
+
+    def thinned(self) -> "Quantiles":
+        """With too many points, fewer that lie at evenly spaced ranks."""
+        if len(self.points) <= KEPT_POINTS:
+            return self
+        kept = KEPT_POINTS // 4
+        share = self.weights.sum() / kept
+        return Quantiles(self._at((np.arange(kept) + 0.5) * share), np.full(kept, share), False)
+
+    def median(self) -> float:
+        half = self.weights.sum() / 2
+        low, high = self._at(np.array([half - 0.25, half + 0.25])).tolist()
+        return float(low / 2 + high / 2)
+
+    def _at(self, ranks: np.ndarray) -> np.ndarray:
+        return np.asarray(self.points[np.searchsorted(np.cumsum(self.weights), ranks)])
+
+
+def runs(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values of a sorted array, and how often each occurs."""
+    if not len(ordered):
+        return ordered, np.empty(0, np.int64)
+    starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
+    return ordered[starts], np.diff(starts, append=len(ordered))
