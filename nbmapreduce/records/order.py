@@ -119,7 +119,7 @@ class Order:
 
     def argsort(self, keys: Batch, reverse: bool = False) -> np.ndarray:
         """Stable, also in reverse."""
-        columns = _columns(keys.worthwhile_native())
+        columns = sort_columns(keys.worthwhile_native())
         if columns is None:
             rows = self.comparable(keys.rows())
             order = sorted(range(len(rows)), key=rows.__getitem__, reverse=reverse)
@@ -137,7 +137,7 @@ class Order:
         """For each key, how many of the sorted `bounds` are less than it (or equal, too)."""
         array, limits = keys.worthwhile_native(), bounds.native()
         if array is not None and limits is not None and array.type == limits.type:
-            columns, limit_columns = _columns(array), _columns(limits)
+            columns, limit_columns = sort_columns(array), sort_columns(limits)
             if columns and limit_columns:
                 return _search_columns(limit_columns, columns, after_equal)
         rows = self.comparable(bounds.rows() + keys.rows())
@@ -146,12 +146,12 @@ class Order:
         return np.array([bisect(edges, row) for row in rows[len(bounds) :]], np.int64)
 
 
-def _columns(array: pa.Array | None) -> list[pa.Array] | None:
+def sort_columns(array: pa.Array | None) -> list[pa.Array] | None:
     """The columns to compare in turn, if Arrow would order them as Python does."""
     if array is None or not has_plain_values(array, nulls=False):
         return None
     if codec.is_tuple(array.type):
-        fields = [_columns(field) for field in array.flatten()]
+        fields = [sort_columns(field) for field in array.flatten()]
         return None if None in fields else list(chain.from_iterable(filter(None, fields)))
     if pa.types.is_floating(array.type) and np.isnan(codec.to_numpy(array)).any():
         return None

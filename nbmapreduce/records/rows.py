@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows
-from nbmapreduce.records.grouping import Grouping, group_keys, has_plain_values
+from nbmapreduce.records.grouping import Grouping, first_rows, group_keys, has_plain_values
 from nbmapreduce.records.hashing import stable_hash
 from nbmapreduce.records.order import order_key
 
@@ -18,7 +18,7 @@ def rows_as_keys(records: Batch) -> Batch:
     if isinstance(records, Pairs):
         return records
     if not isinstance(records, Rows) and (array := records.native()) is not None:
-        if not (codec.is_dict(array.type) or codec.is_pickled(array.type)):
+        if not (codec.is_dict(array.type) or codec.is_opaque(array.type)):
             return records
         if codec.is_dict(array.type) and not array.null_count:
             names = sorted(array.type.names)
@@ -59,4 +59,4 @@ def group_rows(records: Batch) -> Grouping:
     groups = group_keys(keys)
     if keys is records:
         return groups
-    return Grouping(groups.codes, records.take(groups.order()[groups.offsets()[:-1]]))
+    return Grouping(groups.codes, records.take(first_rows(groups.codes, len(groups.keys))))

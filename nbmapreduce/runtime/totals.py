@@ -13,7 +13,7 @@ from nbmapreduce.plan import operators as op
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs
 from nbmapreduce.records.grouping import is_nan
-from nbmapreduce.records.order import _columns as sort_columns
+from nbmapreduce.records.order import sort_columns
 from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed
 from nbmapreduce.runtime.steps.pairs import as_pairs, locate
 from nbmapreduce.runtime.workspace import Workspace

@@ -48,7 +48,7 @@ class Head(View, list[T]):
 
     def text(self) -> str:
         table = self._table()
-        return "\n\n".join(filter(None, [_wrapped(table.columns, table.rows), table.note]))
+        return "\n".join(filter(None, [_wrapped(table.columns, table.rows), table.note]))
 
     def html(self) -> str:
         return self._table().html()

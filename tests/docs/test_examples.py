@@ -16,6 +16,7 @@ SAMPLE_FILES = {
     "books/moby.txt": "the whale and the ship\nthe sea\n",
     "books/pets.txt": "the cat and the dog\n",
     "exports/2026/sales.csv": "zip,qty\n02134,3\n10001,1\n",
+    "ratings.csv": "film,user,rating\nUp,ann,5\nJaws,ann,3\nUp,bo,4\nAlien,bo,\nUp,cy,5\n",
     "readings/day.tsv": "oslo\t3\tmon\noslo\t11\ttue\nrome\t20\tmon\n",
     "map.py": f"#!{sys.executable}\nfor w in open(0).read().split(): print(w, 1, sep='\\t')\n",
     "reduce.py": "#!/bin/sh\ncut -f1 | uniq -c\n",

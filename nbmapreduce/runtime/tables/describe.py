@@ -17,7 +17,7 @@ from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.tables.convert import Values, columns_of
 from nbmapreduce.records import coalescing, codec
 from nbmapreduce.records.batch import Batch, Column, Rows, concat
-from nbmapreduce.records.grouping import group_keys, is_nan
+from nbmapreduce.records.grouping import first_rows, group_keys, is_nan
 from nbmapreduce.records.hashing import hash_keys, plain_scalar
 from nbmapreduce.records.rows import frozen
 from nbmapreduce.runtime.tables.sketches import COUNTED_VALUES, Distinct, Frequent, Quantiles, runs
@@ -144,7 +144,7 @@ class ColumnSketch:
         except (UsageError, TypeError, RecursionError):
             self.countable = False
             return
-        firsts = groups.order()[groups.offsets()[:-1]]
+        firsts = first_rows(groups.codes, len(groups.keys))
         self._count(
             groups.sizes,
             lambda rows: [
