@@ -128,7 +128,7 @@ def updated(old: Any, new: Any) -> dict[Any, Any]:
 def add_up(items: list[Any], total: Any) -> Any:
     """`total += item` in a loop. From 3.12, `sum` rounds floats differently."""
     for item in items:
-        total += item
+        total = total + item
     return total
 
 

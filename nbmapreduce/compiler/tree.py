@@ -1,10 +1,13 @@
 """The small language that functions are translated into.
 
-Each variable is assigned once. Types are not written down: each batch brings its own.
+Only a loop assigns a variable again, and nothing is ever changed in place. Types are not written
+down: each batch brings its own.
 """
 
-from dataclasses import dataclass
-from typing import Any
+import enum
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 
 class Unsupported(Exception):
@@ -26,6 +29,13 @@ class Local:
 
 
 @dataclass(slots=True)
+class Checked:
+    """A variable that may not have been assigned. Records for which it was not are rejected."""
+
+    variable: Local
+
+
+@dataclass(slots=True)
 class Apply:
     """An operation, named by its Python source with `{}` for each argument: "{}.split({})"."""
 
@@ -40,6 +50,48 @@ class Build:
     kind: type
     items: "list[Expression]"
     keys: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class DefaultDict:
+    factory: Any  # not callable if it is a lambda
+    default: "Expression"  # reads no variable
+
+
+Action = Literal["store", "+", "+=", "min", "max", "append", "extend", "add", "update"]
+
+
+class Missing(enum.IntEnum):
+    """What a change does about a key that is not there."""
+
+    ASK = 0  # the container, as `d[key] += 1` does
+    DEFAULT = 1  # start from the default, as `d.setdefault(key, default)` does
+    INSTEAD = 2  # store the default, and do nothing more
+    FIELD = 3  # fail: the key is the name of an attribute
+
+
+class Fold(NamedTuple):
+    """An action on a value, or on what it holds under `depth` keys.
+
+    It is told what to do by an entry: the action's operand or, for each key,
+    `(key, missing, default, entry)`.
+    """
+
+    action: Action
+    depth: int = 0
+
+    @property
+    def is_of_container(self) -> bool:
+        return bool(self.depth) or self.action in ("append", "extend", "add", "update")
+
+
+@dataclass(slots=True)
+class Change:
+    """What a container would be after one change."""
+
+    start: "Expression"
+    fold: Fold
+    entry: "Expression"
 
 
 @dataclass(slots=True)
@@ -74,7 +126,18 @@ class If:
     test: "Expression"  # gives a bool
     then: "Block"
     otherwise: "Block"
-    joined: tuple[Local, ...] = ()  # assigned in both branches, and read after them
+    joined: tuple[int, ...] = ()  # the variables that it assigns and that are read afterwards
+
+
+@dataclass(slots=True)
+class Plan:
+    """How a loop runs. It is filled in by translate/flow.py, as `If.joined` is."""
+
+    carried: tuple[int, ...] = ()  # the variables that it assigns and that outlive a turn
+    results: tuple[int, ...] = ()  # those of them that are read after the loop
+    logs: dict[int, Fold] = field(default_factory=dict)
+    at_once: bool = True  # no turn reads what another assigns
+    leaves: bool = False  # it has a `break` or a `return`
 
 
 @dataclass(slots=True)
@@ -82,6 +145,23 @@ class For:
     target: Local
     items: "Expression"
     body: "Block"
+    plan: Plan = field(default_factory=Plan)
+
+
+@dataclass(slots=True)
+class While:
+    """A loop that only a jump ends."""
+
+    body: "Block"
+    plan: Plan = field(default_factory=Plan)
+
+
+@dataclass(slots=True)
+class Log:
+    """An entry for the fold that an enclosing loop will apply to the variable."""
+
+    variable: int
+    entry: "Expression"
 
 
 @dataclass(slots=True)
@@ -91,7 +171,17 @@ class Emit:
 
 @dataclass(slots=True)
 class Exit:
-    """Leave the innermost loop body, `Value` or `Collect`."""
+    """Leave the innermost `Value` or `Collect`."""
+
+
+@dataclass(slots=True)
+class Break:
+    pass
+
+
+@dataclass(slots=True)
+class Continue:
+    pass
 
 
 @dataclass(slots=True)
@@ -101,12 +191,13 @@ class Reject:
 
 @dataclass(slots=True)
 class Own:
-    """The function changes this dict in place, and the block makes copies instead.
+    """The function changes so many levels of this argument, and the block makes copies instead.
 
-    That is the same only for one that is not yet a Python object, which nothing else can hold.
+    That is the same only for what is not yet a Python object, which nothing else can hold.
     """
 
     value: "Expression"
+    levels: int
 
 
 @dataclass(slots=True)
@@ -117,12 +208,29 @@ class Count:
     by: int
 
 
-Expression = Const | Local | Apply | Build | All | Value | Collect
-Statement = Assign | If | For | Emit | Exit | Reject | Own | Count
+Expression = Const | Local | Checked | Apply | Build | DefaultDict | Change | All | Value | Collect
+Statement = Assign | If | For | While | Log | Emit | Exit | Break | Continue | Reject | Own | Count
 Block = list[Statement]
+
+_NODES = Expression | Statement
 
 RECORD = Local(0)
 PATH = Local(1)
+
+
+def children(node: object) -> "list[Expression | Statement]":
+    """The nodes directly below a node or in a block."""
+    if isinstance(node, Const):
+        return []
+    parts = [node] if isinstance(node, list) else [getattr(node, n) for n in node.__slots__]  # type: ignore[attr-defined]
+    items = (item for part in parts for item in (part if isinstance(part, list) else [part]))
+    return [item for item in items if isinstance(item, _NODES)]
+
+
+def walk(node: object) -> "Iterator[Expression | Statement]":
+    for child in children(node):
+        yield child
+        yield from walk(child)
 
 
 def negate(test: Expression) -> Expression:

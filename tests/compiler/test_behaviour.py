@@ -71,15 +71,14 @@ def test_everyday_functions_run_on_the_kernels(kind, function, records):
         ("lambda x: (y for y in x)", "uses `(y for y in x)`"),
         ("lambda x: id(x)", "calls `id`"),
         ("def f(x):\n    print(x)\n    return x", "always calls `print`"),
-        ("def f(x):\n    t = 0\n    for y in x:\n        t += t * y\n    return t", "carries `t`"),
         ("def f(x):\n    return f(x - 1) if x else 0", "recursively"),
         (
             "def f(x):\n    try:\n        return int(x)\n    except:\n        seen.append(x)",
             "append",
         ),
         (
-            "def f(x):\n    o = []\n    for y in x:\n        o.append(len(o))\n    return o",
-            "append",
+            "def f(x):\n    a = b = []\n    a.append(x)\n    return b",
+            "changes `a`, which something else may hold",
         ),
     ],
 )

@@ -1,56 +1,28 @@
 """Running a block for all the rows of a batch at once.
 
-A branch runs on the rows that take it, and a loop's body on one row for each turn. A record for
+A branch runs on the rows that take it, and a loop on those that are still in it. A record for
 which anything raises is marked as rejected, and nothing that it emitted or counted is kept.
 """
 
 import dataclasses
-from collections import Counter
-from functools import cached_property
+from collections import Counter, defaultdict
+from functools import partial
 
 import numpy as np
 
-from nbmapreduce.compiler import tree
+from nbmapreduce.compiler import python, tree
+from nbmapreduce.compiler.execute.budget import Budget
 from nbmapreduce.compiler.execute.dispatch import Dispatcher
-from nbmapreduce.compiler.tree import TooLarge, Unsupported
-from nbmapreduce.compiler.vectors.convert import Piece, as_lists, interleave, merge, typed
+from nbmapreduce.compiler.execute.folds import Folder
+from nbmapreduce.compiler.execute.frames import EMITTED, NO_ROWS, Frame, Outcome, as_logs, in_order
+from nbmapreduce.compiler.execute.loops import Loop
+from nbmapreduce.compiler.execute.turns import Turns, counting_over, turns_over
+from nbmapreduce.compiler.tree import Unsupported
+from nbmapreduce.compiler.vectors.convert import Piece, interleave, merge, typed
+from nbmapreduce.compiler.vectors.failures import failures
+from nbmapreduce.compiler.vectors.keyed import Dicts, DictType, Keyed
 from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
-from nbmapreduce.compiler.vectors.vector import (
-    FAILED,
-    MAX_ITEMS,
-    Constant,
-    Indexes,
-    Mask,
-    Numbers,
-    Taken,
-    Vector,
-    is_constant,
-)
-
-
-class Frame:
-    """The variables of some rows. `rows` are their places in the frame that they came from."""
-
-    def __init__(self, size: int, outer: "Frame | None" = None, rows: Indexes | None = None):
-        self.size, self._outer, self._rows = size, outer, rows
-        self.variables: dict[int, Vector] = {}
-
-    def narrow(self, rows: Indexes) -> "Frame":
-        """Rows in order, none twice."""
-        return self if len(rows) == self.size else Frame(len(rows), self, rows)
-
-    def get(self, number: int) -> Vector:
-        if number not in self.variables:
-            assert self._outer is not None and self._rows is not None
-            self.variables[number] = self._outer.get(number).take(self._rows)
-        return self.variables[number]
-
-    @cached_property
-    def records(self) -> Indexes:
-        """For each row, the input record that it belongs to."""
-        if self._outer is None or self._rows is None:
-            return np.arange(self.size)
-        return np.asarray(self._outer.records[self._rows])
+from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Mask, Numbers, Vector
 
 
 @dataclasses.dataclass
@@ -65,9 +37,11 @@ def evaluate(body: tree.Block, records: Vector, path: str | None, dispatcher: Di
     """Raises Unsupported."""
     frame = Frame(records.size)
     frame.variables = {tree.RECORD.number: records, tree.PATH.number: Constant(path, records.size)}
-    run = _Run(dispatcher, np.zeros(records.size, bool))
+    run = _Run(dispatcher, records.size)
     with np.errstate(all="ignore"):
-        sources, output = run.collect(body, frame)
+        sources, output = in_order(run.emitted(body, frame))
+    if run.has_lambdas and not _can_be_made(output):
+        raise Unsupported("gives a defaultdict that has a lambda")
     rejected = np.flatnonzero(run.rejected)
     if len(rejected):
         kept = np.flatnonzero(~run.rejected[sources])
@@ -79,26 +53,32 @@ def evaluate(body: tree.Block, records: Vector, path: str | None, dispatcher: Di
     return Result(output, sources, rejected, counts)
 
 
-@dataclasses.dataclass
 class _Run:
-    dispatcher: Dispatcher
-    rejected: Mask
-    counted: list[tuple[tree.Count, Frame]] = dataclasses.field(default_factory=list)
+    def __init__(self, dispatcher: Dispatcher, records: int) -> None:
+        self.dispatcher, self.budget = dispatcher, Budget(dispatcher, records)
+        self.rejected, self.rejections = np.zeros(records, bool), 0
+        self.counted: list[tuple[tree.Count, Frame]] = []
+        self.has_lambdas = False
+
+    def reject(self, records: Indexes) -> None:
+        self.rejected[records] = True
+        self.rejections += len(records)
+
+    def fold(self, fold: tree.Fold, start: Vector, entries: Lists, records: Indexes) -> Vector:
+        if self.rejections and (rejected := self.rejected[records]).any():
+            entries = Lists(entries.starts, entries.lengths * ~rejected, entries.items)
+        return Folder(self.dispatcher, self.reject).fold(fold, start, entries, records)
 
     def value(self, node: tree.Expression, frame: Frame) -> Vector:
         match node:
-            case tree.Const(value):
-                return Constant(value, frame.size)
             case tree.Local(number):
                 return frame.get(number)
+            case tree.Const(value):
+                return Constant(value, frame.size)
             case tree.Apply(operation, arguments):
-                values = [self.value(argument, frame) for argument in arguments]
-                if not values:
-                    raise Unsupported("calls a function without arguments")
-                result = self.dispatcher.apply(operation, values)
-                if (failed := _failures(result)) is not None:
-                    self.rejected[frame.records[failed]] = True
-                return result
+                return self._apply(operation, [self.value(a, frame) for a in arguments], frame)
+            case tree.Checked(variable):
+                return self._checked(frame.get(variable.number), frame)
             case tree.Build(kind, items, keys):
                 fields = [self.value(item, frame) for item in items]
                 if kind is list:
@@ -106,13 +86,29 @@ class _Run:
                 if kind not in (tuple, dict):
                     return Instances(kind, dict(zip(keys, fields, strict=True)), frame.size)
                 return Records(fields, keys if kind is dict else None, frame.size)
+            case tree.DefaultDict(factory, default):
+                kind_ = DictType(defaultdict, factory, partial(_default, default, self.dispatcher))
+                self.has_lambdas |= not kind_.can_be_made
+                return Dicts(interleave([], frame.size), kind_)
+            case tree.Change(start, fold, entry):
+                entries = Lists.of(np.ones(frame.size, np.int64), self.value(entry, frame))
+                return self.fold(fold, self.value(start, frame), entries, frame.records)
             case tree.All():
                 return Numbers(self.test(node, frame))
             case tree.Value(body):
                 return merge(self.emitted(body, frame), frame.size)
             case tree.Collect(body):
-                sources, flat = self.collect(body, frame)
-                return Lists.of(np.bincount(sources, minlength=frame.size), flat)
+                return as_logs(self.emitted(body, frame), frame.size)
+
+    def _apply(self, operation: str, values: list[Vector], frame: Frame) -> Vector:
+        if not values:
+            raise Unsupported("calls a function without arguments")
+        return self._checked(self.dispatcher.apply(operation, values), frame)
+
+    def _checked(self, values: Vector, frame: Frame) -> Vector:
+        if (failed := failures(values)) is not None:
+            self.reject(frame.records[failed])
+        return values
 
     def test(self, node: tree.Expression, frame: Frame) -> Mask:
         if not isinstance(node, tree.All):
@@ -124,112 +120,112 @@ class _Run:
         return passed
 
     def emitted(self, body: tree.Block, frame: Frame) -> list[Piece]:
-        pieces: list[Piece] = []
-        self.block(body, frame, np.arange(frame.size), pieces)
-        return pieces
+        inner, outcome = Frame(frame.size, frame), Outcome()
+        self.block(body, inner, outcome)
+        return outcome.pieces(EMITTED, inner)
 
-    def collect(self, body: tree.Block, frame: Frame) -> Piece:
-        """All that is emitted, in the order that Python would, and the row that each came from."""
-        pieces = self.emitted(body, frame)
-        if len(pieces) <= 1:
-            return pieces[0] if pieces else (np.zeros(0, np.int64), Constant(None, 0))
-        sources = np.concatenate([rows for rows, _ in pieces])
-        order = np.argsort(sources, kind="stable")
-        places = np.empty_like(order)
-        places[order] = np.arange(len(order))
-        shares = np.split(places, np.cumsum([len(rows) for rows, _ in pieces])[:-1])
-        placed = [(share, vector) for share, (_, vector) in zip(shares, pieces, strict=True)]
-        return sources[order], merge(placed, len(order))
-
-    def block(
-        self, body: tree.Block, frame: Frame, rows: Indexes, pieces: list[Piece]
-    ) -> tuple[Frame, Indexes]:
-        """Add what is emitted to `pieces`, under `rows`. Gives those that reach the end."""
+    def block(self, body: tree.Block, frame: Frame, outcome: Outcome) -> Frame:
+        """Gives the rows that reach its end."""
         for statement in body:
             if not frame.size:
                 break
             match statement:
                 case tree.Assign(target, value):
                     frame.variables[target.number] = result = self.value(value, frame)
-                    if (failed := _failures(result)) is not None:
-                        kept = np.flatnonzero(~failed)
-                        frame, rows = frame.narrow(kept), rows[kept]
-                case tree.Emit(value):
-                    pieces.append((rows, self.value(value, frame)))
+                    is_copy = isinstance(value, tree.Local)  # perhaps of what is not yet assigned
+                    if not is_copy and (failed := failures(result)) is not None:
+                        self.reject(frame.records[failed])
+                        frame = frame.narrow(np.flatnonzero(~failed))
                 case tree.If():
-                    frame, rows = self.branch(statement, frame, rows, pieces)
-                case tree.For():
-                    self.loop(statement, frame, rows, pieces)
-                case tree.Own(value):
-                    if not _is_unmade_dict(self.value(value, frame)):
+                    frame = self._branch(statement, frame, outcome)
+                case tree.Emit(value):
+                    outcome.log(EMITTED, frame, self.value(value, frame))
+                case tree.Log(variable, entry):
+                    outcome.log(variable, frame, self.value(entry, frame))
+                case tree.For(_, items):
+                    frame = Loop(self, statement, frame, self._turns(items, frame)).execute(outcome)
+                case tree.While():
+                    frame = Loop(self, statement, frame, None).execute(outcome)
+                case tree.Own(value, levels):
+                    if not _is_unmade(self.value(value, frame), levels):
                         raise Unsupported("changes objects in place")
                 case tree.Count():
                     self.counted.append((statement, frame))
-                case tree.Reject() | tree.Exit():
-                    if isinstance(statement, tree.Reject):
-                        self.rejected[frame.records] = True
-                    frame, rows = frame.narrow(rows[:0]), rows[:0]
-        return frame, rows
+                case _:
+                    self._jump(statement, frame, outcome)
+                    frame = frame.narrow(NO_ROWS)
+        return frame
 
-    def branch(
-        self, statement: tree.If, frame: Frame, rows: Indexes, pieces: list[Piece]
-    ) -> tuple[Frame, Indexes]:
+    def _jump(self, statement: tree.Statement, frame: Frame, outcome: Outcome) -> None:
+        if isinstance(statement, tree.Reject):
+            self.reject(frame.records)
+        elif isinstance(statement, tree.Exit):
+            outcome.exits.append(frame)
+        elif isinstance(statement, tree.Break):
+            outcome.breaks.append(frame)
+        else:
+            outcome.continues.append(frame)
+
+    def _branch(self, statement: tree.If, frame: Frame, outcome: Outcome) -> Frame:
         taken = self.test(statement.test, frame)
-        alive = np.zeros(frame.size, bool)
-        survivors = []
-        for body, mask in (statement.then, taken), (statement.otherwise, ~taken):
-            if not body:
-                alive |= mask
-                continue
-            some, inner = np.flatnonzero(mask), list[Piece]()
-            end, left = self.block(body, frame.narrow(some), some, inner)
-            pieces.extend((rows[places], vector) for places, vector in inner)
-            alive[left] = True
-            if len(left):
-                survivors.append((end, left))
-        kept = np.flatnonzero(alive)
-        after = frame.narrow(kept)
-        for variable in statement.joined if survivors else ():
-            places = np.cumsum(alive) - 1
-            parts = [(places[left], end.get(variable.number)) for end, left in survivors]
-            after.variables[variable.number] = merge(parts, after.size)
-        return after, rows if after is frame else rows[kept]
+        count = np.count_nonzero(taken)
+        if count in (0, frame.size):
+            return self.block(statement.then if count else statement.otherwise, frame, outcome)
+        jumps = outcome.jumps, self.rejections
+        then = self.block(statement.then, frame.narrow(np.flatnonzero(taken)), outcome)
+        is_intact = jumps == (outcome.jumps, self.rejections)
+        if is_intact and not statement.otherwise and not statement.joined:
+            return frame
+        otherwise = self.block(statement.otherwise, frame.narrow(np.flatnonzero(~taken)), outcome)
+        return frame.join([then, otherwise], statement.joined)
 
-    def loop(self, statement: tree.For, frame: Frame, rows: Indexes, pieces: list[Piece]) -> None:
-        lists, not_iterable = as_lists(self.value(statement.items, frame))
+    def _turns(self, items: tree.Expression, frame: Frame) -> Turns:
+        if isinstance(items, tree.Apply) and items.operation.startswith("looped(range("):
+            bounds = [self.value(argument, frame) for argument in items.arguments]
+            if counting := counting_over(bounds):
+                return counting
+            values = self._apply(items.operation, bounds, frame)
+        else:
+            values = self.value(items, frame)
+        turns, not_iterable = turns_over(values)
         if len(not_iterable):
-            self.rejected[frame.records[not_iterable]] = True
-        if lists.lengths.sum() > MAX_ITEMS:
-            raise TooLarge
-        if not lists.flat.size:
-            return
-        if statement.body == [tree.Emit(statement.target)]:
-            pieces.append((np.repeat(rows, lists.lengths), lists.flat))
-            return
-        turns = Frame(lists.flat.size, frame, lists.parents)
-        turns.variables[statement.target.number] = lists.flat
-        sources, output = self.collect(statement.body, turns)
-        pieces.append((rows[lists.parents[sources]], output))
+            self.reject(frame.records[not_iterable])
+        return turns
 
 
-def _failures(vector: Vector) -> Mask | None:
-    if isinstance(vector, Taken):
-        failed = _failures(vector.base)
-        return None if failed is None else failed[vector.rows]
-    if isinstance(vector, Mixed):
-        failed = None
-        for number, part in enumerate(vector.parts):
-            if (inner := _failures(part)) is not None and (here := vector.which == number).any():
-                failed = np.zeros(vector.size, bool) if failed is None else failed
-                failed[here] = inner[vector.positions[here]]
-        return failed
-    return np.ones(vector.size, bool) if is_constant(vector, FAILED) else None
+def _default(node: tree.Expression, dispatcher: Dispatcher, size: int) -> Vector:
+    run = _Run(dispatcher, size)
+    values = run.value(node, Frame(size))
+    if run.rejections:
+        raise Unsupported("has a defaultdict whose factory fails")
+    return values
 
 
-def _is_unmade_dict(vector: Vector) -> bool:
+def _parts(vector: Vector) -> list[Vector] | None:
+    """The vectors that a resolved one is made of, unless it holds scalars or Python objects."""
+    if isinstance(vector, Records | Instances):
+        return list(vector.fields.values() if isinstance(vector, Instances) else vector.fields)
+    if isinstance(vector, Keyed):
+        vector = vector.values if isinstance(vector, Dicts) else vector.lists
+    return [vector.flat] if isinstance(vector, Lists) else None
+
+
+def _is_unmade(vector: Vector, levels: int) -> bool:
+    if not levels or not vector.size:
+        return True
     if isinstance(vector := vector.resolve(), Mixed):
-        return all(_is_unmade_dict(piece) for _, piece in vector.pieces())
-    return isinstance(vector, Records) and vector.kind is dict
+        return all(_is_unmade(piece, levels) for _, piece in vector.pieces())
+    if (parts := _parts(vector)) is None:
+        return vector.kinds <= python.IMMUTABLE
+    return all(_is_unmade(part, levels - 1) for part in parts)
+
+
+def _can_be_made(vector: Vector) -> bool:
+    if isinstance(vector := vector.resolve(), Mixed):
+        return all(_can_be_made(piece) for _, piece in vector.pieces())
+    if isinstance(vector, Dicts) and not vector.type.can_be_made:
+        return False
+    return all(map(_can_be_made, _parts(vector) or ()))
 
 
 def _truths(vector: Vector) -> Mask:

@@ -4,23 +4,24 @@ import ast
 import dataclasses
 import inspect
 import logging
-import re
 import warnings
+from collections.abc import Collection
 from types import FunctionType
 from typing import Literal
 
-from nbmapreduce.compiler import python
-from nbmapreduce.compiler.translate.appends import as_generator, terms, totals
+from nbmapreduce.compiler.translate.bindings import Bindings
 from nbmapreduce.compiler.translate.builder import Builder, settled
-from nbmapreduce.compiler.translate.calls import Calls, Keywords, bind_arguments, is_short
-from nbmapreduce.compiler.translate.changes import is_new_dict, unshared
+from nbmapreduce.compiler.translate.calls import Keywords, bind_arguments, is_short
+from nbmapreduce.compiler.translate.changes import Edit, Edits, augmented
 from nbmapreduce.compiler.translate.expressions import Names, refuse
+from nbmapreduce.compiler.translate.ownership import Ownership
 from nbmapreduce.compiler.tree import (
     Assign,
     Block,
-    Build,
+    Break,
     Collect,
     Const,
+    Continue,
     Count,
     Emit,
     Exit,
@@ -31,9 +32,10 @@ from nbmapreduce.compiler.tree import (
     Reject,
     Unsupported,
     Value,
+    While,
 )
 from nbmapreduce.core.context import increment
-from nbmapreduce.introspect.source import is_generator, own_nodes, statements_of
+from nbmapreduce.introspect.source import is_generator, own_nodes, parameters_of, statements_of
 
 MAX_INLINED = 8
 _REPORTERS = (print, increment, warnings.warn, logging.info, logging.warning, logging.error)
@@ -47,12 +49,13 @@ class Context:
     """What surrounds a statement, which decides what its `return` and its effects mean."""
 
     use: Use | Literal["generator"]
-    in_loop: bool = False
+    broke: ast.Name | None = None  # set by `break`, for a loop that has an `else`
     always: bool = True  # every record gets here
 
 
-class Translator(Calls):
-    changeable: frozenset[str] = frozenset()  # names of dicts that nothing else holds
+class Translator(Bindings):
+    edits: Edits | None = None
+    over_dicts: Collection[ast.For] = ()  # loops that may go only over a dict
 
     def inline(
         self, function: FunctionType, arguments: list[Expression], keywords: Keywords, looped: bool
@@ -60,8 +63,30 @@ class Translator(Calls):
         use: Use = "iterable" if looped else "value"
         return translate_call(self.builder, function, arguments, keywords, use)
 
+    def call(self, node: ast.Call, looped: bool) -> Expression:
+        """`any`, `all` and `next` of a generator expression are loops that return early."""
+        function = self.callee(node.func)
+        match node.args, node.keywords:
+            case [ast.GeneratorExp(test, loops)], [] if function is any or function is all:
+                test = test if function is any else ast.UnaryOp(ast.Not(), test)
+                found = ast.If(test, [ast.Return(ast.Constant(function is any))], [])
+                return Value([*self._nested(found, loops, "value"), Emit(Const(function is all))])
+            case [ast.GeneratorExp(first, loops), *rest], [] if function is next and len(rest) < 2:
+                block: Block = []
+                defaults = [self.builder.hold(self.expression(each), block) for each in rest]
+                block += self._nested(ast.Return(first), loops, "value")
+                return Value([*block, Emit(defaults[0]) if defaults else Reject()])
+        return super().call(node, looped)
+
     def comprehension(self, element: ast.expr, loops: list[ast.comprehension]) -> Expression:
-        statement: ast.stmt = ast.Expr(ast.Yield(element))
+        return Collect(self._nested(ast.Expr(ast.Yield(element)), loops, "generator"))
+
+    def _nested(
+        self,
+        statement: ast.stmt,
+        loops: list[ast.comprehension],
+        use: Literal["value", "generator"],
+    ) -> Block:
         for loop in reversed(loops):
             for test in reversed(loop.ifs):
                 statement = ast.If(test, [statement], [])
@@ -70,9 +95,8 @@ class Translator(Calls):
             raise Unsupported("uses `:=` in a comprehension")
         block: Block = []
         inner = Translator(self.builder, self.function, dict(self.names))
-        assert isinstance(statement, ast.For)
-        inner._loop(statement, block, Context("generator", always=False), is_statement=False)
-        return Collect(block)
+        inner.block([statement], block, Context(use, always=False))
+        return block
 
     def block(self, nodes: list[ast.stmt], block: Block, context: Context) -> bool:
         """Add the statements to the block. False if nothing gets past them."""
@@ -82,19 +106,19 @@ class Translator(Calls):
         match node:
             case ast.Pass() | ast.Expr(ast.Constant()):
                 pass
+            case ast.Assign([target], value) | ast.AnnAssign(target, _, value) if value:
+                unpacks = isinstance(target, ast.Tuple | ast.List)
+                self.bind(target, (self.iterable if unpacks else self.expression)(value), block)
             case ast.Assign(targets, value):
-                made = self.expression(value)
-                if isinstance(targets[0], ast.Name) and not is_new_dict(made):
-                    self.changeable -= {targets[0].id}
-                held = self.builder.hold(made, block)
+                block.append(Assign(held := self.builder.variable(), self.expression(value)))
                 for target in targets:
-                    self._bind(target, held, block)
-            case ast.AnnAssign(ast.Name() as target, _, value) if value:
-                self._bind(target, self.expression(value), block)
+                    self.bind(target, held, block)
             case ast.AugAssign(ast.Name(name) as target, operator, value):
-                self.names[name] = self._unchangeable(name, block)
-                after = self.expression(ast.BinOp(ast.Name(name), operator, value))
-                self._bind(target, after, block)
+                if not (self.edits and self.edits.is_always(name, ast.Constant | ast.BinOp)):
+                    self.builder.changes = True  # it may be a list that the record holds
+                self.bind(target, self.expression(augmented(target, operator, value)), block)
+            case Edit():
+                self.edit(node, block)
             case ast.Expr(ast.Yield(value)):
                 block.append(Emit(self.expression(value or ast.Constant(None))))
             case ast.Expr(ast.YieldFrom(value)):
@@ -102,18 +126,18 @@ class Translator(Calls):
                 block.append(For(item, self.iterable(value), [Emit(item)]))
             case ast.Expr(ast.Call() as call):
                 self._effect(call, block, context)
-            case ast.Return(value) if not context.in_loop:
+            case ast.Return(value):
                 self._return(value or ast.Constant(None), block, context)
                 return False
-            case ast.Return():
-                raise Unsupported("returns from inside a loop")
-            case ast.Continue():
-                block.append(Exit())
+            case ast.Break() | ast.Continue():
+                if isinstance(node, ast.Break) and context.broke:
+                    self.bind(context.broke, Const(True), block)
+                block.append(Break() if isinstance(node, ast.Break) else Continue())
                 return False
             case ast.If():
                 return self._if(node, block, context)
-            case ast.For(orelse=[]):
-                return self._loop(node, block, context, is_statement=True)
+            case ast.For() | ast.While():
+                return self._loop(node, block, context)
             case ast.Assert(test, message):
                 self.expression(message or ast.Constant(None))
                 block.append(self.require(self.condition(test)))
@@ -131,14 +155,6 @@ class Translator(Calls):
                 raise refuse(node)
         return True
 
-    def _unchangeable(self, name: str, block: Block) -> Expression:
-        """`+=` changes a list in place, so it is only `+` on what cannot change."""
-        value = self.expression(ast.Name(name))
-        if isinstance(value, Const) and python.is_immutable(value.value):
-            return value
-        self.builder.changes = True
-        return self.builder.hold(self.apply("immutable({})", value), block)
-
     def _return(self, node: ast.expr, block: Block, context: Context) -> None:
         if context.use == "generator":
             block.append(Assign(self.builder.variable(), self.expression(node)))
@@ -154,42 +170,11 @@ class Translator(Calls):
             block.append(Emit(self.apply("returned({})", self.iterable(node))))
         block.append(Exit())
 
-    def _bind(self, target: ast.expr, value: Expression, block: Block) -> None:
-        match target:
-            case ast.Name(name):
-                self.names[name] = self.builder.hold(value, block)
-            case ast.Subscript(ast.Name(name) as owner, ast.Constant(str(key))) if (
-                name in self.changeable
-            ):
-                old = self.expression(owner)
-                block.append(Own(old))
-                self.builder.changes = True
-                new = self.updated(old, Build(dict, [value], (key,)))
-                self.names[name] = self.builder.hold(new, block)
-            case ast.Tuple(parts) | ast.List(parts):
-                stars = [i for i, part in enumerate(parts) if isinstance(part, ast.Starred)]
-                if stars:
-                    whole = self.builder.hold(self.apply("list({})", value), block)
-                    length = self.apply("len({})", whole)
-                    block.append(self.require(self.apply("{} > {}", length, Const(len(parts) - 2))))
-                else:
-                    whole = self.apply("unpack({}, {})", value, Const(len(parts)))
-                    whole = self.builder.hold(whole, block)
-                for position, part in enumerate(parts):
-                    if isinstance(part, ast.Starred):
-                        ends = Const(position), Const(position + 1 - len(parts) or None)
-                        self._bind(part.value, self.apply("{}[{}:{}]", whole, *ends), block)
-                    else:
-                        index = position - len(parts) if stars and position > stars[0] else position
-                        self._bind(part, self.apply("{}[{}]", whole, Const(index)), block)
-            case _:
-                raise refuse(target, "changes")
-
     def _hoist_walrus(self, test: ast.expr, block: Block) -> ast.expr:
         """`if m := f(x):` is `m = f(x)` and then `if m:`."""
         match test:
             case ast.NamedExpr(target, value):
-                self._bind(target, self.expression(value), block)
+                self.bind(target, self.expression(value), block)
                 return ast.Name(target.id)
             case ast.UnaryOp(operator, operand):
                 return ast.UnaryOp(operator, self._hoist_walrus(operand, block))
@@ -209,53 +194,52 @@ class Translator(Calls):
             if self.block(nodes, body, dataclasses.replace(context, always=False)):
                 survivors.append((self.names, body))
         context.always = context.always and len(survivors) == 2
-        self.names = dict(before)
-        for name in sorted({name for names, _ in survivors for name in names}):
-            held = [names.get(name) for names, _ in survivors]
-            if any(value is None for value in held):
-                self.names[name] = None
-            elif any(value is not before.get(name) for value in held):
-                self.names[name] = joined = self.builder.variable()
-                branch.joined += (joined,)
-                for value, (_, body) in zip(held, survivors, strict=True):
-                    assert value is not None
-                    body.append(Assign(joined, value))
+        self.join(before, survivors)
         return bool(survivors)
 
-    def _loop(self, node: ast.For, block: Block, context: Context, is_statement: bool) -> bool:
-        items = settled(self.iterable(node.iter))
-        for part in _lazy_parts(node.iter) if is_statement else ():
-            read = {name.id for name in ast.walk(part) if isinstance(name, ast.Name)}
-            if any(self.names.get(name) for name in read & _assigned(node)):
-                raise refuse(part, "changes a variable of")
-        inside = list(own_nodes([node]))
-        jumps = any(isinstance(part, ast.Continue | ast.Break) for part in inside)
-        if not jumps and _is_worth_unrolling(items, is_statement):
-            assert isinstance(items, Const)
-            for item in items.value:
-                self._bind(node.target, Const(item), block)
-                if not self.block(node.body, block, context):
-                    return False
-            return True
-        if not (names := totals(node)):
-            self._turns(node, items, block, context)
-            return True
-        items = self.builder.hold(items, block)
-        for name in names:
-            start, added = self._unchangeable(name, block), Collect([])
-            self._turns(terms(node, name, names), items, added.body, context)
-            self.names[name] = self.builder.hold(self.apply("add_up({}, {})", added, start), block)
-        return True
-
-    def _turns(self, node: ast.For, items: Expression, block: Block, context: Context) -> None:
-        # All turns of all records run at once, so none may see what another has assigned.
-        self.names = self.names | dict.fromkeys(_assigned(node))
-        after = dict(self.names)
-        loop = For(self.builder.variable(), items, [])
-        self._bind(node.target, loop.target, loop.body)
-        self.block(node.body, loop.body, dataclasses.replace(context, in_loop=True))
+    def _loop(self, node: ast.For | ast.While, block: Block, context: Context) -> bool:
+        assigned = _assigned(node)
+        loop: For | While = While([])
+        if isinstance(node, ast.For):
+            items = self._items(node, assigned, block)
+            if _needs_unrolling(items, node):
+                assert isinstance(items, Const)
+                for item in items.value:
+                    self.bind(node.target, Const(item), block)
+                    if not self.block(node.body, block, context):
+                        return False
+                return self.block(node.orelse, block, context)
+            loop = For(self.builder.variable(), items, [])
+        inner, outer = dataclasses.replace(context, broke=None), self.registers
+        if node.orelse:
+            inner.broke = ast.Name(f"<broke {self.builder.variable().number}>", ast.Store())
+            self.bind(inner.broke, Const(False), block)
+            assigned.add(inner.broke.id)
+        self.enter_loop(assigned, block)
+        at_start = dict(self.names)
+        if isinstance(node, ast.While):
+            test = self.condition(self._hoist_walrus(node.test, loop.body))
+            loop.body.append(If(test, [], [Break()]))
+        else:
+            assert isinstance(loop, For)
+            self.bind(node.target, loop.target, loop.body)
+        self.block(node.body, loop.body, inner)
         block.append(loop)
-        self.names = after
+        self.names, self.registers = at_start, outer
+        context.always = context.always and not any(
+            isinstance(part, ast.Return) for part in own_nodes([node])
+        )
+        return not inner.broke or self._if(ast.If(inner.broke, [], node.orelse), block, context)
+
+    def _items(self, node: ast.For, assigned: set[str], block: Block) -> Expression:
+        for part in _lazy_parts(node.iter) if getattr(node, "lineno", 0) else ():
+            read = {name.id for name in ast.walk(part) if isinstance(name, ast.Name)}
+            if any(self.names.get(name) for name in read & assigned):
+                raise refuse(part, "changes a variable of")
+        items = settled(self.iterable(node.iter))
+        if node in self.over_dicts:
+            block.append(self.require(self.apply("isinstance({}, (dict,))", items)))
+        return items
 
     def _effect(self, call: ast.Call, block: Block, context: Context) -> None:
         """A call whose result is not used. Those that only report something can be put off."""
@@ -296,17 +280,24 @@ class Translator(Calls):
         """Ops read captured values, so a handler must be unable to change them."""
         anything = self.builder.variable()
         names: Names = dict.fromkeys(self.names, anything)
-        context = dataclasses.replace(context, always=False, in_loop=False)
+        context = dataclasses.replace(context, always=False, broke=None)
         translator = Translator(self.builder, self.function, names)
-        translator.changeable = self.changeable
         translator.block(handler.body, [], context)
 
 
-def _is_worth_unrolling(items: Expression, is_statement: bool) -> bool:
-    """In a comprehension, only for texts and patterns, which ops want as constants."""
-    if not isinstance(items, Const) or not is_short(items, list, tuple, range, str, dict):
+def _needs_unrolling(items: Expression, node: ast.For) -> bool:
+    """Keys, patterns and functions must be known while translating. Numbers need not be."""
+    if not isinstance(items, Const) or not is_short(items, list, tuple, dict):
         return False
-    return is_statement or all(type(item) in (str, re.Pattern) for item in items.value)
+    if any(isinstance(part, ast.Continue | ast.Break) for part in own_nodes([node])):
+        return False
+    return not _are_numbers(list(items.value))
+
+
+def _are_numbers(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_are_numbers, value))
+    return isinstance(value, int | float)
 
 
 def _lazy_parts(items: ast.expr) -> list[ast.expr]:
@@ -316,16 +307,14 @@ def _lazy_parts(items: ast.expr) -> list[ast.expr]:
     return [items] if isinstance(items, ast.GeneratorExp | ast.Lambda) else []
 
 
-def _assigned(node: ast.For) -> set[str]:
-    """The names that a loop binds or sets items of, but not those of its comprehensions."""
+def _assigned(node: ast.For | ast.While) -> set[str]:
+    """The names that a loop binds or changes, but not those of its comprehensions."""
     names = set()
-    pending: list[ast.AST] = [node.target, *node.body]
+    pending: list[ast.AST] = [node.target if isinstance(node, ast.For) else node.test, *node.body]
     while pending:
         part = pending.pop()
-        if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
+        if isinstance(part, ast.Name) and isinstance(getattr(part, "ctx", None), ast.Store):
             names.add(part.id)
-        elif isinstance(part, ast.Subscript) and isinstance(part.ctx, ast.Store):
-            names.add(ast.unparse(part.value))
         elif not isinstance(part, ast.comprehension):
             pending.extend(ast.iter_child_nodes(part))
     return names
@@ -364,16 +353,18 @@ def translate_call(
     returns = (isinstance(part, ast.Return) and part.value for part in own_nodes(body))
     if use in ("mapper", "pair_mapper") and not generator and not any(returns):
         raise Unsupported("neither yields nor returns")
-    if (
-        not generator
-        and use not in ("condition", "pair_mapper")
-        and (filling := as_generator(body))
-    ):
-        generator, body = True, filling
     translator = Translator(builder, function, names)
-    translator.changeable = unshared(node, owns_arguments)
     builder.inlining.append(code)
     try:
+        translator.edits = Edits(names, translator.callee, parameters_of(node), body)
+        body = translator.edits.block(body)
+        if any(isinstance(part, Edit) for part in own_nodes(body)):
+            owned = list(code.co_varnames[: len(arguments)]) if owns_arguments else []
+            ownership = Ownership(body, owned, translator.callee)
+            translator.over_dicts = ownership.over_dicts
+            for changed, levels in ownership.changed.items():
+                block.append(Own(translator.expression(ast.Name(changed)), levels))
+                builder.changes = True
         translator.block(
             [*body, ast.Return(None)], block, Context("generator" if generator else use)
         )

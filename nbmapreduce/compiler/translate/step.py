@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 from nbmapreduce.compiler.translate.builder import Builder
+from nbmapreduce.compiler.translate.flow import plan
 from nbmapreduce.compiler.translate.statements import Translator, Use, translate_call
 from nbmapreduce.compiler.tree import (
     PATH,
@@ -82,6 +83,8 @@ def translate_step(kind: str, function: Any, find: Finder) -> Translation:
             emit_each(call("mapper", RECORD))
         case _:
             emit_each(call("pair_mapper" if kind == "pair_mapper" else "mapper", key, value))
+    is_chain = _is_chain(body)
+    plan(body)
     return Translation(
         body,
         frozenset(builder.texts),
@@ -89,7 +92,7 @@ def translate_step(kind: str, function: Any, find: Finder) -> Translation:
         not builder.has_effects,
         builder.changes,
         traits.expands or _has_mutable_constant(body),
-        _is_chain(body),
+        is_chain,
     )
 
 

@@ -1,0 +1,51 @@
+"""When a loop should leave its rows to Python. It counts work, and never looks at a clock."""
+
+from collections.abc import Iterable
+
+from nbmapreduce.compiler.execute.dispatch import OP_GAIN, PATIENCE, Dispatcher
+from nbmapreduce.compiler.tiers import forced_tier
+from nbmapreduce.compiler.tree import Unsupported
+from nbmapreduce.compiler.vectors.keyed import Keyed
+from nbmapreduce.compiler.vectors.nested import Lists
+from nbmapreduce.compiler.vectors.vector import Vector
+
+THIN = 500  # a round costs about what Python takes for this many turns
+MOST_TURNS = 1 << 16  # taken one by one. A loop that goes on may be one that never ends
+RESTART = 20  # what giving a record to its function costs, in turns
+COPY_LOSS = 8  # nanoseconds for each item of a list that Python would change in place
+REGROUP_LOSS = 60  # and for each key of a dict or a set
+
+
+class Budget:
+    """For one step and one batch."""
+
+    def __init__(self, dispatcher: Dispatcher, records: int) -> None:
+        self._dispatcher, self._forced = dispatcher, forced_tier() is not None
+        # In turns. Any rejection slows the whole batch a little, so a few thin rounds are better.
+        self._credit = records // 2 + 4 * THIN
+
+    def is_thin(self, turns: int) -> bool:
+        return turns < THIN and not self._forced
+
+    def allows_round(self, turns: int, taken: int, thin_rounds: int) -> bool:
+        """Raises Unsupported if columns are losing anyway."""
+        if self._dispatcher.gain < -4 * PATIENCE and not self._forced:
+            raise Unsupported("is quicker as written")
+        if not self.is_thin(turns):
+            self._credit += turns // 8
+            return taken < MOST_TURNS or turns > MOST_TURNS
+        self._credit -= THIN - turns
+        # Python starts a record afresh, so thin rounds go on until they have cost as much.
+        return self._credit > 0 or (thin_rounds - 1) * THIN < turns * (taken + RESTART)
+
+    def abandon(self, turns: float) -> None:
+        """What was done on the way to these turns was in vain."""
+        self._dispatcher.gain -= int(4 * OP_GAIN * turns)
+
+    def carry(self, variables: Iterable[Vector]) -> None:
+        """Containers are copied, or searched whole, in each turn that changes them."""
+        for vector in variables:
+            if isinstance(vector := vector.resolve(), Keyed):
+                self._dispatcher.gain -= REGROUP_LOSS * int(vector.lists.lengths.sum())
+            elif isinstance(vector, Lists):
+                self._dispatcher.gain -= COPY_LOSS * int(vector.lengths.sum())

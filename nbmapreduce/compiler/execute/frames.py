@@ -1,0 +1,109 @@
+"""The variables of some rows, and what leaves a block that runs on them."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from nbmapreduce.compiler.vectors.convert import Piece, append, merge
+from nbmapreduce.compiler.vectors.nested import Lists
+from nbmapreduce.compiler.vectors.vector import FAILED, Constant, Indexes, Vector
+from nbmapreduce.records.grouping import stable_order
+
+EMITTED = -1  # the log of a block's own output. The others are named by their variables
+
+
+class Frame:
+    """`rows` are the places of its rows in the outer frame. None stands for all of them."""
+
+    def __init__(self, size: int, outer: "Frame | None" = None, rows: Indexes | None = None):
+        self.size, self._outer, self._rows = size, outer, rows
+        self.variables: dict[int, Vector] = {}
+
+    def narrow(self, rows: Indexes) -> "Frame":
+        """Rows in order, none twice."""
+        return self if len(rows) == self.size else Frame(len(rows), self, rows)
+
+    def get(self, number: int) -> Vector:
+        """What was never assigned is FAILED."""
+        if number not in self.variables:
+            found = self._outer.get(number) if self._outer else Constant(FAILED, self.size)
+            self.variables[number] = found if self._rows is None else found.take(self._rows)
+        return self.variables[number]
+
+    def places(self, outer: "Frame") -> Indexes:
+        """Those of its rows in a frame that it came from."""
+        frame, rows = self, None
+        while frame is not outer:
+            if frame._rows is not None:
+                rows = frame._rows if rows is None else frame._rows[rows]
+            assert frame._outer is not None
+            frame = frame._outer
+        return np.arange(self.size) if rows is None else rows
+
+    @cached_property
+    def records(self) -> Indexes:
+        """For each row, the input record that it belongs to."""
+        if self._outer is None:
+            return np.arange(self.size)
+        return self._outer.records if self._rows is None else self._outer.records[self._rows]
+
+    def join(self, parts: Sequence["Frame"], variables: Iterable[int]) -> "Frame":
+        """One frame from some that came from this one and share no row."""
+        parts = [part for part in parts if part.size]
+        if len(parts) <= 1:
+            return parts[0] if parts else self.narrow(NO_ROWS)
+        places, after = [part.places(self) for part in parts], self
+        if sum(part.size for part in parts) < self.size:
+            alive = np.zeros(self.size, bool)
+            for rows in places:
+                alive[rows] = True
+            after, ranks = self.narrow(kept := np.flatnonzero(alive)), np.empty(self.size, np.int64)
+            ranks[kept] = np.arange(len(kept))
+            places = [ranks[rows] for rows in places]
+        joined = {
+            number: merge(
+                list(zip(places, (p.get(number) for p in parts), strict=True)), after.size
+            )
+            for number in variables
+        }
+        after.variables.update(joined)
+        return after
+
+
+NO_ROWS: Indexes = np.zeros(0, np.int64)
+
+
+@dataclasses.dataclass
+class Outcome:
+    """What has left a block so far: entries of logs, and rows that jumped."""
+
+    logs: dict[int, list[tuple[Frame, Vector]]] = dataclasses.field(default_factory=dict)
+    breaks: list[Frame] = dataclasses.field(default_factory=list)
+    continues: list[Frame] = dataclasses.field(default_factory=list)
+    exits: list[Frame] = dataclasses.field(default_factory=list)
+
+    @property
+    def jumps(self) -> int:
+        return len(self.breaks) + len(self.continues) + len(self.exits)
+
+    def log(self, name: int, frame: Frame, entries: Vector) -> None:
+        self.logs.setdefault(name, []).append((frame, entries))
+
+    def pieces(self, name: int, outer: Frame) -> list[Piece]:
+        return [(frame.places(outer), entries) for frame, entries in self.logs.get(name, ())]
+
+
+def in_order(pieces: Sequence[Piece]) -> Piece:
+    """Pieces that were written one after another, by row and then as Python would write them."""
+    if len(pieces) <= 1:
+        return pieces[0] if pieces else (NO_ROWS, Constant(None, 0))
+    rows = np.concatenate([rows for rows, _ in pieces])
+    order = stable_order(rows)
+    return rows[order], append([entries for _, entries in pieces]).take(order)
+
+
+def as_logs(pieces: Sequence[Piece], size: int) -> Lists:
+    rows, entries = in_order(pieces)
+    return Lists.of(np.bincount(rows, minlength=size), entries)

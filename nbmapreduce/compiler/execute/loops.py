@@ -1,0 +1,199 @@
+"""Running a loop for many rows: those still in it take a round together, and the rest drop out.
+
+A round is one turn of each row. Where no turn depends on another it is many turns, each as a row
+of its own, and what comes after a row's `break` or `return` is thrown away.
+"""
+
+import dataclasses
+from typing import Protocol
+
+import numpy as np
+
+from nbmapreduce.compiler import tree
+from nbmapreduce.compiler.execute.budget import Budget
+from nbmapreduce.compiler.execute.frames import Frame, Outcome, as_logs, in_order
+from nbmapreduce.compiler.execute.turns import Turns
+from nbmapreduce.compiler.tree import TooLarge
+from nbmapreduce.compiler.vectors.convert import Piece, merge
+from nbmapreduce.compiler.vectors.failures import failures
+from nbmapreduce.compiler.vectors.nested import Lists
+from nbmapreduce.compiler.vectors.vector import FAILED, MAX_ITEMS, Constant, Indexes, Mask, Vector
+
+ROUND = 1 << 19  # turns that are taken together, at most
+WIDE = 1 << 14  # a round with this many is not worth widening, if that may waste turns
+ALIKE = 1 << 11  # this many rows are worth a round for each constant, which ops are quicker with
+
+
+class Runner(Protocol):
+    budget: Budget
+    rejected: Mask
+    rejections: int
+
+    def block(self, body: tree.Block, frame: Frame, outcome: Outcome) -> Frame: ...
+
+    def reject(self, records: Indexes) -> None: ...
+
+    def fold(self, fold: tree.Fold, start: Vector, entries: Lists, records: Indexes) -> Vector: ...
+
+
+@dataclasses.dataclass
+class Loop:
+    """One execution of a `For` over `turns`, or of a `While`, for the rows of `base`."""
+
+    run: Runner
+    node: tree.For | tree.While
+    base: Frame
+    turns: Turns | None
+
+    def __post_init__(self) -> None:
+        self._plan = plan = self.node.plan
+        self._logs: dict[int, list[Piece]] = {}  # like all rows here, those of `base`
+        self._logged = 0
+        # Of the turns that run at once, the last to assign a variable has its way.
+        self._folds = plan.logs | dict.fromkeys(plan.carried * plan.at_once, tree.Fold("store"))
+        self._values = {number: self.base.get(number) for number in self._folds}
+        self._gone: list[Indexes] = []  # those that returned, or were rejected
+        self._rejections, self._thin = self.run.rejections, 0
+
+    def execute(self, outcome: Outcome) -> Frame:
+        """Gives the rows that go on after the loop."""
+        if self._plan.at_once:
+            self._all_at_once()
+        else:
+            self._turn_by_turn()
+        self._apply_logs()
+        for name, pieces in self._logs.items():
+            for rows, entries in pieces:
+                outcome.log(name, Frame(len(rows), self.base, rows), entries)
+        self.base.variables.update(self._values)
+        if not self._gone:
+            return self.base
+        gone = np.zeros(self.base.size, bool)
+        gone[np.concatenate(self._gone)] = True
+        outcome.exits.append(self.base.narrow(np.flatnonzero(gone)))
+        return self.base.narrow(np.flatnonzero(~gone))
+
+    def _turn_by_turn(self) -> None:
+        plan, base, turns = self._plan, self.base, self.turns
+        results: dict[int, list[Piece]] = {number: [] for number in plan.results}
+
+        def finish(frame: Frame) -> None:
+            rows = frame.places(base) if results else None
+            for number, pieces in results.items():
+                pieces.append((rows, frame.get(number)))  # type: ignore[arg-type]
+
+        # `active` keeps what has been picked out of outer variables for as long as no row leaves.
+        going = active = Frame(base.size, base)
+        rows, turn = np.arange(base.size), 0
+        while going.size:
+            if turns and (done := turns.lengths[rows] <= turn).any():
+                finish(going.narrow(np.flatnonzero(done)))
+                going, rows = going.narrow(kept := np.flatnonzero(~done)), rows[kept]
+            if (fit := self._still_fit(rows, turn, len(rows))) is not None:
+                going, rows = going.narrow(fit), rows[fit]
+            if not going.size:
+                break
+            if going.size < active.size:
+                active = Frame(going.size, base, rows)
+            frame, outcome = Frame(going.size, active), Outcome()
+            frame.variables = {number: going.get(number) for number in plan.carried}
+            self.run.budget.carry(frame.variables.values())
+            if turns and isinstance(self.node, tree.For):
+                frame.variables[self.node.target.number] = turns.one(rows, turn)
+            end = self.run.block(self.node.body, frame, outcome)
+            for name in outcome.logs:
+                self._log(name, outcome.pieces(name, base))
+            for broken in outcome.breaks:
+                finish(broken)
+            self._gone += [returned.places(base) for returned in outcome.exits]
+            going, turn = frame.join([end, *outcome.continues], plan.carried), turn + 1
+            if going.size < len(rows):
+                rows = rows[going.places(frame)]
+        self._values |= {number: merge(pieces, base.size) for number, pieces in results.items()}
+
+    def _all_at_once(self) -> None:
+        assert self.turns is not None and isinstance(self.node, tree.For)
+        turns, turn = self.turns, 0
+        rows = np.flatnonzero(turns.lengths)
+        while len(rows):
+            left = turns.lengths[rows] - turn
+            width = self._width(left, turn)
+            counts = np.minimum(left, width)
+            if (fit := self._still_fit(rows, turn, int(counts.sum()))) is not None:
+                rows = rows[fit]
+                continue
+            owners = rows if width == 1 else np.repeat(rows, counts)
+            everyone = width == 1 and len(rows) == self.base.size
+            frame = Frame(len(owners), self.base, None if everyone else owners)
+            frame.variables = {n: Constant(FAILED, frame.size) for n in self._plan.carried}
+            items = turns.one(rows, turn) if width == 1 else turns.several(rows, turn, counts)
+            frame.variables[self.node.target.number] = items
+            going = left > width
+            if (stopped := self._round(frame, owners)) is not None:
+                going &= ~stopped[rows]
+            rows, turn = rows[going], turn + width
+
+    def _width(self, left: Indexes, turn: int) -> int:
+        """How many turns each row takes in the next round."""
+        assert self.turns is not None
+        if self.turns.are_alike and len(left) >= ALIKE:
+            return 1
+        if self._plan.leaves:  # at most half of the turns taken are then in vain
+            return max(min(WIDE // len(left), turn), 1)
+        longest = int(left.max())
+        return longest if left.sum(dtype=float) <= ROUND else max(ROUND // len(left), 1)
+
+    def _round(self, frame: Frame, owners: Indexes) -> Mask | None:
+        """Each row of the frame is a turn. Gives the rows of `base` that have left the loop."""
+        outcome = Outcome()
+        end = self.run.block(self.node.body, frame, outcome)
+        for part in end, *outcome.continues, *outcome.breaks:
+            for number in self._plan.carried if part.size else ():
+                value, assigned = part.get(number), part
+                if (unset := failures(value)) is not None:
+                    assigned = part.narrow(np.flatnonzero(~unset))
+                outcome.log(number, assigned, assigned.get(number))
+        last = None  # for each row of `base`, the turn in which it left
+        if jumps := [part.places(frame) for part in outcome.breaks + outcome.exits]:
+            last, jumped = np.full(self.base.size, frame.size), np.concatenate(jumps)
+            np.minimum.at(last, owners[jumped], jumped)
+            for returned in jumps[len(outcome.breaks) :]:
+                self._gone.append(owners[returned[last[owners[returned]] == returned]])
+        for name in outcome.logs:
+            turns, entries = in_order(outcome.pieces(name, frame))
+            if last is not None and (late := turns > last[owners[turns]]).any():
+                turns, entries = turns[kept := np.flatnonzero(~late)], entries.take(kept)
+            self._log(name, [(owners[turns], entries)])
+        return None if last is None else last < frame.size
+
+    def _still_fit(self, rows: Indexes, turn: int, work: int) -> Indexes | None:
+        """Where among the rows those are that take the next round, unless all do."""
+        run = self.run
+        if len(rows) and run.rejections > self._rejections:
+            self._rejections = run.rejections
+            if (rejected := run.rejected[self.base.records[rows]]).any():
+                self._gone.append(rows[rejected])
+                return np.flatnonzero(~rejected)
+        self._thin += run.budget.is_thin(work)
+        if not len(rows) or run.budget.allows_round(work, turn, self._thin):
+            return None
+        run.budget.abandon(self.turns.lengths[rows].sum(dtype=float) if self.turns else work * turn)
+        run.reject(self.base.records[rows])
+        self._gone.append(rows)
+        return rows[:0]
+
+    def _log(self, name: int, pieces: list[Piece]) -> None:
+        self._logs.setdefault(name, []).extend(pieces)
+        self._logged += sum(len(rows) for rows, _ in pieces)
+        if self._logged > MAX_ITEMS:
+            self._apply_logs()
+            if self._logged > MAX_ITEMS:
+                raise TooLarge
+
+    def _apply_logs(self) -> None:
+        for number, fold in self._folds.items():
+            if pieces := self._logs.pop(number, None):
+                entries = as_logs(pieces, self.base.size)
+                self._logged -= entries.items.size
+                start = self._values[number]
+                self._values[number] = self.run.fold(fold, start, entries, self.base.records)

@@ -1,0 +1,177 @@
+"""Planning branches and loops: which variables must outlive them, and which turns can run at once.
+
+A variable that a loop only adds to needs no value during the loop. Each addition is written to a
+log instead, and if that leaves nothing for one turn to pass to the next, all can run together.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from nbmapreduce.compiler.tree import (
+    Action,
+    Apply,
+    Assign,
+    Block,
+    Break,
+    Build,
+    Change,
+    Collect,
+    Continue,
+    Count,
+    Exit,
+    Expression,
+    Fold,
+    For,
+    If,
+    Local,
+    Log,
+    Plan,
+    Reject,
+    Statement,
+    Value,
+    While,
+    children,
+    walk,
+)
+
+Variables = frozenset[int]
+_NONE: Variables = frozenset()
+_FOLDS: dict[str, Action] = {"{} + {}": "+", "min({}, {})": "min", "max({}, {})": "max"}
+
+
+def plan(body: Block) -> None:
+    """Fill in `If.joined` and each loop's `plan`."""
+    planned = set()
+    for block in [body, *(n.body for n in walk(body) if isinstance(n, Value | Collect))]:
+        if id(block) not in planned:
+            planned.add(id(block))
+            _Liveness(plans=True).before(block, _NONE)
+
+
+class _Liveness:
+    """Goes backwards, with the variables whose present value may yet be read."""
+
+    def __init__(self, plans: bool, at_break: Variables = _NONE, at_continue: Variables = _NONE):
+        self._plans, self._at_break, self._at_continue = plans, at_break, at_continue
+
+    def before(self, block: Block, live: Variables) -> Variables:
+        for position, statement in reversed(list(enumerate(block))):
+            match statement:
+                case Assign(target, Local()) if self._plans and target.number not in live:
+                    del block[position]
+                case Assign(target, value):
+                    live = live - {target.number} | _reads(value)
+                case If(test, then, otherwise):
+                    if self._plans:
+                        statement.joined = tuple(sorted(_assigned([statement]) & live))
+                    live = _reads(test) | self.before(then, live) | self.before(otherwise, live)
+                case For() | While():
+                    live = self._loop(statement, live)
+                case Break() | Continue():
+                    live = self._at_break if isinstance(statement, Break) else self._at_continue
+                case Exit() | Reject():
+                    live = _NONE
+                case Log(_, entry):
+                    live |= _reads(entry)
+                case _:
+                    live |= _reads(statement)
+        return live
+
+    def _loop(self, loop: For | While, after: Variables) -> Variables:
+        target = {loop.target.number} if isinstance(loop, For) else set()
+        if not self._plans:  # a logged variable may fail, so it is wanted even if never read
+            read = _Liveness(False).before(loop.body, _NONE) - target | set(loop.plan.logs)
+        else:
+            read = _Liveness(False).before(loop.body, _NONE) - target
+            loop.plan = _plan(loop, read & _assigned(loop.body), after)
+            _Liveness(True, after, after | read).before(loop.body, after | read)
+        return after | read | (_reads(loop.items) if isinstance(loop, For) else _NONE)
+
+
+def _plan(loop: For | While, passed_on: Variables, after: Variables) -> Plan:
+    """`passed_on` are the variables that a turn may read from the one before."""
+    mentions = Counter(node.number for node in walk(loop.body) if isinstance(node, Local))
+    folds = {v: fold for v in passed_on if (fold := _fold_of(v, loop.body, mentions[v]))}
+    leaves = _leaves(loop.body, Break) or _leaves(loop.body, Exit)
+    counts = any(isinstance(node, Count) for node in walk(loop.body))
+    at_once = isinstance(loop, For) and len(folds) == len(passed_on) and not (leaves and counts)
+    if not at_once:  # then a number is quicker carried along than logged
+        folds = {v: fold for v, fold in folds.items() if fold.is_of_container}
+    _write_logs(loop.body, folds)
+    assigned = _assigned(loop.body)
+    carried = assigned & (passed_on | after)
+    return Plan(tuple(sorted(carried)), tuple(sorted(assigned & after)), folds, at_once, leaves)
+
+
+def _update(statement: Statement) -> tuple[Fold, Expression] | None:
+    """Of `x = x + entry` and its kind."""
+    match statement:
+        case Assign(Local(target), Change(Local(old), fold, entry)) if target == old:
+            return fold, entry
+        case Assign(Local(target), Apply(operation, [Local(old), entry])) if target == old:
+            return (Fold(_FOLDS[operation]), entry) if operation in _FOLDS else None
+        case Assign(Local(target), Apply("{} + {}", [Apply("immutable({})", [Local(old)]), entry])):
+            return (Fold("+="), entry) if target == old else None
+    return None
+
+
+def _fold_of(variable: int, body: Block, mentions: int) -> Fold | None:
+    """The one way in which the variable is updated, if nothing else is done with it."""
+    updates = [
+        _update(statement)
+        for block in _blocks(body)
+        for statement in block
+        if isinstance(statement, Assign) and statement.target.number == variable
+    ]
+    folds = {update[0] for update in updates if update}
+    if None in updates or mentions != 2 * len(updates):
+        return None
+    if folds == {Fold("append"), Fold("extend")}:
+        return Fold("extend")
+    return folds.pop() if len(folds) == 1 else None
+
+
+def _write_logs(body: Block, folds: dict[int, Fold]) -> None:
+    for block in _blocks(body):
+        for position, statement in enumerate(block):
+            if isinstance(statement, Assign) and statement.target.number in folds:
+                update = _update(statement)
+                assert update is not None
+                fold, entry = update
+                is_one_of_many = fold != folds[statement.target.number]
+                entry = Build(list, [entry]) if is_one_of_many else entry
+                block[position] = Log(statement.target.number, entry)
+
+
+def _blocks(block: Block) -> Iterator[Block]:
+    """It, and those of its branches and loops."""
+    yield block
+    for statement in block:
+        if isinstance(statement, If):
+            yield from _blocks(statement.then)
+            yield from _blocks(statement.otherwise)
+        elif isinstance(statement, For | While):
+            yield from _blocks(statement.body)
+
+
+def _assigned(block: Block) -> Variables:
+    statements = [statement for inner in _blocks(block) for statement in inner]
+    return frozenset(each.target.number for each in statements if isinstance(each, Assign))
+
+
+def _leaves(block: Block, jump: type) -> bool:
+    """Whether it has a jump of that kind, other than the `break` of an inner loop."""
+    return any(
+        isinstance(each, jump)
+        or (isinstance(each, If) and _leaves(each.then + each.otherwise, jump))
+        or (isinstance(each, For | While) and jump is Exit and _leaves(each.body, jump))
+        for each in block
+    )
+
+
+def _reads(node: object) -> Variables:
+    if isinstance(node, Local):
+        return frozenset([node.number])
+    if isinstance(node, Value | Collect):
+        return _Liveness(False).before(node.body, _NONE)
+    return _NONE.union(*map(_reads, children(node)))

@@ -1,0 +1,293 @@
+"""Whether a function changes only containers that no other name or record holds.
+
+Compiled code changes nothing: it gives the container's name a new value. Only a second holder
+could tell, so each name is followed through the function with the number of levels that it owns:
+1 for `[0] * n`, 2 for a list of those, and 0 once the list itself has been handed on.
+"""
+
+import ast
+import collections
+import math
+from typing import NamedTuple
+
+from nbmapreduce.compiler.translate.changes import Callee, Edit, same
+from nbmapreduce.compiler.translate.expressions import refuse
+from nbmapreduce.compiler.tree import Unsupported
+
+# These give a new object, which holds at most the items of their argument.
+_COPIERS = (list, tuple, set, frozenset, dict, sorted, collections.Counter, range, sum)
+_READERS = (*_COPIERS, min, max, enumerate, reversed)
+_NEW_LISTS = ("split", "rsplit", "splitlines", "findall", "copy", "most_common", "fromkeys")
+_COMPREHENSIONS = ast.ListComp | ast.SetComp | ast.DictComp
+
+
+class Claim(NamedTuple):
+    levels: float
+    parameter: str | None = None  # it is a part of this argument,
+    depth: int = 0  # so many levels down
+
+
+Claims = dict[str, Claim]
+
+
+class Ownership:
+    """Raises Unsupported. `owned` are the parameters that the caller does not use again."""
+
+    def __init__(self, body: list[ast.stmt], owned: list[str], callee: Callee) -> None:
+        self._callee = callee
+        self._mentions = collections.Counter(
+            node.id for part in body for node in ast.walk(part) if isinstance(node, ast.Name)
+        )
+        self._jumps: list[Claims] = []
+        self.changed: dict[str, int] = {}  # how many levels of each parameter are changed
+        self.over_dicts: set[ast.For] = set()  # loops that are safe only if they go over a dict
+        self._block(body, {name: Claim(math.inf, name) for name in owned})
+
+    def _block(self, body: list[ast.stmt], claims: Claims) -> Claims | None:
+        """The claims that hold afterwards, or None if nothing gets there."""
+        after: Claims | None = dict(claims)
+        for node in body:
+            if after is not None:
+                after = self._statement(node, after)
+        return after
+
+    def _statement(self, node: ast.stmt, claims: Claims) -> Claims | None:
+        match node:
+            case Edit():
+                self._edit(node, claims)
+            case ast.Assign([target], value) | ast.AnnAssign(target, _, value) if value:
+                self._assign(target, value, claims)
+            case ast.If(test, body, otherwise):
+                self._name_by_walrus(test, claims)
+                return _both([self._block(body, claims), self._block(otherwise, claims)])
+            case ast.For() | ast.While():
+                return self._loop(node, claims)
+            case ast.Try(body, handlers, otherwise):
+                # A handler never runs on columns, but must not change a captured value either.
+                for handler in handlers:
+                    self._block(handler.body, _both([claims, self._block(body, claims)]) or {})
+                return self._block(body + otherwise, claims)
+            case ast.Break() | ast.Continue():
+                self._jumps.append(claims)
+                return None
+            case ast.Return() | ast.Raise():
+                return None
+            case ast.Expr(ast.Call()) | ast.Assert():
+                pass
+            case _:
+                self._hand_on(node, claims)
+                _forget(node, claims)
+        return claims
+
+    def _loop(self, node: ast.For | ast.While, claims: Claims) -> Claims | None:
+        outer, before = self._jumps, None
+        if isinstance(node, ast.For):
+            self._check_items(node)
+            self._hand_on(node.iter, claims, inside=1)
+        while before != claims:
+            before, self._jumps, turn = claims, [], dict(claims)
+            if isinstance(node, ast.For):
+                _forget(node.target, turn)
+            else:
+                self._name_by_walrus(node.test, turn)
+            end = self._block(node.body, turn)
+            claims = _both([claims, turn, end, *self._jumps]) or {}
+        self._jumps = outer
+        return _both([claims, self._block(node.orelse, claims)])
+
+    def _check_items(self, loop: ast.For) -> None:
+        """A loop sees changes to what it goes over, except those to the item that it is at."""
+        inside = [node for part in loop.body for node in ast.walk(part)]
+        bound = {n.id for n in inside if isinstance(n, ast.Name) and _is_bound(n)}
+        for edit in inside:
+            if not isinstance(edit, Edit) or edit.target.id not in self._lazily_read(loop.iter):
+                continue
+            match loop.iter, loop.target:
+                case ast.Call(function, [ast.Name()], []), ast.Tuple([ast.Name() as key, _]) if (
+                    self._callee(function) is enumerate
+                ):
+                    pass
+                case ast.Call(ast.Attribute(ast.Name(), "items")), ast.Tuple(
+                    [ast.Name() as key, _]
+                ):
+                    pass
+                case ast.Call(ast.Attribute(ast.Name(), "keys")), ast.Name() as key:
+                    pass
+                case ast.Name(), ast.Name() as key:
+                    self.over_dicts.add(loop)
+                case _:
+                    raise refuse(loop.iter, "changes what it loops over,")
+            rebound = key.id in bound or any(
+                isinstance(n, ast.Assign) and edit.target.id in _bound_in(n) for n in inside
+            )
+            if rebound or not edit.levels or not same(edit.levels[0].key, key):
+                raise refuse(loop.iter, "changes what it loops over,")
+
+    def _lazily_read(self, items: ast.AST) -> set[str]:
+        match items:
+            case ast.Name(name):
+                return {name}
+            case ast.Call(function) if self._is(function, _COPIERS):
+                return set()
+            case ast.Subscript(_, ast.Slice()) | ast.ListComp():
+                return set()
+        return {name for part in ast.iter_child_nodes(items) for name in self._lazily_read(part)}
+
+    def _edit(self, edit: Edit, claims: Claims) -> None:
+        name, depth = edit.target.id, len(edit.levels)
+        needed = depth + (edit.action in ("append", "extend", "add", "update", "replace"))
+        claim = claims.get(name, Claim(0))
+        if claim.levels < needed:
+            raise Unsupported(f"changes `{name}`, which something else may hold")
+        if claim.parameter:
+            deepest = max(self.changed.get(claim.parameter, 0), claim.depth + needed)
+            self.changed[claim.parameter] = deepest
+        levels = [claim.levels]
+        for position, level in enumerate(edit.levels):
+            self._hand_on(level.default, claims)
+            levels.append(position + 1 + self._new_levels(level.default))
+        is_one = edit.action in ("store", "append")
+        self._hand_on(edit.value, claims, inside=edit.action in ("extend", "update"))
+        levels.append(needed + (self._new_levels(edit.value) if is_one else 0))
+        claims[name] = claim._replace(levels=min(claims[name].levels, *levels))
+        if claims[name].levels < needed:
+            raise Unsupported(f"changes `{name}`, which something else may hold")
+
+    def _assign(self, target: ast.expr, value: ast.expr, claims: Claims) -> None:
+        new: Claims = {}
+        several = target.elts if isinstance(target, ast.Tuple) else []
+        pairs = [(target, value)]
+        if isinstance(value, ast.Tuple) and len(value.elts) == len(several):
+            pairs = list(zip(several, value.elts, strict=True))
+        for name, part in pairs:
+            claim = Claim(self._new_levels(part))
+            if (place := _place(part)) and self._mentions[place[0]] == 1 and place[0] in claims:
+                # This is the parameter's only use, so its parts are free to take.
+                claim = _part_of(claims[place[0]], place[1])
+            if isinstance(name, ast.Name):
+                new[name.id] = claim
+            for item in name.elts if isinstance(name, ast.Tuple) else []:
+                if isinstance(item, ast.Name):
+                    new[item.id] = _part_of(claim, 1)
+                elif isinstance(item, ast.Starred) and isinstance(item.value, ast.Name):
+                    new[item.value.id] = Claim(1)
+        for name, part in pairs:
+            self._hand_on(part, claims, inside=isinstance(name, ast.Tuple))
+        _forget(target, claims)
+        claims.update(new)
+
+    def _name_by_walrus(self, test: ast.expr, claims: Claims) -> None:
+        for node in ast.walk(test):
+            if isinstance(node, ast.NamedExpr):
+                self._hand_on(node.value, claims)
+                _forget(node.target, claims)
+
+    def _hand_on(self, node: ast.AST, claims: Claims, inside: int = 0) -> None:
+        """Its value, or with `inside` only its items, will be held by something else."""
+        if place := _place(node):
+            if claim := claims.get(place[0]):
+                claims[place[0]] = claim._replace(levels=min(claim.levels, place[1] + inside))
+            return
+        readers: list[ast.expr] = []  # parts of which at most the items are kept
+        match node:
+            case ast.Compare() | ast.JoinedStr() | ast.Call(ast.Attribute(_, "join")):
+                return
+            case ast.Call(function) if self._is(function, (len, any, all, str, bool)):
+                return
+            case ast.Call(function, arguments) if self._callee(function) is zip or (
+                len(arguments) == 1 and self._is(function, _READERS)
+            ):
+                readers = arguments
+            case ast.Call(ast.Attribute(owner, method)) if not _is_builtin(method):
+                self._hand_on(owner, claims)
+            case ast.Attribute(owner) | ast.comprehension(_, owner) | ast.Subscript(owner):
+                readers = [owner]
+            case ast.Starred(owner) | ast.YieldFrom(owner):
+                readers = [owner]
+            case ast.BinOp(left, _, right):
+                readers = [left, right]
+        for part in ast.iter_child_nodes(node):
+            self._hand_on(part, claims, inside=part in readers)
+
+    def _new_levels(self, node: ast.expr | None) -> float:
+        """How many levels of its value are surely made here."""
+        match node:
+            case ast.Constant() | None:
+                return math.inf
+            case ast.List(items) | ast.Set(items) | ast.Tuple(items):
+                return 1 + min(map(self._new_levels, items), default=math.inf)
+            case ast.Dict(keys, values):
+                inner = min(map(self._new_levels, values), default=math.inf)
+                return 1 + (0 if None in keys else inner)
+            case ast.ListComp(item) | ast.SetComp(item) | ast.DictComp(_, item):
+                return 1 + self._new_levels(item)
+            case ast.BinOp() | ast.Subscript(_, ast.Slice()):
+                return 1
+            case ast.Call(function, [ast.Lambda(_, item)]) if self._is_defaultdict(function):
+                return 1 + self._new_levels(item)
+            case ast.Call(function, [factory]) if self._is_defaultdict(function):
+                return math.inf if self._is(factory, _COPIERS) else 1
+            case ast.Call(function, arguments, keywords) if self._is(function, _COPIERS[:-1]):
+                return 1 if arguments or keywords else math.inf
+            case ast.Call(ast.Attribute(owner, method) as function):
+                if getattr(self._callee(function), "__module__", None) == "json":
+                    return math.inf
+                is_module = self._callee(owner).__class__.__name__ == "module"
+                is_re = getattr(self._callee(owner), "__name__", None) == "re"
+                return int(method in _NEW_LISTS and (is_re or not is_module))
+        return 0
+
+    def _is(self, node: ast.expr, functions: tuple[object, ...]) -> bool:
+        return any(self._callee(node) is function for function in functions)
+
+    def _is_defaultdict(self, node: ast.expr) -> bool:
+        return self._callee(node) is collections.defaultdict
+
+
+def _place(node: ast.AST) -> tuple[str, int] | None:
+    """Of `name[a][b]`: the name and the number of keys."""
+    match node:
+        case ast.Name(name):
+            return name, 0
+        case ast.Subscript(owner, key) if not isinstance(key, ast.Slice):
+            inner = _place(owner)
+        case ast.Attribute(owner):
+            inner = _place(owner)
+        case _:
+            return None
+    return inner and (inner[0], inner[1] + 1)
+
+
+def _is_builtin(method: str) -> bool:
+    """No method of these gives the container itself."""
+    return any(hasattr(kind, method) for kind in (str, list, set, collections.Counter))
+
+
+def _part_of(claim: Claim, depth: int) -> Claim:
+    return Claim(max(claim.levels - depth, 0), claim.parameter, claim.depth + depth)
+
+
+def _both(ways: list[Claims | None]) -> Claims | None:
+    """What holds whichever way was taken. A name that one way leaves unset holds nothing."""
+    if not (reached := [claims for claims in ways if claims is not None]):
+        return None
+    joined: Claims = {}
+    for name in set(reached[0]).intersection(*reached):
+        claims = [way[name] for way in reached]
+        sources = {claim[1:] for claim in claims if claim.parameter} or {(None, 0)}
+        if len(sources) == 1:
+            joined[name] = Claim(min(claim.levels for claim in claims), *sources.pop())
+    return joined
+
+
+def _is_bound(name: ast.Name) -> bool:
+    return isinstance(getattr(name, "ctx", None), ast.Store)
+
+
+def _bound_in(node: ast.AST) -> set[str]:
+    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name) and _is_bound(part)}
+
+
+def _forget(node: ast.AST, claims: Claims) -> None:
+    for name in _bound_in(node):
+        claims.pop(name, None)
