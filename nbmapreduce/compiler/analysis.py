@@ -26,7 +26,7 @@ class Analysis:
     changes: bool = True  # it may change a record in place
     fields: frozenset[str] | None = None  # the only keys that it reads from a dict record
     pairs: bool = False  # all that it yields, or else returns, is written as `key, value`
-    # The fingerprint and pickled syntax of each function that was inlined, in order. Workers may
+    # The fingerprint and pickled syntax of each function that was inlined. Workers may
     # lack the source. Captured values are not here: a worker finds them in the loaded function.
     sources: tuple[tuple[str, bytes], ...] = dataclasses.field(default=(), repr=False)
 
@@ -34,11 +34,11 @@ class Analysis:
         """Raises Unsupported."""
         from nbmapreduce.compiler.translate.step import translate_step
 
-        remaining = iter(self.sources)
+        sources = dict(self.sources)
 
         def find(code: CodeType) -> Definition | None:
-            expected, syntax = next(remaining, (None, b""))
-            return pickle.loads(syntax) if expected == fingerprint(code) else None
+            syntax = sources.get(fingerprint(code))
+            return None if syntax is None else pickle.loads(syntax)
 
         return translate_step(kind, function, find)
 
@@ -47,11 +47,11 @@ def analyse(kind: str, function: Any) -> Analysis:
     from nbmapreduce.compiler.translate.step import translate_step
     from nbmapreduce.compiler.tree import Unsupported
 
-    sources = []
+    sources = {}
 
     def find(code: CodeType) -> Definition | None:
         if (node := definition(code)) is not None:
-            sources.append((fingerprint(code), _pickled(node)))
+            sources[fingerprint(code)] = _pickled(node)
         return node
 
     traits, generator = KINDS[kind], inspect.isgeneratorfunction(function)
@@ -68,7 +68,7 @@ def analyse(kind: str, function: Any) -> Analysis:
         why = refusal if isinstance(refusal, Unsupported) else "is nested too deeply"
         return dataclasses.replace(facts, tier="fused", reason=f"It {why}, so it runs as written.")
     return dataclasses.replace(
-        facts, pure=translation.pure, changes=translation.changes, sources=tuple(sources)
+        facts, pure=translation.pure, changes=translation.changes, sources=tuple(sources.items())
     )
 
 

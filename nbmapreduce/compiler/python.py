@@ -9,8 +9,11 @@ import datetime
 import decimal
 import fractions
 import functools
+import importlib
+import itertools
 import json
 import math
+import pickle
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -18,6 +21,7 @@ from typing import Any
 
 NoneType = type(None)
 MAX_RANGE = 10_000
+MAX_LISTED = 100_000
 
 # Rows may share one of these objects, since nothing can change it.
 IMMUTABLE: frozenset[type] = frozenset(
@@ -35,13 +39,19 @@ METHODS = frozenset(
     | {"search", "match", "fullmatch", "findall", "sub"}
     | {"group", "groups", "groupdict", "start", "end", "span"}
     | {"date", "time", "weekday", "isoweekday", "isoformat", "strftime", "total_seconds"}
-    | {"timestamp", "toordinal", "isocalendar"}
+    | {"timestamp", "toordinal", "isocalendar", "astimezone", "timetuple", "quantize"}
+    | {"copy", "total", "symmetric_difference", "to_bytes", "hexdigest", "digest"}
+)
+# Those of NumPy's arrays. A second argument may be an array to write to.
+ARRAY_METHODS = frozenset(
+    {"sum", "mean", "std", "var", "prod", "min", "max", "argmin", "argmax", "any", "all", "dot"}
+    | {"tolist", "item", "astype", "round", "cumsum", "argsort", "flatten", "reshape", "tobytes"}
 )
 VIEWS = frozenset({"keys", "values", "items", "finditer"})  # only as something to loop over
 
 _BUILTINS = (
     "abs all any ascii bin bool chr dict divmod float format frozenset hex int len list max min "
-    "oct ord pow range repr round set sorted str sum tuple"
+    "oct ord pow range repr round set slice sorted str sum tuple bytes complex"
 )
 FUNCTIONS: dict[Any, str] = {
     **{getattr(builtins, name): name for name in _BUILTINS.split()},
@@ -51,7 +61,12 @@ FUNCTIONS: dict[Any, str] = {
         if callable(value) and not name.startswith("_")
     },
     str.maketrans: "str.maketrans",
+    int.from_bytes: "int.from_bytes",
+    bytes.fromhex: "bytes.fromhex",
+    dict.fromkeys: "dict.fromkeys",
     json.loads: "json.loads",
+    json.dumps: "json.dumps",
+    fractions.Fraction: "fractions.Fraction",
     collections.Counter: "collections.Counter",
     decimal.Decimal: "decimal.Decimal",
     datetime.date: "datetime.date",
@@ -64,23 +79,55 @@ FUNCTIONS: dict[Any, str] = {
 }
 # These are known by name, since a job that has no use for them should not import their modules.
 _BY_NAME = {
-    "unicodedata": ("normalize", "category", "combining", "name"),
-    "html": ("unescape",),
-    "urllib.parse": ("unquote", "unquote_plus"),
+    "base64": "b64encode b64decode urlsafe_b64encode urlsafe_b64decode",
+    "binascii": "crc32 hexlify unhexlify",
+    "bisect": "bisect_left bisect_right",
+    "calendar": "isleap monthrange weekday timegm",
+    "hashlib": "md5 sha1 sha224 sha256 sha384 sha512 sha3_256 blake2b blake2s",
+    "heapq": "nlargest nsmallest",
+    "html": "escape unescape",
+    "os.path": "basename dirname splitext",
+    "re": "escape",
+    "statistics": "mean fmean median median_low median_high mode stdev pstdev variance pvariance",
+    "string": "capwords",
+    "unicodedata": "normalize category combining name",
+    "urllib.parse": "quote unquote unquote_plus parse_qs parse_qsl urlparse urlsplit",
+    "zlib": "crc32 adler32",
+    "numpy": """array asarray zeros ones full zeros_like ones_like arange append concatenate
+        add subtract multiply divide power square sqrt abs sign exp log log2 log10 log1p sin cos
+        tan tanh arcsin arccos arctan2 radians floor ceil round clip minimum maximum isnan where
+        dot inner outer matmul sum prod mean std var median percentile min max argmin argmax any
+        all count_nonzero cumsum diff sort argsort unique array_equal allclose""",
+    "numpy.linalg": "norm",
+}
+# What those give, which nothing that compiles can change.
+_RESULTS = {
+    "_hashlib": "HASH",
+    "_blake2": "blake2b blake2s",
+    "urllib.parse": "ParseResult SplitResult",
 }
 
 
 def library_name(function: Any) -> str | None:
     """What an operation calls one of the functions that are known by name."""
     for module, names in _BY_NAME.items():
-        for name in names:
-            if getattr(sys.modules.get(module), name, None) is function and callable(function):
+        for name in names.split() if module in sys.modules else ():
+            if getattr(sys.modules[module], name, None) is function and callable(function):
                 return f"{module}.{name}"
     return None
 
 
 def is_plain(kind: type) -> bool:
-    return kind in PLAIN or (kind.__module__ == "numpy" and hasattr(kind, "is_integer"))
+    if kind in PLAIN or is_fixed(kind):
+        return True
+    return kind.__module__ == "numpy" and kind.__name__ == "ndarray"
+
+
+def is_fixed(kind: type) -> bool:
+    """Whether no operation changes a value of this type, so that rows may share one."""
+    if kind.__module__ == "numpy":
+        return hasattr(kind, "is_integer") or kind.__name__ == "bool"
+    return kind in IMMUTABLE or kind.__name__ in _RESULTS.get(kind.__module__, "").split()
 
 
 def is_immutable(value: Any) -> bool:
@@ -109,7 +156,7 @@ def returned(value: Any) -> list[Any]:
 
 
 def immutable(value: Any) -> Any:
-    if type(value) not in IMMUTABLE and type(value) is not tuple:
+    if not is_fixed(type(value)) and type(value) is not tuple:
         raise TypeError
     return value
 
@@ -139,6 +186,33 @@ def looped(numbers: range) -> list[int]:
     return list(numbers)
 
 
+def listed(iterator: Iterable[Any]) -> list[Any]:
+    """The same for an iterator that may give far more than it takes."""
+    if len(items := list(itertools.islice(iterator, MAX_LISTED))) == MAX_LISTED:
+        raise OverflowError
+    return items
+
+
+def unchanging(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """A call that gets copies. If it changes one, the record is left to the function itself."""
+    if is_immutable((*arguments, *keywords.values())):
+        return function(*arguments, **keywords)
+    copies = pickle.loads(pickle.dumps((arguments, keywords)))
+    before, result = pickle.dumps(copies), function(*copies[0], **copies[1])
+    if pickle.dumps(copies) != before:
+        raise ValueError
+    return result
+
+
+def with_field(instance: Any, name: str, value: Any) -> Any:
+    """`instance.name = value`. Only its op can do that, and only to an instance not yet made."""
+    raise TypeError
+
+
+def best_by(choose: Callable[..., Any], count: int, items: list[Any], keys: list[Any]) -> Any:
+    return [items[i] for i in choose(count, range(len(items)), key=keys.__getitem__)]
+
+
 def first_by(choose: Callable[..., int], items: list[Any], keys: list[Any]) -> Any:
     return items[choose(range(len(items)), key=keys.__getitem__)]
 
@@ -149,7 +223,8 @@ def sorted_by(items: list[Any], keys: list[Any], reverse: bool) -> list[Any]:
 
 _NAMES = {
     value.__name__: value
-    for value in (collections, datetime, decimal, json, math)
+    for value in (collections, datetime, decimal, fractions, itertools, json, math)
+    + (listed, unchanging, with_field, best_by)
     + (unpack, pair, returned, immutable, field, updated, add_up, looped, first_by, sorted_by)
 }
 
@@ -160,8 +235,9 @@ def _loop(operation: str, varying: tuple[bool, ...]) -> Callable[..., None]:
     columns = ", ".join(name for name, varies in zip(names, varying, strict=True) if varies)
     fixed = ", ".join(name for name, varies in zip(names, varying, strict=True) if not varies)
     namespace: dict[str, Any] = dict(_NAMES)
-    if (package := operation.partition(".")[0]) in {name.partition(".")[0] for name in _BY_NAME}:
-        namespace[package] = sys.modules[package]
+    for package in {name.partition(".")[0] for name in [*_BY_NAME, "csv", "io"]}:
+        if f"{package}." in operation:
+            namespace[package] = importlib.import_module(package)
     exec(
         f"def loop(rows, results, failed, {fixed}):\n"
         f"    for {columns or '_'} in rows:\n"

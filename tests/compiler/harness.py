@@ -11,6 +11,8 @@ import operator
 import re
 from types import SimpleNamespace
 
+import numpy as np
+
 import nbmapreduce as mr
 from nbmapreduce import compiler
 from nbmapreduce.closures.scope import Loaded
@@ -44,6 +46,10 @@ def exact(value):
         return type(value), [exact(item) for item in value]
     if isinstance(value, dict):
         return type(value), [(exact(key), exact(item)) for key, item in value.items()]
+    if isinstance(value, np.ndarray):
+        return type(value), value.dtype, value.shape, exact(value.tolist())
+    if type(value).__module__.startswith("tests.") and hasattr(value, "__dict__"):
+        return type(value), exact(vars(value))
     return type(value), repr(value)
 
 

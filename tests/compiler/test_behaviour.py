@@ -16,7 +16,6 @@ import pytest
 import nbmapreduce as mr
 from nbmapreduce import compiler
 from nbmapreduce.closures import capture
-from nbmapreduce.compiler.tree import Unsupported
 from nbmapreduce.records.batch import BATCH_BYTES, MAX_ROWS, Pairs
 from tests.compiler.harness import compare, define, run
 
@@ -220,8 +219,7 @@ def test_a_helper_that_differs_in_the_task_is_not_compiled_from_the_old_source(e
     analysis = compiler.analyse("map", function)
     analysis.translation("map", function)
     function.__globals__["helper"] = define(f"lambda s: {edited}")
-    with pytest.raises(Unsupported):
-        analysis.translation("map", function)
+    assert "lower" not in repr(analysis.translation("map", function).body)
 
 
 def test_a_shipped_function_still_matches_its_analysis():

@@ -7,16 +7,16 @@ from itertools import chain
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from nbmapreduce.compiler import python
+from nbmapreduce.compiler import classes, python
 from nbmapreduce.compiler.ops import TABLE
 from nbmapreduce.compiler.ops.table import TYPES
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
-from nbmapreduce.compiler.vectors.convert import holds_nan, merge, other_rows, typed
+from nbmapreduce.compiler.vectors.arrays import Arrays
+from nbmapreduce.compiler.vectors.convert import holds_nan, merge, other_rows, repeated, typed
 from nbmapreduce.compiler.vectors.documents import JsonFields
-from nbmapreduce.compiler.vectors.lazy import Objects, Stored
-from nbmapreduce.compiler.vectors.nested import Lists, Mixed, Records
+from nbmapreduce.compiler.vectors.lazy import Objects
+from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
 from nbmapreduce.compiler.vectors.times import Times
 from nbmapreduce.compiler.vectors.vector import (
     FAILED,
@@ -27,8 +27,9 @@ from nbmapreduce.compiler.vectors.vector import (
     Vector,
     is_constant,
 )
-from nbmapreduce.records.batch import Rows
-from nbmapreduce.records.codec import to_numpy
+from nbmapreduce.records import codec
+from nbmapreduce.records.batch import Column, Rows
+from nbmapreduce.records.grouping import group_keys
 
 # Nanoseconds gained or lost against the interpreter. They are fixed, not timed, so that every
 # attempt at a task makes the same choices and the same batches.
@@ -37,18 +38,14 @@ PYTHON_LOSS = 45
 CONVERSION_LOSS = 35
 CALL_LOSS = 12_000  # for each operation on a batch
 JSON_GAIN = 1_000
+NUMPY_GAIN = 300
 PATIENCE = 500_000  # a step that has lost this much stays off columns for the task
 _HEAVY = 400  # for each value: more than the rest of a step is likely to win back
 
-_SAMPLE = 512
+_SAMPLE = 1024
 _TRIAL = 4  # results whose size stands for the rest
-_SELECTIONS = (
-    "{}[{}]",
-    "{}.get(",
-    "field(",
-    "unpack(",
-    "pair(",
-)  # these give objects that already exist
+# These give objects that already exist.
+_SELECTIONS = ("{}[{}]", "{}.get(", "field(", "unpack(", "pair(")
 # These call the items' own operators, which may change them, and a row may be worked out twice.
 _FOLDS = ("sum(", "add_up(", "math.prod(")
 # On Python objects, these are quicker than converting them for an op.
@@ -80,11 +77,7 @@ class Dispatcher:
             if isinstance(argument, Mixed):
                 return self._by_part(operation, arguments, position)
         if all(isinstance(argument, Constant) for argument in arguments):
-            once = self._python(operation, [a.take(np.zeros(1, int)) for a in arguments])
-            (value,) = once.objects()
-            if value is FAILED or python.is_immutable(value):
-                return Constant(value, size)
-            return self._python(operation, arguments)
+            return self._of_constants(operation, arguments)
         self.gain -= CALL_LOSS
         if operation == "json.loads({})" and arguments[0].kinds == {str}:
             self.gain += JSON_GAIN * size
@@ -94,6 +87,13 @@ class Dispatcher:
             or self._once_each(operation, arguments)
             or self._python(operation, arguments)
         )
+
+    def _of_constants(self, operation: str, arguments: Sequence[Vector]) -> Vector:
+        once = self._python(operation, [a.take(np.zeros(1, int)) for a in arguments])
+        (value,), size = once.objects(), arguments[0].size
+        if value is FAILED or python.is_immutable(value) or python.is_fixed(type(value)):
+            return Constant(value, size)
+        return repeated(value, size) or self._python(operation, arguments)
 
     def _before_repeating(self, operation: str, arguments: Sequence[Vector]) -> Vector | None:
         """What is the same in every turn of a loop is worked out once for the record."""
@@ -138,19 +138,17 @@ class Dispatcher:
                 continue
             fresh = sum(isinstance(a, Objects) and not a.is_encoded for a in arguments)
             self.gain -= CONVERSION_LOSS * size * fresh
-            converted = [
-                argument.resolve() if name in ("objects", "any") else typed(argument)
-                for name, argument in zip(entry.signature, arguments, strict=True)
-            ]
+            converted = list(map(_converted, entry.signature, arguments))
             if any(isinstance(argument, Mixed) for argument in converted):
                 return self.apply(operation, converted)
             pairs = zip(entry.signature, converted, strict=True)
             if any(isinstance(a, Objects) and name not in ("objects", "any") for name, a in pairs):
-                return None
+                continue
             if (outcome := entry.run(converted)) is not None:
                 result, doubtful = outcome
                 items = [v.items.size for v in (result, arguments[0]) if isinstance(v, Lists)]
                 self.gain += OP_GAIN * (size + min(max(items, default=0), 16 * size))
+                self.gain += NUMPY_GAIN * size if isinstance(result, Arrays) else 0
                 return self._patch(operation, arguments, result, doubtful)
         return None
 
@@ -168,25 +166,32 @@ class Dispatcher:
         return merge([(others, result.take(others)), (rows, redone)], result.size)
 
     def _once_each(self, operation: str, arguments: list[Vector]) -> Vector | None:
-        """Where values repeat, as dates and names do, Python sees each of them once."""
+        """Where values repeat, as dates and words do, Python sees each of them once."""
+        size, sample = arguments[0].size, np.arange(_SAMPLE)
         varying = [argument for argument in arguments if not isinstance(argument, Constant)]
-        column = varying[0]
-        repeatable = column.kind in (str, int) or isinstance(column, Times)
-        if len(varying) > 1 or column.size < 4 * _SAMPLE or not repeatable:
+        if size < 2 * _SAMPLE or (operation, "repeats") in self._futile:
             return None
-        if len(pc.unique(_hashable(column.take(np.arange(_SAMPLE))))) > 0.8 * _SAMPLE:
+        is_call = "{}[0]" in operation  # of a helper. Anything else is quicker than converting
+        if not is_call and any(isinstance(a, Objects) and not a.is_encoded for a in varying):
             return None
-        coded = pc.dictionary_encode(_hashable(column))
-        distinct, rows = Stored(coded.dictionary).resolve(), to_numpy(coded.indices)
-        if isinstance(column, Times) and isinstance(distinct, Times):
-            distinct = Times(distinct.values, column.zone)
-        some = [distinct if a is column else a.take(rows[: distinct.size]) for a in arguments]
-        result = self._python(operation, some)
+        if (first := _hashable([column.take(sample) for column in varying])) is None:
+            return None
+        # As with birthdays, this many repeats in the sample mean that half of all rows repeat.
+        if _SAMPLE - len(group_keys(Column(first)).keys) < _SAMPLE * _SAMPLE // size:
+            return None
+        if (keys := _hashable(varying)) is None:
+            return None
+        groups = group_keys(Column(keys))
+        rows, chosen = groups.codes.astype(np.intp), np.empty(len(groups.keys), np.intp)
+        chosen[rows] = np.arange(size)
+        result = self._python(operation, [argument.take(chosen) for argument in arguments])
         if not _can_share(result, operation):
+            self._futile.add((operation, "repeats"))
             return None
-        self.gain += OP_GAIN * column.size
+        self.gain += OP_GAIN * size + PYTHON_LOSS * (size - len(chosen))
         return typed(result).take(rows)
 
+    @np.errstate(all="raise", under="ignore")  # the function itself must give NumPy's warnings
     def _python(self, operation: str, arguments: Sequence[Vector]) -> Vector:
         size = arguments[0].size
         for argument in arguments:
@@ -196,9 +201,8 @@ class Dispatcher:
             map(python.is_plain, _item_kinds(arguments[0]))
         ):
             raise Unsupported("adds up objects of other types")
-        if any(not a.kinds <= python.IMMUTABLE for a in arguments) and any(
-            map(holds_nan, arguments)
-        ):
+        has_containers = any(not a.kinds <= python.IMMUTABLE for a in arguments)
+        if has_containers and not operation.startswith("numpy.") and any(map(holds_nan, arguments)):
             raise Unsupported("compares containers that hold NaN")
         conversion = CONVERSION_LOSS * sum(argument.weight for argument in arguments)
         self.gain -= size * (PYTHON_LOSS + conversion)
@@ -220,9 +224,27 @@ def _site(operation: str, arguments: Sequence[Vector]) -> Hashable:
     return operation, *patterns
 
 
-def _hashable(column: Vector) -> pa.Array:
-    column = column.resolve()
-    return column.naive() if isinstance(column, Times) else column.arrow()
+def _converted(name: str, argument: Vector) -> Vector:
+    """An argument as an op's signature asks for it."""
+    if name == "spans" and argument.kind is str:
+        return argument
+    return argument.resolve() if name in ("objects", "any") else typed(argument)
+
+
+def _hashable(columns: Sequence[Vector]) -> pa.Array | None:
+    """An array whose values are equal only where no operation could tell the rows apart."""
+    arrays = []
+    for column in map(typed, columns):
+        if isinstance(column, Times):
+            array = column.naive()
+        elif isinstance(column, Records) and column.fields:
+            array = _hashable(column.fields)
+        else:
+            array = column.arrow() if column.kind in (str, int, bool) else None
+        if array is None:
+            return None
+        arrays.append(array)
+    return arrays[0] if len(arrays) == 1 else codec.tuple_array(arrays)
 
 
 def _item_kinds(containers: Vector) -> frozenset[type]:
@@ -242,6 +264,10 @@ def _can_share(result: Vector, operation: str) -> bool:
         return all(_can_share(part, operation) for part in result.parts)
     if isinstance(result, Records):
         return all(_can_share(field, operation) for field in result.fields)
+    if isinstance(result, Instances):
+        return classes.is_compared_by_value(result.maker) and all(
+            _can_share(field, operation) for field in result.fields.values()
+        )
     # Other forms make their lists and dicts anew for each row.
     keeps_objects = isinstance(result, Objects) or result.stays_apart
-    return not keeps_objects or result.kinds <= python.IMMUTABLE
+    return not keeps_objects or all(map(python.is_fixed, result.kinds))

@@ -7,7 +7,10 @@ imported here.
 import sys
 
 from nbmapreduce.compiler.ops import (  # noqa: F401
+    array_totals,
+    arrays,
     containers,
+    csv_rows,
     dates,
     formatting,
     instances,
@@ -15,6 +18,8 @@ from nbmapreduce.compiler.ops import (  # noqa: F401
     lookups,
     numbers,
     ordering,
+    positions,
+    sequences,
     splitting,
     text,
 )

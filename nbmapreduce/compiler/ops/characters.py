@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbmapreduce.compiler.vectors.vector import Indexes, Mask, Taken, Texts, Vector
+from nbmapreduce.compiler.vectors.vector import Indexes, Mask, Texts
 from nbmapreduce.records.codec import to_numpy
 
 _UNKNOWN, _NO, _YES = 0, 1, 2
@@ -62,7 +62,7 @@ class Characters:
         firsts = data.take(places, mode="clip")
         found = self.ascii_table.take(firsts)
         if not texts.is_ascii and len(wide := np.flatnonzero(firsts >= 0xC0)):
-            found[wide] = self._has(_code_points(data, places[wide]))
+            found[wide] = self._has(code_points(data, places[wide]))
         return np.asarray(found)
 
     def _has(self, codes: Indexes) -> Mask:
@@ -86,7 +86,7 @@ class Characters:
         else:
             mask, rest = self._pairs.look_up(data).view(bool), data >= 0xE0
         firsts = np.flatnonzero(rest)
-        firsts = firsts[self._has(_code_points(data, firsts))]
+        firsts = firsts[self._has(code_points(data, firsts))]
         widths = WIDTHS.take(data[firsts])
         mask[firsts] = mask[firsts + 1] = mask[firsts + widths - 1] = True
         mask[firsts[widths == 4] + 2] = True
@@ -130,7 +130,7 @@ def _within(data: np.ndarray, ranges: list[tuple[int, int]]) -> Mask:
     return reduce(operator.ior, masks) if ranges else np.zeros(len(data), bool)
 
 
-def _code_points(data: np.ndarray, firsts: Indexes) -> Indexes:
+def code_points(data: np.ndarray, firsts: Indexes) -> Indexes:
     """Of the characters of two or more bytes that begin at these places."""
     widths = WIDTHS.take(data[firsts])
     codes = (data[firsts] & (0x7F >> widths)).astype(np.int32)
@@ -161,10 +161,3 @@ def without(texts: Texts, data: np.ndarray, dropped: Mask) -> Texts:
     # Arrow does `data[~dropped]` faster.
     kept = pa.array(data).filter(pa.Array.from_buffers(pa.bool_(), len(data), [None, bits]))
     return Texts.of(offsets - np.searchsorted(np.flatnonzero(dropped), offsets), kept.buffers()[1])
-
-
-def spans(data: np.ndarray, starts: Indexes, ends: Indexes) -> Vector:
-    """Pieces of the data, in order and apart. Only those that get used are ever copied."""
-    offsets = np.zeros(2 * len(starts) + 1, np.int32)
-    offsets[1::2], offsets[2::2] = starts, ends
-    return Taken(Texts.of(offsets, data), np.arange(1, len(offsets), 2))

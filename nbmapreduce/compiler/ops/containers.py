@@ -11,6 +11,7 @@ import numpy as np
 from nbmapreduce.compiler import python
 from nbmapreduce.compiler.ops.numbers import SAFE, magnitude
 from nbmapreduce.compiler.ops.table import Outcome, op
+from nbmapreduce.compiler.vectors.arrays import as_numbers
 from nbmapreduce.compiler.vectors.convert import as_lists, merge, typed
 from nbmapreduce.compiler.vectors.lazy import Objects, Stored
 from nbmapreduce.compiler.vectors.nested import Lists, Records, ranges
@@ -25,7 +26,7 @@ def _is(value: bool | None, a: Vector) -> Outcome:
 
 for _value in None, True, False:
     op(f"{{}} is {_value}", "scalar", "tuple", "dict", "list", "documents", "instances", "time")(
-        partial(_is, _value)
+        op(f"{{}} is {_value}", "array")(partial(_is, _value))
     )
 
 
@@ -113,15 +114,24 @@ def varying_tuple_item(a: Records, index: Vector) -> Outcome:
 
 @op("{}[{}:{}]", "list, =bound, =bound", "list, int, =bound", "list, =bound, int")
 @op("{}[{}:{}]", "list, int, int")
-def list_slice(a: Lists, start: Vector | int | None, stop: Vector | int | None) -> Outcome:
-    def place(bound: Vector | int | None, default: Any) -> Any:
-        if bound is None:
-            return default
-        index = bound.numbers() if isinstance(bound, Vector) else bound
-        return np.clip(index + a.lengths * (index < 0), 0, a.lengths)
+def list_slice(a: Lists, start: Vector | int | None, stop: Vector | int | None) -> Lists:
+    skipped, kept = slice_bounds(a.lengths, start, stop)
+    return Lists(a.starts + skipped, kept, a.items)
 
-    first = place(start, 0)
-    return Lists(a.starts + first, np.maximum(place(stop, a.lengths) - first, 0), a.items)
+
+def slice_bounds(
+    lengths: Indexes, start: Vector | int | None, stop: Vector | int | None
+) -> tuple[Any, Indexes]:
+    """How many items `[start:stop]` skips, and how many it keeps."""
+
+    def place(bound: Vector | int) -> Any:
+        index: Any = bound.numbers() if isinstance(bound, Vector) else np.int64(bound)
+        if index.min(initial=0) < 0:
+            index = np.maximum(index + lengths * (index < 0), 0)
+        return np.minimum(index, lengths)
+
+    first = 0 if start is None else place(start)
+    return first, np.maximum((lengths if stop is None else place(stop)) - first, 0)
 
 
 @op("tuple({})", "list")
@@ -217,7 +227,7 @@ op("all({})", "list")(partial(_quantify, np.logical_and))
 
 
 def _first_by(function: np.ufunc, a: Lists, keys: Lists | None = None) -> Outcome:
-    flat = typed((keys or a).flat)
+    flat = as_numbers(typed((keys or a).flat))
     if flat.kind not in (int, float) or not np.array_equal(a.lengths, (keys or a).lengths):
         return None
     best = _reduce(function, a, flat.numbers())

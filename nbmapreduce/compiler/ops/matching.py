@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from nbmapreduce.compiler.ops.characters import spans
 from nbmapreduce.compiler.ops.containers import with_default
 from nbmapreduce.compiler.ops.patterns import UnsupportedPattern, ungrouped
 from nbmapreduce.compiler.ops.regex_engine import BEGINNING, BOUNDARY, Attempts, Scanner, first
@@ -20,6 +19,7 @@ from nbmapreduce.compiler.ops.splitting import between, run_bounds
 from nbmapreduce.compiler.ops.table import FORMS, Outcome, op
 from nbmapreduce.compiler.ops.text import join_items
 from nbmapreduce.compiler.vectors.nested import Lists, Mixed, Records, ranges
+from nbmapreduce.compiler.vectors.spans import Spans
 from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Mask, Numbers, Texts, Vector
 
 _FEW = 16  # if one row in this many needs a second attempt at a search, `re` makes it
@@ -120,7 +120,7 @@ def _groups(
     """A group that took no part is None if they are `optional`, and else empty."""
     groups = []
     for _, (start, end, entered) in sorted(attempts.groups.items()):
-        group = spans(texts.bytes[1], start[found], end[found])
+        group: Vector = Spans(texts, start[found], end[found])
         if entered is not None and optional:
             group = with_default(group, ~entered[found], Constant(None, len(found)))
         groups.append(group)

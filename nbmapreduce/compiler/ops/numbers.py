@@ -1,5 +1,6 @@
 """Arithmetic and comparisons. Guards: overflow, zero divisors, and ints that no float equals."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 
 from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.vectors.convert import merge
+from nbmapreduce.compiler.vectors.nested import Records
 from nbmapreduce.compiler.vectors.vector import Constant, Mask, Numbers, Vector
 from nbmapreduce.records.codec import to_numpy
 
@@ -71,6 +73,7 @@ for _symbol, _function in ("+", operator.add), ("-", operator.sub), ("*", operat
     )
 for _symbol, _function in COMPARISONS.items():
     op(f"{{}} {_symbol} {{}}", "number, number", "bool, bool")(partial(_compare, _function))
+op("{} + {}", "bool, bool")(lambda a, b: Numbers(np.add(a.numbers(), b.numbers(), dtype=np.int64)))
 for _symbol, _function in ("&", operator.and_), ("|", operator.or_), ("^", operator.xor):
     op(f"{{}} {_symbol} {{}}", "int, int", "bool, bool")(partial(_bitwise, _function))
 
@@ -80,9 +83,28 @@ def divide(a: Vector, b: Vector) -> Outcome:
     return Numbers(floats(a) / floats(b)), (b.numbers() == 0) | inexact(a, b)
 
 
+@op("{} // {}", "int, =int")
+def floor_divide_by(a: Vector, divisor: int) -> Numbers | None:
+    """NumPy multiplies where the divisor is one number, but not to find a remainder."""
+    return Numbers(a.numbers() // divisor) if divisor > 0 else None
+
+
+@op("divmod({}, {})", "int, =int")
+def divide_by(a: Vector, divisor: int) -> Records | None:
+    if (quotient := floor_divide_by(a, divisor)) is None:
+        return None
+    return Records([quotient, Numbers(a.numbers() - quotient.values * divisor)], None, a.size)
+
+
+@op("{} % {}", "int, =int")
+def remainder_by(a: Vector, divisor: int) -> Outcome:
+    both = divide_by(a, divisor)
+    return both and both.fields[1]
+
+
 @op("{} // {}", "number, number")
 def floor_divide(a: Vector, b: Vector) -> Outcome:
-    result = a.numbers() // (b.value if isinstance(b, Constant) else b.numbers())
+    result = a.numbers() // b.numbers()
     return Numbers(result), _odd_division(a, b, result)
 
 
@@ -92,12 +114,30 @@ def remainder(a: Vector, b: Vector) -> Outcome:
     return Numbers(result), _odd_division(a, b, result)
 
 
+@op("divmod({}, {})", "int, int")
+def quotient_and_remainder(a: Vector, b: Vector) -> Outcome:
+    both = np.divmod(a.numbers(), b.numbers())
+    return Records(list(map(Numbers, both)), None, a.size), _odd_division(a, b, both[0])
+
+
+@op("math.gcd({}, {})", "int, int")
+def greatest_divisor(a: Vector, b: Vector) -> Outcome:
+    return Numbers(np.gcd(a.numbers(), b.numbers())), np.minimum(a.numbers(), b.numbers()) < -SAFE
+
+
 def _odd_division(a: Vector, b: Vector, result: np.ndarray) -> Mask:
     odd = result == -(2**63) if a.kind is b.kind is int else ~np.isfinite(result)
     return np.asarray(odd | (b.numbers() == 0))
 
 
+@op("{} ** {}", "int, =int")
+def small_power(a: Vector, exponent: int) -> Outcome:
+    fits = 0 <= exponent < 64 and magnitude(a) ** exponent < SAFE
+    return Numbers(a.numbers() ** exponent) if fits else None
+
+
 @op("{} ** {}", "number, number")
+@op("pow({}, {})", "number, number")
 def power(a: Vector, b: Vector) -> Outcome:
     # float_power calls the C library as Python does. `power` may use other instructions.
     estimate = np.float_power(floats(a), floats(b))
@@ -107,9 +147,26 @@ def power(a: Vector, b: Vector) -> Outcome:
     return Numbers(estimate), ~np.isfinite(estimate) | ~np.isfinite(floats(a) + floats(b))
 
 
-@op("{} >> {}", "int, =int")
-def shift_right(a: Vector, bits: int) -> Outcome:
-    return Numbers(a.numbers() >> bits) if 0 <= bits < 64 else None
+@op("{} >> {}", "int, int")
+def shift_right(a: Vector, bits: Vector) -> Outcome:
+    return Numbers(a.numbers() >> bits.numbers()), (bits.numbers() < 0) | (bits.numbers() > 63)
+
+
+@op("{} << {}", "int, int")
+def shift_left(a: Vector, bits: Vector) -> Outcome:
+    within = (bits.numbers() >= 0) & (bits.numbers() < 62)
+    shift = np.where(within, bits.numbers(), 0)
+    return Numbers(a.numbers() << shift), ~within | (np.abs(floats(a)) >= SAFE >> shift)
+
+
+@op("~{}", "int")
+def complement(a: Vector) -> Outcome:
+    return Numbers(~a.numbers())
+
+
+@op("math.pow({}, {})", "number, number")
+def float_power(a: Vector, b: Vector) -> Outcome:
+    return power(Numbers(floats(a)), b)
 
 
 def _signed(function: Callable[[Any], Any], a: Vector) -> Outcome:
@@ -123,6 +180,8 @@ op("abs({})", "number")(partial(_signed, abs))
 @op("bool({})", "bool")
 @op("int({})", "int")
 @op("round({})", "int")
+@op("math.floor({})", "int")
+@op("math.ceil({})", "int")
 @op("float({})", "float")
 @op("immutable({})", "scalar", "tuple")
 @op("str({})", "str")
@@ -185,7 +244,36 @@ def _c_library(name: str, a: Vector) -> Outcome:
     return Numbers(result), ~np.isfinite(result)
 
 
-for _name in "sqrt", "log", "log10", "exp", "sin", "cos":
+@op("math.log({}, {})", "number, number")
+def logarithm(a: Vector, base: Vector) -> Outcome:
+    top, bottom = (to_numpy(pc.ln(pa.array(floats(each)))) for each in (a, base))
+    return Numbers(top / bottom), ~np.isfinite(top / bottom) | ~np.isfinite(bottom)
+
+
+@op("math.atan2({}, {})", "number, number")
+def angle(y: Vector, x: Vector) -> Outcome:
+    result = to_numpy(pc.atan2(pa.array(floats(y)), pa.array(floats(x))))
+    return Numbers(result), ~np.isfinite(floats(y) + floats(x)) | (floats(y) == 0)
+
+
+op("math.radians({})", "number")(lambda a: Numbers(floats(a) * (math.pi / 180)))
+op("math.degrees({})", "number")(lambda a: Numbers(floats(a) * (180 / math.pi)))
+op("math.fabs({})", "number")(lambda a: Numbers(np.abs(floats(a))))
+for _name in [
+    "sqrt",
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "exp",
+    "sin",
+    "cos",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "tanh",
+]:
     op(f"math.{_name}({{}})", "number")(partial(_c_library, {"log": "ln"}.get(_name, _name)))
 
 
@@ -195,6 +283,10 @@ def is_nan(a: Vector) -> Outcome:
 
 
 def _extreme(wins: Callable[[Any, Any], Any], a: Vector, b: Vector) -> Outcome:
+    if a.kind is b.kind is int:
+        return Numbers(
+            (np.minimum if wins is operator.lt else np.maximum)(a.numbers(), b.numbers())
+        )
     second = wins(b.numbers(), a.numbers())
     if a.kind is b.kind:
         return Numbers(np.where(second, b.numbers(), a.numbers()))

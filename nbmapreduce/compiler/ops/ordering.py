@@ -6,10 +6,14 @@ import pyarrow.compute as pc
 from nbmapreduce.compiler.ops.containers import sequence
 from nbmapreduce.compiler.ops.numbers import magnitude
 from nbmapreduce.compiler.ops.table import Outcome, op
+from nbmapreduce.compiler.vectors.arrays import as_numbers
 from nbmapreduce.compiler.vectors.convert import as_lists, typed
+from nbmapreduce.compiler.vectors.groups import sorted_stably
 from nbmapreduce.compiler.vectors.nested import Lists, Records
 from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Numbers, Texts, Vector
 from nbmapreduce.records.codec import to_numpy
+
+_WIDEST = 2**60
 
 
 @op("sorted({})", "list", "str")
@@ -23,34 +27,47 @@ def sort_items(values: Lists | Texts, reverse: bool = False) -> Outcome:
 def sort_by(a: Lists, keys: Lists, reverse: bool) -> Outcome:
     if not np.array_equal(a.lengths, keys.lengths):
         return None
-    if (ranks := _ranks(typed(keys.flat))) is None:
+    if (ranks := _ranks(keys.flat)) is None:
         return None
-    width = int(ranks.max(initial=0)) + 1
-    combined = a.parents * width + (width - 1 - ranks if reverse else ranks)
-    if (combined[1:] >= combined[:-1]).all():
-        return a
-    return Lists.of(a.lengths, a.flat.take(np.argsort(combined, kind="stable")))
+    order = _in_order(a, ranks.max(initial=0) - ranks if reverse else ranks)[0]
+    return Lists.of(a.lengths, a.flat.take(order))
+
+
+def _in_order(a: Lists, ranks: Indexes) -> tuple[Indexes, Indexes]:
+    """A stable order of the items by list and rank, and numbers that differ where those do."""
+    bits = len(ranks).bit_length()
+    if (int(ranks.max(initial=0)) + 1) * a.size << bits >= 2**63:
+        ranks = _dense(ranks)
+    combined = a.parents * (int(ranks.max(initial=0)) + 1) + ranks
+    return sorted_stably(combined)
+
+
+def _dense(values: np.ndarray) -> Indexes:
+    return np.unique(values, return_inverse=True)[1]
 
 
 def _ranks(keys: Vector) -> Indexes | None:
-    """Small ints from zero that order as the keys do."""
+    """Ints from zero, below `_WIDEST`, that order as the keys do."""
+    keys = as_numbers(typed(keys))
     if isinstance(keys, Records) and keys.keys is None:
-        combined: Indexes | None = np.zeros(keys.size, np.int64)
-        for field in keys.fields:
-            if combined is None or (ranks := _ranks(typed(field))) is None:
+        combined = np.zeros(keys.size, np.int64)
+        for ranks in map(_ranks, keys.fields):
+            if ranks is None:
                 return None
-            combined = _ranks(Numbers(combined * (int(ranks.max(initial=0)) + 1) + ranks))
+            if (int(combined.max(initial=0)) + 1) * (int(ranks.max(initial=0)) + 1) > _WIDEST:
+                combined, ranks = _dense(combined), _dense(ranks)
+            combined = combined * (int(ranks.max(initial=0)) + 1) + ranks
         return combined
-    if keys.kind is int and magnitude(keys) < 2**29:
-        return np.asarray(keys.numbers() - keys.numbers().min(initial=0))
-    if keys.kind is str and isinstance(keys, Constant):
+    if not keys.size or (keys.kind is str and isinstance(keys, Constant)):
         return np.zeros(keys.size, np.int64)
+    if keys.kind in (int, bool) and magnitude(keys) < _WIDEST // 2:
+        return np.asarray(keys.numbers() - keys.numbers().min().astype(np.int64))
     if keys.kind is str:
         coded = pc.dictionary_encode(keys.arrow())
         order = to_numpy(pc.rank(coded.dictionary)).astype(np.int64)
-        return np.asarray(order[to_numpy(coded.indices)])
+        return np.asarray(order.take(to_numpy(coded.indices)))
     if keys.kind in (int, float) and not np.isnan(keys.numbers()).any():
-        return np.unique(keys.numbers(), return_inverse=True)[1]
+        return _dense(keys.numbers())
     return None
 
 
@@ -69,9 +86,8 @@ def sort_distinct(values: Vector) -> Outcome:
 
 def _distinct(a: Lists) -> tuple[Indexes, Indexes] | None:
     """For each list in turn, its values in order: where each comes first, and how often."""
-    if (ranks := _ranks(typed(a.flat))) is None:
+    if (ranks := _ranks(a.flat)) is None:
         return None
-    combined = a.parents * (int(ranks.max(initial=0)) + 1) + ranks
-    order = np.argsort(combined, kind="stable")
-    starts = np.flatnonzero(np.diff(combined[order], prepend=-1))
+    order, combined = _in_order(a, ranks)
+    starts = np.flatnonzero(np.diff(combined, prepend=-1))
     return order[starts], np.diff(starts, append=len(order))

@@ -5,55 +5,56 @@ from itertools import pairwise
 import numpy as np
 import pyarrow.compute as pc
 
-from nbmapreduce.compiler.ops.characters import spans
+from nbmapreduce.compiler.ops.characters import Characters
 from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.vectors.lazy import Stored
 from nbmapreduce.compiler.vectors.nested import Lists, Records
+from nbmapreduce.compiler.vectors.spans import Spans
 from nbmapreduce.compiler.vectors.vector import Indexes, Mask, Texts
-from nbmapreduce.records.codec import to_numpy
+
+_NOT_SPACE = Characters(lambda character: not character.isspace())
 
 
 def run_bounds(texts: Texts, mask: Mask) -> tuple[Indexes, Indexes]:
     """Where each run of set bytes starts and ends. No run crosses from one row to the next."""
-    offsets = texts.bytes[0]
+    offsets = texts.bytes[0].astype(np.intp)
     padded = np.zeros(len(mask) + 2, bool)
     padded[1:-1] = mask
     starts, ends = padded[1:] > padded[:-1], padded[1:] < padded[:-1]
-    starts[offsets], ends[offsets] = padded[offsets + 1], padded[offsets]
+    starts[offsets], ends[offsets] = padded[1:].take(offsets), padded.take(offsets)
     return np.flatnonzero(starts), np.flatnonzero(ends)
 
 
+def _count_in_rows(texts: Texts, places: Indexes) -> Indexes:
+    """How many of these bytes, which are in order, each row has."""
+    offsets = texts.bytes[0]
+    each, left = divmod(len(places), max(texts.size, 1))
+    # For the rows of a table, a check is quicker than a search.
+    is_even = each and not left and (places[::each] >= offsets[:-1]).all()
+    if is_even and (places[each - 1 :: each] < offsets[1:]).all():
+        return np.full(texts.size, each)
+    return np.diff(np.searchsorted(places, offsets))
+
+
 def runs(texts: Texts, mask: Mask) -> Lists:
-    offsets, data = texts.bytes
     starts, ends = run_bounds(texts, mask)
-    return Lists.of(np.diff(np.searchsorted(starts, offsets)), spans(data, starts, ends))
+    return Lists.of(_count_in_rows(texts, starts), Spans(texts, starts, ends))
 
 
 def between(texts: Texts, starts: Indexes, ends: Indexes) -> Lists:
     """The pieces that separators at these bytes leave, empty ones included."""
-    offsets, data = texts.bytes
-    before = np.searchsorted(starts, offsets)
-    firsts = before + np.arange(len(offsets))
-    inner = np.ones(firsts[-1] + 1, bool)
-    inner[firsts] = False
-    piece_starts, piece_ends = np.empty((2, firsts[-1]), np.int32)
-    piece_starts[firsts[:-1]], piece_starts[inner[:-1]] = offsets[:-1], ends
-    piece_ends[firsts[1:] - 1], piece_ends[inner[1:]] = offsets[1:], starts
-    return Lists.of(np.diff(firsts), spans(data, piece_starts, piece_ends))
+    offsets, lengths = texts.bytes[0], _count_in_rows(texts, starts) + 1
+    firsts = np.append(0, np.cumsum(lengths))
+    piece_starts, piece_ends = np.empty((2, firsts[-1]), np.int64)
+    piece_starts[firsts[:-1]], piece_ends[firsts[1:] - 1] = offsets[:-1], offsets[1:]
+    before = np.repeat(np.arange(texts.size), lengths - 1) + np.arange(len(starts))
+    piece_starts[1:][before], piece_ends[before] = ends, starts
+    return Lists.of(lengths, Spans(texts, piece_starts, piece_ends))
 
 
 @op("{}.split()", "str")
 def split_words(texts: Texts) -> Outcome:
-    # The quicker ASCII splitter does not know that the separators 0x1c to 0x1f are spaces.
-    simple = texts.is_ascii and not (texts.bytes[1] - np.uint8(0x1C) < 4).any()
-    lists = (pc.ascii_split_whitespace if simple else pc.utf8_split_whitespace)(texts.array)
-    bounds, words = to_numpy(lists.offsets).astype(np.int64), Texts(lists.values)
-    # Arrow gives an empty word for an empty line, and for a space at either end.
-    filled = np.diff(words.bytes[0]) > 0
-    if filled.all():
-        return Lists.of(np.diff(bounds), words)
-    kept = np.flatnonzero(filled)
-    return Lists.of(np.diff(np.searchsorted(kept, bounds)), words.take(kept))
+    return runs(texts, _NOT_SPACE.mask(texts))
 
 
 @op("{}.split({})", "str, =str")
@@ -80,7 +81,7 @@ def partition(texts: Texts, separator: str) -> Outcome:
     found = np.append(np.flatnonzero(data == ord(separator)), len(data))
     start = np.minimum(found[np.searchsorted(found, offsets[:-1])], offsets[1:])
     bounds = offsets[:-1], start, np.minimum(start + 1, offsets[1:]), offsets[1:]
-    return Records([spans(data, *ends) for ends in pairwise(bounds)], None, texts.size)
+    return Records([Spans(texts, *ends) for ends in pairwise(bounds)], None, texts.size)
 
 
 @op("{}.rsplit({}, {})", "str, =str, =int")

@@ -26,11 +26,14 @@ import numpy as np
 import pyarrow as pa
 
 from nbmapreduce.compiler.python import NoneType
+from nbmapreduce.compiler.vectors.arrays import Arrays
 from nbmapreduce.compiler.vectors.documents import Documents
 from nbmapreduce.compiler.vectors.lazy import Objects
 from nbmapreduce.compiler.vectors.nested import Instances
+from nbmapreduce.compiler.vectors.spans import Spans
 from nbmapreduce.compiler.vectors.times import Times
 from nbmapreduce.compiler.vectors.vector import SCALARS, Constant, Mask, Texts, Vector
+from nbmapreduce.records.codec import STACKED_KINDS
 
 Outcome = Vector | tuple[Vector, Mask | None] | None
 Implementation = TypeVar("Implementation", bound=Callable[..., Outcome])
@@ -42,6 +45,9 @@ TYPES: dict[str, tuple[type, ...]] = {
     "bool": (bool,),
     "number": (int, float),
     "str": (str,),
+    "spans": (str,),  # which come as `Spans`, uncopied
+    "dtype": (str,),
+    "types": (tuple,),
     "scalar": SCALARS,
     "bound": (int, NoneType),
     "list": (list,),
@@ -56,6 +62,7 @@ TYPES: dict[str, tuple[type, ...]] = {
 FORMS: dict[str, type[Vector]] = {
     "any": Vector,
     "objects": Objects,
+    "array": Arrays,  # or NumPy's arrays or scalars in any other form
     "documents": Documents,
     "instances": Instances,
     "time": Times,
@@ -93,6 +100,8 @@ def op(operation: str, *signatures: str) -> Callable[[Implementation], Implement
 def _fits(name: str, vector: Vector) -> bool:
     if name.startswith("="):
         return isinstance(vector, Constant) and (name == "=any" or vector.kind in TYPES[name[1:]])
+    if name == "array" and isinstance(vector, Constant | Objects):
+        return vector.kinds <= STACKED_KINDS
     if name in FORMS:
         return isinstance(vector, FORMS[name])
     if isinstance(vector, Objects):
@@ -102,6 +111,8 @@ def _fits(name: str, vector: Vector) -> bool:
 
 
 def _passed(name: str, vector: Vector) -> Any:
+    if name == "spans":
+        return Spans.of(vector)
     if isinstance(vector, Constant):
         if name.startswith("="):
             return vector.value

@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from nbmapreduce.compiler.ops.characters import (
@@ -25,7 +24,6 @@ from nbmapreduce.compiler.vectors.vector import MAX_TEXT, Constant, Numbers, Tex
 from nbmapreduce.records.codec import text_scalar, to_numpy
 
 _WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
-_FARTHEST = 2**30  # Arrow's slices overflow on bounds near the ends of int64
 
 
 def _operand(vector: Vector) -> Any:
@@ -46,17 +44,6 @@ for _symbol, _name in {
     ">=": "greater_equal",
 }.items():
     op(f"{{}} {_symbol} {{}}", "str, =str", "str, str")(partial(_compare, _name))
-
-
-@op("len({})", "str")
-def length(a: Texts) -> Outcome:
-    lengths = np.diff(a.bytes[0]) if a.is_ascii else to_numpy(pc.utf8_length(a.array))
-    return Numbers(lengths.astype(np.int64))
-
-
-@op("bool({})", "str")
-def is_filled(a: Texts) -> Outcome:
-    return Numbers(np.diff(a.bytes[0]) > 0)
 
 
 @op("{} + {}", "str, =str", "=str, str", "str, str")
@@ -221,19 +208,3 @@ def translate(a: Texts, table: dict[Any, Any]) -> Outcome:
         replacements[old] = NEVER_IN_UTF8 if new is None else new
     data = np.frombuffer(a.bytes[1].tobytes().translate(replacements.tobytes()), np.uint8)
     return without(a, data, data == NEVER_IN_UTF8)
-
-
-@op("{}[{}:{}]", "str, =bound, =bound")
-def cut(a: Texts, start: int | None, stop: int | None) -> Outcome:
-    start, stop = start or 0, _FARTHEST if stop is None else stop
-    if max(abs(start), abs(stop)) > _FARTHEST:
-        return None
-    if a.is_ascii:
-        return Texts(pc.binary_slice(a.array.view(pa.binary()), start, stop).view(pa.string()))
-    return Texts(pc.utf8_slice_codeunits(a.array, start, stop))
-
-
-@op("{}[{}]", "str, =int")
-def character(a: Texts, index: int) -> Outcome:
-    result = cut(a, index, index + 1 or None)
-    return (result, np.diff(result.bytes[0]) == 0) if isinstance(result, Texts) else None

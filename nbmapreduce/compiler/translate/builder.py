@@ -1,15 +1,12 @@
 """Building the tree: variables, and the rewrites that need no data."""
 
-import inspect
 import itertools
 import re
 from collections.abc import Callable, Sequence
 from itertools import islice
-from types import CodeType, ModuleType
-from typing import Any
+from types import CodeType
 
 from nbmapreduce.compiler import python
-from nbmapreduce.compiler.translate.classes import is_slot
 from nbmapreduce.compiler.tree import (
     Apply,
     Assign,
@@ -24,18 +21,22 @@ from nbmapreduce.compiler.tree import (
     Unsupported,
     Value,
 )
-from nbmapreduce.introspect.source import UNBOUND, Finder
+from nbmapreduce.introspect.source import Finder
 
 MAX_NODES = 4000  # unrolling and inlining stop here, so that translating stays quick
 
 LOOKUPS = ("{}[{}]", "{}.get({})", "{}.get({}, {})")
 ITEMS = 64  # of a captured container, which are looked at
 _SEARCHES = ("{} in {}", "{}.count({})", "{}.index({})")
-_FOLDED = ("{}[{}]", "len({})", "-{}", "unpack({}, {})", "str.maketrans({}, {}, {})")
+_FOLDED: tuple[str, ...] = (
+    "{}[{}]",
+    "len({})",
+    "-{}",
+    "unpack({}, {})",
+    "str.maketrans({}, {}, {})",
+)
+_FOLDED += ("slice({}, {}, {})",)
 _MATCHES = ("{}.search({})", "{}.match({})", "{}.fullmatch({})")
-_SPLITS = ("{}.split()", "{}.split({})", "{}.findall({})")
-_GATHERS = ("set({})", "frozenset({})")
-_SETS = {f"set({split})": split for split in _SPLITS}
 
 
 class Builder:
@@ -47,6 +48,8 @@ class Builder:
         self.texts: set[str] = set()  # every constant that may be a key of a JSON object
         self.nested: set[str] = set()  # those whose value is in turn read by key
         self._held: dict[int, Expression] = {}
+        self.classes: list[type] = []  # whose instances the job has made so far
+        self.by_row: list[str] = []  # the helpers that are called as written
         self.has_effects = False
         self.changes = False
         self._numbers = itertools.count(2)
@@ -72,28 +75,6 @@ class Builder:
         item = self.variable()
         return Collect([For(item, items, [Emit(function(item))])])
 
-    def neighbours(self, items: Expression) -> Expression:
-        """`itertools.pairwise(items)`."""
-        block: Block = []
-        items = self.hold(self.each(items, lambda item: item), block)
-        rest = Apply("{}[{}:{}]", [items, Const(1), Const(None)])
-        return Value([*block, Emit(Apply("list(zip({}, {}))", [items, rest]))])
-
-    def couples(self, items: Expression) -> Expression:
-        """`itertools.combinations(items, 2)`."""
-        block: Block = []
-        items = self.hold(self.each(items, lambda item: item), block)
-        turn, second = self.variable(), self.variable()
-        after, first = (Apply("{}[{}]", [turn, Const(position)]) for position in (0, 1))
-        inner = For(
-            second,
-            Apply("{}[{}:{}]", [items, after, Const(None)]),
-            [Emit(Build(tuple, [first, second]))],
-        )
-        return Collect(
-            [*block, For(turn, Apply("list(enumerate({}, {}))", [items, Const(1)]), [inner])]
-        )
-
     def apply(self, operation: str, *arguments: Expression) -> Expression:
         constants = [argument.value for argument in arguments if isinstance(argument, Const)]
         for value in constants:
@@ -110,11 +91,6 @@ class Builder:
         if _key(operation, arguments):
             self._note_nested(arguments[0])
         match arguments:
-            case [Apply(inner, parts)] if operation in _GATHERS and inner in _SPLITS:
-                # Words that are bound for a Python set are quickest made by Python.
-                return Apply(operation.format(inner), parts)
-            case [Apply(inner, parts)] if operation == "sorted({})" and inner in _SETS:
-                return Apply("sorted(set({}))", [Apply(_SETS[inner], parts)])
             case [Apply("set({})", parts)] if operation in ("len({})", "sorted({})"):
                 return Apply(operation.format("set({})"), parts)
             case [Apply("list(zip({}, {}))", [keys, values])] if operation == "dict({})":
@@ -163,19 +139,6 @@ def is_match(value: Expression) -> bool:
         case Apply(operation, [Const(re.Pattern()), _]):
             return operation in _MATCHES
     return False
-
-
-def attribute(owner: Any, name: str) -> Any:
-    """An attribute of a captured object, if reading it runs none of the user's code."""
-    kind = type(owner)
-    if isinstance(owner, ModuleType) or python.is_plain(owner if kind is type else kind):
-        return getattr(owner, name, UNBOUND)
-    if inspect.isfunction(inspect.getattr_static(kind, "__getattribute__")):
-        return UNBOUND
-    found = inspect.getattr_static(owner, name, UNBOUND)
-    if python.is_plain(type(found)) or (is_slot(found) and not isinstance(owner, type)):
-        return getattr(owner, name, UNBOUND)
-    return UNBOUND
 
 
 def _compares_nan(argument: Expression, is_sought: bool) -> bool:

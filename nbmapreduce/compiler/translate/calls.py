@@ -1,44 +1,49 @@
-"""Translating calls: of builtins, of methods, and of the user's helpers, which are inlined."""
+"""Translating calls: of builtins, of libraries, of methods, and of the user's helpers.
+
+A helper is inlined. One that cannot be is called as written for each row, if it is proven pure.
+"""
 
 import ast
 import collections
 import functools
-import inspect
-import itertools
 import operator
 import re
 from abc import abstractmethod
-from collections.abc import Callable
-from types import BuiltinMethodType, FunctionType, MethodDescriptorType
+from types import BuiltinMethodType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
-from nbmapreduce.compiler import python
-from nbmapreduce.compiler.translate import classes
-from nbmapreduce.compiler.translate.expressions import Expressions, refuse
+import numpy as np
+
+from nbmapreduce.compiler import classes, python
+from nbmapreduce.compiler.translate.arguments import (
+    Keywords,
+    among,
+    bind_arguments,
+    is_short,
+    slots,
+)
+from nbmapreduce.compiler.translate.expressions import refuse
+from nbmapreduce.compiler.translate.iterators import READ_ALL, READ_FIRST, Iterators, displayed
+from nbmapreduce.compiler.translate.purity import Proof, unwrapped
 from nbmapreduce.compiler.tree import (
     Apply,
     Block,
     Build,
-    Collect,
     Const,
     Emit,
     Expression,
-    For,
     If,
     Reject,
     Unsupported,
     Value,
     negate,
 )
-from nbmapreduce.introspect.bytecode import positional_defaults
-from nbmapreduce.introspect.source import is_users, parameters_of
+from nbmapreduce.introspect.source import UNBOUND, is_users
 
-MAX_UNROLLED = 32
+__all__ = ["Calls", "Keywords", "bind_arguments", "is_short"]
 
-Keywords = dict[str, Expression]
-
-_CONSUMERS = {sum, min, max, any, all, sorted, list, tuple, set, frozenset, dict, enumerate, zip}
-_CONSUMERS |= {collections.Counter, itertools.combinations, itertools.pairwise}
+_READ_FIRST = {sum, any, all, sorted, list, tuple, set, frozenset, dict, collections.Counter}
+_READ_FIRST |= READ_FIRST
 _OPERATORS: dict[Any, str] = {
     operator.add: "{} + {}",
     operator.sub: "{} - {}",
@@ -46,19 +51,20 @@ _OPERATORS: dict[Any, str] = {
     operator.truediv: "{} / {}",
     operator.neg: "-{}",
     operator.not_: "not {}",
+    operator.eq: "{} == {}",
+    operator.ne: "{} != {}",
 }
+_GETTERS = operator.itemgetter, operator.attrgetter
 # How many arguments come before the flags.
 _RE_FUNCTIONS: dict[Any, int] = dict.fromkeys(
     [re.search, re.match, re.fullmatch, re.findall, re.finditer, re.split], 2
 ) | {re.sub: 3, re.compile: 1}
+# NumPy's other keywords, and a third argument, may name an array to write to.
+_NUMPY_KEYWORDS = {"axis", "dtype", "ord", "ddof", "keepdims", "decimals", "return_counts"}
+_NUMPY_TERNARY = np.where, np.clip, np.arange
 
 
-def _among(function: Any, known: Any) -> bool:
-    """Never runs a user's `__eq__` or `__hash__`."""
-    return type(function) in (type, FunctionType, BuiltinMethodType) and function in known
-
-
-class Calls(Expressions):
+class Calls(Iterators):
     @abstractmethod
     def inline(
         self, function: FunctionType, arguments: list[Expression], keywords: Keywords, looped: bool
@@ -70,76 +76,151 @@ class Calls(Expressions):
         if len(named) != len(node.keywords):
             raise refuse(node)
         if isinstance(node.func, ast.Attribute):
+            if self.function and (method := self.inherited(node.func)) is not UNBOUND:
+                receiver = ast.Name(self.function.__code__.co_varnames[0])
+                arguments = list(map(self.expression, [receiver, *node.args]))
+                return self.invoke(method, arguments, self._each(named), looped)
             owner = self.expression(node.func.value)
             if not isinstance(owner, Const) or python.is_plain(type(owner.value)):
-                translate = self.iterable if node.func.attr == "join" else self.expression
-                arguments = list(map(translate, node.args))
-                return self._method(owner, node.func.attr, arguments, self._each(named), looped)
+                return self._method_call(owner, node.func.attr, node.args, named, looped)
         callee = self.expression(node.func)
         if not isinstance(callee, Const):
             raise refuse(node.func, "calls")
         function = callee.value
-        if (special := self._with_function(function, node.args, named, looped)) is not None:
+        if (special := self.special_form(function, node.args, named, looped)) is not None:
             return special
-        if function is isinstance and len(node.args) == 2 and not named:
-            return self._isinstance(*node.args)
-        match node.args, classes.constructor(function):
-            case [ast.Starred(items)], FunctionType() as made if not named:
-                return self._from_items(function, classes.parameters(made), self.iterable(items))
-        several = function is zip or function is itertools.combinations
-        consumes = _among(function, _CONSUMERS) and (len(node.args) == 1 or several)
-        arguments = list(map(self.iterable if consumes else self.expression, node.args))
+        match node.args:
+            case [value, kinds] if function is isinstance and not named:
+                return self._isinstance(value, kinds)
+            case [ast.Call(inner) as items] if function is next and self._is_iterator(inner):
+                return self.apply("{}[{}]", self.iterable(items), Const(0))
+            case [*first, ast.Starred(items)] if not named:
+                return self._spread(function, list(map(self.expression, first)), items, looped)
+            case [items] if among(function, (min, max)):
+                return self.invoke(function, [self.iterable(items)], self._each(named), looped)
+        iterables = len(node.args) if among(function, READ_ALL) else among(function, _READ_FIRST)
+        arguments = list(map(self.iterable, node.args[:iterables]))
+        arguments += map(self.expression, node.args[iterables:])
         return self.invoke(function, arguments, self._each(named), looped)
 
     def invoke(
         self, function: Any, arguments: list[Expression], keywords: Keywords, looped: bool
     ) -> Expression:
         """A call of a known object."""
-        if looped and (items := self._iterator(function, arguments, keywords)) is not None:
+        if looped and (items := self.iterator(function, arguments, keywords)) is not None:
             return items
         if function is dict and keywords and len(arguments) <= 1:
             given = Build(dict, list(keywords.values()), tuple(keywords))
             return self.updated(self.apply("dict({})", *arguments), given) if arguments else given
-        if _among(function, python.FUNCTIONS):
+        if among(function, (list, dict)) and not arguments and not keywords:
+            return Build(function, [])
+        if function is abs and len(arguments) == 1 and not keywords:
+            return self.operate("abs({})", *arguments)
+        if among(function, python.FUNCTIONS):
             return self._operation(python.FUNCTIONS[function], [], arguments, keywords)
-        if _among(function, _OPERATORS) and not keywords:
+        if among(function, _OPERATORS) and not keywords:
             if len(arguments) == _OPERATORS[function].count("{}"):
-                return self.apply(_OPERATORS[function], *arguments)
-        elif _among(function, _RE_FUNCTIONS):
+                return self.operate(_OPERATORS[function], *arguments)
+        elif among(function, _RE_FUNCTIONS):
             return self._regular(function, arguments, keywords, looped)
-        elif is_users(function):
-            return self.inline(function, arguments, keywords, looped)
+        elif is_users(unwrapped(function)):
+            return self._helper(function, arguments, keywords, looped)
         elif name := python.library_name(function):
+            if name.startswith("numpy."):
+                return self._numpy(function, name, arguments, keywords)
             return self._operation(name, [], arguments, keywords)
-        elif made := classes.constructor(function):
-            bound = bind_arguments(made, [Const(None), *arguments], keywords)
-            names = classes.parameters(made)
-            fields = [bound[name] for name in names]
-            if all(python.is_plain(type(f.value)) for f in fields if isinstance(f, Const)):
-                return Build(function, fields, names)  # else one stands for a `default_factory`
-        elif type(function) is functools.partial:
+        elif classes.is_simple(function):
+            return self.construct(function, arguments, keywords)
+        elif among(function, _GETTERS) and arguments and not keywords:
+            if all(is_short(each, int, str) for each in arguments):
+                return Const(function(*(k.value for k in arguments if isinstance(k, Const))))
+        elif (found := self._callable(function, arguments, keywords, looped)) is not None:
+            return found
+        raise Unsupported(f"calls `{getattr(function, '__name__', type(function).__name__)}`")
+
+    def _callable(
+        self, function: Any, arguments: list[Expression], keywords: Keywords, looped: bool
+    ) -> Expression | None:
+        """An object that stands for a call of something else."""
+        kind = type(function)
+        if kind is functools.partial:
             fixed: Keywords = {name: Const(value) for name, value in function.keywords.items()}
             arguments = [*map(Const, function.args), *arguments]
             return self.invoke(function.func, arguments, fixed | keywords, looped)
-        elif type(function) is operator.itemgetter and len(arguments) == 1 and not keywords:
+        if kind is MethodType and is_users(function.__func__):
+            receiver = Const(function.__self__)
+            return self.invoke(function.__func__, [receiver, *arguments], keywords, looped)
+        if is_users(method := classes.member(kind, "__call__")):
+            return self.invoke(method, [Const(function), *arguments], keywords, looped)
+        if kind in _GETTERS and len(arguments) == 1 and not keywords:
             block: Block = []
             record = self.builder.hold(arguments[0], block)
-            found = [self.apply("{}[{}]", record, Const(key)) for key in function.__reduce__()[1]]
+            found = [self._got(kind, record, key) for key in function.__reduce__()[1]]
             return Value([*block, Emit(found[0] if len(found) == 1 else Build(tuple, found))])
-        elif type(function) is MethodDescriptorType and function.__objclass__ is str and arguments:
+        if kind is MethodDescriptorType and function.__objclass__ is str and arguments:
             text = self.apply("str.__str__({})", arguments[0])
             return self._method(text, function.__name__, arguments[1:], keywords, looped)
-        elif type(function) is BuiltinMethodType and python.is_plain(type(function.__self__)):
+        if kind is BuiltinMethodType and python.is_plain(type(function.__self__)):
             owner = Const(function.__self__)
             return self._method(owner, function.__name__, arguments, keywords, looped)
-        raise Unsupported(f"calls `{getattr(function, '__name__', type(function).__name__)}`")
+        return None
 
-    def _from_items(self, kind: type, names: tuple[str, ...], items: Expression) -> Expression:
-        """`Row(*items)`."""
+    def _got(self, getter: type, record: Expression, key: Any) -> Expression:
+        if getter is operator.itemgetter:
+            return self.operate("{}[{}]", record, Const(key))
+        for name in key.split("."):
+            record = self.attribute(record, ast.Attribute(ast.Name("record"), name))
+        return record
+
+    def _helper(
+        self, function: Any, arguments: list[Expression], keywords: Keywords, looped: bool
+    ) -> Expression:
+        inner, by_row = unwrapped(function), len(self.builder.by_row)
+        if inner.__code__ in self.builder.inlining:  # the outermost call is the one to make
+            raise Unsupported(f"calls `{inner.__name__}` recursively")
+        try:
+            return self.inline(inner, arguments, keywords, looped)
+        except Unsupported:
+            given = [each.value for each in (*arguments, *keywords.values()) if type(each) is Const]
+            is_plain = all(python.is_plain(type(value)) for value in given)
+            if not is_plain or not (proof := Proof(function)).holds:
+                raise
+        self.builder.by_row[by_row:] = [inner.__name__]
+        operation = f"{{}}[0]({slots(arguments, keywords)})"
+        if proof.changes:
+            operation = f"unchanging({{}}[0], {slots(arguments, keywords)})"
+        operands = [Const((function,)), *arguments, *keywords.values()]
+        return Apply(f"listed({operation})" if looped else operation, operands)
+
+    def _numpy(
+        self, function: Any, name: str, arguments: list[Expression], keywords: Keywords
+    ) -> Expression:
+        most = function.nin if isinstance(function, np.ufunc) else 2 + (function in _NUMPY_TERNARY)
+        if len(arguments) > most or set(keywords) - _NUMPY_KEYWORDS:
+            raise Unsupported(f"calls `{name}` with options that may change an array")
+        arguments = [*map(displayed, arguments[:1]), *map(_by_dtype_name, arguments[1:])]
+        keywords = {key: _by_dtype_name(value) for key, value in keywords.items()}
+        return self._operation(name, [], arguments, keywords)
+
+    def _is_iterator(self, callee: ast.expr) -> bool:
+        makers = READ_FIRST | READ_ALL | {map, filter, reversed}
+        return any(self.names_object(callee, each) for each in makers)
+
+    def _spread(
+        self, function: Any, first: list[Expression], node: ast.expr, looped: bool
+    ) -> Expression:
+        """`function(*items)`. Records that leave a parameter to its default run as written."""
+        method = function
+        if classes.is_simple(function):
+            method = function.__new__ if issubclass(function, tuple) else function.__init__
+        if type(method) is not FunctionType:
+            raise refuse(node, "spreads")
+        count = method.__code__.co_argcount - len(first) - (method is not function)
         block: Block = []
-        whole = self.builder.hold(self.apply("unpack({}, {})", items, Const(len(names))), block)
-        fields = [self.apply("{}[{}]", whole, Const(position)) for position in range(len(names))]
-        return Value([*block, Emit(Build(kind, fields, names))])
+        whole = self.apply("unpack({}, {})", self.iterable(node), Const(count))
+        whole = self.builder.hold(whole, block)
+        rest = [self.apply("{}[{}]", whole, Const(position)) for position in range(count)]
+        return Value([*block, Emit(self.invoke(function, first + rest, {}, looped))])
 
     def _each(self, named: dict[str, ast.expr]) -> Keywords:
         return {name: self.expression(value) for name, value in named.items()}
@@ -147,8 +228,24 @@ class Calls(Expressions):
     def _operation(
         self, callee: str, owner: list[Expression], arguments: list[Expression], keywords: Keywords
     ) -> Expression:
-        slots = ["{}"] * len(arguments) + [f"{name}={{}}" for name in keywords]
-        return self.apply(f"{callee}({', '.join(slots)})", *owner, *arguments, *keywords.values())
+        operation = f"{callee}({slots(arguments, keywords)})"
+        return self.apply(operation, *owner, *arguments, *keywords.values())
+
+    def _method_call(
+        self,
+        owner: Expression,
+        name: str,
+        nodes: list[ast.expr],
+        named: dict[str, ast.expr],
+        looped: bool,
+    ) -> Expression:
+        operands = [owner, *map(self.iterable if name == "join" else self.expression, nodes)]
+        keywords = self._each(named)
+
+        def built_in(held: list[Expression]) -> Expression:
+            return self._method(held[0], name, held[1:], keywords, looped)
+
+        return self.own_method(name, operands, keywords, looped, built_in)
 
     def _method(
         self,
@@ -162,13 +259,16 @@ class Calls(Expressions):
             if name == "split" and len(arguments) == 1 and list(keywords) == ["maxsplit"]:
                 arguments, keywords = [*arguments, keywords["maxsplit"]], {}
             return self._operation("{}." + name, [owner], arguments, keywords)
+        only_reads = len(arguments) <= 1 + (name == "reshape") and set(keywords) <= _NUMPY_KEYWORDS
+        if name in python.ARRAY_METHODS and only_reads:
+            arguments = list(map(_by_dtype_name, arguments))
+            return self._operation("{}." + name, [owner], arguments, keywords)
         if name not in python.VIEWS or not looped or keywords:
             raise Unsupported(f"calls the method `{name}`")
         if is_short(owner, dict) and not arguments and name != "finditer":
             assert isinstance(owner, Const)
             return Const(list(getattr(owner.value, name)()))
-        slots = ", ".join(["{}"] * len(arguments))
-        return self.apply(f"list({{}}.{name}({slots}))", owner, *arguments)
+        return self.apply(f"list({{}}.{name}({slots(arguments, {})}))", owner, *arguments)
 
     def _regular(
         self, function: Any, arguments: list[Expression], keywords: Keywords, looped: bool
@@ -189,115 +289,24 @@ class Calls(Expressions):
                 return self._method(pattern, name, arguments[1:count], {}, looped)
         raise Unsupported(f"calls `re.{name}` with a pattern or options that vary")
 
-    def _isinstance(self, value: ast.expr, classes: ast.expr) -> Expression:
-        names = []
-        for node in classes.elts if isinstance(classes, ast.Tuple) else [classes]:
+    def _isinstance(self, value: ast.expr, wanted: ast.expr) -> Expression:
+        kinds = []
+        for node in wanted.elts if isinstance(wanted, ast.Tuple) else [wanted]:
             kind = self.expression(node)
-            if not isinstance(kind, Const) or not _among(kind.value, python.FUNCTIONS):
+            if not isinstance(kind, Const) or type(kind.value) is not type:
                 raise refuse(node, "tests for")
-            names.append(python.FUNCTIONS[kind.value] + ",")
-        return self.apply(f"isinstance({{}}, ({' '.join(names)}))", self.expression(value))
-
-    def _iterator(
-        self, function: Any, arguments: list[Expression], keywords: Keywords
-    ) -> Expression | None:
-        match arguments:
-            case [items] if function is itertools.pairwise and not keywords:
-                return self.builder.neighbours(items)
-            case [items, Const(int(2))] if function is itertools.combinations and not keywords:
-                return self.builder.couples(items)
-        if not _among(function, (range, zip, enumerate, reversed)) or not arguments:
-            return None
-        if function is enumerate and list(keywords) == ["start"]:
-            arguments, keywords = [*arguments, keywords["start"]], {}
-        match keywords.get("strict"):
-            case Const(False) if function is zip and len(keywords) == 1:
-                keywords = {}
-        if keywords:
-            return None
-        if all(is_short(part, list, tuple, str, int, range) for part in arguments):
-            try:
-                items = function(*(part.value for part in arguments if isinstance(part, Const)))
-            except (TypeError, ValueError):
-                return None
-            return Const(items if function is range else list(items))
-        slots = ", ".join(["{}"] * len(arguments))
-        operation = f"{function.__name__}({slots})"
-        if function is range:
-            return self.apply(f"looped({operation})", *arguments)
-        return self.apply(f"list({operation})", *arguments)
-
-    def _with_function(
-        self, function: Any, nodes: list[ast.expr], named: dict[str, ast.expr], looped: bool
-    ) -> Expression | None:
-        """The builtins that take a function: map, filter, and those with `key=`."""
-        if looped and _among(function, (map, filter)) and len(nodes) == 2 and not named:
-            items, callback = self.iterable(nodes[1]), self._callback(nodes[0], function is filter)
-            if function is map:
-                return self.builder.each(items, callback)
-            item = self.builder.variable()
-            keep = If(self.builder.truth(callback(item)), [Emit(item)], [])
-            return Collect([For(item, items, [keep])])
-        allowed = {"key", "reverse"} if function is sorted else {"key"}
-        if _among(function, (min, max, sorted)) and len(nodes) == 1 and {"key"} <= set(named):
-            if set(named) - allowed:
-                return None
-            block: Block = []
-            items = self.builder.each(self.iterable(nodes[0]), lambda item: item)
-            items = self.builder.hold(items, block)
-            keys = self.builder.each(items, self._callback(named["key"], True))
-            if function is sorted:
-                reverse = self.expression(named.get("reverse", ast.Constant(False)))
-                return Value([*block, Emit(Apply("sorted_by({}, {}, {})", [items, keys, reverse]))])
-            operation = f"first_by({function.__name__}, {{}}, {{}})"
-            return Value([*block, Emit(Apply(operation, [items, keys]))])
-        return None
-
-    def _callback(self, node: ast.expr, optional: bool) -> Callable[[Expression], Expression]:
-        def through_lambda(argument: Expression) -> Expression:
-            assert isinstance(node, ast.Lambda)
-            outer = self.names
-            self.names = outer | {parameters_of(node)[0]: argument}
-            body = self.expression(node.body)
-            self.names = outer
-            return body
-
-        if isinstance(node, ast.Lambda):
-            if sum(1 for _ in ast.iter_child_nodes(node.args)) != 1 or not parameters_of(node):
-                raise refuse(node)
-            return through_lambda
-        callee = self.expression(node)
-        if not isinstance(callee, Const):
-            raise refuse(node, "calls")
-        if callee.value is None and optional:
-            return lambda argument: argument
-        return lambda argument: self.invoke(callee.value, [argument], {}, looped=False)
+            kinds.append(kind.value)
+        return Apply("isinstance({}, {})", [self.expression(value), Const(tuple(kinds))])
 
     def require(self, test: Expression) -> If:
         return If(negate(test), [Reject()], [])
 
 
-def is_short(value: Expression, *kinds: type) -> bool:
-    """Whether it is a constant small enough to work with while translating."""
-    if not isinstance(value, Const) or type(value.value) not in kinds:
-        return False
-    if type(value.value) is range:
-        return not value.value[MAX_UNROLLED:]
-    return type(value.value) is int or len(value.value) <= MAX_UNROLLED
-
-
-def bind_arguments(
-    function: FunctionType, arguments: list[Expression], keywords: Keywords
-) -> Keywords:
-    code = function.__code__
-    if code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
-        raise Unsupported(f"goes through `{function.__name__}`, which takes `*` arguments")
-    positional = code.co_varnames[: code.co_argcount]
-    every = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    defaults = positional_defaults(function) | (function.__kwdefaults__ or {})
-    bound: Keywords = {name: Const(value) for name, value in defaults.items()}
-    bound |= dict(zip(positional, arguments, strict=False)) | keywords
-    by_keyword = every[max(len(arguments), code.co_posonlyargcount) :]
-    if len(arguments) > len(positional) or set(keywords) - set(by_keyword) or set(every) - {*bound}:
-        raise Unsupported(f"gives `{function.__name__}` the wrong arguments")
-    return bound
+def _by_dtype_name(argument: Expression) -> Expression:
+    """An operation is never given a class, which it might call."""
+    if isinstance(argument, Const):
+        value = argument.value
+        is_class = among(value, (bool, int, float, *np.sctypeDict.values()))
+        if (is_class or isinstance(value, np.dtype)) and np.dtype(value).kind in "biuf":
+            return Const(np.dtype(value).str)
+    return argument

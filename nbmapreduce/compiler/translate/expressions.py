@@ -1,19 +1,23 @@
-"""Translating expressions. Calls are in calls.py, and statements in statements.py."""
+"""Translating expressions.
+
+Calls are in calls.py, attributes in objects.py, and statements in statements.py.
+"""
 
 import ast
 import functools
 from abc import ABC, abstractmethod
 from types import FunctionType
 
-from nbmapreduce.compiler.translate.builder import Builder, attribute, is_match
+from nbmapreduce.compiler.translate.builder import Builder, is_match
 from nbmapreduce.compiler.tree import (
     All,
-    Apply,
     Block,
     Build,
+    Collect,
     Const,
     Emit,
     Expression,
+    For,
     If,
     Unsupported,
     Value,
@@ -27,6 +31,7 @@ OPERATORS: dict[type, str] = {
     ast.Pow: "**", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<",
     ast.RShift: ">>", ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">",
     ast.GtE: ">=", ast.In: "in", ast.USub: "-", ast.UAdd: "+", ast.Invert: "~",
+    ast.MatMult: "@",
 }  # fmt: skip
 _CONVERSIONS = {ord("s"): "str({})", ord("r"): "repr({})", ord("a"): "ascii({})"}
 
@@ -39,6 +44,10 @@ def refuse(node: ast.AST, verb: str = "uses") -> Unsupported:
     return Unsupported(f"{verb} `{text if len(text) <= 50 else text[:47] + '...'}`")
 
 
+def _has_name(node: ast.expr) -> bool:
+    return any(isinstance(part, ast.Name) for part in ast.walk(node))
+
+
 class Expressions(ABC):
     def __init__(self, builder: Builder, function: FunctionType | None, names: Names) -> None:
         self.builder, self.function, self.names = builder, function, names
@@ -49,6 +58,13 @@ class Expressions(ABC):
 
     @abstractmethod
     def comprehension(self, element: ast.expr, loops: list[ast.comprehension]) -> Expression: ...
+
+    @abstractmethod
+    def attribute(self, owner: Expression, node: ast.Attribute) -> Expression: ...
+
+    @abstractmethod
+    def operate(self, operation: str, *operands: Expression) -> Expression:
+        """`apply`, for an operation that the user's classes may define."""
 
     def iterable(self, node: ast.expr) -> Expression:
         """Something that is looped over at once, so that a list can stand for an iterator."""
@@ -74,11 +90,11 @@ class Expressions(ABC):
                 return self.call(node, looped=False)
             case ast.BinOp(left, operator, right) if type(operator) in OPERATORS:
                 operation = f"{{}} {OPERATORS[type(operator)]} {{}}"
-                return self.apply(operation, self.expression(left), self.expression(right))
+                return self.operate(operation, self.expression(left), self.expression(right))
             case ast.UnaryOp(ast.Not(), operand):
                 return negate(self.condition(operand))
             case ast.UnaryOp(operator, operand):
-                return self.apply(OPERATORS[type(operator)] + "{}", self.expression(operand))
+                return self.operate(OPERATORS[type(operator)] + "{}", self.expression(operand))
             case ast.BoolOp(operator, operands):
                 return self._short_circuit(isinstance(operator, ast.And), operands)
             case ast.Compare(left, operators, operands):
@@ -92,11 +108,19 @@ class Expressions(ABC):
                 bounds.append(self.expression(step))
                 return self.apply("{}[{}:{}:{}]", self.expression(value), *bounds)
             case ast.Subscript(value, index):
-                return self.apply("{}[{}]", self.expression(value), self.expression(index))
+                return self.operate("{}[{}]", self.expression(value), self.expression(index))
+            case ast.Slice(start, stop, step):
+                bounds = [self.expression(end or ast.Constant(None)) for end in (start, stop, step)]
+                return self.apply("slice({}, {}, {})", *bounds)
+            case ast.Tuple(items) if any(isinstance(item, ast.Starred) for item in items):
+                return self.apply("tuple({})", self._display(items))
             case ast.Tuple(items):
                 return self.builder.build(tuple, list(map(self.expression, items)))
             case ast.List(items):
-                return Build(list, list(map(self.expression, items)))
+                return self._display(items)
+            case ast.Set(items) if len(items) < 3 or any(map(_has_name, items)):
+                # Python makes a longer set of literals ahead, perhaps in another order.
+                return self.apply("set({})", self._display(items))
             case ast.Dict(keys, values) if None not in keys:
                 return self._dict([self.expression(key) for key in keys if key], values)
             case ast.Dict(keys, values):
@@ -136,13 +160,18 @@ class Expressions(ABC):
     def updated(self, old: Expression, new: Expression) -> Expression:
         return self.apply("updated({}, {})", old, new)
 
-    def attribute(self, owner: Expression, node: ast.Attribute) -> Expression:
-        if isinstance(owner, Const):
-            if (value := attribute(owner.value, node.attr)) is not UNBOUND:
-                return Const(value)
-        elif not node.attr.startswith("_"):
-            return Apply("field({}, {})", [owner, Const(node.attr)])
-        raise refuse(node, "reads")
+    def _display(self, items: list[ast.expr]) -> Expression:
+        """A list that is written out, perhaps with `*items` in it."""
+        if not any(isinstance(item, ast.Starred) for item in items):
+            return Build(list, list(map(self.expression, items)))
+        block: Block = []
+        for item in items:
+            if isinstance(item, ast.Starred):
+                each = self.builder.variable()
+                block.append(For(each, self.iterable(item.value), [Emit(each)]))
+            else:
+                block.append(Emit(self.expression(item)))
+        return Collect(block)
 
     def _name(self, name: str) -> Expression:
         if name in self.names:

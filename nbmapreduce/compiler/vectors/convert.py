@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nbmapreduce.compiler import python
+from nbmapreduce.compiler import classes, python
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
+from nbmapreduce.compiler.vectors.arrays import Arrays, check_size
 from nbmapreduce.compiler.vectors.keyed import Dicts, Keyed
 from nbmapreduce.compiler.vectors.lazy import Objects, Stored, has_nan
 from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
@@ -98,8 +99,10 @@ def _form(vector: Vector) -> Hashable:
     if isinstance(vector, Records):
         return len(vector.fields), vector.keys
     if isinstance(vector, Objects) and len(vector.kinds) == 1 and vector.encoded is not None:
-        return next(iter(vector.kinds))
-    if isinstance(vector, Keyed):
+        return _form(typed(vector))
+    if isinstance(vector, Instances):
+        return vector.maker, *vector.fields
+    if isinstance(vector, Keyed | Arrays):
         return vector.form
     if vector.stays_apart:
         return vector
@@ -121,6 +124,16 @@ def concatenate(vectors: Sequence[Vector]) -> Vector:
     if isinstance(first, Records):
         columns = zip(*(v.fields for v in vectors if isinstance(v, Records)), strict=True)
         return Records([append(column) for column in columns], first.keys, size)
+    if isinstance(first, Instances):
+        columns = zip(
+            *(v.fields.values() for v in vectors if isinstance(v, Instances)), strict=True
+        )
+        return Instances(
+            first.maker, dict(zip(first.fields, map(append, columns), strict=True)), size
+        )
+    if isinstance(first, Arrays | Objects) and form is not object:
+        parts = [part.values for part in map(typed, vectors) if isinstance(part, Arrays)]
+        return Arrays(np.concatenate(parts))
     if isinstance(first, Lists):
         lists = [vector for vector in vectors if isinstance(vector, Lists)]
         lengths = np.concatenate([part.lengths for part in lists])
@@ -164,6 +177,8 @@ def as_lists(vector: Vector) -> tuple[Lists, Indexes]:
         return vector, none
     if isinstance(vector, Dicts):
         return vector.keys, none
+    if not isinstance(vector, Mixed) and np.ndarray in vector.kinds:
+        return _first_axis(vector), none
     if isinstance(vector, Records) and vector.keys is None:
         return interleave(vector.fields, size), none
     if isinstance(vector, Texts):
@@ -182,8 +197,7 @@ def as_lists(vector: Vector) -> tuple[Lists, Indexes]:
         if not hasattr(vector.value, "__len__"):
             return Lists.of(np.zeros(size, np.int64), vector.take(none)), np.arange(size)
         _check_total(len(vector.value) * max(size, 1))
-        starts = np.zeros(size, np.int64)
-        return Lists(starts, starts + len(vector.value), table(list(vector.value))), none
+        return _same_list(list(vector.value), size), none
     values = vector.objects()
     if not all(hasattr(kind, "__len__") for kind in vector.kinds):
         none = np.flatnonzero([not hasattr(value, "__len__") for value in values])
@@ -193,8 +207,35 @@ def as_lists(vector: Vector) -> tuple[Lists, Indexes]:
     return Lists.of(lengths, Objects(list(chain.from_iterable(values)))), none
 
 
+def _first_axis(vector: Vector) -> Lists:
+    if isinstance(vector, Constant) and vector.value.shape:
+        _check_total(len(vector.value) * vector.size)
+        return _same_list(list(vector.value), vector.size)
+    if not isinstance(arrays := typed(vector), Arrays):
+        raise Unsupported("loops over arrays of several shapes, or of another dtype")
+    width, *rest = arrays.shape
+    return Lists.of(np.full(arrays.size, width), Arrays(arrays.values.reshape(-1, *rest)))
+
+
+def _same_list(items: list[Any], size: int) -> Lists:
+    starts = np.zeros(size, np.int64)
+    return Lists(starts, starts + len(items), table(items))
+
+
+def repeated(value: Any, size: int) -> Vector | None:
+    """An equal value for each row, if there is a form that makes each row its own."""
+    if type(value) is list and all(type(item) in SCALARS and item == item for item in value):
+        return _same_list(value, size)
+    if type(value) is np.ndarray and (one := codec.stack([value])) is not None:
+        check_size(size, value.shape)
+        return Arrays(np.repeat(one, size, axis=0))
+    return None
+
+
 def table(values: list[Any]) -> Vector:
     """Captured values, which many rows will pick from."""
+    if (rows := codec.stack(values)) is not None:
+        return Arrays(rows)
     array = codec.encode_native(values)
     return Objects(values) if array is None or has_nan(array) else Stored(array)
 
@@ -205,8 +246,15 @@ def _check_total(items: int) -> None:
 
 
 def holds_nan(vector: Vector, inside: bool = False) -> bool:
-    """Whether it has NaNs that were copied or shared. Containers compare those by identity."""
+    """Whether it has copied or shared values that containers compare by identity.
+
+    Those are NaNs, arrays, and instances of a class without a generated `__eq__`.
+    """
+    if vector.kind is str:
+        return False
     vector = vector.resolve()
+    if isinstance(vector, Arrays):
+        return inside and bool(vector.shape or np.isnan(vector.values).any())
     if inside and isinstance(vector, Constant | Objects) and float in vector.kinds:
         return any(type(value) is float and value != value for value in vector.objects())
     if isinstance(vector, Numbers):
@@ -219,6 +267,8 @@ def holds_nan(vector: Vector, inside: bool = False) -> bool:
     if isinstance(vector, Records):
         return any(holds_nan(field, inside=True) for field in vector.fields)
     if isinstance(vector, Instances):
+        if not classes.is_compared_by_value(vector.maker):
+            return True
         return any(holds_nan(field, inside=True) for field in vector.fields.values())
     return isinstance(vector, Mixed) and any(holds_nan(part, inside) for part in vector.parts)
 

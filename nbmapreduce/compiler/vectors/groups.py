@@ -38,17 +38,21 @@ def group(rows: Indexes, keys: Vector) -> Groups:
     if not keys.size:
         return Groups(rows, rows, rows)
     codes, width = key_codes(keys)
-    combined, bits = rows * width + codes, keys.size.bit_length()
-    if int(combined.max()).bit_length() + bits < 63:
-        # A plain sort is vectorised and a stable one is not, so the position goes in the low bits.
-        combined <<= bits
-        combined |= np.arange(keys.size)
-        combined.sort()
-        order, combined = combined & ((1 << bits) - 1), combined >> bits
-    else:
-        combined = combined[order := np.argsort(combined, kind="stable")]
+    order, combined = sorted_stably(rows * width + codes)
     starts = np.flatnonzero(np.append(True, combined[1:] != combined[:-1]))
     return Groups(order, starts, np.diff(starts, append=keys.size))
+
+
+def sorted_stably(numbers: Indexes) -> tuple[Indexes, Indexes]:
+    """The order of some ints, none negative, and the ints in that order."""
+    bits = len(numbers).bit_length()
+    if int(numbers.max(initial=0)).bit_length() + bits > 63:
+        return (order := np.argsort(numbers, kind="stable")), numbers[order]
+    # A plain sort is vectorised and a stable one is not, so the position goes in the low bits.
+    packed = numbers << bits
+    packed |= np.arange(len(numbers))
+    packed.sort()
+    return packed & ((1 << bits) - 1), packed >> bits
 
 
 def key_codes(keys: Vector) -> tuple[Indexes, int]:

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from nbmapreduce.compiler.python import NoneType
+from nbmapreduce.compiler.vectors.arrays import Arrays
+from nbmapreduce.compiler.vectors.keyed import from_lists
 from nbmapreduce.compiler.vectors.nested import Lists, Mixed, Records
 from nbmapreduce.compiler.vectors.times import Times
 from nbmapreduce.compiler.vectors.vector import (
@@ -40,7 +42,9 @@ class Objects(Vector):
 
     @cached_property
     def encoded(self) -> pa.Array | None:
-        """Scalars of one type, and perhaps None, as an array."""
+        """Scalars of one type, and perhaps None, as an array. Or NumPy values of one form."""
+        if self.kinds <= codec.STACKED_KINDS:
+            return None if (rows := codec.stack(self.values)) is None else codec.numpy_array(rows)
         kinds = self.kinds - {NoneType}
         if len(kinds) != 1 or (kind := next(iter(kinds))) not in SCALARS:
             return None
@@ -101,7 +105,7 @@ class Stored(Vector):
         return self.array
 
     def gather(self, rows: Indexes) -> Vector:
-        return Stored(self.array.take(rows))
+        return self.resolve().gather(rows) if self.is_text else Stored(self.array.take(rows))
 
     def resolve(self) -> Vector:
         return self._opened or self
@@ -125,6 +129,11 @@ class Stored(Vector):
             return Numbers(to_numpy(array))
         if kind in (pa.string(), pa.large_string()):
             return Texts(array if kind == pa.string() else array.cast(pa.string()))
+        if codec.is_numpy(kind):
+            return Arrays(codec.stacked_of(array))
+        if container := codec.container_type(kind):
+            lists = Stored(array.field(0)).resolve()
+            return from_lists(container, lists) if isinstance(lists, Lists) else None
         if codec.is_list(kind):
             offsets = to_numpy(array.offsets).astype(np.int64)
             return Lists.of(np.diff(offsets), Stored(array.flatten()))

@@ -1,5 +1,6 @@
 """Whether two parts of one value could be the same object, judged by the form of a vector."""
 
+from nbmapreduce.compiler.vectors.arrays import Arrays
 from nbmapreduce.compiler.vectors.keyed import Keyed
 from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
 from nbmapreduce.compiler.vectors.vector import Vector
@@ -24,7 +25,7 @@ def _parts_inside(vector: Vector) -> int:
         return _parts_inside(vector.lists)
     if isinstance(vector, Mixed):
         return max((_parts_inside(part.resolve()) for part in vector.parts), default=0)
-    return 0 if vector.kinds <= IMMUTABLE else SEVERAL
+    return 0 if isinstance(vector, Arrays) or vector.kinds <= IMMUTABLE else SEVERAL
 
 
 def _parts(vector: Vector) -> int:

@@ -1,5 +1,6 @@
 """Vectors made of other vectors: tuples, dicts, instances, lists, and values of several forms."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import repeat
@@ -51,9 +52,7 @@ class Records(Vector):
 
 
 class Instances(Vector):
-    """Named tuples or dataclass instances that have not been made yet."""
-
-    stays_apart = True
+    """Instances of a simple class that have not been made yet, as their attributes."""
 
     def __init__(self, maker: type, fields: Mapping[str, Vector], size: int) -> None:
         self.maker, self.fields, self.size = maker, fields, size
@@ -62,8 +61,18 @@ class Instances(Vector):
     def kinds(self) -> frozenset[type]:
         return frozenset([self.maker])
 
+    @property
+    def weight(self) -> int:
+        return CONTAINER_WEIGHT + sum(field.weight for field in self.fields.values())
+
     def objects(self) -> list[Any]:
-        return list(map(self.maker, *(field.objects() for field in self.fields.values())))
+        columns, makers = [f.objects() for f in self.fields.values()], repeat(self.maker, self.size)
+        if issubclass(self.maker, tuple):
+            return list(map(tuple.__new__, makers, zip(*columns, strict=True)))
+        made: list[Any] = list(map(object.__new__, makers))
+        for name, column in zip(self.fields, columns, strict=True):
+            deque(map(object.__setattr__, made, repeat(name), column), maxlen=0)
+        return made
 
     def gather(self, rows: Indexes) -> Vector:
         fields = {name: field.take(rows) for name, field in self.fields.items()}

@@ -169,6 +169,12 @@ class Texts(Vector):
     def is_ascii(self) -> bool:
         return bool(self.bytes[1].max(initial=0) < 128)
 
+    @cached_property
+    def characters(self) -> tuple[Indexes, Indexes]:
+        """The byte at which each character begins, and the character at each byte. And the ends."""
+        begins = np.append(self.bytes[1] & 0xC0 != 0x80, True)
+        return np.flatnonzero(begins), np.cumsum(begins) - 1
+
     def objects(self) -> list[Any]:
         return codec.decode(self.array)
 
@@ -190,7 +196,7 @@ class Taken(Vector):
 
     @cached_property
     def _gathered(self) -> Vector:
-        base = self.base.resolve()
+        base = self.base if self.base.is_text else self.base.resolve()
         if isinstance(base, Constant):
             return base.take(self.rows)
         return base.gather(self.rows).resolve()
@@ -212,7 +218,7 @@ class Taken(Vector):
         return self.base.weight
 
     def objects(self) -> list[Any]:
-        base = self.base.resolve()
+        base = self.base if self.base.is_text else self.base.resolve()
         if base.boxed or (base.kind is str and self.size > base.size):
             return pick(base.objects(), self.rows)
         return self._gathered.objects()

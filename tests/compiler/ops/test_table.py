@@ -5,6 +5,7 @@ import re
 from collections import Counter, namedtuple
 from dataclasses import make_dataclass
 from functools import partial
+from math import prod
 from random import Random
 
 import numpy as np
@@ -14,6 +15,7 @@ import pytest
 from nbmapreduce.compiler import python
 from nbmapreduce.compiler.execute.dispatch import Dispatcher
 from nbmapreduce.compiler.ops import TABLE
+from nbmapreduce.compiler.vectors.arrays import Arrays
 from nbmapreduce.compiler.vectors.documents import JsonFields
 from nbmapreduce.compiler.vectors.lazy import Objects, Stored
 from nbmapreduce.compiler.vectors.nested import Instances
@@ -34,7 +36,7 @@ PATTERNS = [
 TEMPLATES = ["%s", "%d é", "%s-%d", "%s%s", "%%s", "%5s", "{}", "{} {}", "<{}{}|{}>", "{{}}", "{0}"]
 FORMATS = ["%Y-%m", "%a %H", "%H:%M", "%S", "%%", "%", ""]
 TEXTS = {  # for operations that take only certain constants
-    "field({}, {})": ["a", "b", "year", "day", "hour", "second", "weekday"],
+    "field({}, {})": ["a", "b", "year", "day", "hour", "second", "weekday", "shape"],
     "{} % {}": TEMPLATES[:6],
     "{}.format({})": TEMPLATES[6:],
     "{}.format({}, {})": TEMPLATES[6:],
@@ -42,6 +44,7 @@ TEXTS = {  # for operations that take only certain constants
     "{}.strftime({})": FORMATS,
     "format({}, {})": [*FORMATS, "03d", "03d", "4", "d"],
 }
+ANY = {"{} + {}": ["list"], "{} in {}": ["int", "str", "tuple"]}
 Point = namedtuple("Point", "a b")
 Box = make_dataclass("Box", ["a", "b"])
 
@@ -71,19 +74,45 @@ def constant(random, name):
         "container": [set(keys), keys, tuple(keys), dict.fromkeys(keys)],
         "pattern": [re.compile(pattern) for pattern in PATTERNS],
     }
+    options["dtype"] = ["<f8", "<i8", "|b1"]
+    options["types"] = [(int,), (str, tuple), (list,), (Point,), (Box, float)]
     options["number"] = [0, 0, 0.0, -0.0, 3, 0.5]
     options["moment"] = [awkward.time(random), awkward.time(random).date()]
     options["dict"].append(str.maketrans("aT", "b\x00", ",."))
     return random.choice(options[name])
 
 
-def argument(random, name, lengths, operation):
+def array_argument(random, operation):
+    shape = random.choice([(), (), (3,), (3,), (3,), (40,), (3, 3), (1,)])
+    dtype = random.choice([float, float, float, int, bool])
+    make = random.choice([awkward.real, *[lambda random: random.uniform(0.1, 3)] * 4])
+    items = awkward.column(random, awkward.integer if dtype is int else make, SIZE * prod(shape))
+    if dtype is not float and random.random() < 0.7:
+        items = [random.randrange(3) for _ in items]
+    values = list(np.array(items).astype(dtype).reshape(SIZE, *shape))
+    if random.random() < 0.2:
+        return Constant(values[0], SIZE), values[:1] * SIZE
+    return Arrays(np.array(values)), values
+
+
+def argument(random, name, lengths, operation, of_arrays=False):
     """A vector that fits the name, and its values."""
     if name.startswith("="):
         texts = TEXTS.get(operation) if name == "=str" else None
         value = random.choice(texts) if texts else constant(random, name[1:])
         return Constant(value, SIZE), [value] * SIZE
-    name = random.choice(["list", "tuple", "int", "str"]) if name == "any" else name
+    if name == "any":
+        name = random.choice(ANY.get(operation, ["list", "tuple", "int", "str"]))
+        name = random.choice(["array", "array", "int", "float"]) if of_arrays else name
+    if name == "array":
+        return array_argument(random, operation)
+    if name == "spans":
+        padded = [f"é{text}." for text in awkward.column(random, scalar_maker(random, "str"), SIZE)]
+        padded = [text[1:] if text[1:].isascii() else text for text in padded] + ["xa."] * 5
+        values = random.choices(padded, k=SIZE)
+        ends = Constant(1, SIZE), Constant(-1, SIZE)
+        cut = Dispatcher(JsonFields()).apply("{}[{}:{}]", [Stored(pa.array(values)), *ends])
+        return cut, [value[1:-1] for value in values]
     first, second = scalar_maker(random, name), scalar_maker(random)
     if name == "list":
         if random.random() < 0.2:
@@ -132,15 +161,20 @@ def argument(random, name, lengths, operation):
 # test_dates.py has the texts that these need.
 PARSERS = [operation for operation in TABLE if operation.startswith("datetime.")]
 ENTRIES = [entry for name, entries in TABLE.items() if name not in PARSERS for entry in entries]
+# The tests of whole functions have the values that these need.
+ELSEWHERE = "with_field", "stored_field", "add_in_turn"
+ENTRIES = [entry for entry in ENTRIES if getattr(entry.function, "__name__", "") not in ELSEWHERE]
 
 
 @pytest.mark.parametrize("entry", ENTRIES, ids=lambda e: f"{e.operation} on {e.signature}")
 def test_an_op_agrees_with_python_wherever_its_guard_passes(entry):
     random, checked = Random(entry.operation), 0
-    choosy = "=pattern" in entry.signature or re.search("join|format|%", entry.operation)
+    of_arrays = "array" in entry.signature or entry.operation.startswith("numpy.")
+    choosy = "=pattern" in entry.signature or re.search("join|format|%|csv|index", entry.operation)
+    choosy = choosy or (of_arrays and ("=" in "".join(entry.signature) or "[" in entry.operation))
     for _ in range(120 if choosy else 25):
         lengths = [random.choice([0, 1, 2, 2, 2, 2, 5]) for _ in range(SIZE)]
-        made = [argument(random, name, lengths, entry.operation) for name in entry.signature]
+        made = [argument(random, n, lengths, entry.operation, of_arrays) for n in entry.signature]
         vectors, columns = zip(*made, strict=True)
         assert entry.accepts(vectors)
         with np.errstate(all="ignore"):
@@ -151,7 +185,8 @@ def test_an_op_agrees_with_python_wherever_its_guard_passes(entry):
         assert len(found) == SIZE
         for row in range(SIZE) if doubtful is None else np.flatnonzero(~doubtful):
             values = [column[row] for column in columns]
-            expected, _ = python.each(entry.operation, values, (False,) * len(values), 1)
+            with np.errstate(all="raise", under="ignore"):
+                expected, _ = python.each(entry.operation, values, (False,) * len(values), 1)
             assert exact([found[row]]) == exact(expected), values
             if expected and isinstance(expected[0], re.Match):
                 one = outcome[0].take(np.array([row]))

@@ -31,9 +31,7 @@ def test_a_class_of_plain_fields_compiles(source):
 @pytest.mark.parametrize(
     "member",
     [
-        "b: list = dataclasses.field(default_factory=list)",
         "b: int = dataclasses.field(default=1, init=False)",
-        "b: int = dataclasses.field(default=1, kw_only=True)",
         "b: dataclasses.InitVar[int] = 1",
         "b: int = property(lambda self: 7, lambda self, value: None)",
         "b: int = 0\n    def __post_init__(self): self.a += 1",
@@ -56,9 +54,9 @@ def test_an_instance_that_is_told_apart_by_identity_stays_one_object(options, me
     assert run("kernels", [("map", function)], [1, 2]).records == [1, 1]
 
 
-def test_a_property_is_left_to_python():
+def test_a_property_is_inlined():
     source = "class C(typing.NamedTuple):\n    a: int\n    b = property(lambda self: -self.a)"
-    assert compare([("map", maker(source))], [1, 2])["kernels"] == 0
+    assert compare([("map", maker(source))], [1, 2])["kernels"] == 4
 
 
 def test_a_shipped_class_still_compiles(inline):

@@ -1,0 +1,205 @@
+"""Lists made from other lists: joined, repeated, searched, and as `itertools` gives them."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from nbmapreduce.compiler import python
+from nbmapreduce.compiler.ops.containers import list_slice, sequence
+from nbmapreduce.compiler.ops.numbers import SAFE, floats
+from nbmapreduce.compiler.ops.ordering import sort_by
+from nbmapreduce.compiler.ops.table import Outcome, op
+from nbmapreduce.compiler.tree import TooLarge
+from nbmapreduce.compiler.vectors.convert import as_lists, merge, typed
+from nbmapreduce.compiler.vectors.nested import Lists, Records, ranges
+from nbmapreduce.compiler.vectors.vector import MAX_ITEMS, Constant, Indexes, Mask, Numbers, Vector
+from nbmapreduce.records.codec import to_numpy
+
+WIDEST = 8  # items in each tuple that `combinations` or `product` gives
+
+
+def _turns(lengths: Indexes) -> Indexes:
+    """Each item's position in its list."""
+    return ranges(np.zeros_like(lengths), lengths)
+
+
+def _lists(a: Vector) -> Lists | None:
+    return as_lists(a)[0] if a.kinds == {list} else None
+
+
+@op("{} + {}", "list, any", "any, list")
+def join_lists(first: Vector, second: Vector) -> Outcome:
+    if (a := _lists(first)) is None or (b := _lists(second)) is None:
+        return None
+    lengths = a.lengths + b.lengths
+    starts = np.cumsum(lengths) - lengths
+    pieces = [(ranges(starts, a.lengths), a.flat), (ranges(starts + a.lengths, b.lengths), b.flat)]
+    return Lists.of(lengths, merge(pieces, int(lengths.sum())))
+
+
+@op("{} * {}", "list, int")
+def repeat(a: Lists, times: Vector) -> Outcome:
+    if not typed(a.flat).kinds <= python.IMMUTABLE:
+        return None  # `[[]] * 2` holds one list twice
+    too_long = np.maximum(a.lengths, 1) * times.numbers().astype(float) > python.MAX_LISTED
+    lengths = np.where(too_long, 0, a.lengths * np.maximum(times.numbers(), 0))
+    places = _turns(lengths) % np.repeat(a.lengths, lengths) + np.repeat(a.starts, lengths)
+    return Lists.of(lengths, a.items.take(places)), too_long
+
+
+@op("list(reversed({}))", "list", "str")
+@op("{}[{}:{}:{}]", "list, =bound, =bound, =int")
+def every_nth(
+    values: Vector, start: int | None = None, stop: int | None = None, step: int = -1
+) -> Outcome:
+    a: Any = as_lists(values)[0]
+    if not 0 < abs(step) < MAX_ITEMS or (step < 0 and (start, stop) != (None, None)):
+        return None
+    a = list_slice(a, start, stop)
+    lengths = -(-a.lengths // abs(step))
+    firsts = a.starts if step > 0 else a.starts + a.lengths - 1
+    return Lists.of(lengths, a.items.take(np.repeat(firsts, lengths) + _turns(lengths) * step))
+
+
+@op("looped(range({}, {}, {}))", "int, int, int")
+def count_by(start: Vector, stop: Vector, step: Vector) -> Outcome:
+    lengths = np.maximum(-((start.numbers() - stop.numbers()) // step.numbers()), 0)
+    doubtful = (lengths > python.MAX_RANGE) | (step.numbers() == 0)
+    doubtful |= sum(np.abs(floats(each)) for each in (start, stop, step)) >= SAFE
+    lengths[doubtful] = 0
+    firsts, steps = (np.repeat(each.numbers(), lengths) for each in (start, step))
+    return Lists.of(lengths, Numbers(firsts + _turns(lengths) * steps)), doubtful
+
+
+def _equal_items(a: Lists, wanted: Vector) -> Mask | None:
+    items, wanted = typed(a.flat), typed(wanted)
+    if not items.size:
+        return np.zeros(0, bool)
+    if items.kind is not wanted.kind or items.kind not in (int, str):
+        return None
+    if items.kind is int:
+        return np.asarray(items.numbers() == np.repeat(wanted.numbers(), a.lengths))
+    is_fixed = isinstance(wanted, Constant)
+    others = wanted.take(np.zeros(1, int) if is_fixed else a.parents).arrow()
+    assert others is not None
+    return to_numpy(pc.equal(items.arrow(), others[0] if is_fixed else others))
+
+
+@op("{}.count({})", "list, any")
+def count(a: Lists, wanted: Vector) -> Numbers | None:
+    found = _equal_items(a, wanted)
+    return None if found is None else Numbers(np.bincount(a.parents[found], minlength=a.size))
+
+
+@op("{} in {}", "any, list")
+def contains(wanted: Vector, a: Lists) -> Outcome:
+    counts = count(a, wanted)
+    return counts and Numbers(counts.values > 0)
+
+
+@op("{}.index({})", "list, any")
+def index(a: Lists, wanted: Vector) -> Outcome:
+    if (found := _equal_items(a, wanted)) is None:
+        return None
+    firsts = np.cumsum(a.lengths) - a.lengths
+    places = np.append(np.flatnonzero(found), len(found))
+    within = places[np.searchsorted(places, firsts)] - firsts
+    return Numbers(within), within >= a.lengths
+
+
+@op("list(itertools.pairwise({}))", "any")
+def neighbours(values: Vector) -> Outcome:
+    if (a := sequence(values)) is None:
+        return None
+    lengths = np.maximum(a.lengths - 1, 0)
+    places = ranges(a.starts, lengths)
+    return _tuples(lengths, [a.items.take(places), a.items.take(places + 1)])
+
+
+@op("list(itertools.accumulate({}))", "list")
+def running_totals(a: Lists) -> Outcome:
+    items = typed(a.flat)
+    if items.kind is not int:
+        return None
+    totals = np.cumsum(items.numbers())  # may wrap, which the subtraction undoes
+    before = np.append(0, totals)[np.cumsum(a.lengths) - a.lengths]
+    doubtful = np.bincount(a.parents, np.abs(floats(items)), a.size) >= SAFE
+    return Lists.of(a.lengths, Numbers(totals - np.repeat(before, a.lengths))), doubtful
+
+
+def _tuples(lengths: Indexes, fields: list[Vector]) -> Lists:
+    return Lists.of(lengths, Records(fields, None, fields[0].size))
+
+
+@op("listed(itertools.product({}, {}))", "any, any")
+@op("listed(itertools.product({}, {}, {}))", "any, any, any")
+def product(*arguments: Vector) -> Outcome:
+    lists = [found for found in map(sequence, arguments) if found is not None]
+    if len(lists) != len(arguments):
+        return None
+    counts = np.prod([a.lengths.astype(float) for a in lists], axis=0)
+    too_long = counts >= python.MAX_LISTED
+    lengths = np.where(too_long, 0, counts).astype(np.int64)
+    rest, fields = _turns(lengths), list[Vector]()
+    for a in reversed(lists):
+        turn = rest
+        if len(fields) < len(lists) - 1:
+            rest, turn = np.divmod(rest, np.repeat(a.lengths, lengths))
+        fields.insert(0, a.items.take(np.repeat(a.starts, lengths) + turn))
+    return _tuples(lengths, fields), too_long
+
+
+@op("listed(itertools.product({}, repeat={}))", "any, =int")
+def power(values: Vector, width: int) -> Outcome:
+    return product(*[values] * width) if 0 < width <= WIDEST else None
+
+
+_COUNTS: dict[str, Callable[[int, int], int]] = {
+    "combinations": math.comb,
+    "permutations": math.perm,
+    "combinations_with_replacement": lambda length, width: math.comb(length + width - 1, width),
+}
+
+
+@functools.lru_cache(maxsize=256)
+def _choices(name: str, length: int, width: int) -> Indexes:
+    """The positions that `itertools` picks from any list of this length, a row for each field."""
+    picks = itertools.chain.from_iterable(getattr(itertools, name)(range(length), width))
+    return np.fromiter(picks, np.min_scalar_type(length)).reshape(-1, width).T
+
+
+def _choose(name: str, values: Vector, width: int) -> Outcome:
+    if not 0 < width <= WIDEST or (a := sequence(values)) is None:
+        return None
+    frequencies = np.bincount(a.lengths)
+    present, counts = np.flatnonzero(frequencies), np.zeros_like(frequencies)
+    counts[present] = [min(_COUNTS[name](n, width), python.MAX_LISTED) for n in present.tolist()]
+    too_long = counts == python.MAX_LISTED
+    counts[too_long] = 0
+    if counts @ frequencies > MAX_ITEMS:
+        raise TooLarge
+    tables = [_choices(name, n if counts[n] else 0, width) for n in present.tolist()]
+    lengths = counts[a.lengths]
+    places = ranges((np.cumsum(counts) - counts)[a.lengths], lengths)
+    starts = np.repeat(a.starts, lengths)
+    fields = [a.items.take(starts + picks.take(places)) for picks in np.concatenate(tables, axis=1)]
+    return _tuples(lengths, fields), too_long[a.lengths]
+
+
+def _best(reverse: bool, most: int, a: Lists, keys: Lists | None = None) -> Outcome:
+    ordered = sort_by(a, keys or a, reverse)
+    return list_slice(ordered, None, max(most, 0)) if isinstance(ordered, Lists) else None
+
+
+for _name in _COUNTS:
+    op(f"listed(itertools.{_name}({{}}, {{}}))", "any, =int")(functools.partial(_choose, _name))
+for _name, _reverse in ("heapq.nlargest", True), ("heapq.nsmallest", False):
+    op(f"{_name}({{}}, {{}})", "=int, list")(functools.partial(_best, _reverse))
+    op(f"best_by({_name}, {{}}, {{}}, {{}})", "=int, list, list")(
+        functools.partial(_best, _reverse)
+    )

@@ -1,0 +1,73 @@
+"""Pieces of text, known by where they lie. Only those that get used whole are ever copied."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nbmapreduce.compiler.tree import TooLarge
+from nbmapreduce.compiler.vectors.vector import MAX_TEXT, Constant, Indexes, Taken, Texts, Vector
+from nbmapreduce.records import codec
+
+
+class Spans(Vector):
+    """Row i is the bytes of `source` from `starts[i]` to `ends[i]`. They may overlap."""
+
+    def __init__(self, source: Texts, starts: Indexes, ends: Indexes) -> None:
+        self.source, self.starts, self.ends, self.size = source, starts, ends, len(starts)
+
+    @classmethod
+    def of(cls, vector: Vector) -> "Spans | None":
+        """Any text that is in Arrow, at a cost that does not depend on its length."""
+        if isinstance(vector, Spans):
+            return vector
+        if isinstance(vector, Taken) and vector.base.is_text:
+            base = cls.of(vector.base)
+            return base and base.gather(vector.rows)
+        if isinstance(vector, Constant) and vector.kind is str:
+            base = cls.of(Texts(pa.array([vector.value], pa.string())))
+            return base and base.gather(np.zeros(vector.size, np.intp))
+        if isinstance(texts := vector.resolve(), Texts):
+            return cls(texts, texts.bytes[0][:-1], texts.bytes[0][1:])
+        return None
+
+    @property
+    def kind(self) -> type:
+        return str
+
+    @property
+    def is_text(self) -> bool:
+        return True
+
+    @property
+    def data(self) -> np.ndarray:
+        return self.source.bytes[1]
+
+    @cached_property
+    def lengths(self) -> Indexes:
+        """In bytes."""
+        return np.asarray(np.subtract(self.ends, self.starts, dtype=np.int64))
+
+    @cached_property
+    def _texts(self) -> Texts:
+        if self.lengths.sum() > max(MAX_TEXT, len(self.data)):
+            raise TooLarge
+        # Arrow copies every second value of an array whose others, the gaps, it never reads.
+        offsets = np.empty(2 * self.size + 2, np.int32)
+        offsets[0], offsets[-1] = 0, min(2 * self.lengths.sum(), len(self.data))
+        offsets[1:-1:2], offsets[2:-1:2] = self.starts, self.ends
+        wanted = pa.array(np.arange(1, 2 * self.size, 2, dtype=np.int32))
+        return Texts(codec.text_array(offsets, self.data).take(wanted))
+
+    def objects(self) -> list[Any]:
+        return self._texts.objects()
+
+    def arrow(self) -> pa.Array:
+        return self._texts.array
+
+    def gather(self, rows: Indexes) -> "Spans":
+        return Spans(self.source, self.starts.take(rows), self.ends.take(rows))
+
+    def resolve(self) -> Vector:
+        return self._texts
