@@ -59,7 +59,7 @@ class Head(View, list[T]):
         names = every[:SHOWN_COLUMNS]
         width = max(TABLE_WIDTH // max(len(names), 2), CELL_WIDTH)
         cells = [[_cell(row[n], width) if n in row else "" for n in names] for row in rows]
-        note = plural(len(self), "record")
+        note = f"The first {plural(len(self), 'record')}" if self else "No records"
         if len(rows) < len(self):
             note += f", of which {len(rows)} are shown"
         if len(names) < len(every):

@@ -39,6 +39,14 @@ def named(names: Sequence[str], batches: Iterable[Batch]) -> Iterator[Batch]:
         yield dict_batch(dict(zip(names, columns, strict=True)), len(batch)).at(batch.origin)
 
 
+def rows_in_arrow(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """`(key, row)` pairs, with even a few rows in Arrow, since a join may repeat each many times."""
+    for batch in filter(len, batches):
+        keys, rows = halves(batch)
+        array = rows.native()
+        yield batch if array is None else Pairs(keys, Column(array)).at(batch.origin)
+
+
 def names_in(side: int, batches: Iterable[Batch]) -> Iterator[Batch]:
     """Of `(key, row)` pairs, one pair: `(None, ((side, a column's name), ...))`."""
     names: dict[Any, None] = {}

@@ -20,7 +20,14 @@ from nbmapreduce.records.batch import Batch, Column, Rows, concat
 from nbmapreduce.records.grouping import first_rows, group_keys, is_nan
 from nbmapreduce.records.hashing import hash_keys, plain_scalar
 from nbmapreduce.records.rows import frozen
-from nbmapreduce.runtime.tables.sketches import COUNTED_VALUES, Distinct, Frequent, Quantiles, runs
+from nbmapreduce.runtime.tables.sketches import (
+    COUNTED_VALUES,
+    KEPT_VALUES,
+    Distinct,
+    Frequent,
+    Quantiles,
+    tally,
+)
 
 MAX_COLUMNS = 1000  # dicts with more keys than this between them hold data, not columns
 CHUNK_BYTES = 16 * MB  # a chunk's distinct values cost Python time, so chunks are large
@@ -97,8 +104,8 @@ class ColumnSketch:
     def _add_text(self, array: pa.Array) -> None:
         import pyarrow.compute as pc
 
-        tally = array.value_counts()
-        values, counts = tally.field(0), codec.to_numpy(tally.field(1))
+        groups = group_keys(Column(array))
+        values, counts = groups.keys.array(), groups.sizes
         ends = list(pc.min_max(values).as_py().values())
         self.types[type(ends[0]).__name__] += len(array)
         self._widen(ends)
@@ -107,7 +114,7 @@ class ColumnSketch:
 
     def _add_numbers(self, array: pa.Array, kind: pa.DataType, tick: float | None) -> None:
         """Numbers, or times of type `kind`, which count in ticks of `tick` seconds."""
-        values, counts = runs(np.sort(codec.to_numpy(array)))
+        values, counts = tally(codec.to_numpy(array))
 
         def at(rows: Any) -> list[Any]:
             return codec.decode(pa.array(values[rows]).view(kind))
@@ -131,7 +138,7 @@ class ColumnSketch:
         if issubclass(kind, Real | Decimal):
             values = [value for value in values if not is_nan(value)]
             with suppress(OverflowError):
-                self._sum(*runs(np.sort(np.array(values, np.float64))))
+                self._sum(*tally(np.array(values, np.float64)))
         if not values:
             return
         self.types[kind.__name__] += len(values)
@@ -161,7 +168,7 @@ class ColumnSketch:
     def _count(self, counts: np.ndarray, values_at: Callable[[np.ndarray], list[Any]]) -> None:
         rows = np.arange(len(counts))
         if not (exact := len(counts) <= COUNTED_VALUES):
-            rows = np.sort(np.argpartition(counts, -COUNTED_VALUES)[-COUNTED_VALUES:])
+            rows = np.sort(np.argpartition(-counts, KEPT_VALUES)[:KEPT_VALUES])
         found = dict(zip(values_at(rows), counts[rows].tolist(), strict=True))
         self.frequent.merge(Frequent(Counter(found), exact))
 
@@ -196,7 +203,7 @@ def _number_hashes(values: np.ndarray) -> np.ndarray:
 @dataclasses.dataclass
 class TableSketch:
     records: int = 0
-    columns: dict[str, ColumnSketch] = dataclasses.field(default_factory=dict)
+    columns: dict[str, ColumnSketch] = dataclasses.field(default_factory=dict, repr=False)
     all_columns: bool = True
 
     def add(self, batch: Batch) -> None:

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from nbmapreduce.records.grouping import DENSE
+
 COUNTED_VALUES = 4096
+KEPT_VALUES = 512  # of more values than can be counted, the most common that stay
 KEPT_HASHES = 16384  # the estimate's standard error is 1 / sqrt of this: 0.8%
 KEPT_POINTS = 16384
 
@@ -21,8 +24,8 @@ class Frequent:
     def merge(self, other: "Frequent") -> None:
         self.counts.update(other.counts)
         self.exact &= other.exact
-        if len(self.counts) > 2 * COUNTED_VALUES:
-            self.counts, self.exact = Counter(dict(self.counts.most_common(COUNTED_VALUES))), False
+        if len(self.counts) > COUNTED_VALUES:
+            self.counts, self.exact = Counter(dict(self.counts.most_common(KEPT_VALUES))), False
 
 
 @dataclasses.dataclass
@@ -36,9 +39,12 @@ class Distinct:
         return len(self.hashes) < KEPT_HASHES
 
     def add(self, hashes: np.ndarray) -> None:
+        """`hashes` has no repeats."""
         if not self.exact:
             hashes = hashes[hashes < self.hashes[-1]]
-        self.hashes = runs(np.sort(np.concatenate([self.hashes, hashes])))[0][:KEPT_HASHES].copy()
+        if len(hashes) > KEPT_HASHES:
+            hashes = np.partition(hashes, KEPT_HASHES)[:KEPT_HASHES]
+        self.hashes = tally(np.concatenate([self.hashes, hashes]))[0][:KEPT_HASHES].copy()
 
     def count(self) -> int:
         return len(self.hashes) if self.exact else (KEPT_HASHES - 1 << 63) // int(self.hashes[-1])
@@ -76,9 +82,16 @@ class Quantiles:
         return np.asarray(self.points[np.searchsorted(np.cumsum(self.weights), ranks)])
 
 
-def runs(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct values of a sorted array, and how often each occurs."""
-    if not len(ordered):
-        return ordered, np.empty(0, np.int64)
+def tally(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct numbers in order, and how often each occurs."""
+    if not len(numbers):
+        return numbers, np.empty(0, np.int64)
+    if numbers.dtype == np.int64 and int(numbers.max()) - (low := int(numbers.min())) < DENSE * len(
+        numbers
+    ):
+        counts = np.bincount(numbers - low)
+        found = np.flatnonzero(counts > 0)
+        return found + low, counts[found]
+    ordered = np.sort(numbers)
     starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
     return ordered[starts], np.diff(starts, append=len(ordered))

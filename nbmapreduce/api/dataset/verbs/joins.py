@@ -107,7 +107,12 @@ class JoinVerbs(Recipe[T]):
     ) -> Dataset[Row]:
         from nbmapreduce.runtime.tables import columns
 
-        left, right = (side._apply(declare.key_step("join", on)) for side in (self, other))
+        left, right = (
+            side._apply(declare.key_step("join", on))._map_stream(
+                "", columns.rows_in_arrow, grows=False
+            )
+            for side in (self, other)
+        )
         pairs = nodes.Join((left._node, right._node), declare.partition_count(partitions), how)
         rows = left._derive(pairs, right).values()
         if how == "anti":
