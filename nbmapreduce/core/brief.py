@@ -4,7 +4,10 @@ import reprlib
 from itertools import islice
 from typing import Any
 
+from nbmapreduce.core.redaction import without_secrets
+
 WIDTH = 200
+LONGEST_URL = 4096
 ON_DISK = "values on disk>"  # ends what is shown of a spilled group
 PREVIEW_RECORDS = 10  # what a cache keeps for its dataset's `repr` to show
 
@@ -28,6 +31,12 @@ class _Brief(reprlib.Repr):
 
     def repr_SpilledValues(self, x: Any, level: int) -> str:  # whose own repr reads them all
         return f"<{len(x):,} {ON_DISK}"
+
+    def repr_str(self, x: str, level: int) -> str:
+        # The path of a file that was read from a signed URL is a record like any other.
+        head = x[:LONGEST_URL]
+        shown = without_secrets(head)
+        return super().repr_str(x if shown == head else f"{shown}...", level)
 
     def repr_bytes(self, x: bytes, level: int) -> str:
         return repr(x[: self.maxstring]) + "..." * (len(x) > self.maxstring)

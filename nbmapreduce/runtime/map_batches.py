@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
+from nbmapreduce.core.redaction import without_secrets
 from nbmapreduce.plan import operators as op
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column
@@ -29,7 +30,7 @@ def map_batches(
             with workspace.naming_file(batch.origin.path if batch.origin else workspace.only_file):
                 yield from _from_arrow(recorder.to_call()(table))
         except USER_ERRORS as error:
-            where = batch.origin.path if batch.origin else ""
+            where = without_secrets(batch.origin.path) if batch.origin else ""
             label = f"{operator.label}, on a batch of {len(batch):,} records"
             raise StepFailed(original(error), label, where=where) from None
     if operator.task_class and hasattr(function, "close"):

@@ -13,36 +13,59 @@ from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from nbmapreduce.core.errors import InputError, UsageError
+from nbmapreduce.core.redaction import without_credentials
+from nbmapreduce.core.redaction import without_secrets as without_secrets
 from nbmapreduce.core.urls import is_url
 from nbmapreduce.core.working_folder import working_folder
+from nbmapreduce.formats.files import remote
+from nbmapreduce.formats.files.remote import WILDCARD
+from nbmapreduce.formats.files.remote import file_system as file_system
+from nbmapreduce.formats.files.remote import is_web as is_web
 
 PathName: TypeAlias = str | os.PathLike[str]
-_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd"}
+_COMPRESSIONS = {
+    ".gz": "gzip",
+    ".bz2": "bz2",
+    ".xz": "xz",
+    ".zst": "zstd",
+    ".zstd": "zstd",
+    ".tgz": "gzip",
+    ".deflate": "deflate",
+    ".snappy": "snappy",
+    ".lz4": "lz4",
+}
 
 # Hidden files, and what Hadoop, Spark, Office and the desktops leave beside the data. Other names
 # that begin with an underscore are data.
 _NOT_DATA = re.compile(
-    r"\.|~\$|_(committed|started)_"
+    r"\.|~\$|_(committed|started)_|.*_\$folder\$$"
     r"|(_SUCCESS|_metadata|_common_metadata|_temporary|_logs|_spark_metadata|__MACOSX"
     r"|Thumbs\.db|desktop\.ini)$"
 )
-_WILDCARD = re.compile(r"[*?[]")
 # In an output folder of an object store: see remote_folders.py.
 JOURNAL, BACKUP = "_temporary/journal", "_temporary/previous"
 _PART = re.compile(r"/part-\d{5,}(\.\w+)*$")
 _location = attrgetter("location")
-_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified")
+
+
+class Member(NamedTuple):
+    """Where a file is in a zip or tar archive."""
+
+    archive: "InputFile"
+    name: str
+    place: int  # its number in a zip, or the offset of its data in a tar
 
 
 class InputFile(NamedTuple):
     """A file as it was when the job began."""
 
-    path: str  # as the user would write it
+    path: str  # as messages show it, so without a URL's secrets
     location: str  # an absolute path or a URL
     size: int
     version: int | str  # a local file's time in nanoseconds, or an object's ETag
     folders: tuple[str, ...] = ()  # those between the folder that the user named and the file
     storage_options: Mapping[str, Any] | None = None  # None for a local file
+    member: Member | None = None
 
     def __repr__(self) -> str:  # leaves out the credentials
         return f"InputFile({self.path!r})"
@@ -50,6 +73,18 @@ class InputFile(NamedTuple):
     @property
     def is_local(self) -> bool:
         return self.storage_options is None
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether it can be read only from start to end."""
+        return self.member is not None or is_web(self.location)
+
+    @property
+    def written_path(self) -> str:
+        """As a job's functions see it. A URL keeps its query, which may be all that names it."""
+        if self.member:
+            return f"{self.member.archive.written_path}/{self.member.name}"
+        return self.path if self.storage_options is None else without_credentials(self.location)
 
     @property
     def compression(self) -> str | None:
@@ -70,21 +105,8 @@ class InputFile(NamedTuple):
 new_input_file: Callable[[tuple[Any, ...]], InputFile] = functools.partial(tuple.__new__, InputFile)
 
 
-def is_web(name: str) -> bool:
-    """Whether the file can be relied on only from start to end: servers may ignore ranges."""
-    return name.startswith(("http://", "https://"))
-
-
 def is_data(name: str) -> bool:
     return not _NOT_DATA.match(name)
-
-
-def without_secrets(name: str) -> str:
-    """A URL fit for messages and saved notebooks: no password, and no signed query."""
-    if not is_url(name):
-        return name
-    name = re.sub(r"://[^/]*:[^/]*@", "://", name)
-    return name.partition("?")[0] if is_web(name) else name
 
 
 def path_text(name: object) -> str:
@@ -97,19 +119,6 @@ def path_text(name: object) -> str:
 
         return url2pathname(text.removeprefix("file://"))
     return os.path.expanduser(text)
-
-
-def file_system(url: str, storage_options: Mapping[str, Any]) -> tuple[Any, str]:
-    """The fsspec file system of a URL, and the path within it."""
-    from fsspec.core import url_to_fs
-
-    system, path = url_to_fs(url, **storage_options)
-    system.invalidate_cache()
-    return system, path
-
-
-def remote_version(info: Mapping[str, Any]) -> str:
-    return next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,6 +162,8 @@ class Paths:
             root = _fixed_folder(pattern)
             matches = glob.glob(pattern, root_dir=self.folder, recursive=True)
         try:
+            if matches != [pattern]:
+                self._open_searched_folders(pattern)
             files = list(self._matched(matches, len(_components(root)), pattern))
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
@@ -160,9 +171,19 @@ class Paths:
             return files
         if matches == [pattern]:
             raise InputError(f"The folder {pattern!r} has no data files.")
-        what = "No file matches" if _WILDCARD.search(pattern) else "There is no file or folder"
+        what = "No file matches" if WILDCARD.search(pattern) else "There is no file or folder"
         where = root or pattern if os.path.isabs(pattern) else self.folder
         raise InputError(f"{what} {pattern!r} (looked in {where}). Check the name and the folder.")
+
+    def _open_searched_folders(self, pattern: str) -> None:
+        """Raises for a folder that cannot be listed, which `glob` takes to be empty."""
+        while WILDCARD.search(pattern):
+            pattern, last = os.path.split(pattern)
+            if WILDCARD.search(last):
+                searched = os.path.join(pattern, "**" if last == "**" else "", "")
+                for folder in glob.glob(searched, root_dir=self.folder, recursive=True):
+                    if is_wanted(_components(folder), pattern):
+                        os.scandir(os.path.join(self.folder, folder)).close()
 
     def _matched(self, matches: list[str], depth: int, pattern: str) -> Iterator[InputFile]:
         """The files at or below the matches, whose first `depth` names the user spelled out."""
@@ -175,7 +196,7 @@ class Paths:
                 place = os.path.join(_absolute(self.folder, parent + separator), "")
             location = place + name if name.strip(".") else _absolute(self.folder, match)
             names = (*folders, name) if name and match != pattern else folders
-            if _wanted(names, pattern):
+            if is_wanted(names, pattern):
                 yield from _walk(match, location, names, ())
 
     def _remote(self, url: str) -> list[InputFile]:
@@ -184,17 +205,16 @@ class Paths:
             system, path = file_system(url, self.storage_options)
             root, listed = _list_remote(system, path, literal=is_web(url))
             unfinished = None if is_web(url) else _unfinished_output(system, path, listed)
-        except FileNotFoundError:
-            listed, unfinished = {}, None
         except Exception as error:  # each file system has errors of its own
-            reason = str(error).replace(url, shown) or type(error).__name__
-            raise InputError(
-                f"Cannot list {shown}: {reason}. Check the address and storage_options=."
-            ) from None
+            if not remote.is_absent(error, url):
+                raise InputError(
+                    f"Cannot list {shown}: {remote.reason(error, url)}. "
+                    "Check the address and storage_options=, or try again later."
+                ) from None
+            listed, unfinished = {}, None
 
         def url_of(name: str) -> str:
-            # Keep what url_to_fs stripped, such as the host, or the archive in zip://a::b.zip.
-            return url.replace(path, name, 1) if path in url else system.unstrip_protocol(name)
+            return remote.url_of(system, name, url, path)
 
         if unfinished:
             raise InputError(
@@ -206,7 +226,7 @@ class Paths:
         for name, info in sorted(listed.items()):
             whole = url_of(name)
             folders = _components(name)[len(_components(root)) : -1]
-            size, version = info.get("size") or 0, remote_version(info)
+            size, version = info.get("size") or 0, remote.remote_version(info)
             shown = without_secrets(whole)
             files.append(InputFile(shown, whole, size, version, folders, self.storage_options))
         if not files:
@@ -218,17 +238,15 @@ def _list_remote(system: Any, path: str, literal: bool) -> tuple[str, dict[str, 
     """The folder that was named, and the details of each file by its name."""
     if literal or system.isfile(path):
         return path, {path: system.info(path)}
-    if _WILDCARD.search(path) and not system.isdir(path):
-        root, matches = _fixed_folder(path), system.glob(path, detail=True)
+    if WILDCARD.search(path) and not system.isdir(path):
+        root = _fixed_folder(path)
+        listed = remote.files_matching(system, root, _components(path)[len(_components(root)) :])
     else:
-        root, matches = path, {path: {"type": "directory"}}
-    listed: dict[str, Any] = {}
-    for name, info in matches.items():
-        listed |= system.find(name, detail=True) if info["type"] == "directory" else {name: info}
+        root, listed = path, remote.files_below(system, path)
     return root, {
         name: info
-        for name, info in listed.items()
-        if info["type"] == "file" and not name.endswith("/") and _wanted(_components(name), path)
+        for name, info in listed
+        if info["type"] == "file" and not name.endswith("/") and is_wanted(_components(name), path)
     }
 
 
@@ -255,10 +273,10 @@ def _components(path: str) -> tuple[str, ...]:
 
 
 def _fixed_folder(pattern: str) -> str:
-    return os.path.dirname(_WILDCARD.split(pattern, maxsplit=1)[0])
+    return os.path.dirname(WILDCARD.split(pattern, maxsplit=1)[0])
 
 
-def _wanted(names: Iterable[str], pattern: str) -> bool:
+def is_wanted(names: Iterable[str], pattern: str) -> bool:
     """Whether a match's names are data, or the pattern asks for their kind, as ".*" does."""
     for name in filter(_NOT_DATA.match, names):
         parts = _components(pattern)
@@ -272,7 +290,9 @@ def _walk(
 ) -> Iterator[InputFile]:
     status = os.stat(location)
     if stat.S_ISREG(status.st_mode):
-        yield new_input_file((path, location, status.st_size, status.st_mtime_ns, names[:-1], None))
+        yield new_input_file(
+            (path, location, status.st_size, status.st_mtime_ns, names[:-1], None, None)
+        )
     elif not stat.S_ISDIR(status.st_mode):
         raise InputError(f"{path} is a pipe or a device, which cannot be read again after a fault.")
     elif (identity := (status.st_dev, status.st_ino)) not in ancestors:  # a link may loop
@@ -287,7 +307,7 @@ def _walk(
                 if entry.is_file():  # the usual case, kept short for folders of thousands
                     facts = entry.stat()
                     yield new_input_file(
-                        (shown, place, facts.st_size, facts.st_mtime_ns, names, None)
+                        (shown, place, facts.st_size, facts.st_mtime_ns, names, None, None)
                     )
                 else:
                     yield from _walk(shown, place, (*names, name), ancestors)

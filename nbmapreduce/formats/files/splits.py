@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from nbmapreduce.core.sizes import KB, MB
+from nbmapreduce.formats.files.archives import input_files
 from nbmapreduce.formats.files.paths import InputFile, Paths, new_input_file
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.ports import JobServices, Reading, Split
@@ -87,25 +88,31 @@ class FileSource:
     format: Format
     split_size: int | None = None
     keyed_by_path: bool = False
+    only_named_archives: bool = False  # the others are read as they are stored
 
     @property
     def label(self) -> str:
         return f"{self.name}({self.paths})"
 
     def splits(self, driver: JobServices) -> Sequence[Split]:
-        files = self.paths.files()
+        files = input_files(self.paths, self.only_named_archives)
         cutter = Cutter(sum(map(_size, files)), self.split_size)
         reader, pieces = self.format.plan(files, cutter, driver)
         return [
             FileSplit(
                 label=_label(group, reader.unit),
                 size=sum(map(_size, group)),
-                paths=tuple(piece.file.location for piece in group[:1] if piece.file.is_local),
+                paths=_local_paths(group[0].file),
                 reader=reader,
                 pieces=group,
             )
             for group in pack(pieces, self.split_size)
         ]
+
+
+def _local_paths(file: InputFile) -> tuple[str, ...]:
+    stored = file.member.archive if file.member else file
+    return (stored.location,) if stored.is_local else ()
 
 
 def default_split_size(total: int) -> float:

@@ -1,1 +1,1 @@
-"""The readers of text, JSON Lines and Parquet."""
+"""A reader for each format but CSV."""

@@ -11,9 +11,12 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from nbmapreduce.core.context import running_task
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.files.paths import InputFile
+from nbmapreduce.formats.files.raw_streams import RawStream, stream_of
+from nbmapreduce.formats.files.signatures import refuse_binary, wide_encoding
 from nbmapreduce.formats.files.splits import SMALL_FILE, Piece
 from nbmapreduce.formats.files.streams import (
     is_cuttable,
@@ -29,6 +32,7 @@ from nbmapreduce.records.coalescing import runs
 
 BLOCK = 1 * MB
 RECORD_LIMIT = 256 * MB
+FIRST_LINE = 1 * MB  # a file with a CR but no LF in this much has lines that end with CR
 _BOMS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32",
@@ -55,7 +59,7 @@ class BlockPosition(NamedTuple):
 
     @property
     def path(self) -> str:
-        return self.file.path
+        return self.file.written_path
 
     def where(self, line: int) -> str:
         """Such as "a.txt, line 7", for the block's line `line`, counted from 0."""
@@ -131,33 +135,49 @@ def _line_marks(identity: object) -> list[tuple[int, int]]:
     return [(0, 0)]
 
 
-def finish_line(data: bytes, stream: io.BufferedReader) -> bytes:
+def finish_line(data: bytes, stream: io.BufferedReader, limit: int | None = None) -> bytes:
     """`data` with the rest of its last line."""
     if data.endswith(b"\n"):
         return data
     start = data.rfind(b"\n") + 1
-    rest = stream.readline(RECORD_LIMIT + 2 - (len(data) - start))
+    limit = limit or RECORD_LIMIT
+    rest = stream.readline(max(limit, len(data)) + 2 - (len(data) - start))
     ending = 2 if rest.endswith(b"\r\n") else rest.endswith(b"\n")
-    if len(data) - start + len(rest) - ending > RECORD_LIMIT:
+    if len(data) - start + len(rest) - ending > limit:
         raise TooLong(data, start)
     return data + rest
 
 
-def too_long(where: str, remedy: str) -> InputError:
-    return InputError(f"{where}: the record is over the limit of {RECORD_LIMIT // MB} MB. {remedy}")
+def parsed_limit() -> int:
+    """For a record of JSON or XML, whose objects take many times the memory of its text."""
+    context = running_task.get()
+    return min(max(context.host.memory // 16, 16 * MB), RECORD_LIMIT) if context else RECORD_LIMIT
 
 
-def undecodable(where: str, encoding: str) -> InputError:
+def too_long(where: str, remedy: str, limit: int | None = None) -> InputError:
+    size = (limit or RECORD_LIMIT) // MB
+    return InputError(f"{where}: the record is over the limit of {size} MB. {remedy}")
+
+
+def undecodable(where: str, encoding: str, can_skip: bool = True) -> InputError:
     guess = "cp1252" if encoding == "utf-8" else "utf-8"
     return InputError(
         f"{where}: the bytes are not {encoding} text. "
-        f'Give the file\'s encoding, as in encoding="{guess}".'
+        f'If the whole file has another encoding, give it, as in encoding="{guess}". '
+        "If it is only damaged in places, that would garble the rest: "
+        + ("use skip_bad_records." if can_skip else "correct the file.")
     )
 
 
 def without_bom(data: bytes, file: InputFile, encoding: str) -> bytes:
-    """The start of a file, whose BOM must not say that `encoding` is wrong for every line."""
+    """The start of a file, which must not show that it is binary or in another encoding."""
     if not data.startswith(_ANY_BOM):
+        refuse_binary(data, file.path)
+        if is_cuttable(encoding) and (wide := wide_encoding(data)):
+            raise InputError(
+                f"{file.path}, line 1: the file is {wide.upper()} with no BOM, not "
+                f'{encoding.upper()}. Pass encoding="{wide}".'
+            )
         return data
     name = next(name for bom, name in _BOMS.items() if data.startswith(bom))
     if name != encoding and is_cuttable(encoding):
@@ -174,17 +194,23 @@ def read_blocks(
     advance: Callable[[int], None],
     finish: Callable[[bytes, io.BufferedReader], bytes] = finish_line,
     anchor: int | None = None,
+    cr_lines: bool = False,
+    refusal: Callable[[str], InputError] | None = None,
 ) -> Iterator[tuple[bytes, BlockPosition, int]]:
     """The records that begin in the piece: blocks in UTF-8, where each begins, and where it ends.
 
     `finish` completes a block's last record. `anchor` is an offset at which a record is known to
-    begin, from which to find the piece's first one; without it, any line begins a record.
+    begin, from which to find the piece's first one; without it, any line begins a record. With
+    `cr_lines`, a file whose lines end with CR gets LFs for them, and its first piece reads it all.
+    `refusal` words the error for a record that `finish` finds too long.
     """
     file = piece.file
     small = read_if_small(piece) if piece.is_whole and is_cuttable(encoding) else None
     if small is not None:
         advance(piece.size)
         data = small[anchor:] if anchor else without_bom(small, file, encoding)
+        if cr_lines and b"\n" not in data:
+            data = data.replace(b"\r", b"\n")
         if data:
             yield to_utf8(data, encoding), BlockPosition(file, anchor or 0), len(small)
         return
@@ -192,6 +218,15 @@ def read_blocks(
     lines = None if is_seekable(file, encoding) else 0
     offset = counted = 0
     with open_text(file, encoding) as (stream, stored):
+        if not piece.start and is_cuttable(encoding):  # before a long search for the first LF
+            without_bom(stream.peek(1), file, encoding)
+        if cr_lines:
+            stream, has_cr_lines = _with_lf_lines(stream, can_seek=lines is None)
+            if has_cr_lines:
+                if piece.start:
+                    advance(piece.size)
+                    return
+                stop, lines = sys.maxsize, 0
         try:
             if anchor is not None:
                 offset = anchor
@@ -221,9 +256,26 @@ def read_blocks(
                     yield to_utf8(data, encoding), position, end
         except TooLong as error:
             remedy = "Check that the file is text, that its lines end, and that its quotes close."
-            raise too_long(BlockPosition(file, offset, lines).where(error.lines), remedy) from None
+            where = BlockPosition(file, offset, lines).where(error.lines)
+            raise (refusal(where) if refusal else too_long(where, remedy)) from None
     if counted < piece.size:
         advance(piece.size - counted)
+
+
+def _with_lf_lines(stream: io.BufferedReader, can_seek: bool) -> tuple[io.BufferedReader, bool]:
+    """The stream with LF for each line end if its lines end with CR, and whether they do."""
+    if b"\n" in stream.peek(1):
+        return stream, False
+    first = stream.readline(FIRST_LINE)
+    if can_seek:
+        stream.seek(0)
+    else:
+        rest = iter(functools.partial(stream.read, BLOCK), b"")
+        stream = stream_of(itertools.chain([first], rest))
+    if first.endswith(b"\n") or b"\r" not in first[: FIRST_LINE - 1]:
+        return stream, False
+    text = io.TextIOWrapper(io.BufferedReader(RawStream(stream.read)), "latin-1", newline=None)
+    return stream_of(iter(lambda: text.read(BLOCK).encode("latin-1"), b"")), True
 
 
 def _next_line(stream: io.BufferedReader, start: int, stop: int) -> int:

@@ -1,6 +1,7 @@
 """JSON Lines: what `json.loads` gives for each line that is not blank."""
 
 import dataclasses
+import functools
 import itertools
 import json
 import re
@@ -13,9 +14,18 @@ import numpy as np
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.formats.files.hive import FolderColumns, folder_columns
 from nbmapreduce.formats.files.paths import InputFile
-from nbmapreduce.formats.files.splits import Cutter, Piece, Reader
-from nbmapreduce.formats.read.blocks import BlockStart, LineOrigin
-from nbmapreduce.formats.read.text import Text, decoded_lines, line_blocks
+from nbmapreduce.formats.files.splits import Cutter, Piece, Reader, whole
+from nbmapreduce.formats.read.blocks import (
+    BlockPosition,
+    BlockStart,
+    LineOrigin,
+    finish_line,
+    joined_blocks,
+    parsed_limit,
+    read_blocks,
+    too_long,
+)
+from nbmapreduce.formats.read.text import Text, decoded_lines, ended_lines
 from nbmapreduce.formats.tables.convert import dict_batch
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import FEW, Batch, Rows
@@ -25,6 +35,12 @@ from nbmapreduce.records.ports import JobServices, Reading
 # Well within what pickle can carry between processes, at Python's default recursion limit.
 DEPTH_LIMIT = 200
 _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?')
+_ARRAY, _ARRAY_OF_OBJECTS = re.compile(rb"\s*\["), re.compile(rb"\s*\[\s*\{")
+_OPEN_LINE = re.compile(rb"\s*([\[{]([^\r\n]{0,4000}[\[{])?|\[[^\r\n]{0,4000},)[ \t]*[\r\n]")
+TOO_LONG_REMEDY = (
+    "It would not fit in a task's memory. If it is or holds an array, stream that with read_json "
+    "and its items=; otherwise give the cluster more memory."
+)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
@@ -46,18 +62,56 @@ class JsonLines(Reader):
     def _read(
         self, pieces: Iterable[Piece], extras: FolderColumns, reading: Reading
     ) -> Iterator[Batch]:
-        for data, position in line_blocks(pieces, self.encoding, reading):
+        for data, position in joined_blocks(self._blocks(pieces, reading)):
             lines, numbers = decoded_lines(data, position, self.encoding, reading)
             refused: dict[int, str] = {}
             if max(map(len, lines), default=0) > DEPTH_LIMIT:
-                refused = {row: line for row, line in enumerate(lines) if _is_too_deep(line)}
+                refused = {row: line for row, line in enumerate(lines) if is_too_deep(line)}
             batch = None if refused or extras else _only_fields(lines, reading)
             if batch is None:
                 records, numbers = _records(lines, numbers, refused, position, reading)
-                _add_folder_columns(records, extras)
+                add_folder_columns(records, extras)
                 batch = Rows(records)
             if len(batch):
                 yield batch.at(LineOrigin(position.path, position, numbers))
+
+    def _blocks(
+        self, pieces: Iterable[Piece], reading: Reading
+    ) -> Iterator[tuple[bytes, BlockPosition]]:
+        limit = parsed_limit()
+        finish = functools.partial(finish_line, limit=limit)
+        refusal = functools.partial(too_long, remedy=TOO_LONG_REMEDY, limit=limit)
+        for piece in pieces:
+            blocks = read_blocks(piece, self.encoding, reading.advance, finish, None, True, refusal)
+            for data, position, _ in blocks:
+                if not position.offset:
+                    _refuse_document(data, piece.file, self.encoding)
+                yield ended_lines(data, any_cr=True), position
+
+
+def _refuse_document(data: bytes, file: InputFile, encoding: str) -> None:
+    """Raises for a file that is one JSON array, or is laid out over many lines."""
+    if _OPEN_LINE.match(data) or (_is_array_line(data, file) and _is_one_line(file, encoding)):
+        raise InputError(
+            f"{file.path} is a JSON document, not JSON Lines. Use read_json, which gives the "
+            "items of an array."
+        )
+
+
+def _is_array_line(data: bytes, file: InputFile) -> bool:
+    """A part of JSON Lines may well hold one list, but its writer would have ended the line."""
+    if file.format_suffix in (".jsonl", ".ndjson") and data.endswith(b"\n"):
+        return False
+    return bool((_ARRAY if file.format_suffix == ".json" else _ARRAY_OF_OBJECTS).match(data))
+
+
+def _is_one_line(file: InputFile, encoding: str) -> bool:
+    lines = 0
+    for data, _, _ in read_blocks(whole(file), encoding, lambda size: None, cr_lines=True):
+        lines += sum(1 for line in data.splitlines() if line.strip())
+        if lines > 1:
+            return False
+    return True
 
 
 def _only_fields(lines: list[str], reading: Reading) -> Batch | None:
@@ -110,11 +164,11 @@ def _not_json(error: Exception) -> str:
     )
     return (
         f"the line is not JSON ({reason}). Correct it, or leave bad lines out with "
-        "skip_bad_records. For a file that is one JSON document, use read_files and json.loads."
+        "skip_bad_records. For a file that is one JSON document, use read_json."
     )
 
 
-def _is_too_deep(line: str) -> bool:
+def is_too_deep(line: str) -> bool:
     if len(line) <= DEPTH_LIMIT or line.count("[") + line.count("{") <= DEPTH_LIMIT:
         return False
     brackets = np.frombuffer(
@@ -130,7 +184,7 @@ def _is_too_deep(line: str) -> bool:
     return False
 
 
-def _add_folder_columns(records: list[Any], extras: FolderColumns) -> None:
+def add_folder_columns(records: list[Any], extras: FolderColumns) -> None:
     for name, (_, value) in extras.items():
         for record in records:
             if type(record) is dict:

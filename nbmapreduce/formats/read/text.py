@@ -7,13 +7,14 @@ from operator import attrgetter
 import pyarrow as pa
 
 from nbmapreduce.core.errors import InputError
+from nbmapreduce.core.redaction import without_secrets
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.files.paths import InputFile
 from nbmapreduce.formats.files.splits import Cutter, Piece, Reader, whole
-from nbmapreduce.formats.files.streams import decompressed, is_seekable, open_stored, read_if_small
+from nbmapreduce.formats.files.stored import decompressed
+from nbmapreduce.formats.files.streams import is_seekable, open_stored, read_if_small
 from nbmapreduce.formats.read import blocks
 from nbmapreduce.formats.read.blocks import (
-    BlockPosition,
     BlockStart,
     LineOrigin,
     joined_blocks,
@@ -28,18 +29,22 @@ WORTH_AN_ARRAY = 2000  # bytes; fewer are quicker to split in Python
 
 
 def line_blocks(
-    pieces: Iterable[Piece], encoding: str, reading: Reading
+    pieces: Iterable[Piece], encoding: str, reading: Reading, any_cr: bool = False
 ) -> Iterator[tuple[bytes, BlockStart]]:
-    """Blocks in which every line ends with a bare LF."""
+    """Blocks in which every line ends with a bare LF. With `any_cr`, every lone CR ends one."""
+    return joined_blocks(
+        (ended_lines(data, any_cr), position)
+        for piece in pieces
+        for data, position, _ in read_blocks(piece, encoding, reading.advance, cr_lines=True)
+    )
 
-    def each() -> Iterator[tuple[bytes, BlockPosition]]:
-        for piece in pieces:
-            for data, position, _ in read_blocks(piece, encoding, reading.advance):
-                if CR in data:
-                    data = with_bare_lf(data)
-                yield data if data[-1] == LF else data + b"\n", position
 
-    return joined_blocks(each())
+def ended_lines(data: bytes, any_cr: bool = False) -> bytes:
+    if CR in data:
+        data = with_bare_lf(data)
+        if any_cr:
+            data = data.replace(b"\r", b"\n")
+    return data if data[-1] == LF else data + b"\n"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +68,7 @@ class Text(Reader):
 
 @dataclasses.dataclass(frozen=True)
 class RawLines(Text):
-    """Lines as bytes, in any encoding that ends them with LF. Smaller files are not cut."""
+    """Lines as bytes, ended by LF, CRLF or CR as in Hadoop. Smaller files are not cut."""
 
     split_size: int
 
@@ -73,7 +78,7 @@ class RawLines(Text):
         return super().plan(files, Cutter(cutter.total, self.split_size), driver)
 
     def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
-        for data, position in line_blocks(pieces, self.encoding, reading):
+        for data, position in line_blocks(pieces, self.encoding, reading, any_cr=True):
             yield raw_lines(data).at(LineOrigin(position.path, position))
 
 
@@ -118,14 +123,20 @@ class WholeFiles(Reader):
         records: list[tuple[str, bytes | str]] = []
         encoding, size, done = self.encoding, 0, 0
         for piece in pieces:
+            file = piece.file
             data = read_if_small(piece)
             if data is None:
-                data = self._contents(piece.file)
+                data = self._contents(file)
             try:
-                contents = data.decode(encoding).removeprefix("\ufeff") if encoding else data
-                records.append((piece.file.path, contents))
+                contents: bytes | str = data
+                if encoding:
+                    blocks.without_bom(data, file, encoding)
+                    contents = data.decode(encoding).removeprefix("\ufeff")
+                records.append((file.written_path, contents))
             except UnicodeDecodeError as error:
-                _reject(piece.file, error, encoding or "", reading)
+                _reject(file, error, encoding or "", reading)
+            except InputError as error:
+                reading.bad_record(error, file.path, file.path)
             size += len(data)
             done += piece.size
             if size >= MB or piece is pieces[-1]:
@@ -152,7 +163,7 @@ class _FilesOrigin(Origin):
     paths: Sequence[str]
 
     def locate(self, row: int) -> str:
-        return self.paths[row]
+        return without_secrets(self.paths[row])
 
 
 def _reject(file: InputFile, error: UnicodeDecodeError, encoding: str, reading: Reading) -> None:
