@@ -3,6 +3,7 @@
 import os
 import random
 import sqlite3
+import statistics
 import time
 
 import nbmapreduce as mr
@@ -13,6 +14,8 @@ COLUMNS = 4
 ROWS = (1 << 30) // (8 * COLUMNS)
 PARTITIONS = 36  # each a little under one chunk
 LOOKUPS = 200_000
+SAVES = 1000
+SAVES_TIMED = 15  # at each end, for a median
 
 
 def _numbers(rows):
@@ -145,4 +148,32 @@ def lookups(bench):
     yield Figure("A lookup in the large index / in the small", costs[1] / costs[0], at_most=1.5)
 
 
-MEASURES = [save_and_scan, lookups]
+def _bytes_in(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def _many_saves(bench, what, save):
+    """In a store of its own, so that the early saves find it nearly empty."""
+    count = max(bench.scaled(SAVES), 4 * SAVES_TIMED)
+    folder, seconds = bench.scratch / what, []
+    with mr.start(workers=2, slots=1, store=folder), mr.options(progress=False):
+        records = mr.from_items([1, 2, 3], partitions=1)
+        for number in range(count):
+            if number == count // 2:
+                halfway = _bytes_in(folder)
+            seconds.append(best_of(1, lambda number=number: save(records, number)))
+        assert sum(info.records for info in mr.store().infos()) == 3 * count
+        size = _bytes_in(folder)
+    early, late = map(statistics.median, (seconds[3 : 3 + SAVES_TIMED], seconds[-SAVES_TIMED:]))
+    detail = f"{late * 1000:.1f} ms against {early * 1000:.1f} ms"
+    yield Figure(f"The last of {count:,} {what} / the 10th", late / early, 1.5, detail=detail)
+    detail = f"{size / 1e6:.2f} MB against {halfway / 1e6:.2f} MB"
+    yield Figure(f"The size after {count:,} {what} / halfway", size / halfway, 2.1, detail=detail)
+
+
+def many_saves(bench):
+    yield from _many_saves(bench, "appends", lambda records, _: records.save("log", append=True))
+    yield from _many_saves(bench, "tags", lambda records, number: records.save(f"day:{number}"))
+
+
+MEASURES = [save_and_scan, lookups, many_saves]

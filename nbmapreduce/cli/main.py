@@ -8,7 +8,7 @@ import click
 from nbmapreduce.cli.cluster import jobs, master, status, worker
 from nbmapreduce.cli.demo import demo
 from nbmapreduce.cli.lab import lab
-from nbmapreduce.cli.store import cat, fsck, ls, put, rm
+from nbmapreduce.cli.store import cat, fsck, info, link, ls, put, rm
 from nbmapreduce.cli.streaming import streaming
 from nbmapreduce.core.errors import MapReduceError
 
@@ -31,5 +31,6 @@ def main() -> None:
     """MapReduce for Jupyter. Start with `nbmapreduce demo` or `nbmapreduce lab`."""
 
 
-for _command in (demo, lab, master, worker, status, jobs, ls, put, cat, rm, fsck, streaming):
+_STORE_COMMANDS = (ls, info, put, cat, link, rm, fsck)
+for _command in (demo, lab, master, worker, status, jobs, *_STORE_COMMANDS, streaming):
     main.add_command(_command)

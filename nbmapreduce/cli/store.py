@@ -1,4 +1,4 @@
-"""`ls`, `put`, `cat`, `rm` and `fsck`."""
+"""`ls`, `info`, `put`, `cat`, `link`, `rm` and `fsck`."""
 
 import contextlib
 import functools
@@ -88,8 +88,48 @@ def ls(prefix: str, long: bool, connect: str | None, location: str | None) -> No
         ]
         click.echo(text_table(("tag", "version", "kind", "records", "size", "links"), rows))
     else:
-        for info in infos:
-            click.echo(info.tag)
+        for found in infos:
+            click.echo(found.tag)
+
+
+@_store_command
+@click.argument("tag")
+@click.option("--version", type=int, help="By default the latest.")
+def info(tag: str, version: int | None, connect: str | None, location: str | None) -> None:
+    """Describe a version of TAG. The counts leave out the tags that it links to."""
+    from nbmapreduce.core.sizes import format_size
+
+    with _opened(connect, location) as store:
+        found, versions = store.info(tag, version), store.versions(tag)
+    facts = {
+        "tag": found.tag,
+        "version": f"{found.version} (kept: {versions[0]} to {versions[-1]})",
+        "kind": found.kind,
+        "keys" if found.kind == "index" else "records": f"{found.records:,}",
+        "size": format_size(found.size),
+        "chunks": f"{len(found.chunks):,}",
+        "links": " ".join(found.links) or "-",
+        "attrs": json.dumps(found.attrs),
+        "saved": f"{found.saved.astimezone():%Y-%m-%d %H:%M:%S %Z}",
+    }
+    for name, fact in facts.items():
+        click.echo(f"{name:<9}{fact}")
+
+
+@_store_command
+@click.argument("parent")
+@click.argument("children", metavar="CHILD...", nargs=-1, required=True)
+@click.option("--remove", is_flag=True, help="Remove these links instead.")
+def link(
+    parent: str, children: tuple[str, ...], remove: bool, connect: str | None, location: str | None
+) -> None:
+    """Have PARENT give each CHILD's records too. If one does not exist, none is linked."""
+    with _opened(connect, location) as store:
+        for child in () if remove else children:
+            store.versions(child)
+        for child in dict.fromkeys(children):
+            (store.unlink if remove else store.link)(parent, child)
+        click.echo(f"{parent} links to {', '.join(store.info(parent).links) or 'nothing'}.")
 
 
 @_store_command
@@ -105,8 +145,8 @@ def put(
 
     records = functools.reduce(lambda left, right: left.union(right), map(reader_for, paths))
     with _running_jobs(connect, location), mr.options(job_name=f"put {tag}"):
-        info = records.save(tag, append=append)
-    click.echo(f"{tag} has {plural(info.records, 'record')} in version {info.version}.")
+        saved = records.save(tag, append=append)
+    click.echo(f"{tag} has {plural(saved.records, 'record')} in version {saved.version}.")
 
 
 @_store_command

@@ -20,6 +20,7 @@ from nbmapreduce.records import pickling
 if TYPE_CHECKING:
     from nbmapreduce.closures.capturing.capture import capture, definitions
     from nbmapreduce.closures.capturing.storing import setup_to_store, with_running_modules
+    from nbmapreduce.closures.capturing.upgrading import for_this_python
     from nbmapreduce.closures.capturing.versions import clash, merged, renewed
     from nbmapreduce.closures.memos.recorder import CallRecorder
     from nbmapreduce.closures.memos.verdict import check_state
@@ -31,6 +32,7 @@ pickling.note_module = note_module
 _LATER = {
     "capturing.capture": ("capture", "definitions"),
     "capturing.storing": ("setup_to_store", "with_running_modules"),
+    "capturing.upgrading": ("for_this_python",),
     "memos.verdict": ("check_state",),
     "memos.recorder": ("CallRecorder",),
     "capturing.versions": ("clash", "merged", "renewed"),
@@ -45,6 +47,7 @@ __all__ = [
     "clash",
     "definitions",
     "dump_exception",
+    "for_this_python",
     "forget_job",
     "install",
     "is_task_class",

@@ -16,7 +16,7 @@ class FrontEnd(Protocol):
 
     def show(self, subject: object) -> None: ...
 
-    def live(self, render: Callable[[], str], seconds: float) -> None: ...
+    def live(self, render: Callable[[bool], str], seconds: float) -> None: ...
 
 
 def in_kernel() -> bool:
@@ -45,6 +45,9 @@ def show(subject: object) -> None:
     _front_end().show(subject)
 
 
-def live(render: Callable[[], str], seconds: float) -> None:
-    """In a notebook, show the HTML that `render` gives and keep it fresh. Returns at once."""
+def live(render: Callable[[bool], str], seconds: float) -> None:
+    """In a notebook, show the HTML that `render` gives and keep it fresh. Returns at once.
+
+    Its argument says whether this is the last time.
+    """
     _front_end().live(render, seconds)

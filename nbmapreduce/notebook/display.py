@@ -43,16 +43,17 @@ def show(subject: object) -> None:
         display(subject._repr_mimebundle_(), raw=True)
 
 
-def live(render: Callable[[], str], seconds: float) -> None:
-    shown = render()
+def live(render: Callable[[bool], str], seconds: float) -> None:
+    shown = render(False)
     handle = display({"text/html": shown}, raw=True, display_id=True)
     deadline = time.monotonic() + seconds
 
     def refresh(shown: str) -> None:
         while time.monotonic() < deadline:
             time.sleep(LIVE_INTERVAL)
-            if (fresh := render()) != shown:
+            if (fresh := render(False)) != shown:
                 handle.update({"text/html": (shown := fresh)}, raw=True)
+        handle.update({"text/html": render(True)}, raw=True)
 
     # A thread of its own, since `render` may wait for the network.
     context = contextvars.copy_context()

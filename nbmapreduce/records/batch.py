@@ -11,7 +11,7 @@ from typing import Any, Self, cast
 import numpy as np
 import pyarrow as pa
 
-from nbmapreduce.records import codec, pickling
+from nbmapreduce.records import codec
 
 FEW = 1024  # fewer Python objects than this cost less to work on than to convert
 FIRST_ROWS = 64  # a stream's first batch is small, until it is known how large its records are
@@ -65,12 +65,10 @@ class Batch(ABC):
         """The records in the codec's form, with pickles where Arrow is not exact."""
 
     def array_to_store(self, tokens: set[str]) -> pa.Array:
-        """Like `array`, and adds to `tokens` the classes and modules that its pickles need."""
+        """Like `array`, in a lasting form. `tokens` gathers what the pickles that it makes need."""
         array = self.array()
         if any(map(codec.is_transient, codec.types_within(array.type))):
             return codec.encode(self.rows(), tokens)
-        if codec.has_pickles(array.type):
-            pickling.dumps(self.rows(), tokens)  # pickles made earlier come without their tokens
         return array
 
     @abstractmethod

@@ -87,6 +87,8 @@ class Admin:
         """Have `mr.load(parent)` give the child's records too. A missing parent is made, empty."""
 
         def add(base: Manifest) -> Manifest:
+            if base.kind == "checkpoint":
+                raise UsageError(f"{parent!r} is a checkpoint. Choose another tag.")
             if base.kind == "index":
                 raise UsageError(f"{parent!r} is an index, and an index cannot have links.")
             return base if child in base.links else replace(base, links=(*base.links, child))

@@ -36,8 +36,8 @@ class Storage(ABC):
     def volumes(self) -> list[Volume]:
         """All of them, the offline ones too, in an order that every process shares."""
 
-    def changed(self, tag: str | None = None) -> None:  # noqa: B027 - only a master keeps tables
-        """Say that a tag has changed, or else that anything may have."""
+    def changed(self, tag: str | None = None, file: str = "") -> None:  # noqa: B027 - for masters
+        """Say that a tag has changed, perhaps by this manifest, or that anything may have."""
 
     def passed_over(self, chunk: Chunk, damaged: Sequence[Volume], sound: Volume) -> None:
         """Have the copies replaced that a reader found damaged."""

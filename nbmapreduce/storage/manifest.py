@@ -23,7 +23,7 @@ _TAG = re.compile(r"\w[\w.@+=-]*(:\w[\w.@+=-]*)*")
 _CHUNK_FILE = re.compile(rf"{CHUNKS}/([0-9a-f]{{16}})\.arrow")
 _TAG_FILE = re.compile(rf"({TAGS}/[^/]+)/(\d+)\.(\d+)\.(?:json|(\d+)\.(pruned|deleted))")
 
-Kind = Literal["records", "index"]
+Kind = Literal["records", "index", "checkpoint"]
 
 
 class BadTagName(UsageError, StoreError):

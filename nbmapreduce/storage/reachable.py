@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from nbmapreduce.core.errors import StoreError
+from nbmapreduce.core.redaction import redacted, without_secrets
 from nbmapreduce.storage.backend import Storage
 from nbmapreduce.storage.manifest import FORMAT_MARK, FORMAT_VERSION, NewerFormat
 from nbmapreduce.storage.volumes.layout import VolumeInfo
@@ -32,9 +33,14 @@ class ReachableVolumes:
         for volume, entry in self.entries(FORMAT):
             stated = entry.name.removeprefix(f"{FORMAT}/")
             if stated.isdecimal() and int(stated) > FORMAT_VERSION:
-                raise NewerFormat(f"The volume {volume.info.folder}", int(stated))
+                raise NewerFormat(f"The volume {without_secrets(volume.info.folder)}", int(stated))
             if entry.name == FORMAT_MARK:
                 self._marked.add(volume)
+
+    @property
+    def location(self) -> str:
+        """For people."""
+        return without_secrets(self.storage.location)
 
     @property
     def online(self) -> list[Volume]:
@@ -50,8 +56,13 @@ class ReachableVolumes:
         return bool(self.volumes) and not self.failures
 
     def volume_infos(self) -> list[VolumeInfo]:
+        """For people."""
         return [
-            replace(volume.info, state="offline") if volume.name in self.failures else volume.info
+            replace(
+                volume.info,
+                folder=without_secrets(volume.info.folder),
+                state="offline" if volume.name in self.failures else volume.info.state,
+            )
             for volume in self.volumes
         ]
 
@@ -102,14 +113,13 @@ class ReachableVolumes:
 
     def require_any(self, verb: str) -> None:
         if not self.online:
-            raise StoreError(
-                f"The store at {self.storage.location} cannot be {verb}. {self.why_offline()}"
-            )
+            raise StoreError(f"The store at {self.location} cannot be {verb}. {self.why_offline()}")
 
     def why_offline(self) -> str:
         if not self.volumes:
             return "No worker has a volume: start one with `nbmapreduce worker --volume DIR`."
         reasons = " ".join(f"Volume {name}: {why}." for name, why in self.failures.items())
+        reasons = redacted(reasons, self.storage.location)
         silent = self.failures.keys() - self._refusing
         if any(v.info.worker for v in self.volumes if v.name in silent):
             return f"{reasons} cluster.add_worker() or a restart brings volumes back."

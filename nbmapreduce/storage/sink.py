@@ -22,7 +22,8 @@ from nbmapreduce.records.ports import JobServices
 from nbmapreduce.storage.access import TaskAccess, require_shared
 from nbmapreduce.storage.admin import TagInfo
 from nbmapreduce.storage.backend import Storage
-from nbmapreduce.storage.chunks.arrow_file import PYTHON, definitions_file, to_file
+from nbmapreduce.storage.chunks.arrow_file import to_file
+from nbmapreduce.storage.chunks.definitions import PYTHON, definitions_file, note_needs
 from nbmapreduce.storage.chunks.replicas import complete_copies, write_copies
 from nbmapreduce.storage.manifest import Chunk, Definitions, Kind, Manifest, check_tag
 from nbmapreduce.storage.reachable import ReachableVolumes
@@ -83,6 +84,8 @@ class TagSink:
         driver.defer(self._lease.release)
 
     def _check_base(self, base: Manifest) -> None:
+        if base.kind == "checkpoint" and self.kind != "checkpoint":
+            raise UsageError(f"{self.tag!r} is a checkpoint. Choose another tag.")
         if self._append and base.kind == "index":
             raise UsageError(
                 f"{self.tag!r} is an index, which cannot be appended to. Build it again with "
@@ -107,8 +110,8 @@ class TagSink:
         self, batches: Iterable[Batch], limit: int, tokens: set[str]
     ) -> Iterator[ChunkContents]:
         """An Arrow file has one schema and one set of dictionaries, so a change starts a chunk."""
-        arrays = (batch.array_to_store(tokens) for batch in _merge_small(batches))
-        stored = (pa.record_batch([array], names=["record"]) for array in arrays)
+        small = runs(filter(len, batches), methodcaller("memory"), SMALL_BATCH)
+        stored = (_stored(piece, tokens) for run in small for piece in concat(run).pieces())
         return map(_contents, runs(stored, attrgetter("nbytes"), limit, _can_share))
 
     def _put(self, reach: ReachableVolumes, data: memoryview, records: int, turn: int) -> Chunk:
@@ -161,9 +164,10 @@ class TagSink:
                 collect_garbage(take_survey(self._storage))
 
 
-def _merge_small(batches: Iterable[Batch]) -> Iterator[Batch]:
-    for run in runs(filter(len, batches), methodcaller("memory"), SMALL_BATCH):
-        yield from concat(run).pieces()
+def _stored(batch: Batch, tokens: set[str]) -> pa.RecordBatch:
+    array = batch.array_to_store(tokens)
+    note_needs(array, tokens)  # pickles made earlier come without their tokens
+    return pa.record_batch([array], names=["record"])
 
 
 def _can_share(first: pa.RecordBatch, later: pa.RecordBatch) -> bool:

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 
 from nbmapreduce.closures import with_running_modules
 from nbmapreduce.core.errors import StoreError
+from nbmapreduce.core.seams.stages import Blob
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.records.batch import Batch, Origin
 from nbmapreduce.records.ports import JobServices, Reading, Split
 from nbmapreduce.storage.access import TaskAccess, require_shared
 from nbmapreduce.storage.backend import Storage
-from nbmapreduce.storage.chunks.arrow_file import foreign_definitions, read_definitions
 from nbmapreduce.storage.chunks.contents import batches_in
+from nbmapreduce.storage.chunks.definitions import read_definitions
 from nbmapreduce.storage.chunks.replicas import read_sound
 from nbmapreduce.storage.manifest import Chunk, Kind, Manifest, check_tag
 from nbmapreduce.storage.reachable import ReachableVolumes
@@ -69,9 +70,10 @@ class TagSource:
         storage.before_reading(manifests)
         splits: list[Split] = []
         for manifest in manifests:
-            if warning := foreign_definitions(manifest):
+            setup, warning = read_definitions(storage, manifest)
+            if warning:
                 driver.notice(warning)
-            splits += _splits(storage, manifest)
+            splits += _splits(storage, manifest, with_running_modules(setup))
         return splits
 
     def _lease_versions(self, storage: Storage, driver: JobServices) -> list[Manifest]:
@@ -90,8 +92,7 @@ class TagSource:
         raise StoreError(f"The tag {self.tag!r} kept being pruned while it was opened. Try again.")
 
 
-def _splits(storage: Storage, manifest: Manifest) -> Iterator[TagSplit]:
-    setup = with_running_modules(read_definitions(storage, manifest))
+def _splits(storage: Storage, manifest: Manifest, setup: tuple[Blob, ...]) -> Iterator[TagSplit]:
     first = 0
     for number, run in enumerate(_runs(manifest.chunks)):
         yield TagSplit(

@@ -26,6 +26,7 @@ class ChunkRow(Struct, frozen=True):
     sound: list[str]  # names of volumes
     damaged: list[str]
     draining: int = 0  # sound copies that are about to go
+    saved: int = 0  # when that version was made, in milliseconds since 1970
 
     @property
     def condition(self) -> Condition:

@@ -30,9 +30,18 @@ def _usage(status: StoreStatus) -> tuple[Counter[str], Counter[str]]:
 
 
 def _shown(status: StoreStatus) -> list[ChunkRow]:
-    """Those in trouble or just repaired, then others; in a fixed order, so that rows stay put."""
+    """Those in trouble or just repaired, then some of each tag, the latest tags first.
+
+    They come in a fixed order, so that rows stay put.
+    """
     repaired = {repair.chunk for repair in status.repairs}
-    ranked = sorted(status.chunks, key=lambda r: (_URGENCY[r.condition], r.handle not in repaired))
+    earlier: Counter[str] = Counter()
+    ranks = {}
+    for row in status.chunks:
+        untouched = row.handle not in repaired
+        ranks[row.handle] = (_URGENCY[row.condition], untouched, earlier[row.tag], -row.saved)
+        earlier[row.tag] += 1
+    ranked = sorted(status.chunks, key=lambda row: ranks[row.handle])
     chosen = {row.handle for row in ranked[:ROWS_SHOWN]}
     return [row for row in status.chunks if row.handle in chosen]
 
@@ -42,11 +51,13 @@ def _problems(problems: list[str]) -> list[str]:
     return problems[:PROBLEMS_SHOWN] + [f"... and {more:,} more."] * (more > 0)
 
 
-def render_storage(status: StoreStatus, title: str = "Storage") -> str:
+def render_storage(status: StoreStatus, title: str = "Storage", outdated: str = "") -> str:
+    """`outdated` says why a live view is no longer current. It takes the verdict's place."""
     chunks, sizes = _usage(status)
     return render(
         "storage.html",
         title=title,
+        outdated=outdated,
         status=status,
         summary=_summary(status),
         volumes=sorted(status.volumes, key=lambda info: (info.rack, info.worker)),
@@ -74,6 +85,17 @@ def storage_text(status: StoreStatus) -> str:
     table = text_table(("volume", "worker", "state", "chunks", "size"), rows)
     heading = f"Store at {status.location}: {_summary(status)}; {verdict}"
     return "\n".join([heading, table, *_problems(problems)])
+
+
+class StorageView(View):
+    def __init__(self, status: StoreStatus) -> None:
+        self.status = status
+
+    def text(self) -> str:
+        return storage_text(self.status)
+
+    def html(self) -> str:
+        return render_storage(self.status)
 
 
 class FsckReport(View):

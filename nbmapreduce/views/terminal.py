@@ -28,7 +28,7 @@ def show(subject: object) -> None:
     print(subject)
 
 
-def live(render: Callable[[], str], seconds: float) -> None:
+def live(render: Callable[[bool], str], seconds: float) -> None:
     """A terminal cannot show HTML."""
 
 

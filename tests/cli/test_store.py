@@ -63,3 +63,15 @@ print({"pyarrow", "numpy"} & set(sys.modules))
 """
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert printed.startswith("t\n") and printed.endswith("set()\n")
+
+
+def test_link_and_info(run, tmp_path):
+    (tmp_path / "a.txt").write_text("one\n")
+    for tag in "ab":
+        run("put", tag, tmp_path / "a.txt")
+    assert "no tag 'c'" in run("link", "all", "a", "c", status=1) and run("ls") == "a\nb\n"
+    assert run("link", "all", "a", "b") == "all links to a, b.\n"
+    assert run("cat", "all") == "one\none\n"
+    assert run("link", "all", "a", "--remove") == "all links to b.\n"
+    assert "version  2 (kept: 1 to 3)" in run("info", "all", "--version", 2)
+    assert "links    b\n" in run("info", "all") and "records  1\n" in run("info", "a")

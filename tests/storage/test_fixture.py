@@ -12,7 +12,8 @@ import pyarrow as pa
 import pytest
 
 import nbmapreduce as mr
-from nbmapreduce.storage.chunks import arrow_file as chunks
+from nbmapreduce.storage.chunks import definitions as chunks
+from tests.storage.helpers import manifest_files
 
 FIXTURES = Path(__file__).parent / "fixtures"
 ROWS = [{"word": "whale", "span": (1, 2.5), "pages": [3, None]}, None]
@@ -72,6 +73,15 @@ def write_shapes(folder):
         mr.from_items(range(6), partitions=3).save("parts")
 
 
+def write_appends(folder):
+    with mr.inline(folder):
+        mr.from_items(range(16), partitions=16).save("log")
+        for number in range(16, 20):
+            mr.from_items([number]).save("log", append=True)
+        mr.store().prune(keep=3)
+        mr.store().attrs("log")["source"] = "meter"
+
+
 def unpacked(name, folder):
     shutil.unpack_archive(FIXTURES / f"{name}.zip", folder)
     return folder / name
@@ -98,6 +108,28 @@ def test_each_shape_opens_and_is_still_written_the_same_way(tmp_path):
             assert repr(mr.load(tag).collect()) == repr(records)
     write_shapes(tmp_path / "new")
     assert len(layout(stored)) == len(SHAPES) + 1 and layout(tmp_path / "new") == layout(stored)
+
+
+def test_format_2_opens_and_is_still_written_the_same_way(tmp_path):
+    stored = unpacked("format-2", tmp_path)
+    with mr.inline(stored):
+        assert mr.store().fsck(repair=False).healthy and mr.store().versions("log") == [3, 4, 5, 6]
+        for version, count in [(3, 18), (4, 19), (6, 20)]:
+            assert mr.load("log", version).collect() == list(range(count))
+    write_appends(tmp_path / "new")
+    assert layout(tmp_path / "new") == layout(stored)
+
+
+def test_a_tag_of_format_1_goes_on_in_format_2_with_its_files_unchanged(tmp_path):
+    stored = unpacked("format-1-shapes", tmp_path)
+    before = {path: path.read_bytes() for path in manifest_files(stored)}
+    with mr.inline(stored):
+        mr.from_items(range(6, 20), partitions=14).save("parts", append=True)
+        mr.from_items([20]).save("parts", append=True)
+        assert mr.load("parts").collect() == list(range(21)) and mr.load("parts", 1).count() == 6
+    after = {path: path.read_bytes() for path in manifest_files(stored)}
+    assert before.items() <= after.items()
+    assert {json.loads(data)["format"] for data in after.values()} == {1, 2}
 
 
 @pytest.fixture

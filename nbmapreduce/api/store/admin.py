@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from nbmapreduce.storage.status import StoreStatus
 from nbmapreduce.storage.upkeep.report import status_of
 from nbmapreduce.storage.upkeep.survey import take_survey
 from nbmapreduce.views.html import View
-from nbmapreduce.views.storage import FsckReport, render_storage, storage_text
+from nbmapreduce.views.storage import FsckReport, StorageView, render_storage, storage_text
 
 
 class Store(Admin, View):
@@ -31,15 +32,24 @@ class Store(Admin, View):
         """Where each chunk's copies are, without reading them."""
         return _from_here(self._storage.status() or status_of(take_survey(self._storage)))
 
+    def show(self, prefix: str = "") -> StorageView:
+        """Who holds the chunks of the tags that start with `prefix`."""
+        tags, status = set(self.ls(prefix)), self.status()
+        rows = [row for row in status.chunks if row.tag in tags]
+        return StorageView(replace(status, chunks=rows, tags=len(tags)))
+
     def watch(self, seconds: float = 120) -> None:
         """Show the chunks' places in a view that stays current while other cells run."""
-        shown = self.html()
+        status, seen = self.status(), time.strftime("%H:%M:%S")
 
-        def render() -> str:
-            nonlocal shown
+        def render(is_last: bool) -> str:
+            nonlocal status, seen
             with contextlib.suppress(MapReduceError):  # the cluster may stop meanwhile
-                shown = self.html()
-            return shown
+                status, seen = self.status(), time.strftime("%H:%M:%S")
+                if not is_last:
+                    return render_storage(status)
+            outdated = f"This was the store at {seen}. Run mr.store().watch() to see it now."
+            return render_storage(status, outdated=outdated)
 
         display.live(render, seconds)
 

@@ -21,7 +21,7 @@ class _InertType(type):
     __setstate__ = __setitem__ = append = extend = add = _ignore
 
 
-class _Inert(metaclass=_InertType):
+class Inert(metaclass=_InertType):
     """Stands for every class, function and instance in the pickle."""
 
     def __new__(cls, /, *args: object, **named: object) -> Any:
@@ -49,22 +49,22 @@ class _Reader(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         self._found.add(MODULE_TOKEN + module)
-        return self._stand_ins.get((module, name), _Inert)
+        return self._stand_ins.get((module, name), Inert)
 
     def _name(self, name: str, *rest: object) -> object:
         self._found.add(name)
-        return _Inert
+        return Inert
 
     def _pickle(self, data: object) -> object:
         if isinstance(data, bytes):
             self._found |= references(data)
-        return _Inert
+        return Inert
 
     def _function(self, marshalled: bytes, scope: object, *cells: object) -> object:
         imports = facts_of(marshal.loads(marshalled)).imports
         package = scope if isinstance(scope, str) else None
         self._found.update(MODULE_TOKEN + name for name in imported_names(imports, package))
-        return _Inert
+        return Inert
 
 
 def references(data: bytes) -> set[str]:

@@ -65,6 +65,13 @@ def open_setup(data: bytes) -> ShippedModule | Definition | None:
     return item
 
 
+def shipped_tokens() -> set[str]:
+    """Of the classes and modules that the running task's job has installed."""
+    scope = current_scope.get()
+    items = filter(None, list(scope.job.setup.values())) if scope else ()
+    return {i.token if isinstance(i, Definition) else MODULE_TOKEN + i.name for i in items}
+
+
 _applied: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 
 
@@ -102,4 +109,6 @@ def install(blob_ids: Iterable[str], fetch: Fetch) -> None:
                 load = functools.partial(rebuild.load, definition.data, fetch, stateful)
                 cls = (scope.kept(blob_id, load) if scope else load()).value
                 _applied[cls] = blob_id
+                # The class has another token of its own if it replaces one from another Python.
+                pickling.classes[definition.token] = cls
             classes.keep(cls)

@@ -174,10 +174,10 @@ class ClusterStorage(Storage):
                     self.changed()
                     return
 
-    def changed(self, tag: str | None = None) -> None:
+    def changed(self, tag: str | None = None, file: str = "") -> None:
         # The change itself is on the volumes, and a master that missed this finds it by itself.
         with contextlib.suppress(ClusterError):
-            self._ask("POST", "changed", bool, tag=tag or "")
+            self._ask("POST", "changed", bool, tag=tag or "", file=file)
 
     def passed_over(self, chunk: Chunk, damaged: Sequence[Volume], sound: Volume) -> None:
         with contextlib.suppress(ClusterError):

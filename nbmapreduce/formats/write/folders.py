@@ -114,7 +114,13 @@ class LocalFolder:
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
         if os.path.lexists(self.path):
             shutil.copymode(self.path, new)
-            os.rename(self.path, old)
+            try:
+                os.rename(self.path, old)
+            except PermissionError as error:  # Windows moves no folder that has an open file
+                raise OutputError(
+                    f"{self.shown} cannot be replaced, and is unchanged: {error.strerror}. Close "
+                    "any program that has one of its files open, and write it again."
+                ) from None
         try:
             os.rename(new, self.path)
         except BaseException:

@@ -9,7 +9,7 @@ from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import MapReduceWarning, StoreError, UsageError
 from nbmapreduce.records.hashing import stable_hash
 from nbmapreduce.storage.backend import Storage
-from nbmapreduce.storage.chunks.arrow_file import foreign_definitions, read_definitions
+from nbmapreduce.storage.chunks.definitions import read_definitions
 from nbmapreduce.storage.chunks.hash_table import BUCKET_MASK, IndexChunk
 from nbmapreduce.storage.chunks.replicas import read_sound
 from nbmapreduce.storage.index.query import evaluate
@@ -33,10 +33,11 @@ class StoredIndex(Mapping[Any, list[Any]]):
                 f"The tag {tag!r} holds records, not an index. Read it with mr.load({tag!r}), or "
                 "index its pairs with save_index."
             )
-        if warning := foreign_definitions(manifest):
-            warnings.warn(warning, MapReduceWarning, stacklevel=3)
         storage.before_reading([manifest])
-        setup = {blob.id: blob.data for blob in read_definitions(storage, manifest)}
+        blobs, warning = read_definitions(storage, manifest)
+        if warning:
+            warnings.warn(warning, MapReduceWarning, stacklevel=3)
+        setup = {blob.id: blob.data for blob in blobs}
         install(tuple(setup), setup.__getitem__)
         self.tag, self.version = tag, manifest.version
         self._storage, self._chunks, self._length = storage, manifest.chunks, manifest.records

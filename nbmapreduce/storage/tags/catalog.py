@@ -93,7 +93,7 @@ class Catalog:
     def no_such_tag(self, tag: str) -> NoSuchTag:
         close = difflib.get_close_matches(tag, [manifest.tag for manifest in self.latest()], n=1)
         hint = f"Did you mean {close[0]!r}?" if close else "mr.store().ls() lists the tags."
-        where = self.reach.storage.location
+        where = self.reach.location
         message = f"There is no tag {tag!r} in the store at {where}. {hint}"
         return NoSuchTag(f"{message} {self.reach.why_offline()}".rstrip())
 
@@ -165,7 +165,7 @@ class Catalog:
             manifest = replace(edited, version=base.version + 1, id=new_id(), created=created)
             if self._publish(shortened(manifest, base)):
                 remember(manifest)
-                self.reach.storage.changed(tag)
+                self.reach.storage.changed(tag, manifest.file)
                 return manifest
         raise StoreError(f"The tag {tag!r} kept changing while it was being written. Try again.")
 

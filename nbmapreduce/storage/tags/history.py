@@ -8,7 +8,7 @@ from nbmapreduce.core.errors import StoreError
 from nbmapreduce.storage.manifest import Manifest, TagFile, unseal
 from nbmapreduce.storage.reachable import ReachableVolumes
 from nbmapreduce.storage.tags.chains import whole
-from nbmapreduce.storage.volumes.volume import Volume
+from nbmapreduce.storage.volumes.volume import TAGS, Volume
 
 
 class Vanished(StoreError):
@@ -56,16 +56,21 @@ def recent_history(reach: ReachableVolumes, folder: str, also: str = "") -> Hist
         with reach.trying(volume):
             listings[volume] = set(volume.names(folder))
     names = set[str]().union(*listings.values())
-    files = list(filter(None, map(TagFile.parse, map(f"{folder}/".__add__, names))))
-    manifests = [file for file in files if file.kind == "manifest"]
-    chosen = [file for file in files if file.kind != "manifest" or file.name == also]
-    chosen += [max(manifests)] if manifests else []
+    last = max(names, key=_manifest_number, default="")
+    chosen = {last, also.rpartition("/")[2], *(name for name in names if name[-5:] != ".json")}
     return History(
         {
-            file: [v for v, held in listings.items() if file.name.rpartition("/")[2] in held]
-            for file in chosen
+            file: [volume for volume, held in listings.items() if name in held]
+            for name in chosen & names
+            if (file := TagFile.parse(f"{folder}/{name}"))
         }
     )
+
+
+@functools.lru_cache(maxsize=1 << 15)
+def _manifest_number(name: str) -> tuple[int, ...]:
+    file = TagFile.parse(f"{TAGS}/any/{name}")
+    return (file.generation, file.version) if file and file.kind == "manifest" else ()
 
 
 def read_copies(

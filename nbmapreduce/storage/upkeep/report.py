@@ -33,10 +33,11 @@ def status_of(survey: Survey, repairs: Sequence[Repair] = ()) -> StoreStatus:
                 [volume.name for volume in sound],
                 [volume.name for volume in damaged],
                 sum(volume.info.state == "draining" for volume in sound),
+                manifest.created,
             )
         )
     return StoreStatus(
-        reach.storage.location,
+        reach.location,
         reach.volume_infos(),
         rows,
         sum(history.exists for history in survey.histories.values()),

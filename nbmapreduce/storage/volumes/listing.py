@@ -3,6 +3,7 @@
 import os
 
 from nbmapreduce.core.errors import StoreError
+from nbmapreduce.core.redaction import redacted
 from nbmapreduce.core.urls import is_url
 from nbmapreduce.storage.volumes.layout import VOLUMES
 
@@ -19,6 +20,8 @@ def volume_numbers(location: str, at_least: int) -> list[int]:
     except FileNotFoundError:
         names = []
     except OSError as error:
-        raise StoreError(f"The store at {location} cannot be opened: {error}") from None
+        raise StoreError(
+            redacted(f"The store at {location} cannot be opened: {error}", location)
+        ) from None
     found = {int(name) for name in names if name.isdecimal() and str(int(name)) == name}
     return sorted(found.union(range(at_least)))

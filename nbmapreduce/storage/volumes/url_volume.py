@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import fsspec
 
 from nbmapreduce.core.errors import StoreError
+from nbmapreduce.core.redaction import redacted
 from nbmapreduce.storage.volumes.layout import VolumeInfo
 from nbmapreduce.storage.volumes.volume import Entry, Volume, is_name
 
@@ -19,7 +20,7 @@ def _open(url: str) -> tuple[Any, str]:
         # Other processes write to the store, so a remembered listing would be wrong.
         filesystem, path = fsspec.url_to_fs(url, use_listings_cache=False)
     except (ImportError, ValueError) as error:
-        raise StoreError(f"The store at {url} cannot be opened: {error}") from None
+        raise StoreError(redacted(f"The store at {url} cannot be opened: {error}", url)) from None
     return filesystem, path
 
 

@@ -14,8 +14,9 @@ from nbmapreduce.cluster.transport.addresses import VolumeAddress
 from nbmapreduce.cluster.transport.http_client import Http
 from nbmapreduce.cluster.transport.volumes import WorkerVolume
 from nbmapreduce.core.errors import MapReduceError, StoreError
+from nbmapreduce.core.redaction import without_secrets
 from nbmapreduce.storage.backend import Storage
-from nbmapreduce.storage.manifest import Manifest, tag_folder
+from nbmapreduce.storage.manifest import Manifest, TagFile, tag_folder
 from nbmapreduce.storage.reachable import ReachableVolumes
 from nbmapreduce.storage.status import Repair, StoreStatus
 from nbmapreduce.storage.tags.history import (
@@ -31,7 +32,7 @@ from nbmapreduce.storage.upkeep.report import status_of
 from nbmapreduce.storage.upkeep.scrubber import Scrubber
 from nbmapreduce.storage.upkeep.survey import Survey, list_copies, take_survey
 from nbmapreduce.storage.volumes.layout import VolumeInfo
-from nbmapreduce.storage.volumes.volume import TAGS, Entry, Volume
+from nbmapreduce.storage.volumes.volume import TAGS, Entry, Volume, is_name
 
 REST_SECONDS = 1.0  # between passes, unless something happens
 REST_FACTOR = 100  # times the processor time of a pass, so a large store costs 1% of a core
@@ -86,7 +87,9 @@ class Keeper:
         self._repairs: deque[Repair] = deque(maxlen=REPAIRS_SHOWN)
         self._woken = threading.Event()
         self._drawn = 0.0
-        self.status = StoreStatus(storage.location, volume_infos)  # as of the last pass
+        self.status = StoreStatus(
+            without_secrets(storage.location), volume_infos
+        )  # of the last pass
         self.wake()
         threading.Thread(target=self._run, name="storage keeper", daemon=True).start()
 
@@ -103,14 +106,15 @@ class Keeper:
         survey.damaged.update((row.handle, name) for row in last.chunks for name in row.damaged)
         return status_of(survey, last.repairs)
 
-    def look(self, tag: str) -> Sighting:
+    def look(self, tag: str, file: str) -> Sighting:
         """At one tag and its newest chunks, or with "" at everything. Not for the event loop."""
         reach = ReachableVolumes(self._storage)
-        found = (
-            {tag_folder(tag): recent_history(reach, tag_folder(tag))}
-            if tag
-            else histories(reach, TAGS)
-        )
+        if not tag:
+            found = histories(reach, TAGS)
+        elif is_name(file) and (new := TagFile.parse(file)):
+            found = {new.folder: History({new: reach.online})}
+        else:
+            found = {tag_folder(tag): recent_history(reach, tag_folder(tag))}
         tags = {}
         for folder, history in found.items():
             with contextlib.suppress(StoreError):

@@ -114,9 +114,9 @@ class StorageService(MasterService):
         """As of the keeper's last look, so it costs nothing."""
         return self.keeper().status
 
-    async def refresh(self, tag: str) -> None:
+    async def refresh(self, tag: str, file: str = "") -> None:
         """Read one tag or all of them, and where their chunks are, into the tables."""
-        seen = await asyncio.to_thread(self.keeper().look, tag)
+        seen = await asyncio.to_thread(self.keeper().look, tag, file)
         self._recorded = time.monotonic()
         if seen.whole:
             self.tables.clear()
@@ -159,7 +159,7 @@ class _Requests(RequestHandler):
             case "GET status":
                 return await asyncio.to_thread(service.keeper().fresh_status)
             case "POST changed":
-                await service.refresh(argument("tag"))
+                await service.refresh(argument("tag"), argument("file", ""))
             case "POST suspect":
                 for volume in self.get_query_arguments("volume"):
                     service.keeper().suspect(argument("chunk"), volume)
