@@ -60,7 +60,10 @@ def read_csv(
     skip_rows: int | None = None,
     encoding: str = "utf-8",
     *,
-    quotechar: str | None = '"',
+    quotechar: str | None = "auto",
+    escapechar: str | None = "auto",
+    comment: str | None = "auto",
+    keep_rows: bool = False,
     missing: Iterable[str] | None = None,
     dayfirst: bool | None = None,
     date_format: str | None = None,
@@ -71,11 +74,15 @@ def read_csv(
 
     types: `str` keeps every column as text, and `{"zip": str}` one. The types are str, int, float,
         bool, Decimal, date and datetime.
-    delimiter: by default whichever of comma, semicolon, tab and bar each file uses.
+    delimiter: by default whichever of comma, semicolon, tab, bar and "::" each file uses.
     decimal: "." or ",", for numbers such as 1,234 that could be read both ways.
     header: False, or a list of column names, for files that have no header.
     skip_rows: the number of lines above the header. By default title lines are found and reported.
-    quotechar: None if quotes are ordinary characters.
+    quotechar: None if quotes are ordinary characters. By default it is ", and stray ones in a
+        tab-separated file are text.
+    escapechar: what protects a quote or a delimiter, or None. Spark's backslashes are detected.
+    comment: what begins a line to leave out, or None. By default "#" does, unless it is a row.
+    keep_rows: True keeps rows that repeat the header, and a last row that totals the others.
     missing: the cells, besides an empty one, that are None in a column that is not text.
     dayfirst: whether 01/02/2024 is in February.
     date_format: a `strptime` format for the columns that `types` makes dates or datetimes.
@@ -91,6 +98,9 @@ def read_csv(
         skip_rows=skip_rows,
         encoding=encoding,
         quotechar=quotechar,
+        escapechar=escapechar,
+        comment=comment,
+        keep_rows=keep_rows,
         missing=missing,
         dayfirst=dayfirst,
         date_format=date_format,

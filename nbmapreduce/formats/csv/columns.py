@@ -7,11 +7,12 @@ from decimal import Decimal
 
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import InputError
+from nbmapreduce.formats.csv.findings import Spellings
 from nbmapreduce.formats.csv.options import CsvOptions
-from nbmapreduce.formats.csv.scan import Spellings
 from nbmapreduce.formats.csv.spellings import Spelling as S
 
-_NEUTRAL = {S.INTEGER, S.LONG_INTEGER, S.UNMARKED_FLOAT, S.NOT_FINITE, S.MISSING, S.UNTIDY}
+_WHOLE_OR_CODE = {S.INTEGER, S.LONG_INTEGER, S.CODE_OR_POWER, S.MISSING, S.UNTIDY}
+_NEUTRAL = _WHOLE_OR_CODE | {S.UNMARKED_FLOAT, S.NOT_FINITE}
 _EITHER = {S.POINT_OR_THOUSANDS, S.COMMA_OR_THOUSANDS}
 
 
@@ -68,9 +69,21 @@ def decide_types(
             types[name] = ColumnType(declared, declared=True)
         elif declared in (date, datetime):
             types[name] = ColumnType(declared, True, dayfirst=_dayfirst(name, columns, options))
+        elif not declared and S.CODE_OR_POWER in seen and seen.keys() <= _WHOLE_OR_CODE:
+            types[name] = ColumnType(str)
+            notice(
+                f"The column {name!r} is text, since {seen[S.CODE_OR_POWER].cell} may be a code. "
+                f"If it is a power of ten, pass types={{{name!r}: float}}."
+            )
         elif declared or possible[name]:
             mark = settled.get(name) or shared_mark or _unsettled_mark(name, seen)
             types[name] = _number_type(seen, mark, declared)
+            is_guessed = not (declared or options.decimal) and types[name].kind is float
+            if is_guessed and S.COMMA in seen and ";" not in delimiters:
+                notice(
+                    f"{seen[S.COMMA].cell} in the column {name!r} is read with a decimal comma. "
+                    f"If such cells are lists, pass types={{{name!r}: str}}."
+                )
             if name in settled or options.decimal or types[name].kind is str:
                 continue
             for spelling in seen.keys() & _EITHER & _CONVENTIONS[mark].groups:

@@ -12,7 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.read import blocks
+
+SWALLOWED_LIMIT = 1 * MB
 
 
 def _own_csv_parser() -> Any:
@@ -44,11 +47,28 @@ class Dialect:
     delimiter: str
     quote: str | None
     spaced: bool = False  # a space follows each delimiter, as when people type
+    escape: str | None = None  # it stands before a quote inside a quoted field, as Spark writes
+    bare_escapes: bool = False  # also in fields without quotes, as MySQL and Hive write
+    comment: str | None = None
+    stray_quotes: bool = False  # a quote that does not enclose exactly one cell is text
+
+    @property
+    def separator(self) -> str:
+        """The delimiter once data is standard CSV, which is what the methods here take."""
+        return self.delimiter if len(self.delimiter) == 1 else "\x1f"
+
+    @functools.cached_property
+    def standard(self) -> "Dialect":
+        return Dialect(self.separator, self.quote, self.spaced)
+
+    @functools.cached_property
+    def escaped(self) -> "Dialect":
+        return dataclasses.replace(self, escape="\\")
 
     def reader(self, lines: Iterable[str], strict: bool = True) -> Any:
         return _parser.reader(
             lines,
-            delimiter=self.delimiter,
+            delimiter=self.separator,
             quotechar=self.quote,
             quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
             skipinitialspace=self.spaced,
@@ -77,29 +97,20 @@ class Dialect:
         codes = np.frombuffer(data, np.uint8)
         quotes = np.flatnonzero(codes == quote)
         is_edge = np.zeros(256, bool)
-        is_edge[[quote, ord(self.delimiter), ord("\r"), ord("\n")]] = True
+        is_edge[[quote, ord(self.separator), ord("\r"), ord("\n")]] = True
         before = codes.take(quotes[::2] - 1, mode="clip")
         after = codes.take(quotes[1::2] + 1, mode="clip")
         if not (is_edge[before].all() and is_edge[after].all()):
             return None
         return Quoting.OPEN if len(quotes) % 2 else Quoting.SOUND
 
-    def finish_record(self, data: bytes, stream: io.BufferedReader) -> bytes:
-        """`data` with the rest of its last record."""
-        data = blocks.finish_line(data, stream)
-        if not self.quote or self.quoting(data) is not Quoting.OPEN:
-            return data
-        quote, rest = self.quote.encode(), bytearray()
-        start = 0  # of the open field, which is slow to find and matters only near the limit
-        while line := stream.readline(blocks.RECORD_LIMIT + 1 - len(rest)):
-            rest += line
-            if len(data) - start + len(rest) > blocks.RECORD_LIMIT:
-                start = max(field.start() for field in _quoted_field(self).finditer(data))
-                if len(data) - start + len(rest) > blocks.RECORD_LIMIT:
-                    raise blocks.TooLong(data, start)
-            if quote in line and self.quoting(quote + line) is not Quoting.OPEN:
-                break
-        return data + rest
+    def last_opening(self, data: bytes) -> int:
+        return max(field.start() for field in _quoted_field(self).finditer(data))
+
+    def is_left_open(self, data: bytes) -> bool:
+        """Whether a quote that never closes has swallowed too much to be one bad record."""
+        is_open = len(data) > SWALLOWED_LIMIT and self.quoting(data) is Quoting.OPEN
+        return is_open and len(data) - self.last_opening(data) > SWALLOWED_LIMIT
 
     def rows(self, data: bytes) -> Iterator[tuple[int, list[str] | None, str]]:
         """Each record's first line, its cells (None if its quotes are wrong) and its text."""
@@ -119,8 +130,8 @@ class Dialect:
 @functools.lru_cache
 def _quoted_field(dialect: Dialect) -> re.Pattern[bytes]:
     """Matches a quoted field's closing quote, and the rest of the line if the field goes on."""
-    quote, edge = re.escape(dialect.quote or ""), re.escape(dialect.delimiter) + r"\r\n"
+    quote, edge = re.escape(dialect.quote or ""), re.escape(dialect.separator) + r"\r\n"
     # Beginning with the quote itself lets the search skip ahead quickly.
     opening = f"(?<![^{edge}]) *{quote}" if dialect.spaced else f"{quote}(?<![^{edge}]{quote})"
-    inside = f"[^{quote}]*(?:{quote}{quote}[^{quote}]*)*"
+    inside = f"[^{quote}]*+(?:{quote}{quote}[^{quote}]*+)*+"
     return re.compile(rf"{opening}{inside}({quote}?)((?:[^{edge}][^\r\n]*)?)".encode())

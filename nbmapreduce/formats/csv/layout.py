@@ -3,15 +3,29 @@
 import codecs
 import dataclasses
 import functools
-import re
-from collections import Counter
+import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from nbmapreduce.core.errors import InputError
-from nbmapreduce.core.sizes import KB, MB
+from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.csv.dialect import CsvError, Dialect, Quoting
-from nbmapreduce.formats.csv.options import DELIMITERS, MISSING, CsvOptions
+from nbmapreduce.formats.csv.options import AUTO, CsvOptions
+from nbmapreduce.formats.csv.sniffing import (
+    SAMPLE_BYTES,
+    Reading,
+    best_reading,
+    ragged_table,
+    standard_lines,
+)
+from nbmapreduce.formats.csv.titles import (
+    Row,
+    has_row_names,
+    heads_numbers,
+    is_label,
+    is_names,
+    is_number,
+    sample_rows,
+)
 from nbmapreduce.formats.files.paths import InputFile
 from nbmapreduce.formats.files.splits import whole
 from nbmapreduce.formats.files.streams import is_cuttable, open_text, read_if_small, to_utf8
@@ -20,13 +34,12 @@ from nbmapreduce.formats.tables.arrays import is_utf8
 from nbmapreduce.formats.tables.inference import position_names
 
 SAMPLE_LINES = 60
-SAMPLE_BYTES = 64 * KB
-LIKELY_TITLES = 5  # the most rows that are suspected of being titles on slight evidence
-QUOTE_REMEDY = "Correct it, or pass quotechar=None if quotes in this file are ordinary characters."
+MOST_COMMENTS = 10_000  # above the header; a VCF file has thousands
+QUOTE_REMEDY = (
+    "Correct it, or pass escapechar= if a mark stands before the quotes inside cells, or "
+    "quotechar=None if no cell in this file is quoted."
+)
 _LONG_REMEDY = "Check that the file is CSV, and that its lines end."
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
-_NAME = re.compile(r"\s*[a-z_][\w.]*\s*")
-_YEAR = re.compile(r"\s*(19|20)\d\d\s*")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,107 +53,137 @@ class CsvLayout:
     uncounted_lines: int = 0  # lines above the body that end with a bare CR
     # For a single column: a delimiter and a number of title lines that may make a table of it.
     other_reading: tuple[str, int] | None = None
-
-
-class _Row(NamedTuple):
-    cells: list[str]
-    first_line: int
-    next_line: int
-    after_gap: bool  # a blank or empty row stands above it
-    used: int  # its cells, up to the last that is filled
-
-
-class _Reading(NamedTuple):
-    """The sample as it looks with one delimiter."""
-
-    dialect: Dialect
-    rows: list[_Row]
-    start: int  # the header's position
-
-    @property
-    def is_even(self) -> bool:
-        """Whether most rows have as many cells as the header."""
-        header, *body = (len(row.cells) for row in self.rows[self.start :])
-        return 2 * body.count(header) >= len(body)
-
-    @property
-    def header(self) -> _Row:
-        return self.rows[self.start]
-
-    @property
-    def splits_quoted_names(self) -> bool:
-        return any(map(self.dialect.has_quote, self.header.cells))
-
-    def is_title_of(self, other: "_Reading") -> bool:
-        """Whether the header is prose above the other's table, as `Sales, 2024` may be."""
-        header, last = (row.cells[1:] for row in (self.header, self.rows[-1]))
-        return (
-            other.header.first_line > self.header.first_line
-            and all(cell.startswith(" ") for cell in header)
-            and not any(cell.startswith(" ") for cell in last)
-            and _heads_numbers(other.rows[other.start :])
-        )
-
-    def holds(self, other: "_Reading") -> bool:
-        """Whether the other's header is an ordinary row here, as `1,a;b` is under `id,tags`."""
-        return not other.header.after_gap and any(
-            row.first_line == other.header.first_line and len(row.cells) == len(self.header.cells)
-            for row in self.rows[self.start + 1 :]
-        )
+    comments: tuple[str, ...] = ()  # lines that were taken for comments, above the header
+    row_names: bool = False  # the header lacks the first column
+    guess_comments: bool = False  # a line that starts with "#" and is no row is left out
+    header_line: bytes = b""  # a line that is left out wherever it comes again
+    total: bytes = b""  # the last line, if it is left out
+    numeric: tuple[int, ...] = ()  # the columns in which the first row has numbers
 
 
 def find_layout(file: InputFile, options: CsvOptions) -> CsvLayout:
     skipped = options.skip_rows or 0
-    bom, raw = _head(file, options.encoding, skipped)
+    bom, raw = _head(file, options, skipped)
     utf8 = [to_utf8(line, options.encoding) for line in raw[skipped:]]
-    lines = [line.decode(errors="replace") for line in utf8]
+    written = [line.decode(errors="replace") for line in utf8]
     try:
-        dialect, rows, start = _best_reading(lines, options)
+        lines = _without_comments(written, options)
+        dialect, rows, start = best_reading(lines, options)
     except CsvError:  # all that a reader that is not strict refuses is a field over its limit
         raise blocks.too_long(file.path, _LONG_REMEDY) from None
     if not rows:
         return CsvLayout(dialect, (), bom + sum(map(len, raw)))
-    top = rows[start]
+    top, lines = rows[start], list(standard_lines(lines, dialect))
     if len(top.cells) > 1 and all(cell.startswith(" ") for cell in top.cells[1:]):
         dialect = dataclasses.replace(dialect, spaced=True)
-        top = _rows(lines[top.first_line :], dialect, top.first_line)[0]
-    above = raw[: skipped + (top.next_line if options.header is True else 0)]
+        top = sample_rows(lines[top.first_line :], dialect, top.first_line)[0]
+    has_header = options.header is True
+    body = [row for row in rows[start + has_header :] if not row.cells[0].startswith("# ")]
+    row_names = has_header and has_row_names([top, *body], lines, dialect)
+    cells = [""] * row_names + top.cells
+    if has_header and body:  # a delimiter may end the header and not the rows
+        used = max(top.used + row_names, *(row.used for row in body))
+        del cells[max(used, min(len(row.cells) for row in body)) :]
+    comments = [number for number in range(top.first_line) if not lines[number]]
+    above = raw[: skipped + (top.next_line if has_header else max(comments, default=-1) + 1)]
+    names = position_names(len(cells)) if isinstance(options.header, bool) else options.header
+    first_row = body[0].cells[: len(names)] if body else []
     layout = CsvLayout(
         dialect,
-        tuple(
-            position_names(len(top.cells)) if isinstance(options.header, bool) else options.header
-        ),
+        tuple(names),
         body=bom + sum(map(len, above)),
-        titles=tuple(lines[row.first_line].strip() for row in rows[:start]),
+        titles=tuple(written[row.first_line].strip() for row in rows[:start]),
         uncounted_lines=0 if any(b"\n" in line for line in raw) else len(above),
+        comments=tuple(written[number].strip() for number in comments),
+        row_names=row_names,
+        guess_comments=options.comment == AUTO,
+        numeric=tuple(position for position, cell in enumerate(first_row) if is_number(cell)),
     )
-    if options.header is not True:
+    if not has_header:
         return layout
-    header = b"".join(utf8[top.first_line : top.next_line])
     where = f"{file.path}, line {skipped + top.first_line + 1}"
+    header = b"".join(utf8[top.first_line : top.next_line])
     if not is_utf8(header) or b"\0" in header:
         raise blocks.undecodable(where, options.encoding)
+    header = "".join(lines[top.first_line : top.next_line]).encode()
     if dialect.quoting(header) is not Quoting.SOUND:
         raise InputError(f"{where}: the header has a stray quote. {QUOTE_REMEDY}")
-    if len(top.cells) == 1 and options.skip_rows is None and not _is_names(top):
-        layout = dataclasses.replace(layout, other_reading=_ragged_table(lines, options))
-    return _with_names(layout, tuple(map(str.strip, top.cells)))
+    if len(cells) == 1 and options.skip_rows is None and not is_names(top):
+        layout = dataclasses.replace(layout, other_reading=ragged_table(lines, options))
+    # In one column, or under a header of numbers, a row that equals the header is likely data.
+    if top.used > 1 and all(map(is_label, cells)) and not options.keep_rows:
+        layout = dataclasses.replace(layout, header_line=header.rstrip(b"\r\n"))
+    return _with_names(layout, tuple(map(str.strip, cells)))
 
 
-def _ragged_table(lines: Sequence[str], options: CsvOptions) -> tuple[str, int] | None:
-    """The delimiter and first line of what may be a table, though too uneven to be taken as one."""
-    for mark in () if options.delimiter else DELIMITERS:
-        if mark not in (",", options.quotechar):  # with commas, its rows are errors
-            rows = _rows(lines, Dialect(mark, options.quotechar))
-            wide = [row for row in rows if row.used > 1]
-            is_titled = len(wide) > 1 and wide[0] in rows[1 : LIKELY_TITLES + 1]
-            if is_titled and all(map(is_label, wide[0].cells)):
-                return mark, wide[0].first_line
-    return None
+def _comment_mark(options: CsvOptions) -> str | None:
+    """What begins a comment above the header. With `skip_rows`, nothing there is guessed."""
+    if options.comment == AUTO:
+        return "#" if options.skip_rows is None else None
+    return options.comment
 
 
-def _head(file: InputFile, encoding: str, skipped: int) -> tuple[int, list[bytes]]:
-    """The length of the BOM, and the first lines."""
+def _without_comments(written: Sequence[str], options: CsvOptions) -> Sequence[str]:
+    """The lines with "" for each comment. The header itself may begin with the comment's mark."""
+    mark, guessed = _comment_mark(options), options.comment == AUTO
+    if not mark:
+        return written
+    leading = itertools.takewhile(lambda line: line.startswith(mark) or line.isspace(), written)
+    end = len(list(leading)) if guessed else len(written)
+    lines = ["" if n < end and line.startswith(mark) else line for n, line in enumerate(written)]
+    if all(lines):
+        return written
+    reading = best_reading(lines, options)
+    if not reading.rows:
+        return written if guessed else lines
+    # Lines such as `#id,name` and `#rain,2`, just above the table and as wide, belong to it.
+    first = number = reading.rows[0].first_line
+    while number and (row := _as_row(written[number - 1], reading)):
+        number -= 1
+        if row.cells[0].startswith((mark + " ", mark * 2)) or not guessed:
+            if (
+                number + 1 == first
+                and options.header is True
+                and _is_heading(row, reading, guessed)
+            ):
+                name = row.cells[0].removeprefix(mark).strip()
+                is_marked = not guessed or (name and " " not in name)  # unlike `# of items`
+                lines[number] = written[number].removeprefix(mark if is_marked else "").lstrip(" ")
+            break
+        if options.header is not True or not heads_numbers(reading.rows):
+            lines[number] = written[number]
+    return lines
+
+
+def _as_row(line: str, reading: Reading) -> Row | None:
+    rows = sample_rows(standard_lines([line], reading.dialect), reading.dialect)
+    return rows[0] if rows and len(rows[0].cells) == len(reading.header.cells) else None
+
+
+def _is_heading(comment: Row, below: Reading, guessed: bool) -> bool:
+    """Whether a comment names the columns, as `# x,y` does where NumPy wrote the file."""
+    if below.start or heads_numbers(below.rows):
+        return False
+    if not all(map(is_label, below.header.cells)):
+        return True
+    is_prose = all(cell.startswith(" ") for cell in comment.cells[1:])
+    return guessed and not is_prose and not is_names(below.header)
+
+
+def _head(file: InputFile, options: CsvOptions, skipped: int) -> tuple[int, list[bytes]]:
+    """The length of the BOM, and the first lines, with a full sample below any comments."""
+    bom, lines = _sample(file, options.encoding, skipped)
+    mark = (_comment_mark(options) or "\n").encode()
+    if len(lines) < skipped + SAMPLE_LINES or not lines[skipped + SAMPLE_LINES // 2].startswith(
+        mark
+    ):
+        return bom, lines
+    bom, lines = _sample(file, options.encoding, skipped + MOST_COMMENTS)
+    comments = itertools.takewhile(lambda line: line.startswith(mark), lines[skipped:])
+    return bom, lines[: skipped + len(list(comments)) + SAMPLE_LINES]
+
+
+def _sample(file: InputFile, encoding: str, skipped: int) -> tuple[int, list[bytes]]:
     small = read_if_small(whole(file)) if is_cuttable(encoding) else None
     data = _first_lines(file, encoding, skipped) if small is None else small
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1")):
@@ -176,12 +219,13 @@ def _first_lines(file: InputFile, encoding: str, skipped: int) -> bytes:
 @functools.lru_cache(maxsize=16)  # small files that are alike then share one, also when pickled
 def _with_names(layout: CsvLayout, written: tuple[str, ...]) -> CsvLayout:
     names: dict[str, None] = {}
+    repeats: dict[str, int] = {}
     taken, unnamed, renamed = set(written), set(), []
     for cell, default in zip(written, layout.names, strict=True):
-        name, number = cell or default, 1
+        name = stem = cell or default
         while name in names or (name != cell and name in taken):
-            number += 1
-            name = f"{cell or default}_{number}"
+            repeats[stem] = repeats.get(stem, 1) + 1
+            name = f"{stem}_{repeats[stem]}"
         names[name] = None
         if not cell:
             unnamed.add(name)
@@ -190,114 +234,3 @@ def _with_names(layout: CsvLayout, written: tuple[str, ...]) -> CsvLayout:
     return dataclasses.replace(
         layout, names=tuple(names), unnamed=frozenset(unnamed), renamed=tuple(renamed)
     )
-
-
-def _rows(lines: Sequence[str], dialect: Dialect, offset: int = 0) -> list[_Row]:
-    rows, first, gap = [], 0, False
-    reader = dialect.reader(lines, strict=False)
-    for cells in reader:
-        used = len(cells)
-        while used and not cells[used - 1].strip():
-            used -= 1
-        if used:
-            rows.append(_Row(cells, offset + first, offset + reader.line_num, gap, used))
-        first, gap = reader.line_num, not used and not dialect.has_quote(lines[first])
-    return rows
-
-
-def _best_reading(lines: Sequence[str], options: CsvOptions) -> _Reading:
-    def reading(delimiter: str) -> _Reading:
-        dialect = Dialect(delimiter, options.quotechar)
-        rows = _rows(lines, dialect)
-        titled = options.skip_rows is None and options.header is True and len(rows) > 1
-        return _Reading(dialect, rows, _count_titles(rows) if titled else 0)
-
-    if options.delimiter:
-        return reading(options.delimiter)
-    text = "".join(lines)
-    present = [mark for mark in DELIMITERS if mark in text and mark != options.quotechar]
-    tables = [r for r in map(reading, present) if r.rows and len(r.header.cells) > 1]
-    if not tables:  # one column, in which a comma is more likely a fault than text
-        return reading(";" if options.decimal == "," else ",")
-    if len(tables) == 1:
-        return tables[0]
-    tables = [table for table in tables if table.is_even] or tables
-    tables = [table for table in tables if not table.splits_quoted_names] or tables
-    tables = [table for table in tables if not any(map(table.is_title_of, tables))]
-    tables = [table for table in tables if not any(other.holds(table) for other in tables)]
-    return tables[0] if len(tables) == 1 else _detected(tables, lines)
-
-
-def _detected(tables: Sequence[_Reading], lines: Sequence[str]) -> _Reading:
-    """CleverCSV's choice. Given all delimiters, it may choose one that is not in the header."""
-    from clevercsv import Detector  # only where there is a choice: it takes 0.2 s to import
-
-    by_delimiter = {table.dialect.delimiter: table for table in tables}
-    titles = min(table.header.first_line for table in tables)
-    dialect = Detector().detect("".join(lines[titles:])[:SAMPLE_BYTES], list(by_delimiter))
-    return by_delimiter.get(dialect.delimiter or "", tables[0]) if dialect else tables[0]
-
-
-def _count_titles(rows: Sequence[_Row]) -> int:
-    """Rows above the header. When in doubt there are none, and a misfit row is then an error."""
-    if len({len(row.cells) for row in rows} | {rows[0].used}) == 1 and not rows[1].after_gap:
-        return 0  # the usual table, and there may be thousands
-    wide = [row for row in rows if row.used > 1]
-    count = 0
-    if wide:
-        used, length = _usual([row.used for row in wide]), _usual([len(row.cells) for row in wide])
-        count = next(
-            (i for i, row in enumerate(rows) if row.used >= used and len(row.cells) == length), 0
-        )
-        if count and not _is_header(rows, count):
-            count = 0
-    # A title that happens to have as many cells as the table, with a blank line below it.
-    following = rows[count + 1 : count + 3]
-    set_apart = [row.after_gap for row in following] == [True, False]
-    is_title = set_apart and not _is_names(rows[count]) and _heads_numbers(rows[count + 1 :])
-    return count + is_title
-
-
-def _is_names(row: _Row) -> bool:
-    """Such as `name` or `user_id,score`: spelled as programs name columns, and no title is."""
-    return all(map(_NAME.fullmatch, row.cells[: row.used]))
-
-
-def _usual(sizes: Sequence[int]) -> int:
-    return Counter(reversed(sizes)).most_common(1)[0][0]
-
-
-def _is_header(rows: Sequence[_Row], position: int) -> bool:
-    row, above, below = rows[position], rows[:position], rows[position + 1 :]
-    if rows[0].used > 1 and rows[0].used == len(rows[0].cells) == len(row.cells):
-        return False
-    if sum(len(each.cells) > 1 for each in below) < len(below) / 2:
-        return False
-    if _heads_numbers(rows[position:]):
-        return True
-    plain_titles = all(each.used == 1 for each in above)
-    if row.after_gap:
-        return is_label(row.cells[0]) if plain_titles else all(map(is_label, row.cells))
-    # "Smith, Jane" under "Name" is a value with a comma, not a header under a title.
-    is_prose = len(row.cells) == 2 and row.cells[1].startswith(" ")
-    if is_prose or _is_names(above[-1]):
-        return False
-    return plain_titles and bool(below) and all(map(is_label, row.cells))
-
-
-def is_label(cell: str) -> bool:
-    return not _NUMBER.fullmatch(cell) or bool(_YEAR.fullmatch(cell))
-
-
-def _heads_numbers(rows: Sequence[_Row]) -> bool:
-    """Whether the first row is all labels, and one of them is a word above a column of numbers."""
-    labels = rows[0].cells
-    body = [row.cells for row in rows[1:] if len(row.cells) == len(labels)]
-    if not all(map(is_label, labels)):
-        return False
-    for label, *cells in zip(labels, *body, strict=True):
-        filled = [cell for cell in cells if cell.strip() not in ("", *MISSING)]
-        is_word = label.strip() not in ("", *MISSING) and not _NUMBER.fullmatch(label)
-        if is_word and filled and all(map(_NUMBER.fullmatch, filled)):
-            return True
-    return False

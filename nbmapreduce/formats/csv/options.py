@@ -12,6 +12,8 @@ from nbmapreduce.core.errors import UsageError
 from nbmapreduce.formats.files.streams import encoding_name
 
 DELIMITERS = "\t;|,"  # the rarest in ordinary text first, which settles a tie
+LONG_DELIMITER = "::"  # the one that is detected, as in MovieLens
+AUTO = "auto"
 TYPES = (str, int, float, bool, Decimal, date, datetime)
 MISSING = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N")
 
@@ -35,6 +37,9 @@ class CsvOptions:
     missing: tuple[str, ...]
     dayfirst: bool | None
     date_format: str | None
+    comment: str | None = AUTO
+    escapechar: str | None = AUTO
+    keep_rows: bool = False
 
     @classmethod
     def checked(cls, **given: Any) -> "CsvOptions":
@@ -42,12 +47,10 @@ class CsvOptions:
         given["header"] = _header(given["header"])
         given["encoding"] = encoding_name(given["encoding"])
         given["missing"] = _missing(given["missing"])
+        for name in ("comment", "escapechar"):
+            given[name] = given[name] or None
         options = cls(**given)
-        for name in ("delimiter", "quotechar"):
-            if given[name] is not None:
-                check_mark(given[name], name)
-        if options.delimiter and options.delimiter == options.quotechar:
-            raise UsageError("delimiter and quotechar must differ.")
+        options._check_marks()
         if options.decimal not in (None, ".", ","):
             raise UsageError(f'decimal is "." or ",", not {options.decimal!r}.')
         rows = options.skip_rows
@@ -61,12 +64,41 @@ class CsvOptions:
             )
         return options
 
+    def _check_marks(self) -> None:
+        if self.delimiter is not None and not _is_long_delimiter(self.delimiter):
+            check_mark(self.delimiter, "delimiter")
+        for name in ("quotechar", "escapechar"):
+            if getattr(self, name) not in (None, AUTO):
+                check_mark(getattr(self, name), name)
+        comment = self.comment
+        if comment not in (None, AUTO) and not (isinstance(comment, str) and _is_marks(comment)):
+            raise UsageError(f'comment is punctuation, such as "#" or "//", not {comment!r}.')
+        if self.escapechar not in (None, AUTO) and not self.quote:
+            raise UsageError("escapechar needs a quotechar. Leave quotechar at its default.")
+        marks = [self.delimiter, self.quote, self.escapechar, comment]
+        marks = [mark for mark in marks if mark not in (None, AUTO)]
+        if len(set(marks)) < len(marks) or (self.quote or "\n") in (self.delimiter or ""):
+            raise UsageError("delimiter, quotechar, escapechar and comment must differ.")
+
+    @property
+    def quote(self) -> str | None:
+        return '"' if self.quotechar == AUTO else self.quotechar
+
     def declared(self, name: str) -> type | None:
         return self.types if isinstance(self.types, type) else self._by_name.get(name)
 
     @functools.cached_property
     def _by_name(self) -> dict[str, type]:
         return {} if isinstance(self.types, type) else dict(self.types)
+
+
+def _is_marks(text: str) -> bool:
+    return set(text) <= set(string.punctuation + " \t")
+
+
+def _is_long_delimiter(delimiter: object) -> bool:
+    """Letters rule out a pattern such as `\\s+`, and a tab typed as two characters."""
+    return isinstance(delimiter, str) and len(delimiter) > 1 and _is_marks(delimiter)
 
 
 def _types(types: Any) -> type | tuple[tuple[str, type], ...]:

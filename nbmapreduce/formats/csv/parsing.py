@@ -44,7 +44,7 @@ def parse_block(
     wanted: Mapping[str, pa.DataType],
     decimal: str = ".",
 ) -> Parsed:
-    """The wanted columns of the rows that are neither padding nor flawed."""
+    """The wanted columns of the rows of standard CSV that are neither padding nor flawed."""
     # Arrow would pass over bad quotes, and drop a BOM in the middle of a file.
     suits_arrow = not layout.dialect.spaced and not data.startswith(codecs.BOM_UTF8)
     small, valid = len(data) < SMALL_BLOCK, is_utf8(data)
@@ -93,7 +93,7 @@ def _by_arrow(
         reading = arrow_csv.ReadOptions(
             use_threads=False, block_size=len(data) + 1, column_names=layout.names
         )
-        parsing = _parse_options(layout.dialect.delimiter, layout.dialect.quote)
+        parsing = _parse_options(layout.dialect.separator, layout.dialect.quote)
         table = arrow_csv.read_csv(pa.BufferReader(data), reading, parsing, converting)
         return dict(zip(table.schema.names, map(single, table.columns), strict=True))
 
@@ -160,7 +160,7 @@ def checked_rows(
         if not valid and not is_utf8(text.encode(errors="surrogateescape")):
             error = functools.partial(undecodable, encoding=encoding)
         elif cells is None:
-            error = _stray_quote
+            error = stray_quote
         elif len(cells) == width:
             if any(cells) or layout.dialect.has_quote(text):
                 yield line, cells
@@ -175,7 +175,7 @@ def checked_rows(
         yield line, Flaw(line, text.rstrip("\r\n"), error)
 
 
-def _stray_quote(where: str) -> InputError:
+def stray_quote(where: str) -> InputError:
     return InputError(
         f"{where}: a quoted field is not closed, or goes on after its closing quote. {QUOTE_REMEDY}"
     )
@@ -184,6 +184,8 @@ def _stray_quote(where: str) -> InputError:
 def _ragged(count: int, layout: CsvLayout, where: str) -> InputError:
     names = ", ".join(layout.names[:5])[:80] + ", ..." * (len(layout.names) > 5)
     hint = ', or decimal="," if the comma is a decimal mark' * (len(layout.names) == 1)
+    if count > len(layout.names):
+        hint += ". If the header lacks a name, pass them all as header=, with skip_rows="
     return InputError(
         f"{where}: the row has {count} field{'s' * (count != 1)}, but the table has "
         f"{len(layout.names)} ({names}). Correct the row, or leave bad rows out with "

@@ -4,14 +4,16 @@ import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 
-from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.formats.csv.columns import decide_types
 from nbmapreduce.formats.csv.conversion import convert
-from nbmapreduce.formats.csv.layout import CsvLayout, is_label
+from nbmapreduce.formats.csv.findings import Example, Scan, Spellings
+from nbmapreduce.formats.csv.layout import CsvLayout
+from nbmapreduce.formats.csv.notices import file_notices, twin_notices
 from nbmapreduce.formats.csv.options import CsvOptions
 from nbmapreduce.formats.csv.reader import CsvDetail, CsvReader
-from nbmapreduce.formats.csv.scan import Example, Spellings, scan_files, spellings_of
+from nbmapreduce.formats.csv.scan import scan_files
+from nbmapreduce.formats.csv.survey import spellings_of
 from nbmapreduce.formats.files.hive import (
     FolderColumns,
     FolderValues,
@@ -37,27 +39,26 @@ class Csv:
         scans = dict(
             zip((f.location for f in files), scan_files(files, options, driver), strict=True)
         )
-        layouts = {f.path: scan.layout for f in files if (scan := scans[f.location]).layout.names}
+        tables = [(f.path, scan) for f in files if (scan := scans[f.location]).layout.names]
+        distinct = list(dict.fromkeys(scans.values()))  # small files that are alike share a scan
         columns: dict[str, Spellings] = {}
-        for scan in scans.values():
+        for scan in distinct:
             for name, spellings in scan.columns.items():
                 # A column with no name and no values is left by a delimiter at the ends of lines.
                 if spellings or name not in scan.layout.unnamed:
                     columns[name] = spellings | columns.get(name, {})
         extras = folder_columns(files, functools.partial(self._folder_values, driver))
         self._check_names(columns, extras[files[0].location])
-        delimiters = {layout.dialect.delimiter for layout in layouts.values()}
+        delimiters = {scan.layout.dialect.delimiter for _, scan in tables}
         reader = CsvReader(options, decide_types(columns, options, delimiters, driver.notice))
-        for notice in _notices(layouts, columns, options.header is True):
+        for notice in file_notices(tables, columns, options) + twin_notices(distinct, reader.types):
             driver.notice(notice)
-        shared: dict[
-            CsvLayout, CsvLayout
-        ] = {}  # so that pickle writes a layout once for a whole split
+        layouts = _layouts(distinct)
         pieces = []
         for piece in cutter.cut(files, lambda file: is_seekable(file, options.encoding)):
             scan = scans[piece.file.location]
-            layout = shared.setdefault(scan.layout, scan.layout)
-            detail = CsvDetail(layout, scan.anchor(piece.start), extras[piece.file.location])
+            anchor, folders = scan.anchor(piece.start), extras[piece.file.location]
+            detail = CsvDetail(layouts[scan], anchor, folders, bool(scan.asides))
             pieces.append(piece._replace(detail=detail))
         return reader, pieces
 
@@ -86,39 +87,16 @@ class Csv:
                 raise InputError(f"types= names {name!r}, but the columns are {list(columns)}.")
 
 
-def _notices(
-    layouts: Mapping[str, CsvLayout], columns: Mapping[str, Spellings], has_header: bool
-) -> list[str]:
-    """What was decided for the user, once for each kind of decision."""
-    titled, unsplit, numeric, renamed, lacking = [], [], [], [], []
-    for path, layout in layouts.items():
-        if count := len(layout.titles):
-            titled.append(
-                f"{path}: skipped {count} title line{'s' * (count > 1)} above the header, from "
-                f"{brief(layout.titles[0])}. The columns are {brief(list(layout.names))}. "
-                "To choose the header yourself, pass skip_rows=."
-            )
-        if layout.other_reading:
-            delimiter, lines = layout.other_reading
-            unsplit.append(
-                f"{path} is read as the one column {brief(layout.names[0])}. If that is a title "
-                f"above a table, pass delimiter={delimiter!r} and skip_rows={lines}."
-            )
-        if has_header and not all(map(is_label, layout.names)):
-            numeric.append(
-                f"{path} has numbers in its header, {brief(list(layout.names))}. "
-                "If that is a row of data, pass header=False or a list of names."
-            )
-        if layout.renamed:
-            renamed.append(
-                f"{path} repeats a column's name, so it has {brief(list(layout.renamed))}."
-            )
-        if absent := columns.keys() - set(layout.names):
-            lacking.append(
-                f"{path} lacks the columns {brief(sorted(absent))}, which are None there."
-            )
-    return [
-        alike[0] + f" The same goes for {len(alike) - 1} more of the files." * (len(alike) > 1)
-        for alike in (titled, unsplit, numeric, renamed, lacking)
-        if alike
-    ]
+def _layouts(scans: Sequence[Scan]) -> dict[Scan, CsvLayout]:
+    """Each scan's layout. Equal ones are one object, which pickle writes once for a whole split."""
+    # One of Spark's parts may show the escapes that another needs, in which there is only `\\`.
+    escaped = {s.layout.names: s.layout.dialect for s in scans if s.layout.dialect.escape}
+    shared: dict[CsvLayout, CsvLayout] = {}
+    layouts = {}
+    for scan in scans:
+        layout = scan.layout
+        dialect = escaped.get(layout.names)
+        if dialect == layout.dialect.escaped and not scan.refutes_escapes:
+            layout = dataclasses.replace(layout, dialect=layout.dialect.escaped)
+        layouts[scan] = shared.setdefault(layout, layout)
+    return layouts

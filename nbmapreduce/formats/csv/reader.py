@@ -12,12 +12,14 @@ import pyarrow as pa
 
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import InputError
+from nbmapreduce.formats.csv.asides import cleaned
 from nbmapreduce.formats.csv.columns import ColumnType
 from nbmapreduce.formats.csv.conversion import convert
 from nbmapreduce.formats.csv.dialect import Quoting
 from nbmapreduce.formats.csv.layout import CsvLayout
 from nbmapreduce.formats.csv.options import CsvOptions
 from nbmapreduce.formats.csv.parsing import TEXT, Flaw, checked_rows, parse_block
+from nbmapreduce.formats.csv.standard import finish_record, standard
 from nbmapreduce.formats.files.hive import FolderColumns, repeated
 from nbmapreduce.formats.files.splits import Piece, Reader
 from nbmapreduce.formats.read.blocks import BlockPosition, BlockStart, joined_blocks, read_blocks
@@ -31,6 +33,7 @@ class CsvDetail(NamedTuple):
     layout: CsvLayout
     anchor: int
     extras: FolderColumns
+    has_asides: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,13 +68,15 @@ class CsvReader(Reader):
         self, pieces: Iterable[Piece], layout: CsvLayout, reading: Reading
     ) -> Iterator[tuple[bytes, BlockStart]]:
         dialect, encoding = layout.dialect, self.options.encoding
+        finish = functools.partial(finish_record, dialect)
 
         def each() -> Iterator[tuple[bytes, BlockPosition]]:
             for piece in pieces:
-                finish, anchor = dialect.finish_record, piece.detail.anchor
+                _, anchor, _, has_asides = piece.detail
                 for data, position, _ in read_blocks(
                     piece, encoding, reading.advance, finish, anchor
                 ):
+                    data = cleaned(data, layout).data if has_asides else standard(data, dialect)
                     yield (
                         data if data.endswith(b"\n") or b"\n" not in data else data + b"\n",
                         position,

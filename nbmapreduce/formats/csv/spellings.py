@@ -31,6 +31,7 @@ class Spelling(enum.Enum):
     COMMA_OR_THOUSANDS = _LEAD + ",[0-9]{3}"
     POINT = rf"[-+]?{_WHOLE}?\.[0-9]+({_POWER})?"
     COMMA = f"[-+]?{_WHOLE},[0-9]+({_POWER})?"
+    CODE_OR_POWER = f"{_WHOLE}[eE][0-9]+"  # 12E3 is as likely the name of a part or a well
     UNMARKED_FLOAT = f"-0|-?{_WHOLE}{_POWER}"
     COMMA_GROUPS = _LEAD + "(,[0-9]{3})+"
     COMMA_GROUPS_POINT = _LEAD + r"(,[0-9]{3})+\.[0-9]+"
@@ -61,6 +62,7 @@ _MANY_CELLS = 2000  # in a column, for a pass over it alone to pay
 _NEIGHBOURS = 10  # the cells that show whether a column is mostly numbers
 _FRACTIONS = {
     Spelling.POINT: ".",
+    Spelling.CODE_OR_POWER: ".",
     Spelling.UNMARKED_FLOAT: ".",
     Spelling.COMMA_GROUPS: ".",
     Spelling.COMMA_GROUPS_POINT: ".",

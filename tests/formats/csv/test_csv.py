@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 import nbmapreduce as mr
-from nbmapreduce.formats.csv import parsing, scan
+from nbmapreduce.formats.csv import parsing, survey
 from nbmapreduce.formats.read import blocks
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -386,7 +386,9 @@ def test_an_ambiguous_date_names_its_option(write):
     [
         {"types": {"typo": str}},
         {"types": "str"},
-        {"delimiter": "::"},
+        {"delimiter": r"\s+"},
+        {"comment": "rem"},
+        {"escapechar": "ab"},
         {"decimal": ";"},
         {"header": 2},
         {"skip_rows": -1},
@@ -408,9 +410,9 @@ def test_files_with_other_columns_and_hive_folders(write, tmp_path, shown):
 
 def test_the_scan_is_remembered_while_a_file_is_unchanged(write, monkeypatch):
     scanned = []
-    original = scan._scan_piece
+    original = survey._scan_piece
     monkeypatch.setattr(
-        scan, "_scan_piece", lambda *a: scanned.append(a[0].file.path) or original(*a)
+        survey, "_scan_piece", lambda *a: scanned.append(a[0].file.path) or original(*a)
     )
     paths = [write(name, "v\n" + "1\n" * 200_000) for name in ("a.csv", "b.csv")]
     assert [mr.read_csv(paths).first() for _ in range(2)] == [{"v": 1}] * 2
