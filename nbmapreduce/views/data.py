@@ -3,6 +3,7 @@
 import dataclasses
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
 from decimal import Decimal
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -25,7 +26,7 @@ T = TypeVar("T")
 
 def _shown(value: Any, width: int = CELL_WIDTH) -> str:
     """Text has quotes, so that "7" differs from 7 and "None" from None."""
-    plain = isinstance(value, Decimal) or hasattr(type(value), "isoformat")
+    plain = isinstance(value, Decimal | timedelta) or hasattr(type(value), "isoformat")
     if type(value) is str:
         return shorten(repr(value[:width]), width)
     return shorten(str(value) if plain else brief(value), width)

@@ -40,7 +40,7 @@ def named(names: Sequence[str], batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 def rows_in_arrow(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """`(key, row)` pairs, with even a few rows in Arrow, since a join may repeat each many times."""
+    """`(key, row)` pairs, with even a few rows in Arrow, since a join may repeat each often."""
     for batch in filter(len, batches):
         keys, rows = halves(batch)
         array = rows.native()
