@@ -13,6 +13,7 @@ nav:
       - notebook.md
       - files.md
       - storage.md
+      - keeping.md
       - streaming.md
       - closures.md
       - coming-from.md

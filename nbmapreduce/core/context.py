@@ -5,13 +5,14 @@ import numbers
 from collections.abc import Callable
 from contextvars import ContextVar
 
+from nbmapreduce.core import outside
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.seams.tasks import TaskHost
 
 
 @dataclasses.dataclass
 class TaskContext:
-    partition: int
+    _partition: int
     attempt: int
     id: str  # unique to this attempt, and safe in a file name
     host: TaskHost = dataclasses.field(repr=False)
@@ -19,6 +20,11 @@ class TaskContext:
     counters: dict[str, int | float] = dataclasses.field(default_factory=dict, repr=False)
     # Called while waiting on something slow, so that the task reports progress and can be stopped.
     tick: Callable[[], None] = dataclasses.field(default=lambda: None, repr=False)
+
+    @property
+    def partition(self) -> int:
+        outside.note("partition")
+        return self._partition
 
 
 running_task: ContextVar[TaskContext | None] = ContextVar("running_task", default=None)

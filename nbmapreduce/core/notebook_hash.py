@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from siphash24 import siphash13, siphash24
 
+from nbmapreduce.core import outside
 from nbmapreduce.core.errors import UsageError
 
 PROBE = b"probe"
@@ -52,6 +53,8 @@ def notebook_hash(value: object, /) -> int:
     # Sets and dicts call a class's `__hash__`, which must agree with this process's `str`.
     if sys._getframe(1).f_code.co_name == "__hash__":
         return hash(value)
+    if type(value) is not int:
+        outside.note("hash")
     return _hash(value)
 
 

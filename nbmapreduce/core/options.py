@@ -15,12 +15,13 @@ class Options:
     progress: bool = True
     backups: bool = True
     check_merges: bool = True
+    reuse: bool = True
     timeout: float | None = None
     combiner_passes: int | None = None  # forced by `mr.check`; None leaves it to the task
     job_name: str | None = None  # set by a magic or a command; None names a job after its action
 
 
-_SWITCHES = ("compile", "progress", "backups", "check_merges")
+_SWITCHES = ("compile", "progress", "backups", "check_merges", "reuse")
 _current = ContextVar("options", default=Options())  # noqa: B039 - frozen
 
 
@@ -30,7 +31,7 @@ def current_options() -> Options:
 
 @contextmanager
 def options(**changes: Any) -> Iterator[Options]:
-    """Change `compile`, `progress`, `backups`, `check_merges` or `timeout` for a block.
+    """Change `compile`, `progress`, `backups`, `check_merges`, `reuse` or `timeout` for a block.
 
     `timeout` is in seconds per job.
     """

@@ -30,7 +30,7 @@ def job_parser(magic: str) -> argparse.ArgumentParser:
     parser = Parser(
         magic,
         f"%%%%{magic} INPUT... [-o NAME]{'' if magic == 'map' else ' [-r N]'} "
-        "[--lazy] [--inline] [--trace] [--skip-bad-records N]"
+        "[--lazy] [--inline] [--trace] [--skip-bad-records N] [--checkpoint NAME]"
         + ("" if magic == "map" else " [--no-check-merges]"),
         add_help=False,
         allow_abbrev=False,
@@ -60,6 +60,7 @@ def job_parser(magic: str) -> argparse.ArgumentParser:
         metavar="N",
         help="leave out up to N records that fail",
     )
+    add("--checkpoint", metavar="NAME", help="keep the result in the store, and resume from it")
     if magic != "map":
         add(
             "--no-check-merges",

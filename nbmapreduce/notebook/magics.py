@@ -124,6 +124,8 @@ class MapReduceMagics(Magics):
         job = job.map_reduce(**roles, partitions=flags.partitions)
         if flags.skip_bad_records is not None:
             job = job.skip_bad_records(flags.skip_bad_records)
+        if flags.checkpoint is not None:
+            job = job.checkpoint(flags.checkpoint)
         with (
             mr.inline() if flags.inline else contextlib.nullcontext(),
             contextlib.nullcontext() if flags.check_merges else mr.options(check_merges=False),

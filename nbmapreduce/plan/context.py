@@ -3,18 +3,26 @@
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from nbmapreduce.plan.drafts import SealedStage
+from nbmapreduce.plan.drafts import Begun, Draft, SealedStage
 from nbmapreduce.plan.nodes import Node, Read, in_order
 from nbmapreduce.records.ports import Split
 
 
 @dataclass(frozen=True)
 class PlanContext:
-    splits: Mapping[Read, Sequence[Split]]  # of each node that `reads` lists
+    # Of each node that `reads` lists, or else of the checkpoints that stand before them.
+    splits: Mapping[Node, Sequence[Split]]
     # Nodes whose records an earlier job's stage holds, or will. The planner looks no further back.
     cached: Mapping[Node, SealedStage] = field(default_factory=dict)
     to_cache: Container[Node] = frozenset()  # nodes whose records should outlast the job
     compile: bool = True  # as in `mr.options`
+    # Drafts from earlier jobs, which read shuffles that have finished.
+    reused: Mapping[Node, Draft] = field(default_factory=dict)
+    # For some of `to_cache`, another cache that has some of the same partitions.
+    begun: Mapping[Node, Begun] = field(default_factory=dict)
+
+    def is_leaf(self, node: Node) -> bool:
+        return node in self.cached or node in self.splits or node in self.reused
 
 
 def reads(root: Node, cached: Container[Node] = ()) -> list[Read]:

@@ -57,22 +57,28 @@ class Draft:
     hash_partitioned: bool = (
         False  # task i holds the keys whose hash is i modulo the number of tasks
     )
+    # The partitions of each source or shuffle that its own come from.
+    origins: Mapping[object, int] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def reading(cls, label: str, head: op.ReadSplit, splits: Sequence[Split]) -> "Draft":
-        """A first stage, with a task for each split."""
+    def reading(
+        cls, label: str, head: op.ReadSplit, splits: Sequence[Split], source: object = None
+    ) -> "Draft":
+        """A first stage, with a task for each split. A `source` that is read twice counts once."""
         tasks = tuple(map(_task_input, splits)) or (TaskInput(label="no input"),)
         paths = tuple(path for split in splits[:8] for path in split.paths[:1])
         setup = tuple(dict.fromkeys(blob for split in splits for blob in split.setup))
-        sizes = {object(): sum(split.size for split in splits)}
-        return cls((Branch(label, head, tasks, paths=paths),), sizes, setup)
+        source = source or object()
+        sizes, origins = {source: sum(split.size for split in splits)}, {source: len(tasks)}
+        return cls((Branch(label, head, tasks, paths=paths),), sizes, setup, origins=origins)
 
     @classmethod
     def after(cls, label: str, head: op.Head, tasks: int, feeds: Sequence[Feed]) -> "Draft":
         """A stage that reads the output of earlier ones."""
         inputs = tuple(TaskInput(label=f"partition {index}") for index in range(tasks))
         drafts = [feed.sealed.draft for feed in feeds]
-        return cls.union(drafts).replace(branches=(Branch(label, head, inputs, tuple(feeds)),))
+        branch = Branch(label, head, inputs, tuple(feeds))
+        return cls.union(drafts).replace(branches=(branch,), origins={object(): tasks})
 
     @classmethod
     def union(cls, drafts: Sequence["Draft"]) -> "Draft":
@@ -81,7 +87,11 @@ class Draft:
             {source: size for draft in drafts for source, size in draft.sizes.items()},
             tuple(dict.fromkeys(blob for draft in drafts for blob in draft.setup)),
             any(draft.may_grow for draft in drafts),
+            origins={origin: count for draft in drafts for origin, count in draft.origins.items()},
         )
+
+    def inputs(self) -> list["SealedStage"]:
+        return [feed.sealed for branch in self.branches for feed in branch.feeds]
 
     def replace(self, **changes: Any) -> "Draft":
         return dataclasses.replace(self, **changes)
@@ -104,7 +114,7 @@ class Draft:
 
     @property
     def cached(self) -> bool:
-        return (stored := self.stored) is not None and stored.stage.keep
+        return (stored := self.stored) is not None and stored.is_cache
 
     def materialized(self) -> "SealedStage":
         """A stage whose output is these records."""
@@ -151,10 +161,12 @@ class Draft:
         """With a side input, such as the small side of a join."""
         branches = tuple(dataclasses.replace(b, feeds=(*b.feeds, feed)) for b in self.branches)
         return Draft.union([self, feed.sealed.draft]).replace(
-            branches=branches, hash_partitioned=self.hash_partitioned
+            branches=branches, hash_partitioned=self.hash_partitioned, origins=self.origins
         )
 
-    def seal(self, writer: op.Writer, keep: bool = False) -> "SealedStage":
+    def seal(
+        self, writer: op.Writer, keep: bool = False, begun: "Begun | None" = None
+    ) -> "SealedStage":
         """Finish the stage. With `keep`, its output outlasts the job, as a cache."""
         pipelines: list[op.Pipeline] = []
         links: list[Link] = []
@@ -170,10 +182,17 @@ class Draft:
                 op.Pipeline(first, count, branch.head, branch.operators, tuple(numbered))
             )
             first += count
+        adopted = []
+        for start, stop in begun.runs() if begun else ():
+            assert begun
+            adopted.append((start, stop, len(links)))
+            links.append(Link(begun.sealed.stage, False, 0, stop, skip=start))
         parts = [writer, *(part for b in self.branches for part in (b.head, *b.operators))]
         captured = list(op.closures_in(parts))
         setup = tuple(dict.fromkeys([*self.setup, *(b for c in captured for b in c.setup)]))
-        program = op.StageProgram(tuple(pipelines), writer, tuple(blob.id for blob in setup))
+        program = op.StageProgram(
+            tuple(pipelines), writer, tuple(blob.id for blob in setup), tuple(adopted)
+        )
         stage = Stage(
             name=self._name(),
             program=Blob.of(pickle.dumps(program, pickle.HIGHEST_PROTOCOL)),
@@ -184,7 +203,7 @@ class Draft:
             paths=tuple(path for branch in self.branches for path in branch.paths),
             calls_partitioner=isinstance(writer, op.ShuffleByKey) and bool(writer.partitioner),
         )
-        return SealedStage(stage, self.replace(setup=setup), writer)
+        return SealedStage(stage, self.replace(setup=setup), writer, keep)
 
     def _name(self) -> str:
         branch = self.branches[0]
@@ -201,15 +220,32 @@ class SealedStage:
     stage: Stage
     draft: Draft
     writer: op.Writer
+    is_cache: bool = False
 
     def inputs(self) -> list["SealedStage"]:
-        return [feed.sealed for branch in self.draft.branches for feed in branch.feeds]
+        return self.draft.inputs()
 
     def reread(self) -> Draft:
         """A draft whose tasks each read one task's output."""
-        label = "cached" if self.stage.keep else "reread"
+        label = "cached" if self.is_cache else "reread"
         draft = Draft.after(label, op.ReadOutput(), self.draft.tasks, [Feed(self, wide=False)])
-        return draft.replace(hash_partitioned=self.draft.hash_partitioned)
+        return draft.replace(
+            hash_partitioned=self.draft.hash_partitioned, origins=self.draft.origins
+        )
+
+
+@dataclass(frozen=True)
+class Begun:
+    """The partitions that a cache had finished when its job stopped."""
+
+    sealed: SealedStage
+    finished: frozenset[int]
+
+    def runs(self) -> list[tuple[int, int]]:
+        """Each run of neighbours, as its start and stop."""
+        starts = sorted(task for task in self.finished if task - 1 not in self.finished)
+        stops = sorted(task + 1 for task in self.finished if task + 1 not in self.finished)
+        return list(zip(starts, stops, strict=True))
 
 
 def _starting_at(operator: Step | op.MapPartitions | op.MapBatches, first: int) -> op.Operator:

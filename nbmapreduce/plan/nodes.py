@@ -7,6 +7,7 @@ them with `in_order`, never by recursion.
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from nbmapreduce.core.seams.stages import Blob, inputs_first
 from nbmapreduce.plan.operators import CombinedReduce, Fold, How, Operator, Summarise
@@ -37,6 +38,18 @@ class Narrow(Node):
 
     operator: Operator
     keeps_keys: bool = False  # so pairs that were partitioned by key still are
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Checkpoint(Node):
+    """The same records, kept in the store."""
+
+    name: str
+    on_change: Literal["redo", "keep"]
+
+    @property
+    def tag(self) -> str:
+        return f"checkpoint:{self.name}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,6 +3,7 @@
 `link` fields number the links of the operator's own branch.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
@@ -192,6 +193,7 @@ class Best(Struct, frozen=True):
 
 class Write(Struct, frozen=True):
     sink: Sink
+    reported: bool = False  # the receipt goes in the task's report too
 
     @property
     def label(self) -> str:
@@ -281,6 +283,15 @@ class StageProgram(Struct, frozen=True):
     pipelines: tuple[Pipeline, ...]
     writer: Writer
     setup: tuple[str, ...]  # ids of blobs to install first
+    # Tasks `start` to `stop - 1` copy what an earlier stage's have made: (start, stop, link).
+    adopted: tuple[tuple[int, int, int], ...] = ()
+
+    def pipeline_of(self, task: int) -> Pipeline:
+        for start, stop, link in self.adopted:
+            if start <= task < stop:
+                return Pipeline(0, stop, ReadOutput(), (), ((link, DATA),))
+        # A union gives a stage several pipelines, each with a range of the stage's tasks.
+        return self.pipelines[bisect_right(self.pipelines, task, key=lambda each: each.first) - 1]
 
 
 class TaskSettings(Struct, frozen=True):

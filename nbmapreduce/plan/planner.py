@@ -10,7 +10,7 @@ Every choice depends on the plan and its context alone, so that all machines agr
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from nbmapreduce.plan import nodes
@@ -18,17 +18,21 @@ from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.context import PlanContext
 from nbmapreduce.plan.drafts import Draft, SealedStage
 from nbmapreduce.plan.strategies import by_key, joins, narrow, ordering
+from nbmapreduce.records.ports import Split
 
 
 class PhysicalPlan(NamedTuple):
     draft: Draft  # the last stage, left open so that an action can add its own operator
     caches: Mapping[nodes.Node, SealedStage]  # those that it reads or fills
+    shuffled: Mapping[nodes.Node, Draft]  # of the nodes that ended a stage, for later jobs
 
 
 def plan(root: nodes.Node, context: PlanContext) -> PhysicalPlan:
     cached = context.cached
-    ordered = nodes.in_order(root, stop=cached.__contains__)
-    readers = Counter(source for node in ordered if node not in cached for source in node.inputs)
+    ordered = nodes.in_order(root, stop=context.is_leaf)
+    inner = [node for node in ordered if not context.is_leaf(node)]
+    readers = Counter(source for node in inner for source in node.inputs)
+    shuffled: dict[nodes.Node, Draft] = {}
     drafts: dict[nodes.Node, Draft] = {}
     caches: dict[nodes.Node, SealedStage] = {}
     for node in ordered:
@@ -36,27 +40,46 @@ def plan(root: nodes.Node, context: PlanContext) -> PhysicalPlan:
             caches[node] = cached[node]
             drafts[node] = cached[node].reread()
             continue
-        inputs = [drafts[source].with_setup(node.setup) for source in node.inputs]
-        draft = _draft_of(node, inputs, context)
+        if node in context.reused:
+            draft = context.reused[node]
+        elif node in context.splits:
+            draft = _reading(node, context.splits[node])
+        else:
+            inputs = [drafts[source].with_setup(node.setup) for source in node.inputs]
+            draft = _draft_of(node, inputs, context)
+            if isinstance(node, nodes.Wide | nodes.WithIndex) or _is_regrouped(draft, inputs):
+                shuffled[node] = draft
         if node in context.to_cache:
-            caches[node] = draft.seal(op.Keep(result=node is root), keep=True)
+            begun = context.begun.get(node)
+            if begun and len(begun.sealed.stage.tasks) != draft.tasks:
+                begun = None
+            caches[node] = draft.seal(op.Keep(result=node is root), keep=True, begun=begun)
             draft = caches[node].reread()
-        elif readers[node] > 1 and not isinstance(node, nodes.Read):
+        elif readers[node] > 1 and node not in context.splits:
             draft = draft.materialized().reread()  # so that its functions run once
         drafts[node] = draft
-    return PhysicalPlan(drafts[root], caches)
+    return PhysicalPlan(drafts[root], caches, shuffled)
+
+
+def _reading(node: nodes.Node, splits: Sequence[Split]) -> Draft:
+    label = node.source.label if isinstance(node, nodes.Read) else "checkpoint"
+    return Draft.reading(label, op.ReadSplit(node.allowance), splits, node)
+
+
+def _is_regrouped(draft: Draft, inputs: list[Draft]) -> bool:
+    return len(inputs) > 1 and len(draft.branches) == 1
 
 
 def _draft_of(node: nodes.Node, inputs: list[Draft], context: PlanContext) -> Draft:
     if isinstance(node, nodes.ByKey):
         inputs = [by_key.skipping_bad_pairs(node, draft) for draft in inputs]
     match node:
-        case nodes.Read(source=source):
-            return Draft.reading(source.label, op.ReadSplit(node.allowance), context.splits[node])
+        case nodes.Checkpoint():  # in a plan that is only shown or traced
+            return inputs[0]
         case nodes.Narrow():
             return narrow.apply(node, inputs[0])
         case nodes.Union():
-            return Draft.union(inputs)
+            return ordering.union(node, inputs)
         case nodes.FoldByKey():
             return by_key.fold_by_key(node, inputs[0])
         case nodes.Group():

@@ -67,6 +67,15 @@ class Split:
     chunks: tuple[str, ...] = ()  # handles of stored chunks, for placement
     paths: tuple[str, ...] = ()  # some local files that it reads, for checks up front
 
+    @property
+    def files(self) -> Sequence[Any]:
+        """Every `InputFile` that it reads."""
+        return ()
+
+    def identity(self) -> object:
+        """All that decides its records, besides the contents of its `files`."""
+        return self
+
     def read(self, reading: Reading) -> Iterator[Batch]:
         """Batches of about a megabyte, with `origin` set, and each from one file if `by_file`."""
         raise NotImplementedError

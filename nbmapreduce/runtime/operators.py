@@ -1,5 +1,6 @@
 """Operators that work on a partition's whole stream of batches."""
 
+import pickle
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -55,7 +56,10 @@ def apply(workspace: Workspace, operator: op.Operator, batches: Iterator[Batch])
             return iter([Rows(best(workspace, operator, batches))])
         case op.Write(sink=sink):
             records = _sampled(workspace, coalesced(batches))
-            return iter([Rows([sink.write(workspace.spec.index, workspace.context.id, records)])])
+            receipt = sink.write(workspace.spec.index, workspace.context.id, records)
+            if operator.reported:
+                workspace.report.receipt = pickle.dumps(receipt)
+            return iter([Rows([receipt])])
     raise TypeError(operator)
 
 

@@ -3,11 +3,11 @@
 import gc
 import os
 import pickle
-from bisect import bisect_right
 from contextlib import nullcontext, suppress
 from functools import lru_cache
 
 from nbmapreduce import closures
+from nbmapreduce.core import outside
 from nbmapreduce.core.context import running_task
 from nbmapreduce.core.seams.tasks import Failure, InputLost, Report, TaskHost, TaskSpec
 from nbmapreduce.plan.operators import Pipeline, StageProgram, TaskSettings, closures_in
@@ -69,9 +69,7 @@ def _execute(
     """Make the process look like the notebook's, and run the task's program in it."""
     program, settings = _unpickled(host.blob(spec.program)), _unpickled(spec.settings)
     assert isinstance(program, StageProgram) and isinstance(settings, TaskSettings)
-    # A union gives a stage several pipelines, each with a range of the stage's tasks.
-    branch = bisect_right(program.pipelines, spec.index, key=lambda pipeline: pipeline.first) - 1
-    workspace = Workspace(spec, host, program.pipelines[branch], settings)
+    workspace = Workspace(spec, host, program.pipeline_of(spec.index), settings)
     workspace.prints.muted = muted
     steps = _settings_of_steps(workspace.pipeline, program)
     workspace.has_instances = bool(program.setup) or any(step.holds_original for step in steps)
@@ -84,6 +82,7 @@ def _execute(
     try:
         with (
             process.applied(spec.job, notebook, module_values(steps), host.owns_process),
+            outside.watched(host.scratch, workspace.report),
             workspace.draws.routed(),
             nullcontext() if in_kernel else capture,
             closures.task_scope(spec.job, settings.process == closures.PROCESS) as scope,

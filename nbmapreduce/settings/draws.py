@@ -10,7 +10,7 @@ from importlib import import_module
 from types import CodeType, FrameType, FunctionType
 from typing import TYPE_CHECKING, Any
 
-from nbmapreduce.core import generators
+from nbmapreduce.core import generators, outside
 from nbmapreduce.core.generators import NUMPY, PYTHON, Name, route
 from nbmapreduce.introspect.bytecode import nested
 from nbmapreduce.settings.imports import after_import
@@ -44,6 +44,7 @@ class Stream(dict[Name, Any]):
         return getattr(generator, name)
 
     def _make(self, module: str) -> Any:
+        outside.note(module)
         seed = self._seeds[module] << 32 | self._partition
         if module == PYTHON:
             made = random.Random(seed)

@@ -35,6 +35,7 @@ class Reach(NamedTuple):
     # By id, the objects that a copy might be compared with, each with its place in its container.
     identities: dict[int, tuple[int, object]]
     searches: list[object]  # the code that may look for one, and the containers that hold a NaN
+    values: dict[int, object]  # all that it came across, by id
 
     def originals(self) -> list[Any]:
         """Each container's first come first, so that a large one crowds out no other."""
@@ -48,8 +49,8 @@ def is_individual(value: object) -> bool:
 
 def reach_of(function: object) -> Reach:
     """It follows the user's functions, classes and instances, and stops at a library's."""
-    reach = Reach(set(), set(), set(), {}, [])
-    waiting, seen = [function], dict[int, object]()
+    reach = Reach(set(), set(), set(), {}, [], {})
+    waiting, seen = [function], reach.values
     while waiting and len(seen) < MOST_VALUES:
         value = waiting.pop()
         if id(value) not in seen:

@@ -17,6 +17,7 @@ from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.generators import NUMPY, PYTHON
 from nbmapreduce.records import pickling
 from nbmapreduce.settings.reach import SCALARS, is_individual, reach_of
+from nbmapreduce.settings.unaudited import Unaudited, unaudited
 
 # Their values describe the process that reads them, so a worker's own are the right ones.
 _ABOUT_THE_PROCESS = ("sys", "time", "os", "posixpath", "ntpath", "nbmapreduce")
@@ -30,6 +31,7 @@ class StepSettings(NamedTuple):
     first: int = 0  # its side's first task, where it is applied to a union
     holds_original: bool = False  # something that a record's copy would not be, such as an instance
     seeks_marker: bool = False  # it may look for a value that few records hold, such as NaN
+    unaudited: Unaudited = Unaudited()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -61,7 +63,8 @@ def settings_of(function: object, role: str) -> StepSettings:
     }
     seeks_marker = bool(reach.searches) and not all(map(is_individual, reach.originals()))
     seeds, draws = _seeds(reach.generators), frozenset(reach.generators)
-    return StepSettings(role, seeds, draws, values, 0, bool(reach.identities), seeks_marker)
+    holds_original, unheard = bool(reach.identities), unaudited(reach.values.values())
+    return StepSettings(role, seeds, draws, values, 0, holds_original, seeks_marker, unheard)
 
 
 class _PlainPickler(pickle.Pickler):

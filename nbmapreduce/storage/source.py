@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from nbmapreduce.closures import with_running_modules
-from nbmapreduce.core.errors import StoreError
+from nbmapreduce.core.errors import StoreError, UsageError
 from nbmapreduce.core.seams.stages import Blob
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.records.batch import Batch, Origin
@@ -39,6 +39,9 @@ class TagSplit(Split):
     stored: tuple[Chunk, ...]
     first: int  # how many of the tag's records come before it
 
+    def identity(self) -> object:
+        return self.kind, [chunk.checksum for chunk in self.stored]
+
     def read(self, reading: Reading) -> Iterator[Batch]:
         position = self.first
         for chunk in self.stored:
@@ -70,6 +73,11 @@ class TagSource:
         storage.before_reading(manifests)
         splits: list[Split] = []
         for manifest in manifests:
+            if manifest.kind == "checkpoint":
+                raise UsageError(
+                    f"{manifest.tag!r} is a checkpoint, which may be unfinished or out of date. "
+                    "Declare its dataset again to read it, and save() that to load it by name."
+                )
             setup, warning = read_definitions(storage, manifest)
             if warning:
                 driver.notice(warning)

@@ -154,7 +154,7 @@ class JobView(View):
 
     def facts(self) -> list[str]:
         stages = [stage for _, stage in self._stages]
-        facts = []
+        facts = [f"Reused {what}." for what in self.summary.reused[:SHOWN_STAGES]]
         before = sum(stage.records_before_combine for stage in stages)
         after = sum(stage.records_after_combine for stage in stages)
         if before > after:

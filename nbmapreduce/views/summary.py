@@ -16,6 +16,7 @@ from nbmapreduce.core.seams.events import (
     Locality,
     Output,
     Reason,
+    Reused,
     StageAdded,
 )
 from nbmapreduce.core.seams.lineage import LinkSpec
@@ -155,6 +156,7 @@ class JobSummary:
         self.ended: float | None = None
         self.stages: list[StageSummary] = []
         self.attempts: list[Attempt] = []
+        self.reused: list[str] = []  # what earlier jobs had done of its work
         self.withheld_lines = 0
         self._stages: dict[str, StageSummary] = {}
         self._stage_order: dict[str, int] = {}
@@ -191,6 +193,8 @@ class JobSummary:
                 case StageAdded():
                     stage = self._stage(event.stage)
                     stage.name, stage.tasks, stage.links = event.name, event.tasks, event.links
+                case Reused():
+                    self._reuse(event)
                 case JobStarted():
                     self.id, self.name = event.job, event.name
                     self.started, self.background = event.time, event.background
@@ -202,10 +206,18 @@ class JobSummary:
     def _stage(self, stage_id: str) -> StageSummary:
         # A cached stage that has to be recomputed was never announced.
         if stage_id not in self._stages:
-            self._stage_order[stage_id] = len(self.stages)
+            self._stage_order.setdefault(stage_id, len(self._stage_order))
             self._stages[stage_id] = StageSummary("recomputed stage", 0, id=stage_id)
             self.stages.append(self._stages[stage_id])
         return self._stages[stage_id]
+
+    def _reuse(self, event: Reused) -> None:
+        order = self._stage_order.setdefault(event.stage, len(self._stage_order))
+        if event.what:
+            self.reused.append(event.what)
+        for tally in event.tallies:
+            self._counters[order, tally.task] = tally.counters
+            self._skipped[order, tally.task] = tally.skipped
 
     def _start_attempt(self, event: AttemptStarted) -> None:
         if self.ended is not None:

@@ -118,7 +118,7 @@ def _ending(sealed: SealedStage, sized: bool) -> str:
     writer = sealed.writer
     if isinstance(writer, op.Keep):
         notes = {"count": "count the records", "samples": "sample the keys", None: ""}
-        return "cache" if sealed.stage.keep else notes[writer.notes]
+        return "cache" if sealed.is_cache else notes[writer.notes]
     into = f" into {plural(writer.partitions, 'partition')}" if sized else ""
     if not isinstance(writer, op.ShuffleByKey):
         return f"shuffle {'by range' if isinstance(writer, op.ShuffleByRange) else 'evenly'}{into}"

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Self, cast
 
 from nbmapreduce.api.dataset.hints import T, U
-from nbmapreduce.api.job import caches
+from nbmapreduce.api.job import caches, reuse
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.seams.stages import Blob
 from nbmapreduce.plan import nodes
@@ -25,6 +25,7 @@ class Recipe(Generic[T]):
     def __init__(self, node: nodes.Node, pins: frozenset[caches.Cache] = frozenset()) -> None:
         self._node = node  # the last node of its plan
         self._pins = pins  # the caches that it keeps alive
+        reuse.datasets[id(self)] = self
 
     @classmethod
     def _from_source(cls, source: Source, setup: tuple[Blob, ...] = ()) -> Self:

@@ -79,7 +79,7 @@ class _Tracer:
         self._keys: dict[Any, str] = {}
 
     def trace(self, node: Node) -> Trace:
-        splits = {read: self._first_records(read) for read in reads(node)}
+        splits: dict[Node, Sequence[Split]] = {r: self._first_records(r) for r in reads(node)}
         draft = plan(node, PlanContext(splits, compile=False)).draft
         install(draft.setup)
         last = draft.seal(op.Keep(columnar=False))

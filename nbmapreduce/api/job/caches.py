@@ -25,9 +25,14 @@ class CachedPartition(NamedTuple):
 class Cache:
     """The notebook's account of one cached node. The records themselves are on the workers."""
 
-    def __init__(self, earlier: Iterable["Cache"]) -> None:
+    def __init__(self, earlier: Iterable["Cache"], strict: Node | None = None) -> None:
         self.earlier = frozenset(earlier)  # the caches that it pins until it is full
+        self.strict = strict  # the node of which its own is a copy that skips bad records
         self.sealed: SealedStage | None = None
+        # A job on it failed or was cancelled. It goes on only from the same inputs and settings.
+        self.interrupted = False
+        self.inputs: dict[Node, int] = {}
+        self.task_settings: object = None
         # The tasks known to have finished, where it was last used. A cancelled job may leave more.
         self.outputs: dict[int, CachedPartition] = {}
         self.first_records: list[Any] = []  # for `repr`, which must never wait for a worker
@@ -57,12 +62,12 @@ class Cache:
         outputs = self._held.get(executor, {})
         outputs[task] = CachedPartition(report.records_out, report.bytes_out, report.skipped)
         if self.full:
-            self.earlier = frozenset()
+            self.earlier, self.interrupted = frozenset(), False
 
     def empty(self) -> None:
         """Drop the records. The next action plans them afresh, from the files as they are then."""
         sealed, self.sealed, self.outputs = self.sealed, None, {}
-        self.first_records, self.settings = [], {}
+        self.first_records, self.settings, self.interrupted = [], {}, False
         executors = list(self._held)
         self._held.clear()
         for executor in executors:

@@ -13,6 +13,7 @@ from nbmapreduce.api.current import current
 from nbmapreduce.api.job import caches
 from nbmapreduce.api.job import job as jobs
 from nbmapreduce.api.job.failures import job_error, rerun_here
+from nbmapreduce.api.job.histories import history
 from nbmapreduce.api.job.limits import JobLimits
 from nbmapreduce.api.job.settings import job_settings
 from nbmapreduce.core import display
@@ -26,6 +27,8 @@ from nbmapreduce.core.seams.events import (
     JobEnded,
     JobStarted,
     Notice,
+    Reused,
+    Tally,
 )
 from nbmapreduce.core.seams.stages import (
     Executor,
@@ -34,11 +37,12 @@ from nbmapreduce.core.seams.stages import (
     inputs_first,
     new_id,
 )
-from nbmapreduce.core.seams.tasks import InputLost
+from nbmapreduce.core.seams.tasks import InputLost, Report
 from nbmapreduce.core.working_folder import working_folder
 from nbmapreduce.plan import operators as op
 from nbmapreduce.records.batch import GLIMPSED_ITEMS, Batch
 from nbmapreduce.records.long_lists import Gather, as_list, from_frames
+from nbmapreduce.views.text import plural
 
 T = TypeVar("T")
 
@@ -55,6 +59,10 @@ class Driver:
         self._stages: dict[str, Stage] = {}  # all that were requested, or that those need
         self._announced: dict[str, int] = {}  # for each stage that runs, how many tasks
         self._caches: dict[str, caches.Cache] = {}  # by their stages' ids
+        self._finished: set[str] = set()  # stages whose output an earlier job has left
+        self._reused: dict[str, Stage] = {}  # those and their inputs, which run again if lost
+        self._listeners: dict[str, Callable[[int, Report], None]] = {}
+        self._at_end: list[Callable[[], None]] = []
         self._reason: MapReduceError | None = None  # why the job was stopped
         self._lock = threading.RLock()
         self._cleanup = ExitStack()
@@ -78,21 +86,59 @@ class Driver:
             return result
         raise raised from raised.__cause__
 
-    def request(self, stage: Stage, tasks: Sequence[int]) -> None:
-        """Announce what these tasks need, and start on it."""
+    def request(self, stage: Stage, tasks: Sequence[int], only_these: bool = False) -> None:
+        """Announce what these tasks need, and start on it. Unless `only_these`, more may follow."""
 
         def is_stored(earlier: Stage) -> bool:
-            return earlier.id in self._caches and self._caches[earlier.id].full
+            cache = self._caches.get(earlier.id)
+            return earlier.id in self._finished or (cache is not None and cache.full)
 
         for each in inputs_first(
             stage, Stage.inputs, lambda s: is_stored(s) or s.id in self._stages
         ):
             count = max(tasks, default=-1) + 1 if each is stage else len(each.tasks)
-            self._stages[each.id] = each
+            count = len(tasks) if only_these and each is stage else count
+            if each.id not in self._stages:
+                self._stages[each.id] = each
+                self._announce_reuse(each)
             if not is_stored(each) and count > self._announced.get(each.id, 0):
                 self._announced[each.id] = count
                 self._emit(each.added(count))
         self.session.request(stage, tasks)
+
+    def _announce_reuse(self, stage: Stage) -> None:
+        cache, done = self._caches.get(stage.id), len(history(stage).sizes)
+        if cache and cache.interrupted and cache.outputs:
+            done = len(cache.outputs)
+        elif stage.id not in self._finished:
+            return
+
+        def is_cache(earlier: Stage) -> bool:
+            return earlier is not stage and history(earlier).is_cache
+
+        for each in inputs_first(stage, Stage.inputs, is_cache):
+            self._reused[each.id] = each
+            if each is not stage and not is_cache(each) and history(each).tallies:
+                self.reused(each.id, "", list(history(each).tallies.values()))
+        what = f"{plural(done, 'finished task')} of {stage.name}"
+        self.reused(stage.id, what, list(history(stage).tallies.values()))
+
+    def reused(self, stage_id: str, what: str, tallies: list[Tally]) -> None:
+        """Count earlier tasks as this job's own, and show `what` they were."""
+        self._emit(Reused(stage_id, what, tallies))
+        with self._lock:
+            for tally in tallies:
+                self.limits.count_skipped(stage_id, tally.task, tally.skipped)
+            self._reason = self._reason or self.limits.refusal
+
+    def on_finished(self, stage: Stage, listener: Callable[[int, Report], None]) -> None:
+        """Have each accepted task's report passed on, from any thread."""
+        self._listeners[stage.id] = listener
+
+    def use_finished(self, stage_ids: set[str], ended: Callable[[bool], None]) -> None:
+        """Take note of stages that need not run. `ended` hears if the job's own are sound."""
+        self._finished |= stage_ids
+        self._at_end.append(lambda: ended(not self.limits.skipped_too_many))
 
     def wait(self, stage: Stage, tasks: Sequence[int] | None = None) -> None:
         tasks = range(len(stage.tasks)) if tasks is None else tasks
@@ -108,6 +154,8 @@ class Driver:
         with self._lock:
             self._caches |= claimed
             for stage_id, cache in claimed.items():
+                if cache.sealed:
+                    history(cache.sealed.stage).is_cache = True
                 if not cache.full:  # the limit is for all its records, whichever job made them
                     for task, output in list(cache.outputs.items()):
                         self.limits.count_skipped(stage_id, task, output.skipped)
@@ -116,9 +164,9 @@ class Driver:
         """Tell the user something, with the job's result."""
         self._emit(Notice(text))
 
-    def defer(self, cleanup: Callable[[], None]) -> None:
-        """Call `cleanup` when the job ends, however it ends."""
-        self._cleanup.callback(cleanup)
+    def defer(self, cleanup: Callable[[], None], last: bool = False) -> None:
+        """Call `cleanup` when the job ends, however it ends. If `last`, after the others."""
+        (self._at_end.append if last else self._cleanup.callback)(cleanup)
 
     def resume(self) -> None:
         """Go on after a failed task, which is the end of a session. What it has made is kept."""
@@ -146,7 +194,13 @@ class Driver:
             for each in (event, *self.limits.apply(event)):
                 self.job.summary.apply(each)
                 self._show(each)
-            if isinstance(event, AttemptEnded) and event.outcome == "accepted" and event.report:
+            if not isinstance(event, AttemptEnded):
+                return
+            if stage := self._stages.get(event.stage) or self._reused.get(event.stage):
+                history(stage).add(event)
+            if event.outcome == "accepted" and event.report:
+                if listener := self._listeners.get(event.stage):
+                    listener(event.task, event.report)
                 if (cache := self._caches.get(event.stage)) and cache.holds(event.stage):
                     cache.task_finished(self.executor, event.task, event.report)
                 if self.limits.refusal and self._reason is None:
@@ -177,7 +231,9 @@ class Driver:
             self._cleanup.close()
         finally:
             self._release_caches(state)
-            self._stages.clear()
+            while self._at_end:
+                self._at_end.pop()()
+            self._stages, self._reused, self._listeners = {}, {}, {}
             for text in dict.fromkeys(() if state == "cancelled" else self.limits.notices()):
                 self.notice(text)
             self._emit(JobEnded(time.time(), state, str(outcome.error or "")))
@@ -198,11 +254,14 @@ class Driver:
 
     def _release_caches(self, state: EndState) -> None:
         for stage_id, cache in self._caches.items():
-            # The input files may be why it failed, and may be mended before the next action.
-            unfinished = state == "failed" and not cache.full
-            spoilt = self.limits.skipped_too_many and stage_id in self._announced
-            if (unfinished or spoilt) and cache.holds(stage_id):
+            if not cache.holds(stage_id):
+                continue
+            if self.limits.skipped_too_many and stage_id in self._announced:
                 cache.empty()
+            elif state != "succeeded" and not cache.full:
+                cache.interrupted = True
+                if not cache.outputs:
+                    cache.empty()
         self._caches.clear()
 
     def _read_previews(self) -> None:

@@ -22,10 +22,16 @@ _told: dict[int, set[str]] = {}
 
 
 def splits_of(driver: Driver, source: Source) -> Sequence[Split]:
-    """The source's splits. Each of its notices is shown once, however many jobs read it."""
+    return source.splits(services_for(driver, source))
+
+
+def services_for(driver: Driver, source: Source | None = None) -> "DriverServices":
+    """Each of a source's notices is shown once, however many jobs read it."""
+    if source is None:
+        return DriverServices(driver)
     if id(source) not in _told:
         weakref.finalize(source, _told.pop, id(source), None)
-    return source.splits(DriverServices(driver, _told.setdefault(id(source), set())))
+    return DriverServices(driver, _told.setdefault(id(source), set()))
 
 
 class DriverServices:

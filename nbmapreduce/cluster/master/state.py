@@ -76,7 +76,7 @@ class MasterState:
         for position, link in enumerate(spec.links):
             source = self.stages[link.source]
             source.consumers.setdefault(stage, []).append(link)
-            for task in members[link.first : link.first + link.count]:
+            for task in members[link.readers.start : link.readers.stop]:
                 task.links.append((position, link, source))
         for blob_id in blobs_of(spec):
             self.blobs[blob_id].stages += 1

@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from nbmapreduce.core.seams.lineage import LinkSpec
-from nbmapreduce.core.seams.tasks import Printed, Progress, Report
+from nbmapreduce.core.seams.tasks import Printed, Progress, Report, Skipped
 
 Locality = Literal["node", "rack", "remote"]
 Reason = Literal["first", "retry", "backup", "recompute"]
@@ -59,6 +59,22 @@ class AttemptEnded(Struct, frozen=True, tag=True):
     report: Report | None = None
 
 
+class Tally(Struct, frozen=True):
+    """What one task adds to its job's counters and skipped records."""
+
+    task: int
+    counters: dict[str, int | float]
+    skipped: list[Skipped]
+
+
+class Reused(Struct, frozen=True, tag=True):
+    """An earlier job's tasks stand in for this one's, and count as if they had run."""
+
+    stage: str
+    what: str  # for people. Empty for a stage further back, which only has tallies to add
+    tallies: list[Tally]
+
+
 class Notice(Struct, frozen=True, tag=True):
     """A sentence for the user: a worker died, title rows were skipped, a policy was stopped."""
 
@@ -83,6 +99,7 @@ Event = (
     | AttemptStarted
     | AttemptProgressed
     | AttemptEnded
+    | Reused
     | Notice
     | Output
     | JobEnded

@@ -26,11 +26,12 @@ class LinkSpec(Struct, array_like=True, frozen=True):
     first: int
     count: int
     part: int | None = None
+    skip: int = 0
 
     @property
     def readers(self) -> range:
         """The tasks of the reading stage that use this link."""
-        return range(self.first, self.first + self.count)
+        return range(self.first + self.skip, self.first + self.count)
 
     @property
     def shuffles(self) -> bool:
@@ -64,7 +65,8 @@ def walk_needed(
         links = list(inputs(stage)) if new else []
         ordered = sorted(new) if links else []
         for link, source in links:
-            start, stop = bisect_left(ordered, link.first), bisect_left(ordered, link.readers.stop)
+            start = bisect_left(ordered, link.readers.start)
+            stop = bisect_left(ordered, link.readers.stop)
             if start == stop:
                 continue  # none of these tasks uses this link
             if not link.wide:
@@ -93,7 +95,7 @@ def stale_tasks(
         for link, consumer in consumers(source):
             readers: Sequence[int] = link.readers
             if not link.wide:
-                readers = [link.first + each for each in changed if each < link.count]
+                readers = [link.first + each for each in changed if link.skip <= each < link.count]
             if new := begun(consumer, readers).difference(stale.get(consumer, ())):
                 stale.setdefault(consumer, set()).update(new)
                 pending.append((consumer, new))

@@ -57,26 +57,27 @@ class Link:
     count: int
     # On a wide link task `first + i` asks for part `i` only, unless this names one part for all.
     part: int | None = None
+    skip: int = 0  # the first of those tasks, which do not use this link after all
 
     @property
     def spec(self) -> LinkSpec:
-        return LinkSpec(self.stage.id, self.wide, self.first, self.count, self.part)
+        return LinkSpec(self.stage.id, self.wide, self.first, self.count, self.part, self.skip)
 
     def sources(self, task: int) -> range:
-        if not self.first <= task < self.first + self.count:
+        if not self.first + self.skip <= task < self.first + self.count:
             return range(0)
         if self.wide:
             return range(len(self.stage.tasks))
         return range(task - self.first, task - self.first + 1)
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class Stage:
     """Tasks that run one program. Chains may be thousands deep: walk them without recursion.
 
     An executor remembers a stage as lineage while this object lives. It drops the stage's output
     when the last session that used it closes, unless `keep` is set: then at `Executor.release`,
-    or when this object is collected.
+    or when this object is collected. Nothing changes once a session has been given the stage.
     """
 
     name: str

@@ -98,6 +98,17 @@ class Unmatched(Struct, frozen=True):
     right: dict[str, str]
 
 
+class Outside(Struct, frozen=True):
+    """What a task's functions used from outside the job."""
+
+    files: list[tuple[bytes, str]] = []  # each path that they read, with its stamp
+    written: list[bytes] = []
+    # The environment variables that they read: True if by name, False in a pass over them all.
+    variables: list[tuple[str, bool]] = []
+    # "network", "process", "device", "countless files", "partition", "hash", or a module that drew
+    uses: list[str] = []
+
+
 class Report(Struct):
     """The outcome of one attempt. Only an accepted attempt's counters count."""
 
@@ -117,6 +128,8 @@ class Report(Struct):
     warnings: list[str] = []  # shown once per job
     samples: list[Sample] = []  # those not yet sent as Progress
     printed: list[Printed] = []
+    outside: Outside | None = None
+    receipt: bytes = b""  # a sink's, pickled, where the notebook needs it as soon as the task ends
 
 
 class InputLost(Exception):

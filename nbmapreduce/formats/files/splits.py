@@ -4,6 +4,8 @@ import dataclasses
 import functools
 import itertools
 import math
+import os
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -16,6 +18,8 @@ from nbmapreduce.records.ports import JobServices, Reading, Split
 
 FEWEST_SPLITS = 8  # so that a slow function over a small input still runs in parallel
 SMALLEST_SPLIT = 32
+STEADY_SPLITS = 64  # under a checkpoint, files share a split only to make about this many
+MOST_STEADY_SPLITS = 2048
 LARGEST_SPLIT = 64 * MB
 # Past 192 MB the size of splits grows as the square root of the input, and so does their number:
 # large splits combine well, and many of them keep many slots busy.
@@ -75,10 +79,41 @@ class FileSplit(Split):
         files = map(new_input_file, zip(*file_columns, strict=True))
         vars(self).update(state, pieces=tuple(map(_new_piece, zip(files, *rest, strict=True))))
 
+    @property
+    def files(self) -> Sequence[InputFile]:
+        return [piece.file for piece in self.pieces]
+
+    def identity(self) -> object:
+        return self.reader, [(file.path, file.location, *rest) for file, *rest in self.pieces]
+
     def read(self, reading: Reading) -> Iterator[Batch]:
         apart = len(self.pieces) > 1 and reading.by_file
         for pieces in [(piece,) for piece in self.pieces] if apart else [self.pieces]:
             yield from self.reader.read(pieces, reading)
+
+
+class Layout(NamedTuple):
+    """How to cut and pack files by each one's own size and name, whatever the others are."""
+
+    total: int  # files are cut as if they had this many bytes in all
+    files: int  # how many small ones share a split, on average
+
+    def suits(self, fresh: "Layout", files: int) -> bool:
+        """False once the input is so different that the tasks would be too many or too few."""
+        tasks = max(files / self.files, fresh.total / default_split_size(self.total))
+        too_many = tasks > MOST_STEADY_SPLITS and fresh.total > 4 * self.total
+        return not too_many and 4 * fresh.total >= self.total
+
+    def pack(self, pieces: Sequence[Piece], limit: int) -> list[tuple[Piece, ...]]:
+        groups: list[list[Piece]] = []
+        filled = math.inf
+        for piece in pieces:
+            filled += piece.size if piece.is_whole else math.inf
+            if filled > limit or zlib.crc32(os.fsencode(piece.file.path)) % self.files == 0:
+                groups.append([])
+                filled = piece.size if piece.is_whole else math.inf
+            groups[-1].append(piece)
+        return list(map(tuple, groups))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,6 +133,20 @@ class FileSource:
         files = input_files(self.paths, self.only_named_archives)
         cutter = Cutter(sum(map(_size, files)), self.split_size)
         reader, pieces = self.format.plan(files, cutter, driver)
+        return self._splits(reader, pack(pieces, self.split_size))
+
+    def steady_splits(
+        self, driver: JobServices, earlier: Layout | None
+    ) -> tuple[Layout, Sequence[Split]]:
+        """Splits that stay the same while other files come, go and change."""
+        files = self.paths.files()
+        layout = fresh = Layout(sum(map(_size, files)), max(len(files) // STEADY_SPLITS, 1))
+        if earlier and earlier.suits(fresh, len(files)):
+            layout = earlier
+        reader, pieces = self.format.plan(files, Cutter(layout.total, self.split_size), driver)
+        return layout, self._splits(reader, layout.pack(pieces, self.split_size or LARGEST_SPLIT))
+
+    def _splits(self, reader: Reader, groups: list[tuple[Piece, ...]]) -> Sequence[Split]:
         return [
             FileSplit(
                 label=_label(group, reader.unit),
@@ -106,7 +155,7 @@ class FileSource:
                 reader=reader,
                 pieces=group,
             )
-            for group in pack(pieces, self.split_size)
+            for group in groups
         ]
 
 

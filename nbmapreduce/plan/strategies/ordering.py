@@ -15,7 +15,19 @@ def with_index(draft: Draft) -> Draft:
 
 
 def repartition(node: nodes.Repartition, draft: Draft) -> Draft:
-    count = partition_count(node, [draft])
+    return _evenly(draft, partition_count(node, [draft]))
+
+
+def union(node: nodes.Union, inputs: list[Draft]) -> Draft:
+    """A loop that unites a dataset with itself would double its partitions in every round."""
+    draft = Draft.union(inputs)
+    count = sum(draft.origins.values())
+    if draft.tasks <= 2 * count * len(draft.branches) or nodes.has_lines(node):
+        return draft
+    return _evenly(draft, count)
+
+
+def _evenly(draft: Draft, count: int) -> Draft:
     sealed = _counted(draft).seal(op.ShuffleEvenly(count, link=1))
     return Draft.after("repartition", op.ReadOutput(), count, [Feed(sealed, wide=True)])
 

@@ -99,5 +99,5 @@ class ElementwiseVerbs(Recipe[T]):
         lenient = self._rooted_at(copies[self._node])
         for node, copy in copies.items():
             if copy is not node and node in caches.caches:  # it may hold fewer records
-                lenient._pins |= {caches.caches.setdefault(copy, caches.Cache(self._pins))}
+                lenient._pins |= {caches.caches.setdefault(copy, caches.Cache(self._pins, node))}
         return lenient

@@ -1,0 +1,139 @@
+"""What a checkpoint's functions took from outside, each under a name, with a digest of its value.
+
+The names are found by watching the tasks. A later job works out each digest anew, and compares.
+"""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+
+import xxhash
+
+from nbmapreduce.core import notebook_hash
+from nbmapreduce.core.outside import ABSENT, stamp
+from nbmapreduce.core.seams.stages import new_id
+from nbmapreduce.core.seams.tasks import Outside
+from nbmapreduce.core.sizes import MB
+from nbmapreduce.settings import process
+from nbmapreduce.settings.step import Declared
+
+LARGEST_HASHED = 128 * MB  # a larger file is known by its size and times
+SETTLED_NS = 50_000_000  # a file's times may miss a change as soon as this after the last one
+
+
+def sealed(value: object) -> str:
+    """A digest from which a secret cannot be worked out."""
+    return hashlib.blake2b(ascii(value).encode(), digest_size=16).hexdigest()
+
+
+class Contents:
+    """Digests of local files, so that writing the same bytes again changes nothing."""
+
+    def __init__(self, earlier: Mapping[str, tuple[str, str]]) -> None:
+        self._earlier = earlier
+        self.known: dict[str, tuple[str, str]] = {}  # by path, the file's status and its digest
+
+    def of(self, path: str, seen: str | None = None) -> str:
+        """`seen` is its stamp when it was read, which stands in if the file has changed since."""
+        if (now := stamp(path)) != (seen or now) or not os.path.isfile(path):
+            return seen or now
+        with suppress(OSError):
+            return self._digest(path)
+        return now
+
+    def _digest(self, path: str) -> str:
+        found, name = os.stat(path), printable(path)
+        status = f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
+        if found.st_size > LARGEST_HASHED:
+            return status
+        then, digest = self.known.get(name) or self._earlier.get(name) or ("", "")
+        if then != status:
+            settled = time.time_ns() - found.st_ctime_ns > SETTLED_NS
+            with open(path, "rb") as file:
+                digest = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+            status *= settled
+        self.known[name] = status, digest
+        return digest
+
+
+def printable(path: str | bytes) -> str:
+    """JSON can hold this, whatever bytes the path has."""
+    return os.fsencode(path).decode("latin-1")
+
+
+class Dependencies:
+    def __init__(self, functions: Sequence[Declared], contents: Contents) -> None:
+        self._functions, self._contents = functions, contents
+        self._variables = process.own_environment()
+        self._assigned = {
+            name: now for name, (first, now) in process.snapshot().variables.items() if first != now
+        }
+        self.found: dict[str, str] = {}
+
+    def _now(self, name: str) -> str:
+        kind, _, which = name.partition(" ")
+        match kind:
+            case "file" | "named":
+                return self._contents.of(os.fsdecode(which.encode("latin-1")))
+            case "variable":
+                return sealed((which, self._variables.get(which)))
+            case "assigned":
+                return sealed((which, self._assigned.get(which)))
+            case "process":
+                return sealed(self._assigned)
+            case "random" | "numpy.random":
+                return sealed([function.settings.seeds[kind] for function in self._functions])
+            case "hash":
+                return sealed(notebook_hash.secret.of_probe)
+            case "countless":
+                return new_id()
+        return ""
+
+    def first_changed(self, earlier: Mapping[str, str]) -> str | None:
+        """A clause that says what is no longer as it was."""
+        for name, then in earlier.items():
+            now = self._now(name)
+            # A file that a string merely names may never have been read.
+            if now != then and not (name.startswith("named ") and now == ABSENT):
+                return _clause(name)
+        return None
+
+    def add_named_files(self) -> None:
+        """Compiled libraries open files unheard, so those that a function names count too."""
+        for function in self._functions:
+            for text in function.settings.unaudited.paths:
+                if os.path.isfile(text):
+                    self._add([f"named {printable(os.path.abspath(text))}"])
+
+    def add(self, used: Outside) -> None:
+        for path, seen in used.files:
+            if (name := f"file {printable(path)}") not in self.found:
+                self.found[name] = self._contents.of(os.fsdecode(path), seen)
+        for path in used.written:  # such as a log
+            self.found.pop(f"named {printable(path)}", None)
+        self._add(f"{'variable' if by_name else 'assigned'} {n}" for n, by_name in used.variables)
+        self._add(used.uses)
+
+    def _add(self, names: Iterable[str]) -> None:
+        self.found.update({name: self._now(name) for name in names if name not in self.found})
+
+
+def _clause(name: str) -> str:
+    kind, _, which = name.partition(" ")
+    match kind:
+        case "file" | "named":
+            path = which.encode("latin-1").decode(errors="replace")
+            return f"{path} has changed, which a function reads"
+        case "variable" | "assigned":
+            return f"the environment variable {which} has changed"
+        case "process":
+            return "the environment of a command has changed"
+        case "hash":
+            return "a function calls hash(), whose values differ in each kernel"
+        case "countless":
+            return "its functions read too many files to keep track of"
+    return (
+        f"a function draws random numbers from a new seed: call {kind}.seed() before declaring it"
+    )

@@ -1,0 +1,222 @@
+"""Notes what a task's functions take from outside the job: files, variables, sockets, processes.
+
+Work is reused only while all of that is unchanged. Python's audit hook hears of most of it, and
+the stack says whether a user's function asked, or nbmapreduce's own readers and writers.
+"""
+
+import functools
+import os
+import stat
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any
+
+import xxhash
+
+from nbmapreduce.core.seams.tasks import Outside, Report
+
+ABSENT = "absent"
+MOST_FILES = 50_000  # of one task's report
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OWN_IO = tuple(
+    _PACKAGE + part
+    for part in ("formats", "storage", "cluster", "executors", "views", "notebook", "settings")
+)
+# These call users' functions, and use no file of their own outside the scratch folder.
+_CALLERS = tuple(_PACKAGE + part for part in ("runtime", "api", os.path.join("closures", "memos")))
+_DEVICES = ("/dev/", "/proc/", "/sys/")
+_STARTS_EMPTY = os.O_TRUNC | os.O_EXCL
+_FILE_EVENTS = frozenset(["open", "os.listdir", "os.scandir", "sqlite3.connect"])
+_PROCESS_EVENTS = frozenset(["subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"])
+_SOCKET_EVENTS = frozenset(
+    ["socket.connect", "socket.sendto", "socket.getaddrinfo", "http.client.send"]
+)
+_EVENTS = _FILE_EVENTS | _PROCESS_EVENTS | _SOCKET_EVENTS
+
+
+def stamp(path: str) -> str:
+    """Text that changes when a file does, or a folder's list of names."""
+    try:
+        status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode):
+            names = "\0".join(sorted(os.listdir(path)))
+            return "folder " + xxhash.xxh3_64_hexdigest(os.fsencode(names))
+    except (OSError, ValueError):
+        return ABSENT
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+class Watch:
+    """What one task has used so far."""
+
+    def __init__(self, scratch: str) -> None:
+        self.files: dict[str, str] = {}  # each with its stamp when it was first read
+        self.written: set[str] = set()
+        self.variables: dict[str, bool] = {}  # see `Outside.variables`
+        self.uses: set[str] = set()  # see `Outside.uses`
+        self.older_threads = {thread.ident for thread in threading.enumerate()}
+        self._made: set[str] = set()
+        self._scratch = scratch
+
+    def opened(self, name: Any, flags: int = os.O_RDONLY) -> None:
+        if isinstance(name, int):
+            return
+        path = os.path.abspath(os.fsdecode("." if name is None else name))
+        if path.startswith(self._scratch) or path in self.files:
+            return
+        if flags & (os.O_WRONLY | os.O_RDWR):
+            self.written.add(path)
+        if flags & _STARTS_EMPTY:
+            self._made.add(path)  # so it holds nothing but what the task puts there
+        if flags & os.O_WRONLY or path in self._made:
+            return
+        if path.startswith(_DEVICES) and not os.path.getsize(path):
+            self.uses.add("device")
+        else:
+            self.files[path] = ABSENT  # first, since listing a folder is an event too
+            self.files[path] = stamp(path)
+
+    def started(self, arguments: tuple[Any, ...]) -> None:
+        """Another process cannot be watched, but may read the files that its command names."""
+        self.uses.add("process")
+        for argument in arguments[:2]:
+            for part in argument if isinstance(argument, list | tuple) else [argument]:
+                text = os.fsdecode(part) if isinstance(part, str | bytes | os.PathLike) else ""
+                for word in {text, *(word.strip("'\"<;") for word in text.split())}:
+                    if os.path.isfile(word) and f">{word}" not in text.replace(" ", ""):
+                        self.opened(word)
+
+    def result(self) -> Outside | None:
+        if not (self.files or self.written or self.variables or self.uses):
+            return None
+        if len(self.files) > MOST_FILES:
+            return Outside(uses=sorted({*self.uses, "countless files"}))
+        files = [
+            (os.fsencode(path), then)
+            for path, then in self.files.copy().items()
+            if then == ABSENT or os.path.exists(path)  # a temporary file is no input
+        ]
+        written = [*map(os.fsencode, sorted(self.written)[:MOST_FILES])]
+        variables = [each for each in self.variables.copy().items() if each[0].isprintable()]
+        return Outside(files, written, variables, sorted(self.uses))
+
+
+_current: ContextVar[Watch | None] = ContextVar("watch", default=None)
+_active: list[Watch] = []
+
+
+def note(use: str) -> None:
+    """For what no audit event tells, such as a random draw."""
+    if watch := _current.get():
+        watch.uses.add(use)
+
+
+def so_far() -> Watch:
+    """To keep beside a memo that outlasts its job, for `inherit`."""
+    return _current.get() or Watch(os.sep * 2)
+
+
+def inherit(earlier: Watch) -> bool:
+    """A task that takes over a memo depends on what filled it. False if a file has changed."""
+    if any(stamp(path) not in (then, ABSENT) for path, then in earlier.files.copy().items()):
+        return False
+    if watch := _current.get():
+        watch.files |= earlier.files
+        watch.variables |= earlier.variables
+        watch.uses |= earlier.uses
+    return True
+
+
+def _listening() -> list[Watch]:
+    """A thread that a function starts has no context, and may belong to any task before it."""
+    if watch := _current.get():
+        return [watch]
+    thread = threading.get_ident()
+    return [watch for watch in _active if thread not in watch.older_threads]
+
+
+def _is_library(file: str) -> bool:
+    return file.startswith((sys.prefix, sys.base_prefix, _PACKAGE, "<frozen")) or (
+        "site-packages" in file
+    )
+
+
+def _is_for_user(frame: FrameType | None) -> bool:
+    """Going outwards, whether a user's code comes before an import or nbmapreduce's own I/O."""
+    while frame:
+        file = frame.f_code.co_filename
+        if file.startswith(("<frozen importlib", *_OWN_IO)) or file.endswith("linecache.py"):
+            return False
+        if not _is_library(file) or file.startswith(_CALLERS):
+            return True  # `map(requests.get)` has no code of the user's
+        if file.startswith(_PACKAGE):
+            return False
+        frame = frame.f_back
+    return _current.get() is None
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _EVENTS or not _active or not (watches := _listening()):
+        return
+    if not _is_for_user(sys._getframe().f_back):
+        return
+    for watch in watches:
+        with suppress(OSError, TypeError, ValueError):  # the call itself will say what is wrong
+            if event in _SOCKET_EVENTS:
+                watch.uses.add("network")
+            elif event in _PROCESS_EVENTS:
+                watch.started(arguments)
+            elif event == "open":
+                watch.opened(arguments[0], arguments[2])
+            elif event == "sqlite3.connect":
+                path = os.fsdecode(arguments[0]).removeprefix("file:").partition("?")[0]
+                watch.opened(path)
+                watch.opened(path + "-wal")
+            else:
+                watch.opened(arguments[0])
+
+
+def _variable_read(name: str) -> None:
+    for watch in _listening():
+        if not watch.variables.get(name):
+            frame, by_name = sys._getframe(2), True
+            while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
+                by_name &= frame.f_code.co_name not in ("__iter__", "copy", "__or__", "__ror__")
+                frame = frame.f_back
+            by_name &= not frame.f_code.co_filename.startswith(_PACKAGE)
+            if (by_name or name not in watch.variables) and _is_for_user(frame):
+                watch.variables[name] = by_name
+
+
+@functools.cache
+def _install() -> None:
+    sys.addaudithook(_audit)  # it cannot be removed, so only processes that run tasks have it
+    members: dict[str, Any] = vars(os.environ)
+    encode = members["encodekey"]
+
+    def encode_and_note(name: str) -> Any:
+        """Every look-up in `os.environ` encodes the name. There is no audit event for it."""
+        encoded = encode(name)
+        if _active:
+            _variable_read(name)
+        return encoded
+
+    members["encodekey"] = encode_and_note
+
+
+@contextmanager
+def watched(scratch: str, report: Report) -> Iterator[None]:
+    """Surrounds one task, whose spill files are under `scratch`. It fills in `report.outside`."""
+    _install()
+    token = _current.set(watch := Watch(scratch))
+    _active.append(watch)
+    try:
+        yield
+    finally:
+        _active.remove(watch)
+        _current.reset(token)
+        report.outside = watch.result()
