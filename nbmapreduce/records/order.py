@@ -158,8 +158,13 @@ def sort_columns(array: pa.Array | None) -> list[pa.Array] | None:
     return [array]
 
 
+def ranks(array: pa.Array) -> Codes | None:
+    """Codes that are in the order of the values, if Arrow would order those as Python does."""
+    columns = sort_columns(array)
+    return joined_codes(map(_ranks, columns)) if columns else None
+
+
 def _ranks(column: pa.Array) -> Codes:
-    """Codes that are in the order of the values."""
     if found := integer_codes(column):
         return found
     groups = group_keys(Column(column))
