@@ -1,0 +1,149 @@
+"""Random loops that carry variables and fill containers, on columns and in the reference."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from random import Random
+
+import pytest
+
+from nbmapreduce import compiler
+from tests.compiler import awkward
+from tests.compiler.harness import compare, define
+
+SEEDS = int(os.environ.get("NBMAPREDUCE_FUZZ_SEEDS", 6))
+START = """i, x, s, n = r['i'], r['x'], r['s'], r['n']
+a, b, u, w, k, flag = 0, 1, 0, 'w', 2, False
+out, slots, grid = [], [0] * 4, [[0, 0] for _ in range(2)]
+seen, d, tally, sums = set(), {}, Counter(), defaultdict(int)
+lists, stripes, pairs = defaultdict(list), defaultdict(Counter), defaultdict(lambda: [0, 0.5])"""
+RESULTS = {"pairs": "dict(pairs)", "seen": "list(seen), len(seen)", "late": "late"} | {
+    name: name for name in re.findall(r"\w+", "a b u w k flag out slots grid d tally sums lists stripes")
+}
+# I is an int, F a number, S a text, K a key and B a test. Those that read what the loops assign
+# make them go turn by turn.
+VALUES = {
+    "I": "k; k; k; len(w); 1; 2; i; k % 3; k * i; 12 // k; int(w) if w.isdigit() else 0",
+    "F": "I; x; k * 0.5; x / k",
+    "S": "w; w; w[:1]; 'a'; w.lower(); w[0]",
+    "K": "S; S; k % 3; (S, k % 2); k / 2; k if k % 2 else w; None",
+    "B": "k > 1; k % 2; w; w < 'b'; len(w) > 2; I == I; not B; B and B; any(c == 'a' for c in w);"
+    "all(j < k for j in n)",
+}
+READS = {
+    "I": "a; b; len(out); len(d); len(seen); d.get(K, 0); tally[K]; slots[k % 4]; sum(slots);"
+    "next((j for j in n if j > a), -1)",
+    "F": "u",
+    "B": "flag; a > b; K in seen; K not in d; out and out[-1] == k; K in sums",
+}
+STATEMENTS = """a += I; a = a + I; a = I; b *= I; b -= I; a, b = b, a + b; b = max(b, I); u += F
+    u = min(u, F); flag = not flag; flag = True; late = I; w += S; if k > b:\\ b = k
+    out.append(I); out.append((S, F)); out.extend(n); out += [I, I]; out.reverse()
+    out.insert(1, I); if out:\\ late = out.pop(); slots.sort(); slots[I] += I; slots[k % 4] = F
+    grid[k % 2][I] += 1; seen.add(K); seen.update(n); d[K] = I; d[w] = d.get(w, 0) + I; d[K] += 1
+    d[k] = max(d.get(k, 1), I); if w in d:\\ d[w] += k|else:\\ d[w] = I; d.update({'a': k})
+    if w not in d:\\ d[w] = I|d[w] += I; if w not in seen:\\ seen.add(w)|\\ a += 1
+    if k not in d or I > d[k]:\\ d[k] = I; if w not in seen:\\ seen.add(w)|\\ yield w, k
+    tally[K] += I; tally.update(w); sums[K] += F; sums[S] -= 1; lists[K].append(I)
+    lists.setdefault(S, [1]).extend(n); stripes[S][K] += 1; pairs[K][0] += I; pairs[w][1] += F
+    yield S, I; yield K, F; mr.increment('turns'); assert k != 5
+    try:\\ a += int(w)|except ValueError:\\ b += 1; try:\\ u = I / k|except (KeyError, ArithmeticError):\\ u = 0"""
+JUMPS = ["break", "break", "continue", "return", "yield 'last', k|return"]
+LOOPS = """for k in n; for k in n; for w in s.split(); for k, w in enumerate(s.split()); for w in s
+    for k in range(len(s) % 5); for k in range(len(n), -1, -2); for k in (1, 0, 3); for k in (i, 2)
+    for w in ('a', 'bb'); for w in sorted(s.split()); for k in range(40); while; while"""
+SYMBOL = re.compile(r"(?<![\w'])[IFSKB](?![\w'])")
+
+
+def options(text):
+    return [option.strip() for option in re.split("[;\n]", text) if option.strip()]
+
+
+class Writer:
+    def __init__(self, random):
+        self.random, self.loops = random, 0
+        self.reads = random.choice([0, 0, 0.3])
+        self.statements = random.sample(options(STATEMENTS), random.choice([1, 2, 4]))
+
+    def expand(self, text):
+        def one(match):
+            reads = match[0] in READS and self.random.random() < self.reads
+            rule = self.random.choice(options((READS if reads else VALUES)[match[0]]))
+            return f"({self.expand(rule)})"
+
+        return SYMBOL.sub(one, text)
+
+    def simple(self, choices):
+        """In a template, | begins a line and a backslash indents it."""
+        text = self.expand(self.random.choice(choices))
+        return text.replace(":\\ ", ":|\\ ").replace("\\ ", "    ").split("|")
+
+    def block(self, depth):
+        lines = []
+        for _ in range(self.random.choice([1, 2, 2, 3])):
+            chance = self.random.random()
+            if chance < 0.15 and depth:
+                lines += self.loop(depth - 1)
+            elif chance < 0.3:
+                lines += [self.expand("if B:"), *indented(self.simple(JUMPS))]
+            elif chance < 0.5 and depth:
+                lines += [self.expand("if B:"), *indented(self.block(depth - 1))]
+                lines += ["else:", *indented(self.simple(self.statements))] * (chance < 0.4)
+            else:
+                lines += self.simple(self.statements)
+        return lines
+
+    def loop(self, depth):
+        head, body = self.random.choice(options(LOOPS)), self.block(depth)
+        lines = [f"{head}:", *indented(body)]
+        if head == "while":
+            self.loops += 1
+            left = f"left{self.loops}"
+            turn = [f"{left} -= 1", f"k = {left}", *body]
+            lines = [f"{left} = len(s) % 6", f"while {left}:", *indented(turn)]
+        return lines + ["else:", *indented(self.simple(self.statements))] * (len(body) % 3 == 0)
+
+    def function(self):
+        loops = [line for _ in range(self.random.choice([1, 1, 2])) for line in self.loop(2)]
+        words = set(re.findall(r"\w+", "\n".join(loops)))
+        results = [result for name, result in RESULTS.items() if name in words]
+        lines = [*START.splitlines(), *loops, f"yield {', '.join(results)},"]
+        return "\n".join(["def f(r):", *indented(lines)])
+
+
+def indented(lines):
+    return ["    " + line for line in lines]
+
+
+def records(random):
+    is_tame = random.random() < 0.6
+    integer = (lambda r: r.randrange(-1, 4)) if is_tame else awkward.integer
+    real = (lambda r: r.randrange(-9, 9) / 10) if is_tame else awkward.real
+    words = ["a", "a", "bb", "Bb", "12", "é", "0"]
+    return [
+        {
+            "i": integer(random),
+            "x": real(random),
+            "s": " ".join(random.choices(words, k=random.randrange(5))),
+            "n": [integer(random) for _ in range(random.randrange(5))],
+        }
+        for _ in range(20)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_loops_and_containers_give_the_same_values_orders_errors_and_counters(seed):
+    random, counted, total = Random(seed), 0, 0
+    for _ in range(25):
+        source, rows = Writer(random).function(), records(random)
+        if re.search(r"w \+=|\*=", source) and source.count("for ") + source.count("while") > 3:
+            continue  # its values could grow without bound
+        function = define(source, Counter=Counter, defaultdict=defaultdict)
+        try:
+            assert compiler.analyse("flat_map", function).tier == "kernels"
+            counted += compare([("flat_map", function)], rows, tiers=["kernels"])["kernels"]
+        except BaseException:
+            print(source, compiler.analyse("flat_map", function))
+            raise
+        total += 2 * len(rows)
+    assert counted > 0.5 * total
