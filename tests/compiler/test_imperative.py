@@ -18,7 +18,8 @@ out, slots, grid = [], [0] * 4, [[0, 0] for _ in range(2)]
 seen, d, tally, sums = set(), {}, Counter(), defaultdict(int)
 lists, stripes, pairs = defaultdict(list), defaultdict(Counter), defaultdict(lambda: [0, 0.5])"""
 RESULTS = {"pairs": "dict(pairs)", "seen": "list(seen), len(seen)", "late": "late"} | {
-    name: name for name in re.findall(r"\w+", "a b u w k flag out slots grid d tally sums lists stripes")
+    name: name
+    for name in re.findall(r"\w+", "a b u w k flag out slots grid d tally sums lists stripes")
 }
 # I is an int, F a number, S a text, K a key and B a test. Those that read what the loops assign
 # make them go turn by turn.

@@ -4,12 +4,13 @@ import dataclasses
 import re
 from collections.abc import Hashable, Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from nbmapreduce.compiler import classes, python
-from nbmapreduce.compiler.ops import TABLE
+from nbmapreduce.compiler.ops import TABLE, Op
 from nbmapreduce.compiler.ops.table import TYPES
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
 from nbmapreduce.compiler.vectors.arrays import Arrays
@@ -17,13 +18,16 @@ from nbmapreduce.compiler.vectors.convert import holds_nan, merge, other_rows, r
 from nbmapreduce.compiler.vectors.documents import JsonFields
 from nbmapreduce.compiler.vectors.lazy import Objects
 from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
+from nbmapreduce.compiler.vectors.spans import Spans
 from nbmapreduce.compiler.vectors.times import Times
 from nbmapreduce.compiler.vectors.vector import (
     FAILED,
     MAX_TEXT,
     Constant,
     Mask,
+    Numbers,
     Taken,
+    Texts,
     Vector,
     is_constant,
 )
@@ -50,6 +54,10 @@ _SELECTIONS = ("{}[{}]", "{}.get(", "field(", "unpack(", "pair(")
 _FOLDS = ("sum(", "add_up(", "math.prod(")
 # On Python objects, these are quicker than converting them for an op.
 _QUICK = ("bool({})", "{} is None", "immutable({})", "str.__str__({})")
+_NUMBERS = frozenset({int, float, bool})
+_READY = (Numbers, Constant, Texts, Spans, Records)
+_READY_KINDS = _NUMBERS | {str, tuple, dict, python.NoneType}
+_FIRST_OPS: dict[tuple[object, ...], Op | None] = {}
 
 
 @dataclasses.dataclass
@@ -67,6 +75,8 @@ class Dispatcher:
     def apply(self, operation: str, arguments: Sequence[Vector]) -> Vector:
         """Rows that raise come back as FAILED."""
         size = arguments[0].size
+        if size and (result := self._directly(operation, arguments)) is not None:
+            return result
         if not size or any(is_constant(argument, FAILED) for argument in arguments):
             return Constant(FAILED, size)
         if (result := self._before_repeating(operation, arguments)) is not None:
@@ -87,6 +97,28 @@ class Dispatcher:
             or self._once_each(operation, arguments)
             or self._python(operation, arguments)
         )
+
+    def _directly(self, operation: str, arguments: Sequence[Vector]) -> Vector | None:
+        """A short way for operands that are ready for an op. Loops come here in every turn."""
+        key: list[object] = [operation]
+        ready, size, is_fixed = [], arguments[0].size, True
+        for argument in arguments:
+            if type(argument) is Taken and argument.base.size >= size:
+                argument = argument.resolve() if argument.kind is not str else argument
+            key += type(argument), argument.kind
+            ready.append(argument)
+            is_fixed = is_fixed and type(argument) is Constant
+        if is_fixed:
+            return _of_numbers(operation, ready) if _NUMBERS.issuperset(key[2::2]) else None
+        if (entry := _FIRST_OPS.get(form := tuple(key), form)) is form:
+            entry = _FIRST_OPS[form] = _first_op(operation, ready)
+        if not isinstance(entry, Op) or (self._futile and _site(operation, ready) in self._futile):
+            return None
+        self.gain += OP_GAIN * size - CALL_LOSS
+        if (outcome := entry.run(ready)) is None:
+            self.gain -= OP_GAIN * size
+            return None
+        return self._patch(operation, ready, *outcome)
 
     def _of_constants(self, operation: str, arguments: Sequence[Vector]) -> Vector:
         once = self._python(operation, [a.take(np.zeros(1, int)) for a in arguments])
@@ -217,6 +249,22 @@ class Dispatcher:
                 raise TooLarge
         results, failed = python.each(operation, values, varying, size)
         return merge([(other_rows(size, failed), Objects(results))], size)
+
+
+def _first_op(operation: str, arguments: Sequence[Vector]) -> Op | None:
+    """The op that is tried first, if it takes any vectors of these classes and kinds unchanged."""
+    if not all(type(a) in _READY and a.kind in _READY_KINDS for a in arguments):
+        return None
+    entry = next((each for each in TABLE.get(operation, ()) if each.accepts(arguments)), None)
+    pairs = zip(entry.signature if entry else (), arguments, strict=False)
+    return entry if all(name == "spans" or type(a) is not Spans for name, a in pairs) else None
+
+
+def _of_numbers(operation: str, constants: Sequence[Any]) -> Vector | None:
+    values = [constant.value for constant in constants]
+    results, _ = python.each(operation, values, (False,) * len(values), 1)
+    is_number = results and type(results[0]) in _NUMBERS
+    return Constant(results[0], constants[0].size) if is_number else None
 
 
 def _site(operation: str, arguments: Sequence[Vector]) -> Hashable:

@@ -22,7 +22,18 @@ from nbmapreduce.compiler.vectors.convert import Piece, interleave, merge, typed
 from nbmapreduce.compiler.vectors.failures import failures
 from nbmapreduce.compiler.vectors.keyed import Dicts, DictType, Keyed
 from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
-from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Mask, Numbers, Vector
+from nbmapreduce.compiler.vectors.vector import (
+    SCALARS,
+    Constant,
+    Indexes,
+    Mask,
+    Numbers,
+    Vector,
+    where,
+)
+
+# Most tests and updates go through these, which give values of these kinds as they are.
+_UNCHANGED: dict[str, tuple[type, ...]] = {"bool({})": (bool,), "immutable({})": SCALARS}
 
 
 @dataclasses.dataclass
@@ -42,9 +53,9 @@ def evaluate(body: tree.Block, records: Vector, path: str | None, dispatcher: Di
         sources, output = in_order(run.emitted(body, frame))
     if run.has_lambdas and not _can_be_made(output):
         raise Unsupported("gives a defaultdict that has a lambda")
-    rejected = np.flatnonzero(run.rejected)
+    rejected = where(run.rejected)
     if len(rejected):
-        kept = np.flatnonzero(~run.rejected[sources])
+        kept = where(~run.rejected[sources])
         sources, output = sources[kept], output.take(kept)
     counts: Counter[str] = Counter()
     for count, place in run.counted:
@@ -71,12 +82,13 @@ class _Run:
 
     def value(self, node: tree.Expression, frame: Frame) -> Vector:
         match node:
-            case tree.Local(number):
-                return frame.get(number)
-            case tree.Const(value):
-                return Constant(value, frame.size)
-            case tree.Apply(operation, arguments):
-                return self._apply(operation, [self.value(a, frame) for a in arguments], frame)
+            case tree.Local():
+                return frame.get(node.number)
+            case tree.Const():
+                return Constant(node.value, frame.size)
+            case tree.Apply():
+                values = [self.value(argument, frame) for argument in node.arguments]
+                return self._apply(node.operation, values, frame)
             case tree.Checked(variable):
                 return self._checked(frame.get(variable.number), frame)
             case tree.Build(kind, items, keys):
@@ -103,7 +115,10 @@ class _Run:
     def _apply(self, operation: str, values: list[Vector], frame: Frame) -> Vector:
         if not values:
             raise Unsupported("calls a function without arguments")
-        return self._checked(self.dispatcher.apply(operation, values), frame)
+        if values[0].kind in _UNCHANGED.get(operation, ()):
+            return values[0]
+        result = self.dispatcher.apply(operation, values)
+        return result if type(result) is Numbers else self._checked(result, frame)
 
     def _checked(self, values: Vector, frame: Frame) -> Vector:
         if (failed := failures(values)) is not None:
@@ -115,7 +130,7 @@ class _Run:
             return _truths(self.value(node, frame))
         passed = self.test(node.tests[0], frame).copy()
         for test in node.tests[1:]:
-            if len(rows := np.flatnonzero(passed)):
+            if len(rows := where(passed)):
                 passed[rows] = self.test(test, frame.narrow(rows))
         return passed
 
@@ -135,7 +150,7 @@ class _Run:
                     is_copy = isinstance(value, tree.Local)  # perhaps of what is not yet assigned
                     if not is_copy and (failed := failures(result)) is not None:
                         self.reject(frame.records[failed])
-                        frame = frame.narrow(np.flatnonzero(~failed))
+                        frame = frame.narrow(where(~failed))
                 case tree.If():
                     frame = self._branch(statement, frame, outcome)
                 case tree.Emit(value):
@@ -172,11 +187,11 @@ class _Run:
         if count in (0, frame.size):
             return self.block(statement.then if count else statement.otherwise, frame, outcome)
         jumps = outcome.jumps, self.rejections
-        then = self.block(statement.then, frame.narrow(np.flatnonzero(taken)), outcome)
+        then = self.block(statement.then, frame.narrow(where(taken)), outcome)
         is_intact = jumps == (outcome.jumps, self.rejections)
         if is_intact and not statement.otherwise and not statement.joined:
             return frame
-        otherwise = self.block(statement.otherwise, frame.narrow(np.flatnonzero(~taken)), outcome)
+        otherwise = self.block(statement.otherwise, frame.narrow(where(~taken)), outcome)
         return frame.join([then, otherwise], statement.joined)
 
     def _turns(self, items: tree.Expression, frame: Frame) -> Turns:
@@ -230,8 +245,7 @@ def _can_be_made(vector: Vector) -> bool:
 
 def _truths(vector: Vector) -> Mask:
     """Of bools. A failed row counts as false."""
-    vector = typed(vector)
-    if vector.kind is bool:
+    if vector.kind is bool or (vector := typed(vector)).kind is bool:
         return vector.numbers()
     truths = np.zeros(vector.size, bool)
     if isinstance(vector, Mixed):

@@ -8,7 +8,16 @@ import numpy as np
 
 from nbmapreduce.compiler.vectors.convert import Piece, append, merge
 from nbmapreduce.compiler.vectors.nested import Lists
-from nbmapreduce.compiler.vectors.vector import FAILED, Constant, Indexes, Vector
+from nbmapreduce.compiler.vectors.spans import Spans
+from nbmapreduce.compiler.vectors.vector import (
+    FAILED,
+    Constant,
+    Indexes,
+    Numbers,
+    Taken,
+    Vector,
+    where,
+)
 from nbmapreduce.records.grouping import stable_order
 
 EMITTED = -1  # the log of a block's own output. The others are named by their variables
@@ -27,17 +36,19 @@ class Frame:
 
     def get(self, number: int) -> Vector:
         """What was never assigned is FAILED."""
-        if number not in self.variables:
+        if (found := self.variables.get(number)) is None:
             found = self._outer.get(number) if self._outer else Constant(FAILED, self.size)
-            self.variables[number] = found if self._rows is None else found.take(self._rows)
-        return self.variables[number]
+            if self._rows is not None:
+                found = _taken(found, self._rows)
+            self.variables[number] = found
+        return found
 
     def places(self, outer: "Frame") -> Indexes:
         """Those of its rows in a frame that it came from."""
         frame, rows = self, None
         while frame is not outer:
             if frame._rows is not None:
-                rows = frame._rows if rows is None else frame._rows[rows]
+                rows = frame._rows if rows is None else frame._rows.take(rows)
             assert frame._outer is not None
             frame = frame._outer
         return np.arange(self.size) if rows is None else rows
@@ -59,7 +70,7 @@ class Frame:
             alive = np.zeros(self.size, bool)
             for rows in places:
                 alive[rows] = True
-            after, ranks = self.narrow(kept := np.flatnonzero(alive)), np.empty(self.size, np.int64)
+            after, ranks = self.narrow(kept := where(alive)), np.empty(self.size, np.int64)
             ranks[kept] = np.arange(len(kept))
             places = [ranks[rows] for rows in places]
         joined = {
@@ -70,6 +81,18 @@ class Frame:
         }
         after.variables.update(joined)
         return after
+
+
+def _taken(vector: Vector, rows: Indexes) -> Vector:
+    """To put off copying costs as much as to copy a number or a span, unless rows repeat."""
+    if len(rows) > vector.size:
+        return vector.take(rows)
+    if type(vector) is Taken and vector.base.size >= len(rows):
+        if type(vector.copy) is Numbers:
+            vector = vector.copy
+        elif vector.kind is str and vector.copy is None:
+            return Spans.of(vector.take(rows)) or vector.take(rows)
+    return vector.gather(rows) if type(vector) in (Numbers, Spans) else vector.take(rows)
 
 
 NO_ROWS: Indexes = np.zeros(0, np.int64)

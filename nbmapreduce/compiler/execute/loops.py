@@ -17,7 +17,15 @@ from nbmapreduce.compiler.tree import TooLarge
 from nbmapreduce.compiler.vectors.convert import Piece, merge
 from nbmapreduce.compiler.vectors.failures import failures
 from nbmapreduce.compiler.vectors.nested import Lists
-from nbmapreduce.compiler.vectors.vector import FAILED, MAX_ITEMS, Constant, Indexes, Mask, Vector
+from nbmapreduce.compiler.vectors.vector import (
+    FAILED,
+    MAX_ITEMS,
+    Constant,
+    Indexes,
+    Mask,
+    Vector,
+    where,
+)
 
 ROUND = 1 << 19  # turns that are taken together, at most
 WIDE = 1 << 14  # a round with this many is not worth widening, if that may waste turns
@@ -70,8 +78,8 @@ class Loop:
             return self.base
         gone = np.zeros(self.base.size, bool)
         gone[np.concatenate(self._gone)] = True
-        outcome.exits.append(self.base.narrow(np.flatnonzero(gone)))
-        return self.base.narrow(np.flatnonzero(~gone))
+        outcome.exits.append(self.base.narrow(where(gone)))
+        return self.base.narrow(where(~gone))
 
     def _turn_by_turn(self) -> None:
         plan, base, turns = self._plan, self.base, self.turns
@@ -87,8 +95,8 @@ class Loop:
         rows, turn = np.arange(base.size), 0
         while going.size:
             if turns and (done := turns.lengths[rows] <= turn).any():
-                finish(going.narrow(np.flatnonzero(done)))
-                going, rows = going.narrow(kept := np.flatnonzero(~done)), rows[kept]
+                finish(going.narrow(where(done)))
+                going, rows = going.narrow(kept := where(~done)), rows[kept]
             if (fit := self._still_fit(rows, turn, len(rows))) is not None:
                 going, rows = going.narrow(fit), rows[fit]
             if not going.size:
@@ -114,7 +122,7 @@ class Loop:
     def _all_at_once(self) -> None:
         assert self.turns is not None and isinstance(self.node, tree.For)
         turns, turn = self.turns, 0
-        rows = np.flatnonzero(turns.lengths)
+        rows = where(turns.lengths)
         while len(rows):
             left = turns.lengths[rows] - turn
             width = self._width(left, turn)
@@ -151,7 +159,7 @@ class Loop:
             for number in self._plan.carried if part.size else ():
                 value, assigned = part.get(number), part
                 if (unset := failures(value)) is not None:
-                    assigned = part.narrow(np.flatnonzero(~unset))
+                    assigned = part.narrow(where(~unset))
                 outcome.log(number, assigned, assigned.get(number))
         last = None  # for each row of `base`, the turn in which it left
         if jumps := [part.places(frame) for part in outcome.breaks + outcome.exits]:
@@ -162,7 +170,7 @@ class Loop:
         for name in outcome.logs:
             turns, entries = in_order(outcome.pieces(name, frame))
             if last is not None and (late := turns > last[owners[turns]]).any():
-                turns, entries = turns[kept := np.flatnonzero(~late)], entries.take(kept)
+                turns, entries = turns[kept := where(~late)], entries.take(kept)
             self._log(name, [(owners[turns], entries)])
         return None if last is None else last < frame.size
 
@@ -173,7 +181,7 @@ class Loop:
             self._rejections = run.rejections
             if (rejected := run.rejected[self.base.records[rows]]).any():
                 self._gone.append(rows[rejected])
-                return np.flatnonzero(~rejected)
+                return where(~rejected)
         self._thin += run.budget.is_thin(work)
         if not len(rows) or run.budget.allows_round(work, turn, self._thin):
             return None

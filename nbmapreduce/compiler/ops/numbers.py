@@ -18,6 +18,7 @@ from nbmapreduce.records.codec import to_numpy
 
 EXACT = 2**53  # every int up to this is also a float
 SAFE = 2**62  # an estimate in floats below this means that an int64 result did not wrap
+_SMALL = 2**28
 
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
@@ -30,11 +31,16 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def magnitude(vector: Vector) -> int:
-    """The largest absolute value among ints."""
+    """The largest absolute value among ints or, if that is small, some small bound on it."""
     if isinstance(vector, Constant):
         return abs(int(vector.value))
+    if isinstance(vector, Numbers) and vector.bound is not None and vector.bound < _SMALL:
+        return vector.bound
     values = vector.numbers()
-    return max(int(values.max(initial=0)), -int(values.min(initial=0)))
+    largest = max(int(values.max(initial=0)), -int(values.min(initial=0)))
+    if isinstance(vector, Numbers):
+        vector.bound = largest
+    return largest
 
 
 def inexact(*vectors: Vector) -> Mask:
@@ -53,8 +59,10 @@ def floats(vector: Vector) -> np.ndarray:
 def _arithmetic(function: Callable[[Any, Any], Any], a: Vector, b: Vector) -> Outcome:
     result = Numbers(function(a.numbers(), b.numbers()))
     bound = operator.mul if function is operator.mul else operator.add
-    if result.kind is float or bound(magnitude(a), magnitude(b)) < SAFE:
+    if result.kind is float:
         return result
+    if (largest := bound(magnitude(a), magnitude(b))) < SAFE:
+        return Numbers(result.values, largest)
     return result, np.abs(function(floats(a), floats(b))) >= SAFE
 
 
@@ -93,7 +101,9 @@ def floor_divide_by(a: Vector, divisor: int) -> Numbers | None:
 def divide_by(a: Vector, divisor: int) -> Records | None:
     if (quotient := floor_divide_by(a, divisor)) is None:
         return None
-    return Records([quotient, Numbers(a.numbers() - quotient.values * divisor)], None, a.size)
+    return Records(
+        [quotient, Numbers(a.numbers() - quotient.values * divisor, divisor)], None, a.size
+    )
 
 
 @op("{} % {}", "int, =int")

@@ -13,6 +13,7 @@ from nbmapreduce.compiler.vectors.arrays import Arrays, check_size
 from nbmapreduce.compiler.vectors.keyed import Dicts, Keyed
 from nbmapreduce.compiler.vectors.lazy import Objects, Stored, has_nan
 from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
+from nbmapreduce.compiler.vectors.spans import Spans
 from nbmapreduce.compiler.vectors.vector import (
     FAILED,
     MAX_ITEMS,
@@ -61,16 +62,15 @@ def merge(pieces: Sequence[Piece], size: int) -> Vector:
     """One vector from pieces that share no row. Rows that none has are FAILED."""
     if len(pieces) == 1 and len(pieces[0][0]) == size:
         return pieces[0][1]  # a piece's rows are in order
+    if (numbers := _merge_numbers(pieces, size)) is not None:
+        return numbers
     groups: dict[Hashable, list[Piece]] = {}
     for rows, vector in _unmixed(pieces):
         groups.setdefault(_form(vector), []).append((rows, vector))
     groups.pop(FAILED, None)
     for form in int, float, bool:
         if sum(len(rows) for rows, _ in groups.get(form, ())) == size > 0:
-            values = np.empty(size, form)
-            for rows, vector in groups[form]:
-                values[rows] = typed(vector).numbers()
-            return Numbers(values)
+            return _scattered([(rows, typed(vector)) for rows, vector in groups[form]], size, form)
     parts: list[Vector] = [Constant(FAILED, size)]
     which, positions = np.zeros(size, np.int16), np.zeros(size, np.int64)
     for group in groups.values():
@@ -80,6 +80,24 @@ def merge(pieces: Sequence[Piece], size: int) -> Vector:
     if len(parts) == 2 and which.all():
         return parts[1].take(positions)
     return Mixed(parts, which, positions) if groups else parts[0]
+
+
+def _merge_numbers(pieces: Sequence[Piece], size: int) -> Vector | None:
+    """The commonest case, which needs no sorting by form."""
+    kinds = {vector.kind for _, vector in pieces}
+    if len(kinds) != 1 or (kind := kinds.pop()) not in (int, float, bool):
+        return None
+    return _scattered(pieces, size, kind) if sum(len(rows) for rows, _ in pieces) == size else None
+
+
+def _scattered(pieces: Sequence[Piece], size: int, kind: type) -> Vector:
+    first = pieces[0][1]
+    if isinstance(first, Constant) and all(is_constant(part, first.value) for _, part in pieces):
+        return Constant(first.value, size)
+    values: np.ndarray = np.empty(size, kind)
+    for rows, vector in pieces:
+        values[rows] = vector.value if isinstance(vector, Constant) else vector.numbers()
+    return Numbers(values)
 
 
 def _unmixed(pieces: Sequence[Piece]) -> Iterator[Piece]:
@@ -152,14 +170,34 @@ def _concatenate_texts(vectors: Sequence[Vector]) -> Vector:
         arrays.append((vector.take(np.zeros(1, int)) if fixed else vector).arrow())
         rows.append(start + (np.zeros(vector.size, int) if fixed else np.arange(vector.size)))
         start += 1 if fixed else vector.size
-    return Taken(Texts(pa.concat_arrays(arrays)), np.concatenate(rows))
+    texts = Texts(pa.concat_arrays(arrays))
+    return texts if start == sum(map(len, rows)) else Taken(texts, np.concatenate(rows))
 
 
 def append(vectors: Sequence[Vector]) -> Vector:
     """Vectors of any forms, one after another."""
+    filled = [vector for vector in vectors if vector.size]
+    if len(filled) == 1:
+        return filled[0]
+    if filled and (texts := _spans_of_one_text(filled)):
+        return texts
+    filled = [vector.resolve() for vector in filled]
+    if len(set(map(_form, filled))) == 1 and not any(isinstance(v, Mixed) for v in filled):
+        return concatenate(filled)
     ends = np.cumsum([vector.size for vector in vectors])
     pieces = [(np.arange(end - v.size, end), v) for end, v in zip(ends, vectors, strict=True)]
     return merge(pieces, int(ends[-1]))
+
+
+def _spans_of_one_text(vectors: Sequence[Vector]) -> Spans | None:
+    """Words that were picked from the same lines are put together without copying."""
+    if any(vector.kind is not str or isinstance(vector, Constant) for vector in vectors):
+        return None
+    spans = [found for found in map(Spans.of, vectors) if found]
+    if len(spans) < len(vectors) or any(each.source is not spans[0].source for each in spans):
+        return None
+    starts, ends = [each.starts for each in spans], [each.ends for each in spans]
+    return Spans(spans[0].source, np.concatenate(starts), np.concatenate(ends))
 
 
 def interleave(fields: Sequence[Vector], size: int) -> Lists:

@@ -18,6 +18,8 @@ SCALARS = (int, float, bool, str)
 MAX_ITEMS = 1 << 20  # turns of a loop, over all the records that are taken at once
 MAX_TEXT = 1 << 25  # bytes in one array. Python shares a repeated string, and Arrow copies it
 
+_KINDS: dict[str, type] = {"i": int, "f": float, "b": bool}
+
 Indexes = np.ndarray
 Mask = np.ndarray
 
@@ -82,14 +84,16 @@ class Constant(Vector):
     def __init__(self, value: Any, size: int) -> None:
         self.value, self.size = value, size
 
-    @cached_property
+    @property
     def kind(self) -> type:
         kind = type(self.value)
-        if kind is int and not -(2**63) <= self.value < 2**63:
-            return object
-        if kind is str and not self.value.isascii():
-            return str if self.value.encode(errors="replace").decode() == self.value else object
-        return kind
+        if kind is int:
+            return int if -(2**63) <= self.value < 2**63 else object
+        return object if kind is str and not self.value.isascii() and self._is_not_utf8 else kind
+
+    @cached_property
+    def _is_not_utf8(self) -> bool:
+        return bool(self.value.encode(errors="replace").decode() != self.value)
 
     @property
     def kinds(self) -> frozenset[type]:
@@ -111,19 +115,22 @@ class Constant(Vector):
         return None
 
     def numbers(self) -> np.ndarray:
-        return np.broadcast_to(np.array(self.value), self.size)
+        one = np.array(self.value)
+        return np.ndarray(self.size, one.dtype, one, 0, (0,))  # `broadcast_to`, without its checks
 
     def take(self, rows: Indexes) -> Vector:
         return Constant(self.value, len(rows))
 
 
 class Numbers(Vector):
-    def __init__(self, values: np.ndarray) -> None:
-        self.values, self.size = values, len(values)
+    """No int is larger in absolute value than `bound`, if that is known."""
+
+    def __init__(self, values: np.ndarray, bound: int | None = None) -> None:
+        self.values, self.size, self.bound = values, len(values), bound
 
     @property
     def kind(self) -> type:
-        return {"i": int, "f": float, "b": bool}[self.values.dtype.kind]
+        return _KINDS[self.values.dtype.kind]
 
     def objects(self) -> list[Any]:
         return list(self.values.tolist())
@@ -135,7 +142,7 @@ class Numbers(Vector):
         return self.values
 
     def gather(self, rows: Indexes) -> Vector:
-        return Numbers(self.values[rows])
+        return Numbers(self.values.take(rows), self.bound)
 
 
 class Texts(Vector):
@@ -193,13 +200,15 @@ class Taken(Vector):
 
     def __init__(self, base: Vector, rows: Indexes) -> None:
         self.base, self.rows, self.size = base, rows, len(rows)
+        self.copy: Vector | None = None  # once they have been needed
 
-    @cached_property
+    @property
     def _gathered(self) -> Vector:
-        base = self.base if self.base.is_text else self.base.resolve()
-        if isinstance(base, Constant):
-            return base.take(self.rows)
-        return base.gather(self.rows).resolve()
+        if self.copy is None:
+            base = self.base if self.base.is_text else self.base.resolve()
+            is_fixed = isinstance(base, Constant)
+            self.copy = base.take(self.rows) if is_fixed else base.gather(self.rows).resolve()
+        return self.copy
 
     @property
     def kind(self) -> type:
@@ -232,10 +241,15 @@ class Taken(Vector):
         return self._gathered.numbers()
 
     def take(self, rows: Indexes) -> Vector:
-        return Taken(self.base, self.rows[rows])
+        return Taken(self.base, self.rows.take(rows))
 
     def resolve(self) -> Vector:
         return self._gathered
+
+
+def where(mask: Mask) -> Indexes:
+    """`np.flatnonzero`, without the wrappers that a loop would pay for in every turn."""
+    return mask.nonzero()[0]
 
 
 def is_constant(vector: Vector, value: Any) -> bool:
