@@ -48,7 +48,8 @@ STATEMENTS = """a += I; a = a + I; a = I; b *= I; b -= I; a, b = b, a + b; b = m
     tally[K] += I; tally.update(w); sums[K] += F; sums[S] -= 1; lists[K].append(I)
     lists.setdefault(S, [1]).extend(n); stripes[S][K] += 1; pairs[K][0] += I; pairs[w][1] += F
     yield S, I; yield K, F; mr.increment('turns'); assert k != 5
-    try:\\ a += int(w)|except ValueError:\\ b += 1; try:\\ u = I / k|except (KeyError, ArithmeticError):\\ u = 0"""
+    try:\\ a += int(w)|except ValueError:\\ b += 1
+    try:\\ u = I / k|except (KeyError, ArithmeticError):\\ u = 0"""
 JUMPS = ["break", "break", "continue", "return", "yield 'last', k|return"]
 LOOPS = """for k in n; for k in n; for w in s.split(); for k, w in enumerate(s.split()); for w in s
     for k in range(len(s) % 5); for k in range(len(n), -1, -2); for k in (1, 0, 3); for k in (i, 2)
