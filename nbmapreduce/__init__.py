@@ -18,10 +18,13 @@ if TYPE_CHECKING:
     from nbmapreduce.api.dataset.dataset import from_items as from_items
     from nbmapreduce.api.dataset.readers import from_arrow as from_arrow
     from nbmapreduce.api.dataset.readers import read_csv as read_csv
+    from nbmapreduce.api.dataset.readers import read_excel as read_excel
     from nbmapreduce.api.dataset.readers import read_files as read_files
+    from nbmapreduce.api.dataset.readers import read_json as read_json
     from nbmapreduce.api.dataset.readers import read_jsonl as read_jsonl
     from nbmapreduce.api.dataset.readers import read_parquet as read_parquet
     from nbmapreduce.api.dataset.readers import read_text as read_text
+    from nbmapreduce.api.dataset.readers import read_xml as read_xml
     from nbmapreduce.api.job.job import Job as Job
     from nbmapreduce.api.job.job import last_job as last_job
     from nbmapreduce.api.store.admin import Store
@@ -38,7 +41,10 @@ _NAMES = {
     "api.current": "connect inline start",
     "api.dataset.dataset": "Dataset from_items",
     "api.job.job": "Job last_job",
-    "api.dataset.readers": "from_arrow read_csv read_files read_jsonl read_parquet read_text",
+    "api.dataset.readers": (
+        "from_arrow read_csv read_excel read_files read_json read_jsonl read_parquet read_text "
+        "read_xml"
+    ),
     "api.store.tags": "load load_index",
     "core.context": "increment task",
     "core.errors": "MapReduceError MapReduceWarning ClusterError InputError JobCancelled JobError "

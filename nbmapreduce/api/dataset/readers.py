@@ -1,5 +1,6 @@
 """The sources that read files and tables. Each loads its format only when it is called."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -19,19 +20,34 @@ def read_text(
     paths: PathNames,
     encoding: str = "utf-8",
     *,
+    record_start: str | re.Pattern[str] | None = None,
     split_size: int | str | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset[str]:
-    """The lines of text files, without their LF or CRLF.
+    """The lines of text files, without their line ends.
 
     `paths` is a file, folder, glob or URL, or a list of them. Files are read in sorted order, and
-    decompressed if they end in .gz, .bz2, .xz or .zst. `split_size` is the bytes per task, and
-    `storage_options` goes to fsspec.
+    decompressed by their suffix. A zip or tar archive is read as a folder. `split_size` is the
+    bytes per task, and `storage_options` goes to fsspec.
+
+    With `record_start`, a regular expression, a record runs from a line whose start it matches up
+    to the next such line.
     """
     from nbmapreduce.formats.files.streams import encoding_name
     from nbmapreduce.formats.read.text import Text
 
     text = Text(encoding_name(encoding))
+    if record_start is not None:
+        from nbmapreduce.formats.read.multiline import MultilineText
+
+        try:
+            pattern = re.compile(record_start)
+            pattern.match("")
+        except (re.error, TypeError) as error:
+            raise UsageError(
+                f"record_start is a regular expression for text, not {record_start!r}: {error}."
+            ) from None
+        text = MultilineText(text.encoding, pattern)
     return _read("read_text", paths, storage_options, text, split_size, keyed_by_path=True)
 
 
@@ -48,7 +64,9 @@ def read_files(
     from nbmapreduce.formats.read.text import WholeFiles
 
     files = WholeFiles(None if binary else encoding_name(encoding))
-    return _read("read_files", paths, storage_options, files, split_size)
+    return _read(
+        "read_files", paths, storage_options, files, split_size, only_named_archives=binary
+    )
 
 
 def read_csv(
@@ -124,6 +142,68 @@ def read_jsonl(
     )
 
 
+def read_json(
+    paths: PathNames,
+    items: str | Sequence[str] | None = None,
+    encoding: str = "utf-8",
+    *,
+    split_size: int | str | None = None,
+    storage_options: StorageOptions = None,
+) -> Dataset:
+    """The items of a JSON array, or each of a file's documents, streamed.
+
+    `items="data.rows"` names an array inside each document. Keys with dots go in a list.
+    """
+    from nbmapreduce.formats.files.streams import encoding_name
+    from nbmapreduce.formats.read.json_documents import JsonDocuments
+
+    keys = items.split(".") if isinstance(items, str) else () if items is None else items
+    if not isinstance(keys, list | tuple) or not all(isinstance(key, str) for key in keys):
+        raise UsageError(f'items names an array by its keys, as in "data.rows", not {items!r}.')
+    documents = JsonDocuments(encoding_name(encoding), tuple(keys))
+    return _read("read_json", paths, storage_options, documents, split_size)
+
+
+def read_xml(
+    paths: PathNames,
+    tag: str | None = None,
+    *,
+    split_size: int | str | None = None,
+    storage_options: StorageOptions = None,
+) -> Dataset:
+    """An ElementTree element for each `tag`, or by default each child of the root, streamed.
+
+    A plain name matches in any namespace, and "{uri}name" in one.
+    """
+    from nbmapreduce.formats.read.xml_elements import XmlElements
+
+    if tag is not None and not (isinstance(tag, str) and tag):
+        raise UsageError(f'tag is the name of an element, such as "page", not {tag!r}.')
+    return _read("read_xml", paths, storage_options, XmlElements(tag), split_size)
+
+
+def read_excel(
+    paths: PathNames,
+    sheet: int | str = 0,
+    skip_rows: int | None = None,
+    *,
+    split_size: int | str | None = None,
+    storage_options: StorageOptions = None,
+) -> Dataset[Row]:
+    """A dict per row of one sheet, given by its position or name, of .xlsx workbooks.
+
+    `skip_rows` is the number of rows above the header. By default titles are found and reported.
+    """
+    from nbmapreduce.formats.read.excel import Excel, check_installed
+
+    if type(sheet) not in (int, str):
+        raise UsageError(f"sheet is one sheet's position or name, not {sheet!r}.")
+    if skip_rows is not None and (type(skip_rows) is not int or skip_rows < 0):
+        raise UsageError(f"skip_rows is a whole number from 0 up, not {skip_rows!r}.")
+    check_installed()
+    return _read("read_excel", paths, storage_options, Excel(sheet, skip_rows), split_size)
+
+
 def read_parquet(
     paths: PathNames,
     columns: Iterable[str] | None = None,
@@ -151,19 +231,28 @@ def from_arrow(table: Any, partitions: int | None = None) -> Dataset[Row]:
     return Dataset._from_source(TableSource.of(table, partitions))
 
 
-_READERS: dict[str, Callable[[Any], Dataset]] = {
+_READERS: dict[str, Callable[..., Dataset]] = {
     ".csv": read_csv,
     ".tsv": read_csv,
     ".jsonl": read_jsonl,
     ".ndjson": read_jsonl,
+    ".json": read_json,
+    ".xml": read_xml,
+    ".xlsx": read_excel,
+    ".xlsm": read_excel,
     ".parquet": read_parquet,
     ".pq": read_parquet,
 }
 
 
-def reader_for(path: PathName) -> Dataset:
-    """The records of a file, folder or glob, by its files' suffix. The default is text."""
-    files = Paths.declare(path).files()
+def reader_for(path: PathName, encoding: str | None = None) -> Dataset:
+    """The records of a file, folder, archive or glob, by its files' suffix. The default is text.
+
+    `encoding` is for the formats that do not record their own.
+    """
+    from nbmapreduce.formats.files.archives import input_files
+
+    files = input_files(Paths.declare(path))
     readers = {_READERS.get(file.format_suffix, read_text) for file in files}
     if len(readers) > 1:
         suffixes = ", ".join(sorted({file.format_suffix or "none" for file in files}))
@@ -171,7 +260,10 @@ def reader_for(path: PathName) -> Dataset:
             f"{Paths.declare(path)} has files of several formats ({suffixes}). "
             "Choose one with a glob, or call a reader such as mr.read_text."
         )
-    return next(iter(readers))(path)
+    (read,) = readers
+    if encoding is None or read in (read_xml, read_excel, read_parquet):
+        return read(path)
+    return read(path, encoding=encoding)
 
 
 def _read(
@@ -181,9 +273,12 @@ def _read(
     file_format: "Format",
     split_size: int | str | None,
     keyed_by_path: bool = False,
+    only_named_archives: bool = False,
 ) -> Dataset:
     from nbmapreduce.formats.files.splits import FileSource
 
     size = None if split_size is None else parse_size(split_size, "split_size")
     declared = Paths.declare(paths, storage_options)
-    return Dataset._from_source(FileSource(name, declared, file_format, size, keyed_by_path))
+    return Dataset._from_source(
+        FileSource(name, declared, file_format, size, keyed_by_path, only_named_archives)
+    )
