@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import pickle
+from collections.abc import Sequence
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
@@ -29,8 +30,14 @@ class Analysis:
     # The fingerprint and pickled syntax of each function that was inlined. Workers may
     # lack the source. Captured values are not here: a worker finds them in the loaded function.
     sources: tuple[tuple[str, bytes], ...] = dataclasses.field(default=(), repr=False)
+    # Those that it or the steps before it make, for the analysis of the next step.
+    classes: tuple[type, ...] = dataclasses.field(default=(), repr=False, compare=False)
 
-    def translation(self, kind: str, function: Any) -> "Translation":
+    def __getstate__(self) -> dict[str, Any]:
+        """A task has its own copies of the classes, and finds them by translating."""
+        return vars(self) | {"classes": ()}
+
+    def translation(self, kind: str, function: Any, met: Sequence[type] = ()) -> "Translation":
         """Raises Unsupported."""
         from nbmapreduce.compiler.translate.step import translate_step
 
@@ -40,10 +47,11 @@ class Analysis:
             syntax = sources.get(fingerprint(code))
             return None if syntax is None else pickle.loads(syntax)
 
-        return translate_step(kind, function, find)
+        return translate_step(kind, function, find, met)
 
 
-def analyse(kind: str, function: Any) -> Analysis:
+def analyse(kind: str, function: Any, met: Sequence[type] = ()) -> Analysis:
+    """`met` are the classes that the steps before it make."""
     from nbmapreduce.compiler.translate.step import translate_step
     from nbmapreduce.compiler.tree import Unsupported
 
@@ -61,14 +69,23 @@ def analyse(kind: str, function: Any) -> Analysis:
         "It compiles to kernels.",
         fields=fields_read(function) if traits.takes == "record" else None,
         pairs=generator == gives_records and gives_pairs(function, generator),
+        classes=tuple(met),
     )
     try:
-        translation = translate_step(kind, function, find)
+        translation = translate_step(kind, function, find, met)
     except (Unsupported, RecursionError) as refusal:
         why = refusal if isinstance(refusal, Unsupported) else "is nested too deeply"
         return dataclasses.replace(facts, tier="fused", reason=f"It {why}, so it runs as written.")
+    helpers = " and ".join(f"`{name}`" for name in translation.by_row)
     return dataclasses.replace(
-        facts, pure=translation.pure, changes=translation.changes, sources=tuple(sources.items())
+        facts,
+        reason=f"It compiles to kernels, but for its calls of {helpers}."
+        if helpers
+        else facts.reason,
+        pure=translation.pure,
+        changes=translation.changes,
+        sources=tuple(sources.items()),
+        classes=translation.classes,
     )
 
 

@@ -209,6 +209,16 @@ def with_field(instance: Any, name: str, value: Any) -> Any:
     raise TypeError
 
 
+def overwritten(old: Any, new: Any) -> Any:
+    """What `old += ...` leaves in an array, given `old + ...`, where the two are sure to agree.
+
+    With more than one axis, each item of the array would be a view that sees the change.
+    """
+    if (type(new), new.dtype, new.shape) != (type(old), old.dtype, (old.size,)):
+        raise TypeError
+    return new
+
+
 def best_by(choose: Callable[..., Any], count: int, items: list[Any], keys: list[Any]) -> Any:
     return [items[i] for i in choose(count, range(len(items)), key=keys.__getitem__)]
 
@@ -224,7 +234,7 @@ def sorted_by(items: list[Any], keys: list[Any], reverse: bool) -> list[Any]:
 _NAMES = {
     value.__name__: value
     for value in (collections, datetime, decimal, fractions, itertools, json, math)
-    + (listed, unchanging, with_field, best_by)
+    + (listed, unchanging, with_field, overwritten, best_by)
     + (unpack, pair, returned, immutable, field, updated, add_up, looped, first_by, sorted_by)
 }
 

@@ -68,6 +68,7 @@ class Missing(enum.IntEnum):
     DEFAULT = 1  # start from the default, as `d.setdefault(key, default)` does
     INSTEAD = 2  # store the default, and do nothing more
     FIELD = 3  # fail: the key is the name of an attribute
+    ELEMENT = 4  # the key is an index into a NumPy array
 
 
 class Fold(NamedTuple):

@@ -48,8 +48,8 @@ def exact(value):
         return type(value), [(exact(key), exact(item)) for key, item in value.items()]
     if isinstance(value, np.ndarray):
         return type(value), value.dtype, value.shape, exact(value.tolist())
-    if type(value).__module__.startswith("tests.") and hasattr(value, "__dict__"):
-        return type(value), exact(vars(value))
+    if type(value).__repr__ is object.__repr__:
+        return type(value), exact(value.__getstate__())
     return type(value), repr(value)
 
 
@@ -61,10 +61,10 @@ class Numbered(Origin):
 def run(tier, chain, records, form="arrow", skipping=True, emits_pairs=False, keep=True):
     """`chain` is a list of (kind, function). `tier` None leaves the choice to the compiler."""
     allowance = Allowance("all", 10**9) if skipping else None
-    steps = [
-        Step(kind, kind, f, compiler.analyse(kind, f), emits_pairs=emits_pairs, allowance=allowance)
-        for kind, f in chain
-    ]
+    steps, met = [], ()
+    for kind, f in chain:
+        met = (analysis := compiler.analyse(kind, f, met)).classes
+        steps.append(Step(kind, kind, f, analysis, emits_pairs=emits_pairs, allowance=allowance))
     errors = []
 
     def reject(error, label, record, where, allowance):

@@ -42,11 +42,18 @@ def shipped(function: Any, role: str) -> Declared:
     return declared(capture(function, role), settings_of(function, role))
 
 
-def step(kind: Kind, function: Any, verb: str = "", label: str = "", **flags: Any) -> Step:
+def step(
+    kind: Kind,
+    function: Any,
+    verb: str = "",
+    label: str = "",
+    after: nodes.Node | None = None,
+    **flags: Any,
+) -> Step:
     """A record-by-record step: the shipped function, and what the compiler makes of it."""
     role = verb or label or kind
     closure = shipped(function, role)
-    analysis = compiler.analyse(kind, function)
+    analysis = compiler.analyse(kind, function, _classes_made(after))
     if closure.settings.draws:  # its task calls it through a wrapper
         analysis = type(analysis)("fused", "It draws random numbers.")
     return Step(
@@ -57,6 +64,15 @@ def step(kind: Kind, function: Any, verb: str = "", label: str = "", **flags: An
         task_class=KINDS[kind].allows_task_class and is_task_class(function),
         **flags,
     )
+
+
+def _classes_made(node: nodes.Node | None) -> tuple[type, ...]:
+    """By the run of steps that ends at a node. The next step may call their methods."""
+    while isinstance(node, nodes.Narrow) and isinstance(last := node.operator, Step):
+        if last.analysis:
+            return () if last.task_class else tuple(last.analysis.classes)
+        node = node.inputs[0]
+    return ()
 
 
 def key_step(verb: str, key: Any, kind: Kind = "key_by") -> Step:

@@ -154,10 +154,12 @@ def compile_steps(
 ) -> dict[int, CompiledStep]:
     """Those of some neighbouring steps that can run on columns here, by their index."""
     translations: dict[int, Translation] = {}
+    met: Sequence[type] = ()
     for index, (step, function) in enumerate(zip(steps, functions, strict=True)):
         if step.analysis and step.analysis.tier == COLUMNAR:
             try:
-                translations[index] = step.analysis.translation(step.kind, function)
+                translations[index] = step.analysis.translation(step.kind, function, met)
+                met = translations[index].classes
             except Unsupported:  # a module that it uses is different on this machine
                 continue
     # One step may parse the JSON that a later one reads, so all share one list of fields.

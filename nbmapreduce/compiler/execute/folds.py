@@ -9,6 +9,7 @@ import numpy as np
 
 from nbmapreduce.compiler.execute.dispatch import OP_GAIN, Dispatcher
 from nbmapreduce.compiler.execute.frames import as_logs
+from nbmapreduce.compiler.ops.arrays import with_elements
 from nbmapreduce.compiler.ops.keyed import are_keys
 from nbmapreduce.compiler.tree import Fold, Missing, TooLarge, Unsupported
 from nbmapreduce.compiler.vectors.convert import append, as_lists, interleave, merge, typed
@@ -137,6 +138,8 @@ class Folder:
             if not is_field.all():
                 raise Unsupported("changes both items and attributes")
             return self._in_fields(inner, start, entries, records)
+        if not inner.depth and (ways == Missing.ELEMENT).all():
+            return with_elements(inner.action, start, entries.parents, keys, rest)
         if start.kinds == {list}:
             self.reject(records[entries.parents[ways != Missing.ASK]])
             return self._in_lists(inner, as_lists(start)[0], entries, keys, rest, records)

@@ -14,10 +14,11 @@ import numpy as np
 from nbmapreduce.compiler.ops.containers import unpack
 from nbmapreduce.compiler.ops.numbers import COMPARISONS, SAFE
 from nbmapreduce.compiler.ops.table import TABLE, Outcome, op
+from nbmapreduce.compiler.tree import Unsupported
 from nbmapreduce.compiler.vectors.arrays import Arrays, as_numbers, check_size
 from nbmapreduce.compiler.vectors.convert import as_lists, merge, typed
 from nbmapreduce.compiler.vectors.nested import Lists, Records
-from nbmapreduce.compiler.vectors.vector import Constant, Mask, Numbers, Vector
+from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Mask, Numbers, Vector
 from nbmapreduce.records import codec
 
 MOST_LENGTHS = 256  # different lengths of lists, each of which takes its own call
@@ -252,6 +253,41 @@ def _as_python_number(operation: str, a: Vector) -> Outcome:
 
 for _name in "bool", "int", "float", "math.sqrt", "math.log", "math.exp", "math.isnan":
     op(_name + "({})", "array")(functools.partial(_as_python_number, _name + "({})"))
+
+
+@op("overwritten({}, {})", "array, array")
+def overwritten(old: Vector, new: Vector) -> Outcome:
+    is_alike = isinstance(old, Arrays) and isinstance(new, Arrays) and old.form == new.form
+    return new if is_alike and isinstance(old, Arrays) and len(old.shape) == 1 else None
+
+
+def with_elements(action: str, a: Vector, rows: Indexes, indexes: Vector, new: Vector) -> Arrays:
+    """The arrays after `a[index] += new`, or another action, in order. Raises Unsupported."""
+    arrays, places, values = stacked(a), stacked(indexes), stacked(new)
+    if arrays is None or places is None or values is None:
+        raise Unsupported("changes arrays of several shapes, or of another dtype")
+    width, is_float = arrays.shape[-1], arrays.dtype.kind == "f"
+    if (arrays.ndim, places.ndim, values.ndim, places.dtype.kind) != (2, 1, 1, "i"):
+        raise Unsupported("changes more than one element of an array at once")
+    if not np.can_cast(values.dtype, arrays.dtype) or (is_float and action in ("min", "max")):
+        raise Unsupported("stores what an array's dtype would round")
+    if places.min() < -width or places.max() >= width:
+        raise Unsupported("indexes an array past its end")
+    result = np.broadcast_to(arrays, (a.size, width)).flatten()
+    places = rows * width + np.where(places < 0, places + width, places)
+    values = np.broadcast_to(values, len(rows)).astype(result.dtype)
+    if action == "store":
+        lasts = np.full(len(result), -1)
+        np.maximum.at(lasts, places, np.arange(len(places)))
+        result = np.where(lasts < 0, result, values.take(lasts))
+    elif action in ("min", "max"):
+        (np.minimum if action == "min" else np.maximum).at(result, places, values)
+    else:
+        bound = sum(np.abs(each.astype(float)).sum() for each in (result, values))
+        if action not in ("+", "+=") or not bound < (np.inf if is_float else SAFE):
+            raise Unsupported("adds what may overflow an array")
+        np.add.at(result, places, values)
+    return Arrays(result.reshape(a.size, width))
 
 
 @op("immutable({})", "array")

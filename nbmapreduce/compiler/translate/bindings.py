@@ -53,10 +53,6 @@ class Bindings(Calls):
         if function is collections.defaultdict and len(node.args) == 1 and not node.keywords:
             return self._defaultdict(node.args[0])
         if not node.args and not node.keywords:
-            if function is list or function is dict:
-                return Build(function, [])
-            if function is set or function is collections.Counter:
-                return self.invoke(function, [Build(list, [])], {}, looped)
             for kind, value in _EMPTY:
                 if function is kind:
                     return Const(value)
@@ -119,6 +115,13 @@ class Bindings(Calls):
 
     def edit(self, node: Edit, block: Block) -> None:
         start = self.expression(node.target)
+        if node.action == "method":
+            self.bind(node.target, self.method_statement(start, node.statement), block)
+            return
+        if node.action == "overwrite":
+            new = self.apply("overwritten({}, {})", start, self.expression(node.value))
+            self.bind(node.target, new, block)
+            return
         if node.action == "replace":
             # Only a list can be extended, and only a list has these methods.
             self.builder.hold(Change(start, Fold("extend"), Build(list, [])), block)

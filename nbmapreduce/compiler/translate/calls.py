@@ -18,7 +18,6 @@ from nbmapreduce.compiler import classes, python
 from nbmapreduce.compiler.translate.arguments import (
     Keywords,
     among,
-    bind_arguments,
     is_short,
     slots,
 )
@@ -39,8 +38,6 @@ from nbmapreduce.compiler.tree import (
     negate,
 )
 from nbmapreduce.introspect.source import UNBOUND, is_users
-
-__all__ = ["Calls", "Keywords", "bind_arguments", "is_short"]
 
 _READ_FIRST = {sum, any, all, sorted, list, tuple, set, frozenset, dict, collections.Counter}
 _READ_FIRST |= READ_FIRST
@@ -92,7 +89,7 @@ class Calls(Iterators):
         match node.args:
             case [value, kinds] if function is isinstance and not named:
                 return self._isinstance(value, kinds)
-            case [ast.Call(inner) as items] if function is next and self._is_iterator(inner):
+            case [ast.Call() as items] if function is next and self.is_iterator(items):
                 return self.apply("{}[{}]", self.iterable(items), Const(0))
             case [*first, ast.Starred(items)] if not named:
                 return self._spread(function, list(map(self.expression, first)), items, looped)
@@ -114,6 +111,8 @@ class Calls(Iterators):
             return self.updated(self.apply("dict({})", *arguments), given) if arguments else given
         if among(function, (list, dict)) and not arguments and not keywords:
             return Build(function, [])
+        if among(function, (set, collections.Counter)) and not arguments and not keywords:
+            arguments = [Build(list, [])]
         if function is abs and len(arguments) == 1 and not keywords:
             return self.operate("abs({})", *arguments)
         if among(function, python.FUNCTIONS):
@@ -188,6 +187,7 @@ class Calls(Iterators):
         self.builder.by_row[by_row:] = [inner.__name__]
         operation = f"{{}}[0]({slots(arguments, keywords)})"
         if proof.changes:
+            self.builder.changes = True
             operation = f"unchanging({{}}[0], {slots(arguments, keywords)})"
         operands = [Const((function,)), *arguments, *keywords.values()]
         return Apply(f"listed({operation})" if looped else operation, operands)
@@ -202,9 +202,10 @@ class Calls(Iterators):
         keywords = {key: _by_dtype_name(value) for key, value in keywords.items()}
         return self._operation(name, [], arguments, keywords)
 
-    def _is_iterator(self, callee: ast.expr) -> bool:
-        makers = READ_FIRST | READ_ALL | {map, filter, reversed}
-        return any(self.names_object(callee, each) for each in makers)
+    def is_iterator(self, node: ast.expr) -> bool:
+        if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name | ast.Attribute):
+            return isinstance(node, ast.GeneratorExp)
+        return among(self.captured(node.func), READ_FIRST | READ_ALL | {map, filter, reversed})
 
     def _spread(
         self, function: Any, first: list[Expression], node: ast.expr, looped: bool

@@ -9,6 +9,7 @@ import copy
 from collections.abc import Callable, Collection
 from typing import Any, Literal
 
+from nbmapreduce.compiler import python
 from nbmapreduce.compiler.tree import Action, Missing
 
 Callee = Callable[[ast.expr], Any]  # the object that a name in a call stands for, if it is known
@@ -31,13 +32,19 @@ class Level(ast.expr):
 
 
 class Edit(ast.stmt):
-    """`name[key]...[key]`, acted on with a value. To "replace" is to rearrange a list."""
+    """`name[key]...[key]`, acted on with a value.
+
+    To "replace" is to rearrange a list, and to "overwrite" is `array += value` or the like. For a
+    "method" of the user's, the value is the tuple of the arguments of `statement`.
+    """
 
     _fields = ("target", "levels", "action", "value")
     target: ast.Name
     levels: list[Level]
-    action: Action | Literal["replace"]
+    action: Action | Literal["replace", "overwrite", "method"]
     value: ast.expr
+    statement: ast.Call
+    is_of_array = False
 
 
 def make(kind: Any, *fields: Any) -> Any:
@@ -50,6 +57,11 @@ def call(function: Any, *arguments: ast.expr) -> ast.Call:
     return ast.Call(ast.Constant(function), list(arguments), [])
 
 
+def is_new_array(node: ast.expr | None, callee: Callee) -> bool:
+    name = isinstance(node, ast.Call) and python.library_name(callee(node.func))
+    return name in {f"numpy.{each}" for each in ("array", "zeros", "ones", "full", "zeros_like")}
+
+
 def same(a: ast.AST, b: ast.AST) -> bool:
     return ast.dump(a).replace("Store()", "Load()") == ast.dump(b).replace("Store()", "Load()")
 
@@ -58,9 +70,15 @@ class Edits:
     """Rewrites the statements of one function, whose local names are `names`."""
 
     def __init__(
-        self, names: Collection[str], callee: Callee, parameters: list[str], body: list[ast.stmt]
+        self,
+        names: Collection[str],
+        callee: Callee,
+        parameters: list[str],
+        body: list[ast.stmt],
+        may_change: Callable[[str], bool],  # whether a method of the user's has that name and does
     ) -> None:
         self._names, self._callee = names, callee
+        self._parameters, self._may_change = parameters, may_change
         # What each name is assigned, or None where that is not plain to see.
         self._values: dict[str, list[ast.expr | None]] = {name: [None] for name in parameters}
         nodes = [node for statement in body for node in ast.walk(statement)]
@@ -89,6 +107,8 @@ class Edits:
         return result
 
     def _statement(self, node: ast.stmt) -> list[ast.stmt]:
+        if edit := self._own_method(node) or self._of_array(node):
+            return [edit]
         if found := self._rearranged(node):
             return found
         if edit := self._edit(node):
@@ -98,6 +118,34 @@ class Edits:
             if isinstance(inner := getattr(node, field, None), list):
                 setattr(node, field, self.block(inner))
         return [_first_or_next(node) or _extreme(node) or node]
+
+    def _own_method(self, node: ast.stmt) -> Edit | None:
+        match node:
+            case ast.Expr(ast.Call(ast.Attribute(owner, method), arguments, keywords) as statement):
+                if isinstance(owner, ast.Call) and self._callee(owner.func) is super:
+                    owner = ast.Name(self._parameters[0]) if self._parameters else owner
+                elif not isinstance(owner, ast.Name) or not self._may_change(method):
+                    return None
+                given = ast.Tuple([*arguments, *(keyword.value for keyword in keywords)])
+                if edit := self._at(owner, "method", given):
+                    edit.statement = statement
+                return edit
+        return None
+
+    def _of_array(self, node: ast.stmt) -> Edit | None:
+        """Only a name that is known to hold a new array may change one, since others have views."""
+        match node:
+            case ast.AugAssign(ast.Name() as name, operator, value):
+                edit = self._at(name, "overwrite", ast.BinOp(ast.Name(name.id), operator, value))
+            case _:
+                edit = self._edit(node)
+        values = self._values.get(edit.target.id, [None]) if edit else [None]
+        if not edit or not all(is_new_array(value, self._callee) for value in values):
+            return None
+        edit.is_of_array = True
+        for level in edit.levels:
+            level.missing = Missing.ELEMENT if level.missing == Missing.ASK else level.missing
+        return edit
 
     def _edit(self, node: ast.stmt) -> Edit | None:
         match node:

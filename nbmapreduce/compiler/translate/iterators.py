@@ -90,7 +90,7 @@ class Iterators(Objects):
             case [ast.Starred(rows)] if function is zip and looped and not named:
                 return self.apply("list(zip(*{}))", self.iterable(rows))
             case [ast.Call(opener, [text], [])] if function is csv.reader and looped:
-                if self.names_object(opener, io.StringIO):
+                if self.captured(opener) is io.StringIO:
                     keywords = {name: self.expression(value) for name, value in named.items()}
                     rest = "".join(f", {name}={{}}" for name in keywords)
                     operation = f"list(csv.reader(io.StringIO({{}}){rest}))"
@@ -112,12 +112,13 @@ class Iterators(Objects):
                 return self._ordered(function, ast.List(nodes), named)
         return None
 
-    def names_object(self, node: ast.expr, wanted: Any) -> bool:
+    def captured(self, node: ast.expr) -> Any:
+        """The object that a dotted name stands for, if that is known already."""
         try:
             found = self.expression(node) if isinstance(node, ast.Name | ast.Attribute) else None
         except Unsupported:
-            return False
-        return isinstance(found, Const) and found.value is wanted
+            return None
+        return found.value if isinstance(found, Const) else None
 
     def _mapped(self, function: Any, callback: Callback, node: ast.expr) -> Expression:
         if function is map:

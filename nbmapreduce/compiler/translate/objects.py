@@ -7,6 +7,7 @@ that the job has made so far and that has such a method, with that method inline
 import ast
 import dataclasses
 import inspect
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
@@ -27,7 +28,8 @@ from nbmapreduce.compiler.tree import (
     Unsupported,
     Value,
 )
-from nbmapreduce.introspect.source import UNBOUND, is_users, resolve
+from nbmapreduce.introspect.bytecode import assigns
+from nbmapreduce.introspect.source import UNBOUND, is_users, parameters_of, resolve
 
 _METHODS = FunctionType, classmethod, staticmethod
 # The method that an operation calls on its first operand.
@@ -43,11 +45,42 @@ class Objects(Expressions):
         self, function: Any, arguments: list[Expression], keywords: Keywords, looped: bool
     ) -> Expression: ...
 
+    @abstractmethod
     def inline_on(
-        self, function: FunctionType, arguments: list[Expression], keywords: Keywords
+        self, function: FunctionType, arguments: list[Expression], keywords: Keywords, levels: float
     ) -> Expression:
-        """The first argument, as the call leaves it."""
-        raise Unsupported(f"calls `{function.__qualname__}`")
+        """The first argument as the call leaves it, which may change so many levels of it."""
+
+    def meet_classes(self, body: list[ast.stmt], callee: Callable[[ast.expr], Any]) -> None:
+        for node in (part for statement in body for part in ast.walk(statement)):
+            if isinstance(node, ast.Call) and classes.is_simple(kind := callee(node.func)):
+                self.builder.classes += [] if kind in self.builder.classes else [kind]
+
+    def may_change(self, name: str) -> bool:
+        """Whether a class so far has such a method, and that or one that it names assigns."""
+        for kind in self.defining(name, FunctionType):
+            names = [name]
+            for method in (classes.member(kind, each) for each in names):
+                if type(method) is FunctionType:
+                    if assigns(method.__code__):
+                        return True
+                    names += [each for each in method.__code__.co_names if each not in names]
+        return False
+
+    def may_lend(self, name: str) -> bool | None:
+        """Whether such a method may give its receiver away. None if no class so far has one."""
+        if not (kinds := self.defining(name, FunctionType)):
+            return None
+        members = [each for kind in kinds for base in kind.__mro__ for each in vars(base).values()]
+        for method in (each.fget if type(each) is property else each for each in members):
+            if is_users(method) and not classes.is_generated(method):
+                if (node := self.builder.find(method.__code__)) is None:
+                    return True
+                parts, receiver = list(ast.walk(node)), parameters_of(node)[:1]
+                owners = [part.value for part in parts if isinstance(part, ast.Attribute)]
+                if any([getattr(p, "id", None)] == receiver and p not in owners for p in parts):
+                    return True
+        return False
 
     def construct(self, kind: Any, arguments: list[Expression], keywords: Keywords) -> Expression:
         """`kind(...)`, for a simple class."""
@@ -64,7 +97,7 @@ class Objects(Expressions):
         elif fields := classes.generated_fields(kind):
             made = self._dataclass(kind, fields, [Const(None), *arguments], keywords)
         elif is_users(initialise):
-            made = self.inline_on(initialise, [Build(kind, []), *arguments], keywords)
+            made = self.inline_on(initialise, [Build(kind, []), *arguments], keywords, math.inf)
         elif initialise is object.__init__ and not arguments and not keywords:
             made = Build(kind, [])
         else:
@@ -94,7 +127,7 @@ class Objects(Expressions):
             return made
         if not is_users(finish := classes.member(kind, "__post_init__")):
             raise Unsupported(f"calls `{kind.__name__}`")
-        return self.inline_on(finish, [made], {})
+        return self.inline_on(finish, [made], {}, 1)
 
     def attribute(self, owner: Expression, node: ast.Attribute) -> Expression:
         name = node.attr
@@ -163,13 +196,15 @@ class Objects(Expressions):
         is_builtin = name in python.METHODS | python.ARRAY_METHODS
         return self._by_class(operands, kinds, call, otherwise if is_builtin else None)
 
-    def method_statement(self, receiver: Expression, call: ast.Call) -> Expression | None:
-        """The receiver after a call of a method that may change it. None if no class has one."""
+    def method_statement(self, receiver: Expression, call: ast.Call) -> Expression:
+        """The receiver after a call of a method that may change it."""
         assert isinstance(call.func, ast.Attribute)
         name = call.func.attr
         inherited = self.inherited(call.func)
         if not (kinds := self.defining(name, FunctionType)) and inherited is UNBOUND:
-            return None
+            raise refuse(call.func, "calls")
+        if None in (each.arg for each in call.keywords):
+            raise refuse(call)
         operands = [receiver, *map(self.expression, call.args)]
         keywords = {str(each.arg): self.expression(each.value) for each in call.keywords}
         if inherited is object.__init__ and len(operands) == 1 and not keywords:
@@ -178,9 +213,9 @@ class Objects(Expressions):
         def changed(method: Any, held: list[Expression]) -> Expression:
             if not is_users(method):
                 raise refuse(call.func, "calls")
-            return self.inline_on(method, held, keywords)
+            return self.inline_on(method, held, keywords, 1)
 
-        if inherited is not UNBOUND:
+        if not isinstance(call.func.value, ast.Name):
             return changed(inherited, operands)
         return self._by_class(
             operands, kinds, lambda kind, held: changed(classes.member(kind, name), held), None

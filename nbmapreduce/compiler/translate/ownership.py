@@ -8,9 +8,11 @@ could tell, so each name is followed through the function with the number of lev
 import ast
 import collections
 import math
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from nbmapreduce.compiler.translate.changes import Callee, Edit, same
+from nbmapreduce.compiler import classes, python
+from nbmapreduce.compiler.translate.changes import Callee, Edit, is_new_array, same
 from nbmapreduce.compiler.translate.expressions import refuse
 from nbmapreduce.compiler.tree import Unsupported
 
@@ -18,6 +20,7 @@ from nbmapreduce.compiler.tree import Unsupported
 _COPIERS = (list, tuple, set, frozenset, dict, sorted, collections.Counter, range, sum)
 _READERS = (*_COPIERS, min, max, enumerate, reversed)
 _NEW_LISTS = ("split", "rsplit", "splitlines", "findall", "copy", "most_common", "fromkeys")
+_TOTALS = ("sum", "mean", "std", "min", "max", "argmin", "argmax", "dot")  # never a view
 _COMPREHENSIONS = ast.ListComp | ast.SetComp | ast.DictComp
 
 
@@ -31,17 +34,28 @@ Claims = dict[str, Claim]
 
 
 class Ownership:
-    """Raises Unsupported. `owned` are the parameters that the caller does not use again."""
+    """Raises Unsupported. `owned` has the levels of each parameter that nothing else holds.
 
-    def __init__(self, body: list[ast.stmt], owned: list[str], callee: Callee) -> None:
-        self._callee = callee
+    `may_lend` says whether a method of that name may give its receiver another holder.
+    """
+
+    def __init__(
+        self,
+        body: list[ast.stmt],
+        owned: Mapping[str, float],
+        callee: Callee,
+        may_lend: Callable[[str], bool | None],
+    ) -> None:
+        self._callee, self._may_lend = callee, may_lend
+        edits = (node for part in body for node in ast.walk(part) if isinstance(node, Edit))
+        self._arrays = {edit.target.id for edit in edits if edit.is_of_array}
         self._mentions = collections.Counter(
             node.id for part in body for node in ast.walk(part) if isinstance(node, ast.Name)
         )
         self._jumps: list[Claims] = []
         self.changed: dict[str, int] = {}  # how many levels of each parameter are changed
         self.over_dicts: set[ast.For] = set()  # loops that are safe only if they go over a dict
-        self._block(body, {name: Claim(math.inf, name) for name in owned})
+        self._block(body, {name: Claim(levels, name) for name, levels in owned.items()})
 
     def _block(self, body: list[ast.stmt], claims: Claims) -> Claims | None:
         """The claims that hold afterwards, or None if nothing gets there."""
@@ -135,7 +149,7 @@ class Ownership:
 
     def _edit(self, edit: Edit, claims: Claims) -> None:
         name, depth = edit.target.id, len(edit.levels)
-        needed = depth + (edit.action in ("append", "extend", "add", "update", "replace"))
+        needed = depth + (edit.action not in ("store", "+", "+=", "min", "max"))
         claim = claims.get(name, Claim(0))
         if claim.levels < needed:
             raise Unsupported(f"changes `{name}`, which something else may hold")
@@ -185,7 +199,9 @@ class Ownership:
     def _hand_on(self, node: ast.AST, claims: Claims, inside: int = 0) -> None:
         """Its value, or with `inside` only its items, will be held by something else."""
         if place := _place(node):
-            if claim := claims.get(place[0]):
+            if place[0] in self._arrays and not isinstance(node, ast.Subscript):
+                claims[place[0]] = Claim(0)  # what reads an array may give a view of it
+            elif claim := claims.get(place[0]):
                 claims[place[0]] = claim._replace(levels=min(claim.levels, place[1] + inside))
             return
         readers: list[ast.expr] = []  # parts of which at most the items are kept
@@ -198,7 +214,10 @@ class Ownership:
                 len(arguments) == 1 and self._is(function, _READERS)
             ):
                 readers = arguments
-            case ast.Call(ast.Attribute(owner, method)) if not _is_builtin(method):
+            case ast.Call(ast.Attribute(owner, method), []) if self._is_array(owner):
+                if method in _TOTALS:
+                    return
+            case ast.Call(ast.Attribute(owner, method)) if self._lends(method):
                 self._hand_on(owner, claims)
             case ast.Attribute(owner) | ast.comprehension(_, owner) | ast.Subscript(owner):
                 readers = [owner]
@@ -207,7 +226,17 @@ class Ownership:
             case ast.BinOp(left, _, right):
                 readers = [left, right]
         for part in ast.iter_child_nodes(node):
-            self._hand_on(part, claims, inside=part in readers)
+            if not self._only_reads_array(node, part):
+                self._hand_on(part, claims, inside=part in readers)
+
+    def _only_reads_array(self, node: ast.AST, part: ast.AST) -> bool:
+        if isinstance(node, ast.Call):
+            name = python.library_name(self._callee(node.func)) or ""
+            return self._is_array(part) and name.rpartition(".")[2] in {*_TOTALS, "norm"}
+        return isinstance(node, ast.BinOp) and self._is_array(part)
+
+    def _is_array(self, node: ast.AST) -> bool:
+        return isinstance(node, ast.Name) and node.id in self._arrays
 
     def _new_levels(self, node: ast.expr | None) -> float:
         """How many levels of its value are surely made here."""
@@ -229,6 +258,10 @@ class Ownership:
                 return math.inf if self._is(factory, _COPIERS) else 1
             case ast.Call(function, arguments, keywords) if self._is(function, _COPIERS[:-1]):
                 return 1 if arguments or keywords else math.inf
+            case ast.Call(function) if classes.is_simple(self._callee(function)):
+                return 1
+            case ast.Call() if is_new_array(node, self._callee):
+                return 1
             case ast.Call(ast.Attribute(owner, method) as function):
                 if getattr(self._callee(function), "__module__", None) == "json":
                     return math.inf
@@ -236,6 +269,10 @@ class Ownership:
                 is_re = getattr(self._callee(owner), "__name__", None) == "re"
                 return int(method in _NEW_LISTS and (is_re or not is_module))
         return 0
+
+    def _lends(self, method: str) -> bool:
+        own = self._may_lend(method)
+        return not _is_builtin(method) if own is None else own
 
     def _is(self, node: ast.expr, functions: tuple[object, ...]) -> bool:
         return any(self._callee(node) is function for function in functions)

@@ -5,16 +5,17 @@ import dataclasses
 import inspect
 import logging
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from types import FunctionType
 from typing import Literal
 
+from nbmapreduce.compiler.translate.arguments import Keywords, bind_arguments, is_short
 from nbmapreduce.compiler.translate.bindings import Bindings
 from nbmapreduce.compiler.translate.builder import Builder, settled
-from nbmapreduce.compiler.translate.calls import Keywords, bind_arguments, is_short
 from nbmapreduce.compiler.translate.changes import Edit, Edits, augmented
 from nbmapreduce.compiler.translate.expressions import Names, refuse
 from nbmapreduce.compiler.translate.ownership import Ownership
+from nbmapreduce.compiler.translate.prologue import giving, simplified, without_imports
 from nbmapreduce.compiler.tree import (
     Assign,
     Block,
@@ -41,7 +42,8 @@ MAX_INLINED = 8
 _REPORTERS = (print, increment, warnings.warn, logging.info, logging.warning, logging.error)
 
 # What becomes of a function's result: it is used, looped over, tested, or a mapper's output.
-Use = Literal["value", "iterable", "condition", "mapper", "pair_mapper"]
+# Or it is dropped for the "receiver" of a method, as the method leaves that.
+Use = Literal["value", "iterable", "condition", "mapper", "pair_mapper", "receiver"]
 
 
 @dataclasses.dataclass
@@ -62,6 +64,12 @@ class Translator(Bindings):
     ) -> Expression:
         use: Use = "iterable" if looped else "value"
         return translate_call(self.builder, function, arguments, keywords, use)
+
+    def inline_on(
+        self, function: FunctionType, arguments: list[Expression], keywords: Keywords, levels: float
+    ) -> Expression:
+        owned = dict.fromkeys(function.__code__.co_varnames[:1], levels)
+        return translate_call(self.builder, function, arguments, keywords, "receiver", owned)
 
     def call(self, node: ast.Call, looped: bool) -> Expression:
         """`any`, `all` and `next` of a generator expression are loops that return early."""
@@ -158,7 +166,7 @@ class Translator(Bindings):
     def _return(self, node: ast.expr, block: Block, context: Context) -> None:
         if context.use == "generator":
             block.append(Assign(self.builder.variable(), self.expression(node)))
-        elif context.use == "value":
+        elif context.use in ("value", "receiver"):
             block.append(Emit(self.expression(node)))
         elif context.use == "condition":
             block.append(Emit(self.condition(node)))
@@ -333,9 +341,9 @@ def translate_call(
     arguments: list[Expression],
     keywords: Keywords,
     use: Use,
-    owns_arguments: bool = False,
+    owned: Mapping[str, float] | None = None,
 ) -> Expression:
-    """`owns_arguments`: the caller does not use them again."""
+    """`owned` has the parameters that it may change, and how many levels of each."""
     code, name = function.__code__, function.__name__
     outermost = not builder.inlining
     if code in builder.inlining or len(builder.inlining) >= MAX_INLINED:
@@ -344,11 +352,14 @@ def translate_call(
     if node is None:
         raise Unsupported("has no source" if outermost else f"calls `{name}`, which has no source")
     block: Block = []
-    names: Names = dict.fromkeys(code.co_varnames + code.co_cellvars)
-    for parameter, value in bind_arguments(function, arguments, keywords).items():
+    bound, generator = bind_arguments(function, arguments, keywords), is_generator(node)
+    function, body, imported = without_imports(function, statements_of(node))
+    names: Names = {
+        each: None for each in code.co_varnames + code.co_cellvars if each not in imported
+    }
+    for parameter, value in bound.items():
         names[parameter] = builder.hold(value, block)
-    generator, body = is_generator(node), statements_of(node)
-    if generator and use in ("value", "condition"):
+    if generator and use in ("value", "condition", "receiver"):
         raise Unsupported("gives a generator as a value")
     returns = (isinstance(part, ast.Return) and part.value for part in own_nodes(body))
     if use in ("mapper", "pair_mapper") and not generator and not any(returns):
@@ -356,13 +367,16 @@ def translate_call(
     translator = Translator(builder, function, names)
     builder.inlining.append(code)
     try:
-        translator.edits = Edits(names, translator.callee, parameters_of(node), body)
+        translator.meet_classes(body, translator.callee)
+        body = simplified(body, translator.is_iterator)
+        body = giving(code.co_varnames[0], body) if use == "receiver" else body
+        parameters = parameters_of(node)
+        translator.edits = Edits(names, translator.callee, parameters, body, translator.may_change)
         body = translator.edits.block(body)
         if any(isinstance(part, Edit) for part in own_nodes(body)):
-            owned = list(code.co_varnames[: len(arguments)]) if owns_arguments else []
-            ownership = Ownership(body, owned, translator.callee)
+            ownership = Ownership(body, owned or {}, translator.callee, translator.may_lend)
             translator.over_dicts = ownership.over_dicts
-            for changed, levels in ownership.changed.items():
+            for changed, levels in ownership.changed.items() if use != "receiver" else ():
                 block.append(Own(translator.expression(ast.Name(changed)), levels))
                 builder.changes = True
         translator.block(
@@ -374,4 +388,5 @@ def translate_call(
         raise Unsupported(f"calls `{name}`, which {reason}") from None
     finally:
         builder.inlining.pop()
+        translator.edits = None  # the two refer to each other, and would keep the function alive
     return Collect(block) if generator else Value(block)

@@ -1,8 +1,13 @@
 """One step as a block that emits the step's output for each input record."""
 
 import dataclasses
+import math
+from collections.abc import Sequence
+from types import MethodType
 from typing import Any
 
+from nbmapreduce.closures import is_task_class
+from nbmapreduce.compiler import classes
 from nbmapreduce.compiler.translate.builder import Builder
 from nbmapreduce.compiler.translate.flow import plan
 from nbmapreduce.compiler.translate.statements import Translator, Use, translate_call
@@ -35,17 +40,22 @@ class Translation:
     changes: bool  # as written, it may change a record in place
     spreads: bool  # it may give a captured object, or one object in several records
     is_chain: bool  # each operation takes only the last one's result, as in `loads(line.strip())`
+    classes: tuple[type, ...]  # that it or the steps before it make
+    by_row: tuple[str, ...]  # the helpers that it calls as written
 
 
-def translate_step(kind: str, function: Any, find: Finder) -> Translation:
-    """Raises Unsupported."""
+def translate_step(kind: str, function: Any, find: Finder, met: Sequence[type] = ()) -> Translation:
+    """`met` are the classes that the steps before it make. Raises Unsupported."""
     builder, traits = Builder(find), KINDS[kind]
+    builder.classes += met
     body: Block = []
+    method, receivers = _as_method(function, builder, traits.allows_task_class)
 
     def call(use: Use, *arguments: Expression) -> Expression:
-        if is_users(function):
-            owns = not traits.passes_record
-            return translate_call(builder, function, list(arguments), {}, use, owns)
+        if is_users(method):
+            parameters = method.__code__.co_varnames[len(receivers) :][: len(arguments)]
+            owned = dict.fromkeys(() if traits.passes_record else parameters, math.inf)
+            return translate_call(builder, method, [*receivers, *arguments], {}, use, owned)
         looped = use not in ("value", "condition")
         result = Translator(builder, None, {}).invoke(function, list(arguments), {}, looped)
         if use == "condition":
@@ -89,11 +99,29 @@ def translate_step(kind: str, function: Any, find: Finder) -> Translation:
         body,
         frozenset(builder.texts),
         frozenset(builder.nested),
-        not builder.has_effects,
+        not builder.has_effects and not builder.by_row,
         builder.changes,
         traits.expands or _has_mutable_constant(body),
         is_chain,
+        tuple(builder.classes),
+        tuple(dict.fromkeys(builder.by_row)),
     )
+
+
+def _as_method(
+    function: Any, builder: Builder, may_be_task_class: bool
+) -> tuple[Any, list[Expression]]:
+    """The function that a call comes to, and what it is given before the record."""
+    if type(function) is MethodType:
+        return function.__func__, [Const(function.__self__)]
+    if may_be_task_class and is_task_class(function):
+        # Only a task makes the instance, and translates again. Here nothing is known of it.
+        builder.classes.append(function)
+        builder.has_effects = True
+        return classes.member(function, "__call__"), [builder.variable()]
+    if is_users(method := classes.member(type(function), "__call__")):
+        return method, [Const(function)]
+    return function, []
 
 
 def _is_chain(node: Any) -> bool:

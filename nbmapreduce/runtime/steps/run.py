@@ -43,7 +43,7 @@ class StepRun:
         self._on_reference = workspace.spec.careful or compiler.forced_tier() == "interpreter"
         self._may_repeat = workspace.limited and all(map(_leaves_no_trace, steps))
         self.fast: TierChooser | None = None
-        if workspace.settings.compile and not self._on_reference and not steps[0].task_class:
+        if workspace.settings.compile and not self._on_reference:
             functions = [bound.function for bound in self._steps]
             self.fast = TierChooser(
                 steps, functions, self._as_written, workspace.tiers, self._is_edited

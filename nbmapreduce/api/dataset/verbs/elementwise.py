@@ -26,27 +26,29 @@ if TYPE_CHECKING:
 class ElementwiseVerbs(Recipe[T]):
     def map(self, function: Mapper[T, U]) -> Dataset[U]:
         """`function(record)` for each record."""
-        return self._apply(declare.step("map", function))
+        return self._apply(declare.step("map", function, after=self._node))
 
     def flat_map(self, function: Mapper[T, Iterable[U]]) -> Dataset[U]:
         """Each item of `function(record)`, for each record."""
-        return self._apply(declare.step("flat_map", function))
+        return self._apply(declare.step("flat_map", function, after=self._node))
 
     def filter(self, function: Callable[[T], object]) -> Dataset[T]:
         """The records for which `function(record)` is true."""
-        return self._apply(declare.step("filter", function), keeps="records")
+        return self._apply(declare.step("filter", function, after=self._node), keeps="records")
 
     def map_values(
         self: ElementwiseVerbs[tuple[K, V]], function: Callable[[V], U]
     ) -> Dataset[tuple[K, U]]:
         """`(key, function(value))` for each pair."""
-        return self._apply(declare.step("map_values", function), keeps="keys")
+        return self._apply(declare.step("map_values", function, after=self._node), keeps="keys")
 
     def flat_map_values(
         self: ElementwiseVerbs[tuple[K, V]], function: Callable[[V], Iterable[U]]
     ) -> Dataset[tuple[K, U]]:
         """`(key, item)` for each item of `function(value)`, for each pair."""
-        return self._apply(declare.step("flat_map_values", function), keeps="keys")
+        return self._apply(
+            declare.step("flat_map_values", function, after=self._node), keeps="keys"
+        )
 
     @overload
     def key_by(self, function: Columns) -> Dataset[tuple[Any, T]]: ...
