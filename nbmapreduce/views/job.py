@@ -104,6 +104,10 @@ class Partitions:
         return [(str(i * step + run.index(max(run))), max(run)) for i, run in enumerate(runs)]
 
 
+def _figure(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
+
+
 class JobView(View):
     def __init__(self, summary: JobSummary, note: str = "", expanded: bool = False) -> None:
         """`expanded` shows the timeline and partitions without a click, as while the job runs."""
@@ -155,6 +159,12 @@ class JobView(View):
     def facts(self) -> list[str]:
         stages = [stage for _, stage in self._stages]
         facts = [f"Reused {what}." for what in self.summary.reused[:SHOWN_STAGES]]
+        facts += [
+            f"Replication rate of stage {row.number}: {_figure(rate)} "
+            f"({plural(row.stage.pairs, 'pair')} from {plural(row.stage.records_in, 'record')})."
+            for row in self.rows()
+            if (rate := row.stage.replication_rate) is not None
+        ]
         before = sum(stage.records_before_combine for stage in stages)
         after = sum(stage.records_after_combine for stage in stages)
         if before > after:

@@ -86,6 +86,16 @@ class StageSummary:
         return self.localities["node"] / placed if placed else None
 
     @property
+    def pairs(self) -> int:
+        """How many its functions gave to its shuffle, before any combining. 0 without a shuffle."""
+        return sum(self.part_records) - self.records_after_combine + self.records_before_combine
+
+    @property
+    def replication_rate(self) -> float | None:
+        """The pairs for each record that it read. None if it has not fed a shuffle."""
+        return self.pairs / self.records_in if self.part_records and self.records_in else None
+
+    @property
     def seconds(self) -> float:
         if self.started is None:
             return 0.0

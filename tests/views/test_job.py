@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+import nbmapreduce as mr
 from nbmapreduce.core.seams.events import AttemptEnded, AttemptStarted, JobEnded, StageAdded
 from nbmapreduce.core.seams.lineage import LinkSpec
 from nbmapreduce.core.seams.tasks import Report, Sample
@@ -15,6 +16,14 @@ def test_the_view_says_what_combining_saved():
     attempt(summary, 0, records_before_combine=1000, records_out=30)
     attempt(summary, 1, records_before_combine=1000, records_out=20)
     assert "saved 97.5% of the shuffle: 2,000 pairs became 50" in JobView(summary).html()
+
+
+@pytest.mark.parametrize("combine", [False, True])
+def test_the_replication_rate_counts_pairs_before_combining(inline, combine):
+    pairs = mr.from_items(range(40), 2).flat_map(lambda n: [(k, 1) for k in range(2 + n % 2)])
+    (pairs.reduce_by_key(max) if combine else pairs.group_by_key()).collect()
+    assert [stage.replication_rate for stage in mr.last_job().stages] == [2.5, None]
+    assert "Replication rate of stage 1: 2.5 (100 pairs from 40 records)." in repr(mr.last_job())
 
 
 @pytest.mark.parametrize(
