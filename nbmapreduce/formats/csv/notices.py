@@ -65,8 +65,8 @@ def _about_header(
         yield (
             "row names",
             (
-                f"{path} has one name fewer than it has columns, as R writes, so the first column is "
-                f"{names[0]!r}. To name them all, pass a list as header=, with skip_rows=."
+                f"{path} has one name fewer than it has columns, as R writes, so the first column "
+                f"is {names[0]!r}. To name them all, pass a list as header=, with skip_rows=."
             ),
         )
     if options.header is True and not all(map(is_label, names)):
