@@ -27,7 +27,8 @@ class Keyed(Vector):
     @property
     def form(self) -> Hashable:
         """The same for vectors that can be concatenated."""
-        return type(self)
+        kind: type = type(self)
+        return kind
 
     def holding(self, lists: Lists) -> "Keyed":
         """Containers of the same type, with other contents."""
@@ -130,4 +131,4 @@ def from_lists(kind: containers.ContainerType, lists: Lists) -> Keyed | None:
         zero = kind.factory()
         return Dicts(lists, DictType(defaultdict, kind.factory, lambda size: Constant(zero, size)))
     known = {containers.DICT: DICT, containers.COUNTER: COUNTER}.get(kind)
-    return known and Dicts(lists, known)
+    return Dicts(lists, known) if known else None
