@@ -10,6 +10,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
     precondition,
     rule,
@@ -236,6 +237,12 @@ class BesideOtherMasters(Model):
             other.end()
         super().teardown()
 
+    @initialize(worker=st.integers(0, 2))
+    def begin_with_two_views_of_some_chunks(self, worker):
+        for tag in "ab":
+            self.save(tag, 3, append=False)
+        self.another_master_comes_or_changes(0, 3, "dead", worker)
+
     @rule(
         seat=st.integers(0, 1),
         workers=st.integers(1, 3),
@@ -273,7 +280,7 @@ class OnRealWorkers(Model):
         self.cluster.add_worker()
 
 
-@pytest.mark.parametrize(("machine", "examples"), [(Model, 15), (BesideOtherMasters, 8)])
+@pytest.mark.parametrize(("machine", "examples"), [(Model, 15), (BesideOtherMasters, 6)])
 def test_the_store_agrees_with_a_dict(machine, examples, monkeypatch):
     monkeypatch.setattr(chains, "EXTEND_FROM", 1)
     monkeypatch.setattr(chains, "_recent", deque(maxlen=0))

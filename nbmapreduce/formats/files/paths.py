@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 from nbmapreduce.core.errors import InputError, UsageError
 from nbmapreduce.core.redaction import without_credentials
 from nbmapreduce.core.redaction import without_secrets as without_secrets
-from nbmapreduce.core.urls import is_url
+from nbmapreduce.core.urls import is_url, without_file_scheme
 from nbmapreduce.core.working_folder import working_folder
 from nbmapreduce.formats.files import remote
 from nbmapreduce.formats.files.remote import WILDCARD
@@ -114,11 +114,7 @@ def path_text(name: object) -> str:
     text = os.fspath(name) if isinstance(name, str | os.PathLike) else None
     if not isinstance(text, str) or not text or "\0" in text:
         raise UsageError(f"A path is a non-empty str or a Path, not {name!r}.")
-    if text.startswith("file://"):
-        from urllib.request import url2pathname
-
-        return url2pathname(text.removeprefix("file://"))
-    return os.path.expanduser(text)
+    return without_file_scheme(os.path.expanduser(text))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -279,3 +279,19 @@ def test_what_a_killed_notebook_began_is_swept_up(tmp_path):
     assert len(os.listdir(tmp_path)) == 1
     mr.from_items("a").write_text(tmp_path / "out")
     assert os.listdir(tmp_path) == ["out"]
+
+
+def test_an_output_that_cannot_be_moved_as_on_windows_is_left_whole(tmp_path, monkeypatch):
+    out, rename = tmp_path / "out", os.rename
+
+    def refuse_the_output(source, target):
+        if source == os.path.realpath(out):
+            raise PermissionError(13, "Access is denied")
+        rename(source, target)
+
+    with mr.inline():
+        mr.from_items(["old"]).write_text(out)
+        monkeypatch.setattr(os, "rename", refuse_the_output)
+        with pytest.raises(mr.MapReduceError, match="is unchanged: Access is denied. Close"):
+            mr.from_items(["new"]).write_text(out, overwrite=True)
+        assert mr.read_text(out).collect() == ["old"]
