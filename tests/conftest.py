@@ -1,4 +1,7 @@
 import os
+import shutil
+import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -37,6 +40,37 @@ def shared_cluster(tmp_path_factory):
     running = start_cluster(workers=2, slots=1, store=tmp_path_factory.mktemp("store"))
     yield running
     running.stop()
+
+
+@pytest.fixture(scope="session")
+def real_spark(tmp_path_factory):
+    """The one SparkSession of real PySpark, with two slots, on loopback."""
+    if not shutil.which("java"):
+        pytest.skip("comparing with PySpark needs Java, which is not installed")
+    sql = pytest.importorskip("pyspark.sql", reason="comparing with PySpark needs pyspark")
+    folder = tmp_path_factory.mktemp("spark")
+    builder = sql.SparkSession.builder.master("local[2]")
+    for key, value in {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.log.level": "OFF",
+        "spark.local.dir": str(folder),
+        "spark.sql.warehouse.dir": str(folder / "warehouse"),
+        "spark.sql.shuffle.partitions": "2",
+        # Jobs this small end before Java's slower compiler would repay its time.
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    }.items():
+        builder = builder.config(key, value)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        patch.setenv("PYSPARK_PYTHON", sys.executable)
+        interrupt = signal.getsignal(signal.SIGINT)
+        session = builder.getOrCreate()
+        signal.signal(signal.SIGINT, interrupt)  # PySpark takes it for itself
+    yield session
+    session.stop()
 
 
 @pytest.fixture
