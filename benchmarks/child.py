@@ -9,7 +9,7 @@ import traceback
 from pathlib import Path
 
 from benchmarks.digests import agree
-from benchmarks.suite import Bench
+from benchmarks.suite import Bench, afresh
 
 LONG_RUN = 20.0  # seconds; beside this much work, warming up is noise, so one run is enough
 
@@ -22,6 +22,7 @@ def time_workloads(suite, bench, peer_name, names):
         try:
             for _ in range(1 if workload.cold else workload.repeats):
                 if not workload.cold:
+                    afresh()
                     started = time.perf_counter()
                 result = getattr(peer, workload.method)(*workload.arguments)
                 times.append(time.perf_counter() - started)

@@ -1,6 +1,7 @@
 """What a suite is made of. README.md shows both kinds of benchmark."""
 
 import dataclasses
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -78,10 +79,17 @@ class Figure:
         return not (too_high or too_low)
 
 
+def afresh() -> None:
+    """Before a timed run, which must not profit from the shuffles that an earlier one finished."""
+    if reuse := sys.modules.get("nbmapreduce.api.job.reuse"):
+        reuse.forget_shuffles()
+
+
 def best_of(repeats: int, action: Callable[[], object]) -> float:
     """The shortest wall time of `action`, in seconds."""
     times = []
     for _ in range(repeats):
+        afresh()
         started = time.perf_counter()
         action()
         times.append(time.perf_counter() - started)

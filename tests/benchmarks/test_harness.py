@@ -4,10 +4,11 @@ import sys
 
 import pytest
 
+import nbmapreduce as mr
 from benchmarks import tables
 from benchmarks.__main__ import SUITES
 from benchmarks.runner import ROOT, Selection, run_suite
-from benchmarks.suite import Figure, faster
+from benchmarks.suite import Figure, best_of, faster
 
 TOY_SUITE = """
 from benchmarks.suite import Figure, Workload, faster
@@ -45,6 +46,20 @@ def test_wrong_answers_and_crashes_are_faults_and_the_rest_still_runs(tmp_path, 
     assert results.seconds["agreed"].keys() == {"nbmapreduce", "other"}
     assert results.figures == [Figure("half", 0.5, at_most=0.4)]
     assert results.figures[0].met is False
+
+
+def test_a_timed_run_reuses_nothing_from_the_one_before():
+    reused = []
+
+    def run():
+        counts.collect()
+        reused.append(bool(mr.last_job().summary.reused))
+
+    with mr.inline():
+        counts = mr.from_items("abca").frequencies()
+        best_of(2, run)
+        run()
+    assert reused == [False, False, True]
 
 
 def test_a_target_is_judged_against_the_fastest_rival_that_ran():

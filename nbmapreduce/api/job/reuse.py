@@ -64,6 +64,12 @@ class Shuffled:
 _shuffled: weakref.WeakKeyDictionary[Node, Shuffled] = weakref.WeakKeyDictionary()
 
 
+def forget_shuffles() -> None:
+    """Have the next action on any Dataset do all its work."""
+    with _lock:
+        _shuffled.clear()
+
+
 @dataclasses.dataclass
 class _Listing:
     splits: Sequence[Split]
