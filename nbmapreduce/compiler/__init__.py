@@ -1,6 +1,7 @@
 """Running plain Python functions on whole columns, with Python's own answers.
 
     analysis.py   in the notebook: whether a step compiles, and what it reads
+    merges.py     in the notebook: what the function of `reduce_by_key` does to a whole group
     translate/    a function's syntax, to the small language of tree.py
     execute/      that language, run for all the rows of a batch at once
     ops/          one operation on columns, such as `{}.split()`. Add new ones here: see table.py
@@ -13,15 +14,13 @@ rejected, and `runtime/steps/tiers.py` gives those to the function.
 
 from nbmapreduce.compiler.analysis import Analysis, analyse
 from nbmapreduce.compiler.tiers import COLUMNAR, forced_tier, forcing
-from nbmapreduce.compiler.usage import Merge, known_merge, reducer_uses
+from nbmapreduce.compiler.usage import reducer_uses
 
 __all__ = [
     "COLUMNAR",
     "Analysis",
-    "Merge",
     "analyse",
     "forced_tier",
     "forcing",
-    "known_merge",
     "reducer_uses",
 ]

@@ -1,12 +1,11 @@
-"""How a function uses its arguments: known merges, known reducers and the fields that it reads."""
+"""How a function uses its arguments: the aggregates of a reducer, and the fields that it reads."""
 
 import ast
 import builtins
 import functools
 import operator
 from collections.abc import Iterator
-from types import FunctionType
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from nbmapreduce.introspect.source import (
     Definition,
@@ -18,105 +17,87 @@ from nbmapreduce.introspect.source import (
     statements_of,
 )
 
-Merge: TypeAlias = Literal["add", "min", "max"] | tuple["Merge", ...]
-
-_MERGES: list[tuple[Any, Merge]] = [(operator.add, "add"), (min, "min"), (max, "max")]
 _AGGREGATES = ("sum", "len", "min", "max")
 # Through these a function can reach its arguments without naming them.
 _REFLECTION = frozenset(
     {"locals", "vars", "eval", "exec", "breakpoint", "_getframe", "currentframe", "set_trace"}
 )
 
-Path = tuple[int, ...]  # an argument's position, then the indexes into it
 
-
-def known_merge(function: Any) -> Merge | None:
-    """What a function of two values does, if it is `a + b`, `min`, `max` or a tuple of those.
-
-    A tuple says nothing of the values' own length: the caller checks that it is the same.
-    """
-    for known, merge in _MERGES:
-        if function is known:
-            return merge
-    node = _plain_definition(function)
-    if node is None or len(names := parameters_of(node)) != 2 or not statements_of(node):
-        return None
-    *assignments, last = statements_of(node)
-    paths: dict[str, Path] = {name: (position,) for position, name in enumerate(names)}
-    widths: dict[Path, int] = {}
-    for statement in assignments:
-        match statement:
-            case ast.Assign([ast.Tuple(targets)], value) if path := _path(value, paths):
-                if widths.setdefault(path[1:], len(targets)) != len(targets):
-                    return None
-                for position, target in enumerate(targets):
-                    if not isinstance(target, ast.Name):
-                        return None
-                    paths[target.id] = (*path, position)
-            case _:
-                return None
-    if not isinstance(last, ast.Return) or last.value is None:
-        return None
-    found = _merge(last.value, (), paths, function, widths)
-    return None if widths else found
-
-
-def _merge(
-    node: ast.expr,
-    field: Path,
-    paths: dict[str, Path],
-    function: FunctionType,
-    unchecked_widths: dict[Path, int],
-) -> Merge | None:
-    def sides(*operands: ast.expr) -> list[Path | None]:
-        return [_path(operand, paths) for operand in operands]
-
-    left, right = (0, *field), (1, *field)
-    match node:
-        case ast.Tuple(items) if items and unchecked_widths.pop(field, len(items)) == len(items):
-            merges = [
-                _merge(item, (*field, position), paths, function, unchecked_widths)
-                for position, item in enumerate(items)
-            ]
-            return None if None in merges else tuple(merge for merge in merges if merge)
-        case ast.BinOp(a, ast.Add(), b) if sides(a, b) == [left, right]:
-            return "add"
-        case ast.Call(ast.Name(name), [a, b], []) if sides(a, b) == [left, right]:
-            called = None if name in paths else resolve(function, name)
-            return next((merge for known, merge in _MERGES if called is known), None)
-    return None
-
-
-def _path(node: ast.expr, paths: dict[str, Path]) -> Path | None:
-    match node:
-        case ast.Name(name):
-            return paths.get(name)
-        case ast.Subscript(value, ast.Constant(int(index))) if path := _path(value, paths):
-            return (*path, index)
-    return None
-
-
-def reducer_uses(function: Any) -> frozenset[str] | None:
-    """Which of sum, len, min and max a `(key, values)` function reads `values` through.
+def reducer_uses(function: Any, kind: str = "pair_mapper") -> frozenset[str] | None:
+    """Which of sum, len, min and max a step of this kind reads a group's values through.
 
     None if it reads them in any other way.
     """
-    node = _plain_definition(function)
-    if node is None or len(names := parameters_of(node)) != 2:
+    if kind == "map_values" and (use := _aggregate(function)):
+        return frozenset([use])
+    node = plain_definition(function)
+    if node is None or len(names := parameters_of(node)) != (2 if kind == "pair_mapper" else 1):
         return None
-    rebound = _bound_names(node)
-    uses = set()
-    for parent, _ in _uses(node, names[1]):
+    if names[-1] in _bound_names(node):
+        return None
+    mentions: list[ast.AST] | None = _mentions(node, names[-1])
+    if kind in ("map", "flat_map"):
+        mentions = _second_halves(node, names[0])
+    elif kind not in ("pair_mapper", "map_values", "flat_map_values"):
+        return None
+    uses = {_use(function, node, mention) for mention in mentions or ()}
+    return None if mentions is None or "" in uses else frozenset(uses)
+
+
+def _aggregate(called: Any) -> str:
+    return next((name for name in _AGGREGATES if called is getattr(builtins, name)), "")
+
+
+def _second_halves(node: Definition, pair: str) -> list[ast.AST] | None:
+    """Each expression that stands for `pair[1]`. None if the pair is also used whole."""
+    found: list[ast.AST] = []
+    for parent, _ in _uses(node, pair):
         match parent:
-            case ast.Call(ast.Name(name), [ast.Name()], []) if name not in {*rebound, *names}:
-                called = resolve(function, name)
-                use = next((n for n in _AGGREGATES if called is getattr(builtins, n)), None)
-                if use is None:
+            case ast.Subscript(_, ast.Constant(0 | 1 as position), ast.Load()):
+                found += [parent] if position else []
+            case ast.Assign([ast.Tuple([ast.Name(), ast.Name(name) as target])]):
+                if _shares_names(node):
                     return None
-                uses.add(use)
+                found += [mention for mention in _mentions(node, name) if mention is not target]
             case _:
                 return None
-    return None if names[1] in rebound else frozenset(uses)
+    return found
+
+
+def _use(function: Any, node: Definition, values: ast.AST) -> str:
+    """The aggregate that this mention of the values amounts to, if any."""
+    match parent := _parents(node)[values]:
+        case ast.Call(ast.Name(name), [argument], []) if argument is values:
+            if name not in {*_bound_names(node), *parameters_of(node)}:
+                called = resolve(function, name)
+                return _use(function, node, parent) if called is list else _aggregate(called)
+        case ast.For(ast.Name(item), items, [addition], []) if items is values:
+            return "sum" if _only_adds_up(node, item, addition) else ""
+    return ""
+
+
+def _only_adds_up(node: Definition, item: str, statement: ast.stmt) -> bool:
+    """Whether it is `total += item`, from an int, and nothing else sees an item."""
+    match statement:
+        case ast.AugAssign(ast.Name(total), ast.Add(), ast.Name(added)):
+            pass
+        case ast.Assign([ast.Name(total)], ast.BinOp(ast.Name(old), ast.Add(), ast.Name(added))):
+            if old != total:
+                return False
+        case _:
+            return False
+    stores = [name for name in _mentions(node, total) if isinstance(name.ctx, ast.Store)]  # type: ignore[attr-defined]
+    starts = [start for name in stores if (start := _parents(node)[name]) is not statement]
+    match starts:
+        case [ast.Assign([_], ast.Constant(int()))] if starts[0] in statements_of(node):
+            is_own = {item, total}.isdisjoint(parameters_of(node)) and not _shares_names(node)
+            return is_own and added == item != total and len(_mentions(node, item)) == 2
+    return False
+
+
+def _shares_names(node: Definition) -> bool:
+    return any(isinstance(each, ast.Global | ast.Nonlocal) for each in ast.walk(node))
 
 
 def fields_read(function: Any) -> frozenset[str] | None:
@@ -124,7 +105,7 @@ def fields_read(function: Any) -> frozenset[str] | None:
     if type(function) is operator.itemgetter:
         keys = function.__reduce__()[1]
         return frozenset(keys) if all(type(key) is str for key in keys) else None
-    node = _plain_definition(function)
+    node = plain_definition(function)
     if node is None or not (names := parameters_of(node)) or names[0] in _bound_names(node):
         return None
     fields = set()
@@ -143,7 +124,7 @@ def fields_read(function: Any) -> frozenset[str] | None:
 
 def gives_pairs(function: Any, generator: bool) -> bool:
     """Whether all that a function yields, or else returns, is written as `key, value`."""
-    node = _plain_definition(function)
+    node = plain_definition(function)
     if node is None:
         return False
     body = statements_of(node)
@@ -159,7 +140,7 @@ def gives_pairs(function: Any, generator: bool) -> bool:
     )
 
 
-def _plain_definition(function: Any) -> Definition | None:
+def plain_definition(function: Any) -> Definition | None:
     node = definition(function.__code__) if is_users(function) else None
     return node if node is not None and _is_plain(node) else None
 
@@ -180,9 +161,12 @@ def _parents(node: Definition) -> dict[ast.AST, ast.AST]:
 def _uses(node: Definition, name: str) -> Iterator[tuple[ast.AST, ast.AST | None]]:
     """The parent and grandparent of each mention of a name."""
     parents = _parents(node)
-    for child, parent in parents.items():
-        if isinstance(child, ast.Name) and child.id == name:
-            yield parent, parents.get(parent)
+    for mention in _mentions(node, name):
+        yield parents[mention], parents.get(parents[mention])
+
+
+def _mentions(node: Definition, name: str) -> list[ast.AST]:
+    return [part for part in _parents(node) if isinstance(part, ast.Name) and part.id == name]
 
 
 @functools.lru_cache(maxsize=1024)

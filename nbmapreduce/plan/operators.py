@@ -5,11 +5,12 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct, structs
 
 from nbmapreduce.closures import Closure
+from nbmapreduce.plan.merges import KnownMerge
 from nbmapreduce.plan.steps import Allowance, Step
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.ports import Sink
@@ -24,11 +25,13 @@ class Fold(Struct, frozen=True):
 
     label: str
     merge: Closure | None = None
-    # The Arrow aggregate that `merge` amounts to; "count" and "none" need no function.
-    known: Any = None
+    # What `merge` amounts to; "count" and "none" need no function.
+    known: KnownMerge | Literal["count", "none"] | None = None
     zero: Closure | None = None
     step: Closure | None = None
     keyed: bool = True  # False where an action folds all records under one key
+    known_step: KnownMerge | None = None
+    on_neighbours: Step | None = None  # a merge of no known form, as a compiled step on pairs
     of_records: bool = False  # its keys are whole records, and so may be dict rows
 
 
@@ -70,7 +73,7 @@ class ReadGroups(Struct, frozen=True):
     sides: int = 1
     key_order: Step | None = None
     value_order: Step | None = None
-    counted: bool = False  # values are (partial result, count), from `Summarise`
+    summary: Summarise | None = None  # how the values were combined, if for one reducer alone
     keyed: bool = True  # False where the keys are not the user's, and so no group is shown
     tried: CombinedReduce | None = None  # for the trial of merging in parts
 
@@ -244,7 +247,7 @@ class ShuffleByKey(Struct, frozen=True):
         """Whether a user's function is given the values themselves, and so may change them."""
         how = self.combine
         if isinstance(how, Fold):
-            return how.step is not None or how.known is None
+            return (how.known_step if how.step else how.known) is None
         return isinstance(how, Step) and how.aggregate is None
 
 

@@ -32,6 +32,7 @@ def plan(root: nodes.Node, context: PlanContext) -> PhysicalPlan:
     ordered = nodes.in_order(root, stop=context.is_leaf)
     inner = [node for node in ordered if not context.is_leaf(node)]
     readers = Counter(source for node in inner for source in node.inputs)
+    last_readers = {source: node for node in inner for source in node.inputs}
     shuffled: dict[nodes.Node, Draft] = {}
     drafts: dict[nodes.Node, Draft] = {}
     caches: dict[nodes.Node, SealedStage] = {}
@@ -46,8 +47,13 @@ def plan(root: nodes.Node, context: PlanContext) -> PhysicalPlan:
             draft = _reading(node, context.splits[node])
         else:
             inputs = [drafts[source].with_setup(node.setup) for source in node.inputs]
-            draft = _draft_of(node, inputs, context)
-            if isinstance(node, nodes.Wide | nodes.WithIndex) or _is_regrouped(draft, inputs):
+            is_private = readers[node] == 1 and node not in context.to_cache
+            draft = _draft_of(node, inputs, context, last_readers[node] if is_private else None)
+            ends_stage = isinstance(node, nodes.Wide | nodes.WithIndex) or _is_regrouped(
+                draft, inputs
+            )
+            # Summarised groups are no use to another reader, so they are kept with their own.
+            if (ends_stage or any(map(_is_summarised, inputs))) and not _is_summarised(draft):
                 shuffled[node] = draft
         if node in context.to_cache:
             begun = context.begun.get(node)
@@ -66,11 +72,19 @@ def _reading(node: nodes.Node, splits: Sequence[Split]) -> Draft:
     return Draft.reading(label, op.ReadSplit(node.allowance), splits, node)
 
 
+def _is_summarised(draft: Draft) -> bool:
+    """Whether its records are groups of partial results, which no reducer has read yet."""
+    head, operators = draft.branches[0].head, draft.branches[0].operators
+    return isinstance(head, op.ReadGroups) and head.summary is not None and not operators
+
+
 def _is_regrouped(draft: Draft, inputs: list[Draft]) -> bool:
     return len(inputs) > 1 and len(draft.branches) == 1
 
 
-def _draft_of(node: nodes.Node, inputs: list[Draft], context: PlanContext) -> Draft:
+def _draft_of(
+    node: nodes.Node, inputs: list[Draft], context: PlanContext, reader: nodes.Node | None
+) -> Draft:
     if isinstance(node, nodes.ByKey):
         inputs = [by_key.skipping_bad_pairs(node, draft) for draft in inputs]
     match node:
@@ -83,7 +97,7 @@ def _draft_of(node: nodes.Node, inputs: list[Draft], context: PlanContext) -> Dr
         case nodes.FoldByKey():
             return by_key.fold_by_key(node, inputs[0])
         case nodes.Group():
-            return by_key.group(node, inputs, context.compile)
+            return by_key.group(node, inputs, context.compile, reader)
         case nodes.PartitionByKey():
             return by_key.partition(node, inputs[0])
         case nodes.Join():

@@ -67,7 +67,7 @@ class Step:
     emits_pairs: bool = False  # a record that is not a pair is an error of this step
     reduces: bool = False  # its input is (key, values), and returning [key, total] is a slip
     allowance: Allowance | None = None
-    # The one aggregate through which a combiner reads its values, if that is all it does with them.
+    # The one aggregate through which it reads a group's values, if that is all it does with them.
     aggregate: Literal["add", "min", "max"] | None = None
 
     @property

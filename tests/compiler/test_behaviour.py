@@ -306,24 +306,6 @@ def test_take_need_not_meet_a_later_bad_record(inline, tier, verb, source):
 
 
 @pytest.mark.parametrize(
-    ("source", "merge"),
-    [
-        ("operator.add", "add"),
-        ("lambda a, b: a + b", "add"),
-        ("lambda a, b: b + a", None),
-        ("lambda a, b: a + 1", None),
-        ("lambda a, b: max(a, b)", "max"),
-        ("lambda a, b: (a[0] + b[0], min(a[1], b[1]))", ("add", "min")),
-        ("lambda a, b: (a[1] + b[1], a[0] + b[0])", None),
-        ("def f(a, b):\n    x, n = a\n    y, m = b\n    return x + y, n + m", ("add", "add")),
-        ("def f(a, b):\n    x, n, z = a\n    y, m, z = b\n    return x + y, n + m", None),
-    ],
-)
-def test_known_merges(source, merge):
-    assert compiler.known_merge(define(source)) == merge
-
-
-@pytest.mark.parametrize(
     ("body", "uses"),
     [
         ("yield k, sum(v) / len(v)", {"sum", "len"}),
@@ -332,6 +314,11 @@ def test_known_merges(source, merge):
         ("yield k, max(v), v", None),
         ("sum = max; yield sum(v)", None),
         ("yield locals()", None),
+        ("yield k, len(list(v))", {"len"}),
+        ("t = 0\n    for x in v: t = t + x\n    yield k, t", {"sum"}),
+        ("t = 0.1\n    for x in v: t += x\n    yield k, t", None),
+        ("t = 0\n    for x in v: t += x\n    yield x, t", None),
+        ("t = 0\n    for x in v: t += 1\n    yield k, t", None),
     ],
 )
 def test_known_reducers(body, uses):

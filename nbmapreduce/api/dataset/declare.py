@@ -1,6 +1,5 @@
 """Turns users' arguments into plan data at the moment of the call, refusing what cannot work."""
 
-import dataclasses
 import inspect
 import operator
 from typing import Any
@@ -10,6 +9,7 @@ from msgspec import structs
 from nbmapreduce import compiler
 from nbmapreduce.api.dataset import lint
 from nbmapreduce.closures import capture, is_task_class
+from nbmapreduce.compiler.merges import known_merge, known_step, on_neighbours
 from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
@@ -56,12 +56,14 @@ def step(
     analysis = compiler.analyse(kind, function, _classes_made(after))
     if closure.settings.draws:  # its task calls it through a wrapper
         analysis = type(analysis)("fused", "It draws random numbers.")
+    summary = _summary(compiler.reducer_uses(function, kind))
     return Step(
         kind,
         label or labelled(verb or kind, function),
         closure,
         analysis,
         task_class=KINDS[kind].allows_task_class and is_task_class(function),
+        aggregate=summary.aggregate if summary and not summary.counted else None,
         **flags,
     )
 
@@ -110,18 +112,19 @@ def _in_role(kind: Kind, function: Any, role: str, **flags: Any) -> Step:
 
 
 def fold(verb: str, merge: Any, keyed: bool = True, of_records: bool = False) -> Fold:
-    return Fold(
-        labelled(verb, merge),
-        shipped(merge, verb),
-        compiler.known_merge(merge),
-        keyed=keyed,
-        of_records=of_records,
-    )
+    label, closure, known = labelled(verb, merge), shipped(merge, verb), known_merge(merge)
+    analysis = None if known else compiler.analyse("map", on_neighbours(merge))
+    compiled = Step("map", label, analysis=analysis) if analysis and analysis.pure else None
+    return Fold(label, closure, known, keyed=keyed, of_records=of_records, on_neighbours=compiled)
 
 
 def aggregation(verb: str, zero: Any, add: Any, merge: Any, keyed: bool = True) -> Fold:
     return structs.replace(
-        fold(verb, merge, keyed), label=verb, zero=capture(zero, "zero"), step=shipped(add, verb)
+        fold(verb, merge, keyed),
+        label=verb,
+        zero=capture(zero, "zero"),
+        step=shipped(add, verb),
+        known_step=known_step(add),
     )
 
 
@@ -162,8 +165,6 @@ def map_reduce(
     combine: Step | Summarise | None = None
     if combiner is not None:
         combine = _on_groups(combiner, "combiner")
-        if (summary := _summary(compiler.reducer_uses(combiner))) and not summary.counted:
-            combine = dataclasses.replace(combine, aggregate=summary.aggregate)
     elif value_order is None:
         combine = _summary(compiler.reducer_uses(reducer))
     routing = partitioner_step(partitioner)

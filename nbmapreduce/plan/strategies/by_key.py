@@ -4,6 +4,7 @@ from nbmapreduce.core.sizes import MB
 from nbmapreduce.plan import nodes
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.drafts import Draft, Feed
+from nbmapreduce.plan.steps import Step
 from nbmapreduce.plan.strategies.partitions import partition_count
 
 SUMMARISE_BYTES = 4 * MB  # below this it saves little, and a lesson should show the real groups
@@ -18,22 +19,38 @@ def fold_by_key(node: nodes.FoldByKey, draft: Draft) -> Draft:
     return reduce_side.replace(hash_partitioned=True)
 
 
-def group(node: nodes.Group, inputs: list[Draft], compile: bool) -> Draft:
-    """Each input is shuffled alike, and reduce tasks read `(key, values)` in key order."""
+def group(
+    node: nodes.Group, inputs: list[Draft], compile: bool, reader: nodes.Node | None
+) -> Draft:
+    """Each input is shuffled alike, and reduce tasks read `(key, values)` in key order.
+
+    `reader` is the only node that will see the groups, if there is just one.
+    """
     count = partition_count(node, inputs)
-    combine = node.combine
+    combine = node.combine or _summary_for(reader, node, inputs)
     worthwhile = inputs[0].size >= SUMMARISE_BYTES and compile
     if isinstance(combine, op.Summarise) and not worthwhile:
         combine = None
     writer = op.ShuffleByKey(
         node.label, count, combine, node.partitioner, node.allowance, node.keyed, node.tried
     )
-    counted = isinstance(combine, op.Summarise) and combine.counted
+    summary = combine if isinstance(combine, op.Summarise) else None
     head = op.ReadGroups(
-        node.label, len(inputs), node.key_order, node.value_order, counted, node.keyed, node.tried
+        node.label, len(inputs), node.key_order, node.value_order, summary, node.keyed, node.tried
     )
     draft = Draft.after(node.label, head, count, [shuffle_by_key(side, writer) for side in inputs])
     return draft.replace(hash_partitioned=node.partitioner is None)
+
+
+def _summary_for(
+    reader: nodes.Node | None, node: nodes.Group, inputs: list[Draft]
+) -> op.Summarise | None:
+    """`group_by_key().map_values(sum)` need not move every value."""
+    step = reader.operator if isinstance(reader, nodes.Narrow) else None
+    moves = len(inputs) == 1 and not inputs[0].hash_partitioned
+    if isinstance(step, Step) and step.aggregate and moves and node.value_order is None:
+        return op.Summarise(step.aggregate, counted=False)
+    return None
 
 
 def partition(node: nodes.PartitionByKey, draft: Draft) -> Draft:

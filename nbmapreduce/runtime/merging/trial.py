@@ -14,6 +14,7 @@ from nbmapreduce.closures.scope import in_notebook
 from nbmapreduce.core.effects import Blocked, confined
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.sizes import MB
+from nbmapreduce.plan.merges import Entries, KnownMerge, merges_within
 from nbmapreduce.plan.operators import CombinedReduce, Fold
 from nbmapreduce.records.batch import Batch, Pairs
 from nbmapreduce.records.grouping import Grouping
@@ -114,7 +115,11 @@ class Trial:
 def _is_proven(fold: Fold, values: Batch) -> bool:
     if fold.merge is None:
         return True
-    return fold.known is not None and type(values.slice(0, 1).rows()[0]) in _BUILT_IN
+    if not isinstance(fold.known, KnownMerge):
+        return False
+    # A default for a dict's new keys may be counted once in each part.
+    has_default = any(isinstance(each, Entries) for each in merges_within(fold.known.merge))
+    return not has_default and type(values.slice(0, 1).rows()[0]) in _BUILT_IN
 
 
 class _Difference(NamedTuple):

@@ -1,18 +1,21 @@
 """Merging the values of each key: `reduce_by_key` and its relatives, on both sides of a shuffle."""
 
 from collections.abc import Callable, Iterator
-from functools import reduce
+from functools import cached_property, reduce
 from operator import length_hint
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
-from nbmapreduce.closures import Closure
+from nbmapreduce.closures import CallRecorder
 from nbmapreduce.core.brief import brief
+from nbmapreduce.plan.merges import KnownMerge, Whole
 from nbmapreduce.plan.operators import Fold
 from nbmapreduce.plan.steps import Allowance
-from nbmapreduce.records.batch import FEW, Batch, Column, Pairs, Rows, concat_pairs
+from nbmapreduce.records import codec
+from nbmapreduce.records.batch import FEW, Batch, Column, Pairs, Rows, concat, concat_pairs
 from nbmapreduce.records.copies.copying import IMMUTABLE, all_immutable, copied, copied_all
 from nbmapreduce.records.copies.ownership import is_only_reference
 from nbmapreduce.records.grouping import Grouping, group_keys
@@ -20,15 +23,20 @@ from nbmapreduce.records.order import Order
 from nbmapreduce.records.rows import group_rows, rows_as_keys
 from nbmapreduce.runtime.merging.trial import Trial
 from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed
-from nbmapreduce.runtime.shuffle.aggregates import aggregate
+from nbmapreduce.runtime.shuffle.aggregates import accumulate, aggregate
 from nbmapreduce.runtime.shuffle.read import input_pairs
 from nbmapreduce.runtime.shuffle.spill import KeyRanges, buffered
 from nbmapreduce.runtime.shuffle.value_lists import grouped_lists
 from nbmapreduce.runtime.spool import Spool
 from nbmapreduce.runtime.steps.task_usage import keeps_nothing
+from nbmapreduce.runtime.steps.tiers import FEWEST_BYTES
 from nbmapreduce.runtime.workspace import Workspace
 
+if TYPE_CHECKING:
+    from nbmapreduce.runtime.shuffle.halving import Halver
+
 _FoldGroups = Callable[[list[list[Any]], Batch], list[Any]]  # from values and keys, a total each
+_ADD = KnownMerge(Whole("add"))
 
 
 def read_folded(workspace: Workspace, fold: Fold) -> Iterator[Batch]:
@@ -60,14 +68,18 @@ class Aggregator:
     ) -> None:
         self._workspace, self._fold, self._allowance = workspace, fold, allowance
         self._shares = False  # a function may give one object as several keys' total
-        self._merge = self._load(fold.merge) if fold.merge else int.__add__
-        self._step = self._load(fold.step) if fold.step else None
+        merge = workspace.recorder(fold.merge) if fold.merge else None
+        self._merge = self._to_call(merge) if merge else int.__add__
+        self._merge_as_written = merge and merge.function
+        self._step = self._to_call(workspace.recorder(fold.step)) if fold.step else None
+        # Halving regroups the merges, which is sound only for a function that passes the trial.
+        settings = workspace.settings
+        self._may_halve = fold.on_neighbours and settings.compile and settings.check_merges
         self._zero = workspace.load(fold.zero) if fold.zero else None
         self._group = group_rows if fold.of_records else group_keys
         self._trial = Trial(workspace, fold, map_side)
 
-    def _load(self, closure: Closure) -> Any:
-        recorder = self._workspace.recorder(closure)
+    def _to_call(self, recorder: CallRecorder) -> Any:
         if keeps_nothing(recorder):
             return recorder.function
         self._shares = True
@@ -85,6 +97,11 @@ class Aggregator:
         groups = self._group(pairs.keys)
         if self._step is None:
             return Pairs(groups.keys, Column(pa.array(groups.sizes)))
+        self._trial.on_groups(groups, pairs.values)
+        if (step := self._fold.known_step) and self._workspace.settings.compile:
+            totals = accumulate(step, self._zero, groups, _as_array(pairs.values))
+            if totals is not None:
+                return self._from_kernels(groups, totals)
         return Pairs(groups.keys, self._in_python(groups, pairs.values, self._accumulate))
 
     def merge(self, pairs: Pairs) -> Pairs:
@@ -96,15 +113,41 @@ class Aggregator:
             return pairs
         # A fast path: a merge such as `operator.add` runs in NumPy, where that is exact.
         if known == "count" or (known and self._workspace.settings.compile):
-            values = pairs.values.worthwhile_native()
-            merged = aggregate("add" if known == "count" else known, groups, values)
+            merged = aggregate(_ADD if known == "count" else known, groups, _as_array(pairs.values))
             if merged is not None:
-                self._workspace.tiers["kernels"] += len(pairs)
-                return Pairs(groups.keys, Column(merged))
+                return self._from_kernels(groups, merged)
+        self._trial.on_groups(groups, pairs.values)
+        if self._may_halve and (array := pairs.values.worthwhile_native()) is not None:
+            return Pairs(groups.keys, self._by_halving(groups, array))
         return Pairs(groups.keys, self._in_python(groups, pairs.values, self._reduce))
 
+    @cached_property
+    def _halver(self) -> "Halver":
+        from nbmapreduce.runtime.shuffle.halving import Halver  # a small job never needs the ops
+
+        assert self._fold.on_neighbours is not None
+        return Halver(self._fold.on_neighbours, self._merge_as_written)
+
+    def _by_halving(self, groups: Grouping, array: pa.Array) -> Batch:
+        """Python finishes the groups that still have several values."""
+        groups, fewer = self._halver.shrink(groups, array)
+        if len(fewer) == len(array):
+            return self._in_python(groups, Column(fewer), self._reduce)
+        self._workspace.tiers["kernels"] += len(array) - len(fewer)
+        finished = (groups.sizes == 1).take(groups.codes)
+        ready, rest = np.flatnonzero(finished), np.flatnonzero(~finished)
+        waiting, codes = np.unique(groups.codes[rest], return_inverse=True)
+        totals = [Column(fewer).take(ready)]
+        if len(rest):
+            unfinished = Grouping(codes, groups.keys.take(waiting))
+            totals.append(self._in_python(unfinished, Column(fewer).take(rest), self._reduce))
+        return concat(totals).take(np.argsort(np.concatenate([groups.codes[ready], waiting])))
+
+    def _from_kernels(self, groups: Grouping, totals: pa.Array) -> Pairs:
+        self._workspace.tiers["kernels"] += len(groups.codes)
+        return Pairs(groups.keys, Column(totals))
+
     def _in_python(self, groups: Grouping, values: Batch, fold: _FoldGroups) -> Batch:
-        self._trial.on_groups(groups, values)
         self._workspace.tiers["interpreter"] += len(values)
         results: list[Any] = []
         for lists in grouped_lists(groups, values):
@@ -146,6 +189,22 @@ class Aggregator:
 
     def _record(self, keys: Batch, group: int, value: Any) -> Any:
         return (keys.slice(group, group + 1).rows()[0], value) if self._fold.keyed else value
+
+
+def _as_array(values: Batch) -> pa.Array | None:
+    """None where there is too little for a conversion to pay, or no exact form."""
+    if len(values) < FEW and values.memory() < FEWEST_BYTES:
+        return None
+    if isinstance(values, Pairs):
+        halves = [_converted(values.keys), _converted(values.values)]
+        return None if any(half is None for half in halves) else codec.tuple_array(halves)
+    return _converted(values)
+
+
+def _converted(values: Batch) -> pa.Array | None:
+    if isinstance(values, Rows):
+        return codec.encode_native(values.rows(), transient=True)
+    return values.native()
 
 
 def _giving_own_totals(function: Any) -> Any:

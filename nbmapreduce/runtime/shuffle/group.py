@@ -47,7 +47,7 @@ class GroupReader:
             else:  # this one key has more values than fit in memory
                 batches = iter([_beside(key, [Rows([self._on_disk(side)]) for side in sides])])
             for pairs in batches:
-                if head.counted:
+                if head.summary and head.summary.counted:
                     pairs = Pairs(
                         pairs.keys, Rows(list(map(summarised_values, pairs.values.rows())))
                     )

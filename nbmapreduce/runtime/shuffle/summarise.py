@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from nbmapreduce.plan.merges import KnownMerge, Whole
 from nbmapreduce.plan.operators import Summarise
 from nbmapreduce.records.batch import Column, Pairs
 from nbmapreduce.records.grouping import group_keys
@@ -23,7 +24,11 @@ class Summariser:
         if merge and not exact:
             return self.uncombined(pairs)
         groups = group_keys(pairs.keys)
-        partials = aggregate(merge, groups, values) if merge else pa.nulls(len(groups.keys))
+        partials = (
+            aggregate(KnownMerge(Whole(merge, (int, float, bool))), groups, values)
+            if merge
+            else pa.nulls(len(groups.keys))
+        )
         if partials is None:
             return self.uncombined(pairs)
         self._workspace.tiers["kernels"] += len(pairs)

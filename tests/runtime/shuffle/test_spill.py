@@ -43,7 +43,7 @@ def test_spilling_changes_nothing(name, kind):
     with mr.inline():
         expected = dataset.collect()
         assert not any(stage.spilled_bytes for stage in mr.last_job().stages)
-    with mr.inline(memory="256KB") as small:
+    with mr.inline(memory="256KB") as small, mr.options(reuse=False):
         assert dataset.collect() == expected
         assert any(stage.spilled_bytes for stage in mr.last_job().stages)
         assert os.listdir(small.scratch) == []

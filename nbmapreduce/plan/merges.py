@@ -1,0 +1,88 @@
+"""What a function of a total and a value does, as plain data that a whole group can be folded by.
+
+Every form is associative, so it says what becomes of any number of values.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Action = Literal["add", "or", "min", "max", "update", "extend", "first", "last"]
+Key = int | str
+Path = tuple[Any, ...]  # the keys that lead to a part of a value
+Types = tuple[type, ...] | None  # the only types on which the function does this; None for any
+
+
+@dataclass(frozen=True)
+class Whole:
+    """Python's `+`, `|`, `min`, `max`, `update` or `extend`, or keeping one of the two."""
+
+    action: Action
+    types: Types = None
+
+
+@dataclass(frozen=True)
+class Fields:
+    """Each field of a tuple, list or dict has a merge of its own."""
+
+    merges: "dict[Key, Merge]"
+    types: Types
+    complete: bool  # False where there may be other fields, which keep their first value
+
+
+@dataclass(frozen=True)
+class Entries:
+    """The values that two dicts hold under the same key are merged."""
+
+    merge: "Merge"
+    types: Types
+    # What a new key starts from: its first value, what the dict's own type says, or a `Constant`.
+    default: "Literal['value', 'own'] | Constant"
+
+
+Merge = Whole | Fields | Entries
+
+
+@dataclass(frozen=True)
+class Part:
+    path: Path
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: Any
+
+
+@dataclass(frozen=True)
+class Display:
+    """A tuple, list, set or dict that is written out, with items by position or by name."""
+
+    kind: type
+    items: dict[Key, Any]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A dict of one entry."""
+
+    key: "Operand"
+    value: "Operand"
+
+
+Operand = Part | Constant | Display | Entry  # made from the value alone
+Shape = frozenset[tuple[Path, int | None]]  # parts that are read, with the length if it is unpacked
+
+
+@dataclass(frozen=True)
+class KnownMerge:
+    """`function(total, value)` is `merge` of the total and `operand`."""
+
+    merge: Merge
+    operand: Operand = Part(())
+    total_shape: Shape = frozenset()
+    value_shape: Shape = frozenset()
+
+
+def merges_within(merge: Merge) -> list[Merge]:
+    inner = merge.merges.values() if isinstance(merge, Fields) else []
+    inner = [merge.merge] if isinstance(merge, Entries) else inner
+    return [merge, *(each for part in inner for each in merges_within(part))]
