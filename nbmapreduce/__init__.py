@@ -4,7 +4,7 @@ Each name loads on first use, so importing the package costs next to nothing.
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from nbmapreduce.core.gc_pause import collector_paused
 
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from nbmapreduce.core.context import task as task
     from nbmapreduce.core.errors import *  # noqa: F403
     from nbmapreduce.core.options import options as options
+    from nbmapreduce.executors.cluster import Cluster
     from nbmapreduce.records.hashing import stable_hash as stable_hash
 
 _NAMES = {
@@ -54,7 +55,7 @@ _NAMES = {
     "records.hashing": "stable_hash",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
-__all__ = [*sorted(_HOMES.keys() - {"load_ipython_extension"}), "store"]
+__all__ = [*sorted(_HOMES.keys() - {"load_ipython_extension"}), "cluster", "store"]
 
 
 def __getattr__(name: str) -> Any:
@@ -70,6 +71,20 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+# A package's first import binds its name here, so that must come before the function does.
+importlib.import_module(f"{__name__}.cluster")
+
+
+def cluster() -> "Cluster":
+    """The cluster that jobs run on, started if there is none. It never replaces one.
+
+    After `mr.inline()` or `mr.connect(client)`, it is what that call returned.
+    """
+    from nbmapreduce.api.current import current
+
+    return cast("Cluster", current())
 
 
 def store() -> "Store":

@@ -1,13 +1,15 @@
-"""Where jobs run: the newest executor that has not stopped."""
+"""Where jobs run: the newest executor that has neither stopped nor been replaced."""
 
 import os
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from nbmapreduce.core import display
 from nbmapreduce.core.context import running_task
-from nbmapreduce.core.errors import UsageError
+from nbmapreduce.core.errors import MapReduceWarning, UsageError
 from nbmapreduce.core.sizes import parse_size
 from nbmapreduce.executors.base import BaseExecutor
 
@@ -17,19 +19,29 @@ if TYPE_CHECKING:
 
 StrPath = str | os.PathLike[str]
 E = TypeVar("E", bound=BaseExecutor)
-BLOCK_SECONDS = 0.25  # ample for `with` to enter the block of a cluster that was just started
+
+
+class Replacement(NamedTuple):
+    """`mr.start()` returns before a `with` can enter, so it cannot tell if it is to replace.
+
+    That is known when its thread next comes here, or ends its cell.
+    """
+
+    new: BaseExecutor
+    earlier: list[BaseExecutor]
+    thread: threading.Thread
+
 
 _executors: list[BaseExecutor] = []
-# What each executor serves: a store, or a Dask client with a store. Outside `with` blocks, a new
-# executor stops an earlier one for the same target.
-_targets: dict[BaseExecutor, object] = {}
+_undecided: list[Replacement] = []
 _lock = threading.RLock()
 
 
 def peek() -> BaseExecutor | None:
     """The current executor, without starting one."""
     with _lock:
-        _executors[:] = [executor for executor in _executors if not executor.stopped]
+        _decide_replacements()
+        _executors[:] = [each for each in _executors if not (each.stopped or each.retired)]
         return _executors[-1] if _executors else None
 
 
@@ -41,8 +53,15 @@ def current() -> BaseExecutor:
             "cogroup; to use a small result, collect() it first and refer to the list."
         )
     with _lock:
-        _stop_replaced()
         return peek() or start()
+
+
+def begin_job(name: str) -> BaseExecutor:
+    """The current executor, which no replacement stops before its `end_job(name)`."""
+    with _lock:
+        executor = current()
+        executor.running_jobs.append(name)
+        return executor
 
 
 def _made_current(executor: E) -> E:
@@ -74,34 +93,46 @@ def start(
     """Start a master and workers on this machine, and run jobs there.
 
     `slots` is per worker, and `memory` is each slot's budget. Outside a `with` block, the new
-    cluster replaces an earlier one on the same store, so a cell that starts one can be run again.
+    cluster replaces an earlier one, so a cell that starts one can be run again. Jobs that still
+    run there finish first.
     """
     from nbmapreduce.executors.cluster import start_cluster
 
     with _lock:
-        _stop_replaced()
-        cluster = start_cluster(workers, slots, memory, replicas, store, scratch)
-        return _replacing(cluster, cluster.store_path)
+        _decide_replacements()
+        started = start_cluster(workers, slots, memory, replicas, store, scratch)
+        return _replacing(started, "embedded")
 
 
-def _replacing(executor: E, target: object) -> E:
+def _replacing(executor: E, role: object) -> E:
     with _lock:
-        if target in _targets.values():
-            timer = threading.Timer(BLOCK_SECONDS, _stop_replaced)
-            timer.daemon = True
-            timer.start()
-        _targets[executor] = target
+        executor.role = role
+        if earlier := [each for each in _executors if each.role == role and not each.stopped]:
+            _undecided.append(Replacement(executor, earlier, threading.current_thread()))
+            display.after_cell(peek)
         return _made_current(executor)
 
 
-def _stop_replaced() -> None:
-    with _lock:
-        newest = {target: each for each, target in _targets.items() if not each.in_block}
-        for executor, target in list(_targets.items()):
-            if not executor.in_block and not newest[target].stopped and executor != newest[target]:
-                executor.stop()
-            if executor.stopped:
-                del _targets[executor]
+def _decide_replacements() -> None:
+    for replacement in list(_undecided):
+        new, earlier, thread = replacement
+        if thread is threading.current_thread() or not thread.is_alive():
+            _undecided.remove(replacement)
+            if not new.in_block:
+                _retire([each for each in earlier if not (each.in_block or each.retired)])
+
+
+def _retire(executors: list[BaseExecutor]) -> None:
+    for executor in executors:
+        executor.retire()
+    if names := [name for each in executors if not each.stopped for name in each.running_jobs]:
+        warnings.warn(
+            f"The earlier cluster is still running {', '.join(names)}. It stops when that ends, "
+            "and its caches go with it; job.cancel() ends a job now. To keep a cluster when you "
+            "run its cell again, call mr.cluster() in place of mr.start().",
+            MapReduceWarning,
+            stacklevel=1,
+        )
 
 
 def connect(target: Any, store: StrPath | None = None) -> BaseExecutor:

@@ -31,6 +31,12 @@ def _front_end() -> FrontEnd:
     return cast(FrontEnd, importlib.import_module(name))
 
 
+def after_cell(action: Callable[[], object]) -> None:
+    """In a notebook, call `action` once, when the running cell ends."""
+    if in_kernel():
+        importlib.import_module("nbmapreduce.notebook.cell_end").after_cell(action)
+
+
 def watch(summary: Any, cancel: Callable[[], object]) -> Callable[[Event], None]:
     """Show a job: its progress, unless the options say no, and always what it prints or skips.
 

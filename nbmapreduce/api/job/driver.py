@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from itertools import islice
 from typing import Any, TypeVar
 
-from nbmapreduce.api.current import current
+from nbmapreduce.api.current import begin_job
 from nbmapreduce.api.job import caches
 from nbmapreduce.api.job import job as jobs
 from nbmapreduce.api.job.failures import job_error, rerun_here
@@ -52,7 +52,6 @@ class Driver:
 
     def __init__(self, name: str, background: bool = False) -> None:
         working_folder()  # refuses a deleted one, before a cluster is started
-        self.executor: Executor = current()
         self.job = jobs.Job(lambda: self._stop(JobCancelled("The job was cancelled.")))
         self.settings = job_settings(name)
         self.limits = JobLimits()
@@ -67,8 +66,13 @@ class Driver:
         self._lock = threading.RLock()
         self._cleanup = ExitStack()
         self._earlier_epochs = 0
-        self.session = self.executor.open(self.settings, self._emit)
-        self._show = display.watch(self.job.summary, self.job.cancel)
+        executor = begin_job(name)
+        self.executor: Executor = executor
+        with ExitStack() as unless_begun:
+            unless_begun.callback(executor.end_job, name)
+            self.session = executor.open(self.settings, self._emit)
+            self._show = display.watch(self.job.summary, self.job.cancel)
+            self._at_end.append(unless_begun.pop_all().close)
         jobs.latest[:] = [self.job]
         self._emit(JobStarted(self.settings.id, self.settings.name, time.time(), background))
         if (timeout := current_options().timeout) is not None:

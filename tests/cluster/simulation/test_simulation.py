@@ -1,5 +1,6 @@
 import pytest
 
+from nbmapreduce.cluster.master import lineage
 from tests.cluster.simulation.world import World, simulate
 
 
@@ -18,6 +19,6 @@ def test_a_seed_gives_the_same_schedule_every_time():
 
 
 def test_the_simulation_notices_a_master_that_mixes_two_runs_of_a_task(monkeypatch):
-    monkeypatch.setattr("nbmapreduce.cluster.master.lineage._invalidate_consumers", lambda *_: {})
+    monkeypatch.setattr(lineage, "_invalidate_consumers", lambda *_: {})
     with pytest.raises(AssertionError, match="were mixed"):
         simulate(range(200))
