@@ -137,7 +137,7 @@ def stream(
     else:
         groups = _shuffled(lines._map_stream("mapper", job.map), reduce_tasks, routing, job)
         result = groups._map_stream("reducer", job.reduce)
-    return list(result.write_text(output, overwrite, compression=compression))
+    return result._write_text_parts(output, overwrite, compression=compression)
 
 
 def _shuffled(pairs: Dataset, count: int, routing: KeyFields | None, job: Streaming) -> Dataset:

@@ -1,6 +1,7 @@
 """Compressed streams, for reading and for writing."""
 
 import io
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
@@ -28,8 +29,14 @@ def open_compressed(stream: Any, compression: str, mode: str) -> Any:
         return gzip.GzipFile("", mode, compresslevel=6, fileobj=stream, mtime=0)
     if compression != "zstd":
         return (bz2.open if compression == "bz2" else lzma.open)(stream, mode)
-    if mode == "wb":
-        return pa.CompressedOutputStream(stream, "zstd")
+    if mode == "wb":  # Arrow checks a frame's checksum, but cannot write one
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+        parameter = zstd.CompressionParameter
+        options: dict[int, int] = {parameter.compression_level: 1, parameter.checksum_flag: 1}
+        return zstd.ZstdFile(stream, "wb", options=options)
     return io.BufferedReader(pa.CompressedInputStream(stream, "zstd"))
 
 

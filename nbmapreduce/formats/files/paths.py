@@ -42,7 +42,7 @@ _NOT_DATA = re.compile(
     r"|(_SUCCESS|_metadata|_common_metadata|_temporary|_logs|_spark_metadata|__MACOSX"
     r"|Thumbs\.db|desktop\.ini)$"
 )
-# In an output folder of an object store: see remote_folders.py.
+# In an output folder of an object store: see write/remote.py.
 JOURNAL, BACKUP = "_temporary/journal", "_temporary/previous"
 _PART = re.compile(r"/part-\d{5,}(\.\w+)*$")
 _location = attrgetter("location")

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -31,6 +32,15 @@ def holds_any(cells: pa.Array, characters: str) -> bool:
     """Whether some cell may hold one of these characters, at the speed of memory."""
     data = text_bytes(cells).to_pybytes()
     return any(character.encode() in data for character in characters)
+
+
+def starts_with_any(cells: pa.Array, characters: str) -> bool:
+    """Whether some cell may start with one of these ASCII characters."""
+    data, offsets = np.frombuffer(text_bytes(cells), np.uint8), codec.text_offsets(cells)
+    if not len(data):
+        return False
+    firsts = data.take(offsets[:-1] - offsets[0], mode="clip").tobytes()
+    return any(character.encode() in firsts for character in characters)
 
 
 def printed(array: pa.Array) -> pa.Array | None:

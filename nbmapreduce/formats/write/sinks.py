@@ -1,30 +1,24 @@
-"""Writing a dataset to a folder of part files."""
+"""Writing a dataset to one file, or to a folder of parts, all or nothing."""
 
 import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from nbmapreduce.core.errors import MapReduceError, OutputError, UsageError
+from nbmapreduce.core.errors import MapReduceError, OutputError
 from nbmapreduce.core.seams.stages import Blob, new_id
-from nbmapreduce.core.urls import is_url
-from nbmapreduce.formats.files.paths import PathName, path_text, without_secrets
-from nbmapreduce.formats.write.folders import LocalFolder
-from nbmapreduce.formats.write.remote_folders import RemoteFolder
-from nbmapreduce.formats.write.table_writers import CsvWriter, ParquetWriter
-from nbmapreduce.formats.write.writers import JsonWriter, TextWriter, Writer
+from nbmapreduce.formats.write.local import LocalFile, LocalPlace
+from nbmapreduce.formats.write.remote import RemoteFile
+from nbmapreduce.formats.write.table_writers import CsvWriter
+from nbmapreduce.formats.write.targets import Place
+from nbmapreduce.formats.write.writers import Notes, Writer
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.ports import JobServices
 
-WRITERS: dict[str, Any] = {
-    "text": TextWriter,
-    "jsonl": JsonWriter,
-    "csv": CsvWriter,
-    "parquet": ParquetWriter,
-}
 FEW_TO_MERGE = 16  # so many parts without records are quicker to write here than as a stage
 
 
@@ -33,66 +27,75 @@ class Segment(NamedTuple):
     shape: Any
 
 
-def file_sink(
-    format_name: str,
-    folder: PathName,
-    overwrite: bool = False,
-    *,
-    storage_options: Mapping[str, Any] | None = None,
-    **options: Any,
-) -> "FileSink":
-    writer = WRITERS[format_name]
-    known = [field.name for field in dataclasses.fields(writer)] + ["storage_options"]
-    if unknown := options.keys() - known:
-        raise UsageError(
-            f"write_{format_name} has no option {min(unknown)!r}. "
-            f"Its options are overwrite, {', '.join(known)}."
-        )
-    if not isinstance(overwrite, bool):
-        raise UsageError(f"overwrite is True or False, not {overwrite!r}.")
-    name = path_text(folder)
-    shown = without_secrets(name)
-    place: LocalFolder | RemoteFolder
-    if is_url(name):
-        place = RemoteFolder(shown, name, overwrite, dict(storage_options or {}))
-    else:
-        place = LocalFolder(shown, os.path.realpath(name), overwrite)
-    return FileSink(f"write_{format_name}({shown!r})", place, writer(**options))
+class Receipt(NamedTuple):
+    segments: list[Segment]
+    notes: Notes
 
 
 @dataclasses.dataclass(frozen=True)
 class FileSink:
-    label: str
-    folder: LocalFolder | RemoteFolder
+    verb: str
+    place: Place
     writer: Writer
+    empty_parts: bool = True  # whether a partition without records gets a file
+
+    @property
+    def label(self) -> str:
+        return f"{self.verb}({self.place.shown!r})"
 
     @property
     def local_folder(self) -> str | None:
-        if isinstance(self.folder, RemoteFolder):
-            return None
-        return self.folder.staging or os.path.dirname(self.folder.path)
+        if isinstance(self.place, LocalPlace):
+            return self.place.staging or os.path.dirname(self.place.path)
+        return None
 
     def begin(self, driver: JobServices, setup: Sequence[Blob]) -> None:
         with self._explained():
-            self.folder.begin()
+            self.place.begin()
 
-    def write(self, partition: int, attempt_id: str, batches: Iterable[Batch]) -> list[Segment]:
+    def write(self, partition: int, attempt_id: str, batches: Iterable[Batch]) -> Receipt:
         names = (f"{partition}-{attempt_id}-{number}" for number in itertools.count())
         opened: list[str] = []
+        notes = Notes()
 
         def new_segment() -> Any:
             opened.append(next(names))
-            return self.folder.open(opened[-1], "wb")
+            return self.place.open(opened[-1], "wb")
 
-        shapes = self.writer.write(batches, new_segment)
-        return list(map(Segment, opened, shapes))
+        def counted(batch: Batch) -> Batch:
+            notes.records += len(batch)
+            return batch
 
-    def commit(self, driver: JobServices, receipts: Sequence[list[Segment]]) -> list[str]:
-        """Publish the output, and return the paths of its parts."""
-        shape = self.writer.common_shape([s.shape for segments in receipts for s in segments])
-        parts = dict(enumerate(receipts)) or {0: self.write(0, new_id(), [])}
-        if isinstance(self.writer, CsvWriter):  # a header alone makes others guess wrong types
-            parts = {i: segments for i, segments in parts.items() if segments} or {0: []}
+        shapes = self.writer.write(map(counted, batches), new_segment, notes)
+        return Receipt(list(map(Segment, opened, shapes)), notes)
+
+    def commit(self, driver: JobServices, receipts: Sequence[Receipt]) -> list[str]:
+        """Publish the output, and return the paths of its files."""
+        receipts = receipts or [self.write(0, new_id(), [])]
+        segments = [segment for receipt in receipts for segment in receipt.segments]
+        shape = self.writer.common_shape([segment.shape for segment in segments])
+        if isinstance(self.place, LocalFile | RemoteFile):
+            with self._explained():
+                self.place.commit(_merge(self, shape, segments))
+            paths = [self.place.shown]
+        else:
+            parts = self._parts(driver, receipts, shape)
+            with self._explained():
+                self.place.commit(parts)
+            separator = os.sep if isinstance(self.place, LocalPlace) else "/"
+            paths = [self.place.shown.rstrip(separator) + separator + name for name in parts]
+        self._report_guards(driver, receipts, shape)
+        return paths
+
+    def _parts(
+        self, driver: JobServices, receipts: Sequence[Receipt], shape: Any
+    ) -> dict[str, str]:
+        """The staged file for each part's name."""
+        parts = {
+            i: r.segments for i, r in enumerate(receipts) if r.notes.records or self.empty_parts
+        }
+        if isinstance(self.writer, CsvWriter):
+            parts = parts or {0: []}
         staged = {i: s[0].name for i, s in parts.items() if len(s) == 1 and s[0].shape == shape}
         unfit = {i: segments for i, segments in parts.items() if i not in staged}
         merge: Callable[[Any], str] = functools.partial(_merge, self, shape)
@@ -105,14 +108,22 @@ class FileSink:
             merged = driver.parallel("align columns", merge, list(unfit.values()))
         staged.update(zip(unfit, merged, strict=True))
         digits = max(len(str(len(receipts) - 1)), 5)  # so that the names sort in order
-        names = {f"part-{i:0{digits}}{self.writer.suffix}": staged[i] for i in sorted(staged)}
-        with self._explained():
-            self.folder.commit(names)
-        separator = "/" if isinstance(self.folder, RemoteFolder) else os.sep
-        return [self.folder.shown.rstrip(separator) + separator + name for name in names]
+        return {f"part-{i:0{digits}}{self.writer.suffix}": staged[i] for i in sorted(staged)}
+
+    def _report_guards(self, driver: JobServices, receipts: Sequence[Receipt], shape: Any) -> None:
+        if not isinstance(self.writer, CsvWriter) or self.writer.spreadsheet is not None:
+            return
+        headers = Counter({name: self.writer.guarded([name])[1] for name in shape})
+        if guarded := sum((receipt.notes.guarded for receipt in receipts), +headers):
+            count, columns = guarded.total(), ", ".join(map(repr, list(guarded)[:5]))
+            driver.notice(
+                f"{self.place.shown}: {count:,} {'cell' if count == 1 else 'cells'} (in {columns}"
+                f"{', ...' * (len(guarded) > 5)}) would run as a formula in a spreadsheet, and got "
+                "a ' in front. Pass spreadsheet=False to write every cell exactly."
+            )
 
     def abort(self) -> None:
-        self.folder.abort()
+        self.place.abort()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -122,12 +133,12 @@ class FileSink:
             raise
         except Exception as error:  # each file system has errors of its own
             reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
-            raise OutputError(f"Cannot write {self.folder.shown}: {reason}.") from error
+            raise OutputError(f"Cannot write {self.place.shown}: {reason}.") from error
 
 
 def _merge(sink: FileSink, shape: Any, segments: Sequence[Segment]) -> str:
     name = f"merged-{new_id()}"
-    openers = [functools.partial(sink.folder.open, segment.name, "rb") for segment in segments]
-    with sink.folder.open(name, "wb") as output:
-        sink.writer.merge(openers, shape, output)
+    written = [(functools.partial(sink.place.open, s.name, "rb"), s.shape) for s in segments]
+    with sink.place.open(name, "wb") as output:
+        sink.writer.merge(written, shape, output)
     return name

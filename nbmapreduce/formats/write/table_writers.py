@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from itertools import chain
+from itertools import chain, islice
 from numbers import Number
 from typing import IO, Any
 
@@ -24,14 +24,23 @@ from nbmapreduce.formats.files.compression import (
 from nbmapreduce.formats.tables.arrays import texts
 from nbmapreduce.formats.tables.convert import Values, batch_table, columns_of, python_values
 from nbmapreduce.formats.tables.inference import conform, unify
-from nbmapreduce.formats.write.cells import fill, holds_any, joined, lines_of, printed
-from nbmapreduce.formats.write.writers import Opener, encoded, to_json
+from nbmapreduce.formats.write.cells import (
+    fill,
+    holds_any,
+    joined,
+    lines_of,
+    printed,
+    starts_with_any,
+)
+from nbmapreduce.formats.write.writers import Notes, Opener, Written, copy_segment, encoded, to_json
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.coalescing import runs
 from nbmapreduce.records.codec import text_offsets, text_scalar
 
 ROW_GROUP_BYTES = 16 * MB
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+FORMULA_STARTS = "=+-@\t\r"
+_LIKE_FORMULA = r"^[=+\-@\t\r]"
+_HARMLESS = r"^[+\-]?[\d.,]*(\d[eE][+\-]?\d+)?%?$"  # a number in text, or a lone dash
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +49,8 @@ class CsvWriter:
 
     compression: str | None = None
     delimiter: str = ","
-    spreadsheet: bool = False
+    spreadsheet: bool | None = False  # None guards only what would run, and adds no BOM
+    one_file: bool = False  # segments then have no header, so that they can be joined as they are
 
     def __post_init__(self) -> None:
         check_compression(self.compression, COMPRESSION_SUFFIXES)
@@ -50,7 +60,7 @@ class CsvWriter:
     def suffix(self) -> str:
         return ".csv" + COMPRESSION_SUFFIXES[self.compression]
 
-    def write(self, batches: Iterable[Batch], new_segment: Opener) -> list[Any]:
+    def write(self, batches: Iterable[Batch], new_segment: Opener, notes: Notes) -> list[Any]:
         shapes: list[tuple[str, ...]] = []
         with ExitStack() as segment:
             for batch in filter(len, batches):
@@ -62,12 +72,16 @@ class CsvWriter:
                     segment.close()
                     stream = segment.enter_context(new_segment())
                     output = segment.enter_context(compressing(stream, self.compression))
-                    output.write(self._header(names))
+                    output.write(b"" if self.one_file else self._header(names))
                     shapes.append(names)
                 # With one column, no delimiter in the header tells a reader which one is meant.
                 also = DELIMITERS if len(names) == 1 else ""
                 absent = pa.nulls(len(batch))
-                cells = [self._cells(columns.get(name, absent), also) for name in names]
+                cells = []
+                for name in names:
+                    column, guarded = self.guarded(columns.get(name, absent))
+                    notes.guarded[name] += guarded
+                    cells.append(self._quoted(column, also))
                 output.write(self._lines(cells))
         return shapes
 
@@ -76,9 +90,9 @@ class CsvWriter:
 
     def _header(self, names: Sequence[str]) -> bytes:
         # Quoted wherever a reader could take a character for the delimiter.
-        cells = [self._cells([name], DELIMITERS) for name in names]
+        cells = [self._quoted(self.guarded([name])[0], DELIMITERS) for name in names]
         line = self._lines(cells).to_pybytes() if names else b""
-        return codecs.BOM_UTF8 * self.spreadsheet + bytes(line)
+        return codecs.BOM_UTF8 * bool(self.spreadsheet) + bytes(line)
 
     def _lines(self, cells: list[pa.Array]) -> pa.Buffer:
         # Readers pass over blank lines and rows of bare delimiters, so such a row gets quotes.
@@ -87,17 +101,29 @@ class CsvWriter:
             cells = [pc.if_else(blank, text_scalar('""'), cells[0]), *cells[1:]]
         return lines_of([fill(column, "") for column in cells], self.delimiter)
 
-    def _cells(self, values: Values, also: str) -> pa.Array:
+    def guarded(self, values: Values) -> tuple[pa.Array, int]:
+        """A column as text, and how many cells got a ' so that they do not run as formulas."""
         cells = None if isinstance(values, list) else printed(values)
         if cells is None:
-            strings = list(map(self._text, python_values(values)))
+            values = python_values(values)
+            strings = list(map(_text, values))
             try:
                 cells = texts(strings)
             except UnicodeEncodeError:
                 encoded("\n".join(filter(None, strings)))
                 raise
-        elif self.spreadsheet and getattr(values, "type", None) in (pa.string(), pa.large_string()):
-            cells = pc.replace_substring_regex(cells, r"^([=+\-@\t\r])", r"'\1")
+        elif getattr(values, "type", None) not in (pa.string(), pa.large_string()):
+            return cells, 0
+        if self.spreadsheet is False or not starts_with_any(cells, FORMULA_STARTS):
+            return cells, 0
+        risky = pc.match_substring_regex(cells, _LIKE_FORMULA)
+        if self.spreadsheet is None:
+            risky = pc.and_not(risky, pc.match_substring_regex(cells, _HARMLESS))
+        if isinstance(values, list):
+            risky = pc.and_not(risky, pa.array([isinstance(value, Number) for value in values]))
+        return pc.if_else(risky, joined(["'", cells]), cells), risky.true_count
+
+    def _quoted(self, cells: pa.Array, also: str) -> pa.Array:
         special = f'"\r\n{self.delimiter}{also}'
         offsets = text_offsets(cells)
         if not holds_any(cells, special) and (offsets[1:] != offsets[:-1]).all():
@@ -106,42 +132,43 @@ class CsvWriter:
         quoted = joined(['"', pc.replace_substring(cells, '"', '""'), '"'])
         return pc.if_else(pc.match_substring_regex(cells, f"^$|[{pattern}]"), quoted, cells)
 
-    def _text(self, value: Any) -> str | None:
-        if value is None:
-            return None
-        if isinstance(value, bytes | bytearray):
-            raise OutputError("CSV holds text, not bytes. Decode them, or use write_parquet.")
-        text = to_json(value) if isinstance(value, list | tuple | dict | set) else str(value)
-        if self.spreadsheet and text.startswith(FORMULA_STARTS) and not isinstance(value, Number):
-            return "'" + text
-        return text
-
-    def merge(self, segments: Sequence[Opener], shape: tuple[str, ...], output: IO[bytes]) -> None:
-        delimiter = self.delimiter.encode()
+    def merge(self, segments: Written, shape: tuple[str, ...], output: IO[bytes]) -> None:
         with compressing(output, self.compression) as merged:
             merged.write(self._header(shape))
-            wanted = next(self._raw_rows([self._header(shape)]), [])
-            for opener in segments:
-                with opener() as stream, compressing(stream, self.compression, "rb") as lines:
-                    rows = self._raw_rows(lines)
-                    present = {name: position for position, name in enumerate(next(rows))}
-                    order = [present.get(name, -1) for name in wanted]
-                    for row in rows:
-                        row.append(b"")
-                        merged.write(delimiter.join(map(row.__getitem__, order)) + b"\n")
+        for opener, names in segments:
+            if self.one_file and names == shape:
+                copy_segment(opener, output)
+                continue
+            order = [names.index(name) if name in names else -1 for name in shape]
+            with (
+                opener() as stream,
+                compressing(stream, self.compression, "rb") as lines,
+                compressing(output, self.compression) as merged,
+            ):
+                for row in islice(self._raw_rows(lines), 0 if self.one_file else 1, None):
+                    row.append(b"")
+                    merged.write(self.delimiter.encode().join(map(row.__getitem__, order)) + b"\n")
 
     def _raw_rows(self, lines: Iterable[bytes]) -> Iterator[list[bytes]]:
         """The cells of a file from this writer, with their quotes, so that "" and None differ."""
         delimiter = re.escape(self.delimiter.encode())
         cell = re.compile(b'((?:"[^"]*")+|[^%b\n]*)[%b\n]' % (delimiter, delimiter))
         record: list[bytes] = []
-        quotes, first = 0, True
+        quotes = 0
         for line in lines:
-            record.append(line.removeprefix(codecs.BOM_UTF8) if first else line)
-            quotes, first = quotes + line.count(b'"'), False
+            record.append(line)
+            quotes += line.count(b'"')
             if quotes % 2 == 0:
                 yield cell.findall(b"".join(record))
                 record = []
+
+
+def _text(value: Any) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, bytes | bytearray):
+        raise OutputError("CSV holds text, not bytes. Decode them, or use write_parquet.")
+    return to_json(value) if isinstance(value, list | tuple | dict | set) else str(value)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -154,7 +181,7 @@ class ParquetWriter:
     def __post_init__(self) -> None:
         check_compression(self.compression, [None, "snappy", "gzip", "zstd", "lz4", "brotli"])
 
-    def write(self, batches: Iterable[Batch], new_segment: Opener) -> list[Any]:
+    def write(self, batches: Iterable[Batch], new_segment: Opener, notes: Notes) -> list[Any]:
         shapes: list[pa.Schema] = []
         with ExitStack() as segment:
             for table in _row_groups(map(batch_table, filter(len, batches))):
@@ -170,11 +197,11 @@ class ParquetWriter:
     def common_shape(self, shapes: Sequence[pa.Schema]) -> pa.Schema:
         return unify(shapes)
 
-    def merge(self, segments: Sequence[Opener], shape: pa.Schema, output: IO[bytes]) -> None:
+    def merge(self, segments: Written, shape: pa.Schema, output: IO[bytes]) -> None:
         import pyarrow.parquet as pq
 
         with self._writer(output, shape) as writer:
-            for opener in segments:
+            for opener, _ in segments:
                 with opener() as stream:
                     segment = pq.ParquetFile(stream, pre_buffer=False)
                     for group in range(segment.num_row_groups):
@@ -185,7 +212,10 @@ class ParquetWriter:
         import pyarrow.parquet as pq
 
         try:
-            return pq.ParquetWriter(stream, schema, compression=self.compression or "none")
+            compression = self.compression or "none"
+            return pq.ParquetWriter(
+                stream, schema, compression=compression, write_page_checksum=True
+            )
         except pa.ArrowNotImplementedError as error:
             raise OutputError(
                 f"Parquet cannot hold these records: {error}. Use write_jsonl or save."

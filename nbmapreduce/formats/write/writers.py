@@ -6,7 +6,9 @@ import decimal
 import enum
 import json
 import os
+import shutil
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import IO, Any, Protocol
@@ -17,6 +19,7 @@ import pyarrow.compute as pc
 
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import OutputError
+from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.files.compression import (
     COMPRESSION_SUFFIXES,
     check_compression,
@@ -30,6 +33,15 @@ from nbmapreduce.records.batch import Batch, Column, Pairs, Rows
 from nbmapreduce.records.codec import text_scalar
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+Written = Sequence[tuple[Opener, Any]]  # segments to read, each with its shape
+
+
+@dataclasses.dataclass
+class Notes:
+    """What a task tells the commit about the records that it wrote."""
+
+    records: int = 0
+    guarded: Counter[str] = dataclasses.field(default_factory=Counter)  # cells, by column
 
 
 class Writer(Protocol):
@@ -37,18 +49,25 @@ class Writer(Protocol):
 
     A table's columns are known only once every record has been seen. So a task writes a segment
     for each run of records that fit one shape, and a part that is not a single segment in the
-    shape of the whole output is written again before the commit.
+    shape of the whole output is written again before the commit. An output of one file is one
+    such part, made of every task's segments.
     """
 
     @property
     def suffix(self) -> str: ...
 
-    def write(self, batches: Iterable[Batch], new_segment: Opener) -> list[Any]:
+    def write(self, batches: Iterable[Batch], new_segment: Opener, notes: Notes) -> list[Any]:
         """Write the segments, and return the shape of each."""
 
     def common_shape(self, shapes: Sequence[Any]) -> Any: ...
 
-    def merge(self, segments: Sequence[Opener], shape: Any, output: IO[bytes]) -> None: ...
+    def merge(self, segments: Written, shape: Any, output: IO[bytes]) -> None: ...
+
+
+def copy_segment(opener: Opener, output: IO[bytes]) -> None:
+    """Each codec here reads its streams end to end as one, so none is decompressed."""
+    with opener() as stream:
+        shutil.copyfileobj(stream, output, MB)
 
 
 def encoded(text: str) -> bytes:
@@ -75,7 +94,7 @@ class TextWriter:
     def suffix(self) -> str:
         return COMPRESSION_SUFFIXES[self.compression]
 
-    def write(self, batches: Iterable[Batch], new_segment: Opener) -> list[Any]:
+    def write(self, batches: Iterable[Batch], new_segment: Opener, notes: Notes) -> list[Any]:
         with new_segment() as stream, compressing(stream, self.compression) as output:
             for batch in filter(len, batches):
                 output.write(self.lines(batch))
@@ -84,8 +103,9 @@ class TextWriter:
     def common_shape(self, shapes: Sequence[Any]) -> None:
         return None
 
-    def merge(self, segments: Sequence[Opener], shape: Any, output: IO[bytes]) -> None:
-        raise AssertionError("lines have one shape, so a part is always one segment")
+    def merge(self, segments: Written, shape: Any, output: IO[bytes]) -> None:
+        for opener, _ in segments:
+            copy_segment(opener, output)
 
     def lines(self, batch: Batch) -> Any:
         cells = _text_cells(batch)

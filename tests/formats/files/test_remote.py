@@ -17,7 +17,9 @@ from fsspec.implementations.memory import MemoryFileSystem
 import nbmapreduce as mr
 from nbmapreduce.formats.files.paths import Paths, file_system
 from nbmapreduce.formats.files.streams import open_stored
-from nbmapreduce.formats.write.sinks import file_sink
+from nbmapreduce.formats.write.sinks import FileSink
+from nbmapreduce.formats.write.targets import Target
+from nbmapreduce.formats.write.writers import TextWriter
 from nbmapreduce.records.batch import Rows
 
 ROWS = [{"n": n, "s": f"a\n{n}"} for n in range(40)]
@@ -77,6 +79,16 @@ def test_s3_globs_folders_and_errors(inline, options, s3, bucket):
     s3.pipe_file(literal, b"v\n3\n")
     with pytest.raises(mr.MapReduceError, match="changed"), open_stored(file):
         pass
+
+
+def test_s3_one_file(cluster, options, s3, bucket):
+    url = f"s3://{bucket}/a.csv.gz"
+    mr.from_items(ROWS, 2).write_csv(url, storage_options=options)
+    rows = mr.read_csv(url, storage_options=options)
+    with pytest.raises(mr.MapReduceError, match="overwrite=True"):
+        rows.write_csv(url, storage_options=options)
+    rows.filter(lambda row: row["n"]).write_csv(url, overwrite=True, storage_options=options)
+    assert s3.find(bucket) == [f"{bucket}/a.csv.gz"] and rows.collect() == ROWS[1:]
 
 
 def test_s3_overwriting(inline, options, s3, bucket):
@@ -169,7 +181,8 @@ def test_s3_output_that_was_cut_short_is_refused_and_restored(
 
 
 def test_a_late_attempt_leaves_no_object(options, s3, bucket):
-    sink = file_sink("text", f"s3://{bucket}/out", storage_options=options)
+    place = Target.of("text", f"s3://{bucket}/out").place(False, options)
+    sink = FileSink("write_text", place, TextWriter())
     sink.begin(None, ())
     sink.commit(None, [sink.write(0, "accepted", [Rows(["won"])])])
     sink.write(0, "late", [Rows(["late"])])

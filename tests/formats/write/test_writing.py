@@ -18,13 +18,20 @@ from hypothesis import strategies as st
 
 import nbmapreduce as mr
 from nbmapreduce.formats.write.cells import printed
-from nbmapreduce.formats.write.sinks import file_sink
+from nbmapreduce.formats.write.sinks import FileSink
+from nbmapreduce.formats.write.table_writers import CsvWriter, ParquetWriter
+from nbmapreduce.formats.write.targets import Target
 from nbmapreduce.formats.write.writers import JsonWriter, TextWriter, to_json
 from nbmapreduce.records.batch import Column, Rows
 
 pytestmark = pytest.mark.usefixtures("inline")
 TEXTS = ["plain", 'a "quote"', "a,b", "p\nq", "p\r\nq", " pad ", "=1+1", "\xe9\U0001f600", "\\"]
 ROWS = [{"n": n - 4, "s": s, "x": n / 3, "whole": 2.0, "ok": n > 3} for n, s in enumerate(TEXTS)]
+
+
+def file_sink(kind, path):
+    writer = {"text": TextWriter, "csv": CsvWriter, "parquet": ParquetWriter}[kind]()
+    return FileSink(f"write_{kind}", Target.of(kind, path).place(False, None), writer)
 
 
 def contents(folder):
@@ -272,7 +279,7 @@ def test_stray_attempts_leave_no_file(tmp_path):
 
 def test_what_a_killed_notebook_began_is_swept_up(tmp_path):
     begin = (
-        "import sys; from nbmapreduce.formats.write.folders import LocalFolder\n"
+        "import sys; from nbmapreduce.formats.write.local import LocalFolder\n"
         "LocalFolder(sys.argv[1], sys.argv[1], False).begin()"
     )
     subprocess.run([sys.executable, "-c", begin, tmp_path / "out"], check=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nbmapreduce.api.dataset import actions
 from nbmapreduce.api.dataset.hints import StorageOptions, T
@@ -13,69 +13,89 @@ from nbmapreduce.plan import nodes
 from nbmapreduce.plan.setup import current_setup
 from nbmapreduce.records.ports import Sink
 
+if TYPE_CHECKING:
+    from nbmapreduce.formats.write.targets import Target
+    from nbmapreduce.formats.write.writers import Writer
+
 StrPath = str | os.PathLike[str]
 
 
 class WritingVerbs(Recipe[T]):
     def write_text(
         self,
-        folder: StrPath,
+        path: StrPath,
         overwrite: bool = False,
         *,
         compression: str | None = None,
         storage_options: StorageOptions = None,
     ) -> list[str]:
-        """Write a line per record, as `part-00000`... and `_SUCCESS`, all or nothing."""
-        return self._write(
-            "text", folder, overwrite, compression=compression, storage_options=storage_options
-        )
+        """Write a line per record, all or nothing, and return the paths of the files.
+
+        A path such as "a.txt" or "a.txt.gz" is one file. Any other is a folder, which gets
+        `part-00000`... and `_SUCCESS`.
+        """
+        from nbmapreduce.formats.write.writers import TextWriter
+
+        target = _target("text", path)
+        writer = TextWriter(target.compression(compression))
+        return self._write(target, writer, overwrite, storage_options)
 
     def write_csv(
         self,
-        folder: StrPath,
+        path: StrPath,
         overwrite: bool = False,
         *,
         compression: str | None = None,
-        delimiter: str = ",",
-        spreadsheet: bool = False,
+        delimiter: str | None = None,
+        spreadsheet: bool | None = None,
         storage_options: StorageOptions = None,
     ) -> list[str]:
-        """Write a CSV row per record. `spreadsheet=True` makes it safe to open in one."""
-        return self._write(
-            "csv",
-            folder,
-            overwrite,
-            compression=compression,
-            delimiter=delimiter,
-            spreadsheet=spreadsheet,
-            storage_options=storage_options,
-        )
+        """Write a CSV row per record, to one file such as "a.csv" or to a folder of parts.
+
+        In one file, a cell that would run as a formula gets a ' in front, unless
+        `spreadsheet=False`. `spreadsheet=True` also adds the BOM that Excel needs.
+        """
+        from nbmapreduce.formats.write.table_writers import CsvWriter
+
+        target = _target("csv", path)
+        if delimiter is None:
+            delimiter = "\t" if target.suffix == ".tsv" else ","
+        if spreadsheet is None and not target.is_file:
+            spreadsheet = False
+        writer = CsvWriter(target.compression(compression), delimiter, spreadsheet, target.is_file)
+        # A part with a header alone makes other programs guess wrong types.
+        return self._write(target, writer, overwrite, storage_options, empty_parts=False)
 
     def write_jsonl(
         self,
-        folder: StrPath,
+        path: StrPath,
         overwrite: bool = False,
         *,
         compression: str | None = None,
         storage_options: StorageOptions = None,
     ) -> list[str]:
-        """Write a line of JSON per record."""
-        return self._write(
-            "jsonl", folder, overwrite, compression=compression, storage_options=storage_options
-        )
+        """Write a line of JSON per record, to one file such as "a.jsonl" or to a folder."""
+        from nbmapreduce.formats.write.writers import JsonWriter
+
+        target = _target("jsonl", path)
+        writer = JsonWriter(target.compression(compression))
+        return self._write(target, writer, overwrite, storage_options)
 
     def write_parquet(
         self,
-        folder: StrPath,
+        path: StrPath,
         overwrite: bool = False,
         *,
         compression: str | None = "snappy",
         storage_options: StorageOptions = None,
     ) -> list[str]:
-        """Write a Parquet row per record."""
-        return self._write(
-            "parquet", folder, overwrite, compression=compression, storage_options=storage_options
-        )
+        """Write a row per record, to one file such as "a.parquet" or to a folder of parts."""
+        from nbmapreduce.formats.write.table_writers import ParquetWriter
+
+        target = _target("parquet", path)
+        # Parquet compresses its pages, never the whole file, even under a name like "a.parquet.gz".
+        writer = ParquetWriter(target.codec or compression)
+        return self._write(target, writer, overwrite, storage_options)
 
     def save(self, tag: str, append: bool = False) -> Any:
         """Store the records as a new version of `tag`, replicated, for `mr.load(tag)`."""
@@ -93,12 +113,43 @@ class WritingVerbs(Recipe[T]):
         buckets = bucketed._derive(nodes.Group((bucketed._node,), None, "save_index", keyed=False))
         return buckets._write_to(sink)
 
-    def _write(self, kind: str, folder: StrPath, overwrite: bool, **options: Any) -> list[str]:
-        from nbmapreduce.formats.write.sinks import file_sink
+    def _write_text_parts(
+        self,
+        folder: StrPath,
+        overwrite: bool = False,
+        *,
+        compression: str | None = None,
+        empty_parts: bool = True,
+    ) -> list[str]:
+        """As Hadoop and Spark write text: a folder whatever its suffix, a part per partition."""
+        from nbmapreduce.formats.write.targets import Target
+        from nbmapreduce.formats.write.writers import TextWriter
 
-        return list(self._write_to(file_sink(kind, folder, overwrite, **options)))
+        target = Target.folder("text", folder)
+        return self._write(target, TextWriter(compression), overwrite, empty_parts=empty_parts)
+
+    def _write(
+        self,
+        target: Target,
+        writer: Writer,
+        overwrite: bool,
+        storage_options: StorageOptions = None,
+        *,
+        empty_parts: bool = True,
+    ) -> list[str]:
+        from nbmapreduce.formats.write.sinks import FileSink
+
+        place = target.place(overwrite, storage_options)
+        sink = FileSink(f"write_{target.format_name}", place, writer, empty_parts)
+        return list(self._write_to(sink))
 
     def _write_to(self, sink: Sink) -> Any:
         name = sink.label.partition("(")[0]
         setup = current_setup(self._node)
         return Driver(name).run(lambda driver: actions.write(driver, self._node, sink, setup))
+
+
+def _target(format_name: str, path: StrPath) -> Target:
+    from nbmapreduce.formats.write.targets import Target
+
+    return Target.of(format_name, path)
