@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from nbmapreduce.core import display
+from nbmapreduce.core import display, site
 from nbmapreduce.core.context import running_task
 from nbmapreduce.core.errors import MapReduceWarning, UsageError
 from nbmapreduce.core.sizes import parse_size
@@ -98,6 +98,10 @@ def start(
     """
     from nbmapreduce.executors.cluster import start_cluster
 
+    workers = site.workers() if workers is None else workers
+    slots = site.slots() if slots is None else slots
+    memory = site.memory() if memory is None else memory
+    site.idle_seconds()  # the workers read it, but a mistake is better reported here
     with _lock:
         _decide_replacements()
         started = start_cluster(workers, slots, memory, replicas, store, scratch)

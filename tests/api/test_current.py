@@ -59,3 +59,22 @@ def test_a_cell_run_again_leaves_one_cluster_whatever_the_store(tmp_path):
             kernel.run(f"started.append(mr.start(1, 1, store={store!r}))")
         kernel.run("with mr.start(1, 1, store='b'): pass")
         assert kernel.value("[each.stopped for each in started]") == [True, True, False]
+
+
+def test_a_sites_settings_are_defaults_that_arguments_override(monkeypatch):
+    for name, value in {"WORKERS": "1", "SLOTS": "3", "MEMORY": "100MB"}.items():
+        monkeypatch.setenv(f"NBMAPREDUCE_{name}", value)
+
+    def shape(cluster):
+        return [(row["slots"], row["memory"] >> 20) for row in cluster.relation("task_tracker")]
+
+    assert shape(mr.cluster()) == [(3, 100)]
+    assert shape(mr.start(slots=1, memory="70MB")) == [(1, 70)]
+
+
+@pytest.mark.parametrize("value", ["0", "-1", "many"])
+@pytest.mark.parametrize("name", ["WORKERS", "SLOTS", "MEMORY", "IDLE_SECONDS"])
+def test_a_bad_site_setting_is_named(monkeypatch, name, value):
+    monkeypatch.setenv(f"NBMAPREDUCE_{name}", value)
+    with pytest.raises(mr.UsageError, match=f"NBMAPREDUCE_{name} is a"):
+        mr.start()

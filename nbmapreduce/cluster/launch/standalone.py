@@ -17,8 +17,9 @@ from nbmapreduce.cluster.transport.access import CERTIFICATE_NAME, Access
 from nbmapreduce.cluster.transport.listening import is_loopback, listen, url_of
 from nbmapreduce.cluster.transport.registry import registered, registry
 from nbmapreduce.cluster.transport.settings import MasterSettings, WorkerSettings
+from nbmapreduce.core import site
 from nbmapreduce.core.errors import ClusterError
-from nbmapreduce.core.memory import default_slot_memory, usable_cores
+from nbmapreduce.core.memory import default_slot_memory, usable_slots
 from nbmapreduce.core.seams.stages import new_id
 
 CERTIFICATE_DAYS = 3650
@@ -101,7 +102,8 @@ def run_worker(
     scratch: str | None,
 ) -> int:
     """Until it is interrupted or refused. A launcher restarts it, and cleans up after it."""
-    slots = slots or usable_cores()
+    slots = slots or usable_slots(memory)
+    site.idle_seconds()  # the worker reads it, but a mistake is better reported here
     folder = private_folder(registry(), prefix="worker-")
     try:
         scratch = private_folder(scratch or folder)

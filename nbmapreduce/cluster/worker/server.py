@@ -25,6 +25,7 @@ from nbmapreduce.cluster.worker.routes import routes
 from nbmapreduce.cluster.worker.service import WorkerService
 from nbmapreduce.cluster.worker.slot import Slot
 from nbmapreduce.cluster.worker.supervisor import Supervisor
+from nbmapreduce.core import site
 from nbmapreduce.core.errors import ClusterError
 
 SERVICES: list[type[WorkerService]] = [ChunkService]
@@ -51,6 +52,8 @@ class Worker:
             self._send,
             lambda owner: [Slot(settings, n, self._folder, owner) for n in range(settings.slots)],
         )
+        self.supervisor.pool.expect_work()  # a cluster is seldom started for nothing
+        self._idle_seconds = site.idle_seconds()
         self._services = {kind.name: kind(self) for kind in SERVICES}
 
     def tell_master(self, service: str, payload: bytes) -> None:
@@ -98,6 +101,7 @@ class Worker:
 
     def beat(self) -> None:
         self._check_folders()
+        self.supervisor.pool.end_idle(self._idle_seconds)
         for service in self._services.values():
             _guarded(service.tick, time.time())
 

@@ -1,4 +1,4 @@
-"""One slot: a task process, replaced when it dies, and the attempt that it runs."""
+"""One slot: its task process, if it has one now, and the attempt that it runs."""
 
 import asyncio
 import os
@@ -54,7 +54,8 @@ class Owner(Protocol):
     def slot_ended(self, attempt: int, report: WireReport | None, seconds: float) -> None:
         """Without a report if it was stopped. The slot is free or restarting by now."""
 
-    def slot_ready(self) -> None: ...
+    def slot_ready(self) -> None:
+        """Its process has started, or has ended and left room for another."""
 
     def slot_cannot_start(self, failure: Failure) -> None: ...
 
@@ -105,7 +106,8 @@ class Slot:
         self.attempt: int | None = None
         self.blobs: set[str] = set()  # those that the process holds: its latest attempt's
         self._pipe = _Pipe(self)
-        self._ready = self.stopping = self._working = False
+        self._ready = self.stopping = self._working = self._unwanted = False
+        self.free_since = 0.0
         self._began, self._slowdown = 0.0, 1.0
         self._held: deque[tuple[float, protocol.Progressed | protocol.Ended]] = deque()
         self._timer: asyncio.TimerHandle | None = None
@@ -113,6 +115,14 @@ class Slot:
     @property
     def free(self) -> bool:
         return self._ready and self.attempt is None
+
+    @property
+    def starting(self) -> bool:
+        return self.process is not None and not self._ready
+
+    def end_process(self) -> None:
+        self._ready, self._unwanted = False, True
+        self.kill()
 
     def start_process(self) -> None:
         ours, theirs = socket.socketpair()
@@ -157,7 +167,7 @@ class Slot:
 
     def heard(self, message: FromTask) -> None:
         if isinstance(message, protocol.Beat):
-            self._ready = True
+            self._ready, self.free_since = True, time.monotonic()
             self._owner.slot_ready()
             return
         if isinstance(message, protocol.Ended):
@@ -191,7 +201,8 @@ class Slot:
         assert self.attempt is not None
         attempt, self.attempt, self.stopping, self._working = self.attempt, None, False, False
         self._cancel_timer()
-        self._owner.slot_ended(attempt, report, time.monotonic() - self._began)
+        self.free_since = time.monotonic()
+        self._owner.slot_ended(attempt, report, self.free_since - self._began)
 
     def _cancel_timer(self) -> None:
         self._held.clear()
@@ -208,6 +219,10 @@ class Slot:
             self._pipe.transport.abort()
         processes.remove_folders(self._settings.spills)
         was_ready, self._ready, self.process, self.blobs = self._ready, False, None, set()
+        if self._unwanted:
+            self._unwanted = False
+            self._owner.slot_ready()
+            return
         failure = Failure("crash", self._obituary(child), suspect=self._page.suspect())
         if not was_ready:  # the next one starts when there is work, so that this cannot spin
             self._owner.slot_cannot_start(failure)

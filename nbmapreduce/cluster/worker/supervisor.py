@@ -12,6 +12,7 @@ from nbmapreduce.cluster.transport import protocol
 from nbmapreduce.cluster.transport.http_client import Http
 from nbmapreduce.cluster.transport.outputs import output_path
 from nbmapreduce.cluster.transport.protocol import WireReport
+from nbmapreduce.cluster.worker.pool import ProcessPool
 from nbmapreduce.cluster.worker.slot import Owner, Slot
 from nbmapreduce.core.seams.tasks import Failure
 
@@ -39,8 +40,7 @@ class Supervisor:
         self.blobs: dict[str, protocol.BlobData] = {}  # a large one's `file` is its path here
         self.downloads: dict[str, asyncio.Task[None]] = {}
         self.slots = make_slots(self)
-        for slot in self.slots:
-            slot.start_process()
+        self.pool = ProcessPool(self.slots, lambda: len(self.queue))
 
     def obey(self, message: protocol.Message) -> None:
         """Call `fill_slots` after the last of a batch."""
@@ -64,15 +64,14 @@ class Supervisor:
     def fill_slots(self) -> None:
         for slot in self.slots:
             if not self.queue:
-                return
-            if slot.process is None:
-                slot.start_process()
-            elif slot.free and (assignment := self._next_runnable()):
+                break
+            if slot.free and (assignment := self._next_runnable()):
                 del self.queue[assignment.attempt]
                 unsent = [self.blobs[each] for each in assignment.needs if each not in slot.blobs]
                 slot.blobs = set(assignment.needs)
                 slot.run(replace(assignment, blobs=unsent), self._slowdown)
                 self._send(protocol.Started(assignment.attempt, time.time()), False)
+        self.pool.meet_demand()
 
     def _next_runnable(self) -> protocol.Assign | None:
         waiting = self.queue.values()

@@ -36,9 +36,6 @@ class Slot:
     def free(self):
         return self.attempt is None
 
-    def start_process(self):
-        pass
-
     def run(self, assignment, slowdown):
         self.attempt = assignment.attempt
         seconds = self.seconds = self.world.random.choice([0.001, 0.05, 0.3, 1.0]) * slowdown
