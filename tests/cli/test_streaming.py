@@ -3,6 +3,8 @@ import itertools
 import shlex
 import subprocess
 import sys
+import tarfile
+import zipfile
 from collections import Counter
 from pathlib import Path
 
@@ -184,12 +186,105 @@ def test_an_existing_output_is_kept_unless_overwritten(inline):
     assert streaming("--overwrite", b"c\t1\n") == [[b"c\t1"]]
 
 
+def test_a_least_split_size_keeps_a_file_whole(inline):
+    sizes = "-D mapred.max.split.size=20000 -mapper 'wc -l' -reducer cat"
+    text = b"0123456789\n" * 6000
+    assert len(streaming(sizes, text)[0]) > 1
+    whole = "--overwrite -D mapreduce.input.fileinputformat.split.minsize=1000000"
+    assert streaming(f"{sizes} {whole}", text) == [[b"6000\t"]]
+
+
+def test_a_record_delimiter(executor):
+    flags = "-D textinputformat.record.delimiter=%% -mapper cat -reducer NONE"
+    assert streaming(flags, b"a%%b c%%d") == [[b"a", b"b c", b"d"]]
+
+
+def test_a_lone_cr_ends_a_line(inline):
+    assert streaming("-mapper 'wc -l' -reducer NONE", b"one\rtwo\rthree\r") == [[b"3"]]
+
+
+def test_archives_are_unpacked_beside_the_command(executor):
+    with zipfile.ZipFile("code.jar", "w") as archive:
+        archive.write("map.py", "bin/map.py")
+    with tarfile.open("lists.tar.gz", "w:gz") as archive:
+        archive.add("in/b.txt", "b.txt")
+    flags = "-archives code.jar#code,lists.tar.gz -mapper code/bin/map.py"
+    reducer = "-reducer \"sh -c 'cat; tail -n 1 lists.tar.gz/b.txt'\""
+    assert streaming(f"{flags} {reducer}", b"x\n") == [[b"x\t1", b"the end"]]
+
+
+def test_lazy_output_writes_no_empty_parts(inline):
+    assert len(streaming("-numReduceTasks 4", b"a\t1\n")) == 4
+    assert streaming("-numReduceTasks 4 -lazyOutput --overwrite", b"a\t1\n") == [[b"a\t1"]]
+
+
+def test_braces_in_the_input_and_a_suffix_on_the_output(inline):
+    Path("in/c.txt").write_text("left out\n")
+    flags = "-input 'in/{a,b}.txt' -output out.txt -reducer 'wc -l'"
+    main(["streaming", *shlex.split(flags)], standalone_mode=False)
+    assert Path("out.txt/part-00000").read_text().split() == ["402"]
+
+
+def test_the_mapper_s_input_separator_and_the_job_s_id(inline):
+    flags = (
+        "-inputformat KeyValueTextInputFormat -D stream.map.input.field.separator=: "
+        "-D stream.tmpdir=/tmp -reducer NONE -mapper \"sh -c 'cat; echo $mapreduce_job_id'\""
+    )
+    [[line, job]] = streaming(flags, b"a\tb\tc\n")
+    assert line == b"a:b\tc" and job.startswith(b"job_")
+
+
+def test_aggregate(executor):
+    text = (
+        b"LongValueSum:n\t1\n" * 6000
+        + b"DoubleValueSum:big\t1e7\nLongValueMax:top\t9\nLongValueMax:top\t10\n"
+        + b"UniqValueCount:kinds\ta\nUniqValueCount:kinds\ta\nUniqValueCount:kinds\tb\n"
+    )
+    assert streaming("-mapper cat -reducer aggregate", text) == [
+        [b"big\t1.0E7", b"top\t10", b"n\t6000", b"kinds\t2"]
+    ]
+
+
+def test_a_partitioner_script(executor):
+    Path("partition.py").write_text(
+        "import sys\nfor line in sys.stdin:\n    print(int(line.split()[0]) % int(sys.argv[1]))\n"
+    )
+    parts = streaming(
+        "-partitioner ./partition.py -numReduceTasks 3", b"".join(b"%d\tv\n" % n for n in range(7))
+    )
+    assert [[int(line.split()[0]) for line in part] for part in parts] == [
+        [0, 3, 6],
+        [1, 4],
+        [2, 5],
+    ]
+
+
+@pytest.mark.parametrize("first", ["#!/usr/bin/env python3\r\n", "#!/no/such/python\n", ""])
+def test_a_python_script_runs_however_it_was_saved(inline, monkeypatch, first):
+    monkeypatch.setenv("LC_ALL", "C")
+    monkeypatch.setenv("PYTHONUTF8", "0")
+    Path("upper.py").write_bytes(
+        f"{first}import sys\r\nprint(sys.stdin.read().upper())\r\n".encode()
+    )
+    assert streaming("-mapper upper.py -reducer NONE", "café".encode()) == [["CAFÉ".encode(), b""]]
+
+
+def test_another_script_with_crlf_is_refused_by_cause(inline):
+    Path("copy.sh").write_bytes(b"#!/bin/sh\r\ncat\r\n")
+    Path("copy.sh").chmod(0o755)
+    with pytest.raises(mr.JobError, match="CRLF"):
+        streaming("-mapper ./copy.sh")
+
+
 @pytest.mark.parametrize(
     "flags, message",
     [
         ("-files absent.py", "absent.py"),
         ("-files map.py#../x", "cannot be a path"),
-        ("-files map.py#x,reduce.py#x", "two files named x"),
+        ("-files map.py#x,reduce.py#x", "Two files are named x"),
+        ("-archives map.py", "not a zip, jar or tar"),
+        ("-mapper cat -reducer aggregate", "LongValueSum:KEY"),
+        ("-partitioner 'sh -c \"sed s/.*/7/\"' -numReduceTasks 2", "from 0 to 1.*'7'"),
         ("-partitioner com.example.Mine", "KeyFieldBasedPartitioner"),
         ("-inputformat SequenceFileInputFormat", "TextInputFormat"),
         ("-D mapred.text.key.comparator.options=-k0", "count from 1"),

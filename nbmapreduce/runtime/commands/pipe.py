@@ -81,7 +81,9 @@ class Command:
     def _start(self, task_env: Mapping[str, str]) -> "subprocess.Popen[bytes]":
         context = task()
         env = {
+            "PYTHONIOENCODING": "utf-8:surrogateescape",  # not the locale's, as on Windows
             **os.environ,
+            "mapreduce_task_id": f"task_{context.id.rpartition('-')[0] or context.id}",
             "mapreduce_task_partition": str(context.partition),
             "mapreduce_task_attempt_id": f"attempt_{context.id}",
             **task_env,
@@ -96,10 +98,10 @@ class Command:
             raise JobError(
                 f"{self} cannot start: there is no program {name!r} on the PATH or in {folder}."
             )
-        pipe = subprocess.PIPE
+        pipe, words = subprocess.PIPE, [*_starter(program, env.get("PATH")), *arguments]
         try:
             return subprocess.Popen(
-                [program, *arguments], stdin=pipe, stdout=pipe, stderr=pipe, cwd=folder, env=env
+                words, stdin=pipe, stdout=pipe, stderr=pipe, cwd=folder, env=env
             )
         except OSError as error:
             raise JobError(
@@ -119,6 +121,22 @@ class Command:
         if status == 1 and os.path.basename(self.words[0]).endswith("grep"):
             message += " grep does that when no line matches: use sh -c 'grep ... || [ $? = 1 ]'."
         return message
+
+
+def _starter(program: str, path: str | None) -> list[str]:
+    """A Python script that the system cannot start, as one saved on Windows, gets our Python."""
+    first = b""
+    with suppress(OSError), open(program, "rb") as file:  # a program need not be readable
+        first = file.readline(KB)
+    named = os.fsdecode(first[2:].rstrip(b"\n")).split(" ") if first.startswith(b"#!") else []
+    interpreters = [word for word in named if "python" in word]
+    if interpreters or (program.endswith(".py") and not named):
+        starts = interpreters and shutil.which(interpreters[0], path=path) and b"\r" not in first
+        if not (starts and os.name == "posix" and os.access(program, os.X_OK)):
+            return [sys.executable, program]
+    elif named and b"\r" in first:
+        raise JobError(f"{program} cannot start: its lines end with CRLF. Save it with LF.")
+    return [program]
 
 
 def _words(command: object, role: str) -> tuple[str, ...]:

@@ -2,9 +2,6 @@
 
 import dataclasses
 import itertools
-import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -12,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbmapreduce.closures import at_task_end
 from nbmapreduce.core.context import task
+from nbmapreduce.core.errors import JobError
 from nbmapreduce.formats.read.text import raw_lines
 from nbmapreduce.formats.tables.arrays import text_bytes
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, batched
 from nbmapreduce.records.order import Order
+from nbmapreduce.runtime.commands.job_files import JobFiles
 from nbmapreduce.runtime.commands.key_fields import KeyFields
 from nbmapreduce.runtime.commands.pipe import Command
 from nbmapreduce.runtime.shuffle.spill import buffered
@@ -26,7 +24,7 @@ from nbmapreduce.runtime.shuffle.spill import buffered
 COMBINING_SHARE = 6  # a combiner gets at most one part in this many of the slot's memory at once
 
 
-def _joined_lines(columns: Sequence[Batch], separator: bytes = b"") -> Any:
+def joined_lines(columns: Sequence[Batch], separator: bytes = b"") -> Any:
     """A block of bytes with a line per row, and `separator` between its columns."""
     between, end, nothing = (pa.scalar(text, pa.binary()) for text in (separator, b"\n", b""))
     parts = [part for column in columns for part in (column.array(), between)]
@@ -71,8 +69,11 @@ class Streaming:
 
     mapper: Command | None
     combiner: Command | None
+    partitioner: Command | None  # prints the number of each line's reducer
     reducer: Command | None
-    files: tuple[tuple[str, str], ...]  # each one's name beside the command, and its path
+    files: JobFiles
+    input_split: KeySplit | None  # None if an input line is all value
+    map_separator: bytes
     map_split: KeySplit
     output_split: KeySplit
     reduce_separator: bytes
@@ -80,33 +81,60 @@ class Streaming:
     comparator: KeyFields | None
 
     def map_only(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        folder = self._folder()
+        folder = self.files.folder()
         for block in self._mapped(batches, folder):
             yield self._output(block, self.map_split)
 
     def map(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        folder = self._folder()
+        folder = self.files.folder()
         pairs = map(self.map_split, self._mapped(batches, folder))
-        if self.combiner is None:
-            yield from pairs
-            return
+        combined = self._combined(pairs, folder) if self.combiner else pairs
+        return self._numbered(combined, self.partitioner, folder) if self.partitioner else combined
+
+    def reduce(self, groups: Iterator[Batch]) -> Iterator[Batch]:
+        lines = (self._reducer_input(pairs) for batch in groups for pairs in _ungrouped(batch))
+        folder = self.files.folder()
+        for block in _run(self.reducer, lines, folder, mapreduce_task_ismap="false"):
+            yield self._output(block, self.output_split)
+
+    def _combined(self, pairs: Iterator[Pairs], folder: str | None) -> Iterator[Pairs]:
         for held in buffered(pairs, task().host.memory // COMBINING_SHARE):
             lines = (self._reducer_input(piece) for piece in self._sorted(held).pieces())
             output = _run(self.combiner, lines, folder, mapreduce_task_ismap="true")
             yield from map(self.map_split, output)
 
-    def reduce(self, groups: Iterator[Batch]) -> Iterator[Batch]:
-        lines = (self._reducer_input(pairs) for batch in groups for pairs in _ungrouped(batch))
-        folder = self._folder()
-        for block in _run(self.reducer, lines, folder, mapreduce_task_ismap="false"):
-            yield self._output(block, self.output_split)
+    def _numbered(
+        self, pairs: Iterator[Pairs], partitioner: Command, folder: str | None
+    ) -> Iterator[Pairs]:
+        """Each key becomes `(partition, key)`."""
+        count = int(partitioner.words[-1])
+        valid = {b"%d" % number: number for number in range(count)}
+        for held in buffered(pairs, task().host.memory // COMBINING_SHARE):
+            lines = joined_lines([held.keys, held.values], self.map_split.separator)
+            printed = b"".join(_run(partitioner, [lines], folder)).split()
+            numbers = list(map(valid.get, printed))
+            if len(numbers) != len(held) or None in numbers:
+                wrong = [text.decode(errors="replace") for text in printed if text not in valid]
+                what = repr(wrong[0]) if wrong else f"{len(numbers)} numbers"
+                raise JobError(
+                    f"{partitioner} must print a number from 0 to {count - 1} for each line that "
+                    f"it reads. For {len(held)} lines it printed {what}."
+                )
+            yield Pairs(Pairs(Rows(numbers), held.keys), held.values)
+
+    def _mapper_input(self, batch: Batch) -> Any:
+        lines = joined_lines([batch])
+        if self.input_split is None:
+            return lines
+        pairs = self.input_split(bytes(lines))
+        return joined_lines([pairs.keys, pairs.values], self.map_separator)
 
     def _mapped(self, batches: Iterator[Batch], folder: str | None) -> Iterator[bytes]:
         # Small files share a task, but each has its own child, which is told the file's name.
         for path, of_file in itertools.groupby(batches, lambda b: b.origin and b.origin.path):
             yield from _run(
                 self.mapper,
-                (_joined_lines([batch]) for batch in of_file),
+                map(self._mapper_input, of_file),
                 folder,
                 mapreduce_task_ismap="true",
                 mapreduce_map_input_file=str(path),
@@ -121,27 +149,13 @@ class Streaming:
 
     def _reducer_input(self, pairs: Batch) -> Any:
         assert isinstance(pairs, Pairs)
-        return _joined_lines([pairs.keys, pairs.values], self.reduce_separator)
+        return joined_lines([pairs.keys, pairs.values], self.reduce_separator)
 
     def _output(self, block: bytes, split: KeySplit) -> Batch:
         if split.separator != self.output_separator:
             pairs = split(block)
-            block = bytes(_joined_lines([pairs.keys, pairs.values], self.output_separator))
+            block = bytes(joined_lines([pairs.keys, pairs.values], self.output_separator))
         return raw_lines(block)
-
-    def _folder(self) -> str | None:
-        """A working folder that holds the job's files, if it has any."""
-        if not self.files:
-            return None
-        host = task().host
-        folder = tempfile.TemporaryDirectory(dir=host.scratch)
-        at_task_end(folder.cleanup)
-        for name, path in self.files:
-            copy = os.path.join(folder.name, name)
-            os.makedirs(os.path.dirname(copy), exist_ok=True)
-            shutil.copyfile(host.local_path(path), copy)
-            os.chmod(copy, 0o700)
-        return folder.name
 
 
 def _run(

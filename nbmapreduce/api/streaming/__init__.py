@@ -1,0 +1,1 @@
+"""Hadoop Streaming jobs: their flags and properties, as Datasets of lines."""
