@@ -4,7 +4,7 @@ import dis
 import functools
 import inspect
 from collections.abc import Iterable, Mapping, MappingView, Set
-from types import CodeType
+from types import CodeType, GeneratorType
 from typing import Any
 
 from nbmapreduce.core.brief import brief
@@ -22,8 +22,8 @@ def yielded(result: Any) -> Iterable[Any]:
     """The records that a mapper, combiner or reducer gave."""
     if result is None:
         return ()
-    if type(result) is list or isinstance(result, MappingView):
-        return result  # type: ignore[return-value]
+    if type(result) in (list, GeneratorType) or isinstance(result, MappingView):
+        return result  # type: ignore[no-any-return]
     if isinstance(result, _ONE_THING) or not isinstance(result, Iterable):
         raise UsageError(
             f"The function returned {brief(result)}, but it should yield its records, as in "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -102,6 +102,14 @@ class ByKeyVerbs(Recipe[T]):
         functions = (mapper, reducer, combiner, partitioner, key_order, value_order)
         count = declare.partition_count(partitions)
         return self._rooted_at(declare.map_reduce(self._node, *functions, count))
+
+    def mrjob(self, job_class: type, args: Sequence[str] = ()) -> Dataset[tuple[Any, Any]]:
+        """The output pairs of an `MRJob` that reads these lines. `args` are its options."""
+        if not (isinstance(job_class, type) and hasattr(job_class, "_applied_to")):
+            raise UsageError(
+                f"mrjob takes a class that extends nbmapreduce.mrjob.MRJob, not {brief(job_class)}."
+            )
+        return job_class(args)._applied_to(self._dataset)  # type: ignore[no-any-return]
 
     def _fold(self, fold: op.Fold, partitions: int | None) -> Dataset[Any]:
         return self._derive(
