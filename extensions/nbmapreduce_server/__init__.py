@@ -24,6 +24,10 @@ from nbmapreduce.views.cluster import STATUS_URL_VARIABLE
 from nbmapreduce.views.status import CONTENT_SECURITY_POLICY, cluster_list_page
 
 ANSWER_SECONDS = 10.0
+STOPPED = (
+    "That cluster has stopped, as it does when its kernel ends or mr.start() replaces it. "
+    "Its saved data is kept, but not its list of jobs."
+)
 
 
 class _Page(JupyterHandler):
@@ -33,15 +37,18 @@ class _Page(JupyterHandler):
     def content_security_policy(self) -> str:
         return CONTENT_SECURITY_POLICY
 
+    async def list_clusters(self, missing: str = "") -> None:
+        clusters = sorted(running_clusters().items())
+        answers = await asyncio.gather(*(_headline(path) for _, path in clusters))
+        found = {name: text for (name, _), text in zip(clusters, answers, strict=True) if text}
+        await self.finish(cluster_list_page(found, missing, root="../" if missing else ""))
+
 
 class ClusterList(_Page):
     @web.authenticated
     @authorized
     async def get(self) -> None:
-        clusters = sorted(running_clusters().items())
-        answers = await asyncio.gather(*(_headline(path) for _, path in clusters))
-        found = {name: text for (name, _), text in zip(clusters, answers, strict=True) if text}
-        await self.finish(cluster_list_page(found))
+        await self.list_clusters()
 
 
 class StatusPage(_Page):
@@ -50,7 +57,9 @@ class StatusPage(_Page):
     async def get(self, cluster: str) -> None:
         path = running_clusters().get(cluster)
         if path is None:
-            raise web.HTTPError(404, "That cluster is not running.")
+            self.set_status(404)
+            await self.list_clusters(STOPPED)
+            return
         query = urlencode({name: self.get_query_argument(name, "") for name in ("job", "relation")})
         try:
             page = await asyncio.to_thread(_fetch, path, f"/?{query}")

@@ -62,7 +62,12 @@ def master(
     access, listener = open_master_port(file, host, port, advertise)
     folder = f"{os.path.abspath(file)}.state"
     settings = MasterSettings(
-        access, folder, replicas, store, heartbeat_timeout or HEARTBEAT_TIMEOUT
+        access,
+        folder,
+        replicas,
+        store,
+        heartbeat_timeout or HEARTBEAT_TIMEOUT,
+        os.path.basename(file),
     )
     greeting = (
         f"The master listens at {access.url}. Whoever has {file} can run code on its workers.\n"
@@ -145,11 +150,15 @@ def _cluster(file: str | None) -> Iterator["Cluster"]:
 @connect_option
 def status(file: str | None, connect: str | None) -> None:
     """Show a cluster's workers."""
+    from nbmapreduce.core import display
+    from nbmapreduce.views.cluster import StatusLink, status_address
     from nbmapreduce.views.text import plural
 
     with _cluster(file or connect) as cluster:
         running = sum(job["finish"] is None for job in cluster.relation("job"))
         click.echo(f"{cluster!r}\n{plural(running, 'job')} running")
+        if display.in_kernel() and (page := status_address(cluster.id)):
+            display.show(StatusLink(page))
 
 
 @click.command()
@@ -159,7 +168,8 @@ def jobs(file: str | None, connect: str | None) -> None:
     """List a cluster's running and recent jobs, oldest first."""
     from collections import Counter
 
-    from nbmapreduce.views.text import format_seconds, shorten, text_table
+    from nbmapreduce.cluster.transport.protocol import FAILED_ATTEMPT
+    from nbmapreduce.views.text import format_clock, format_seconds, shorten, text_table
 
     with _cluster(file or connect) as cluster:
         found, attempts = cluster.relation("job"), cluster.relation("task_attempt")
@@ -169,9 +179,10 @@ def jobs(file: str | None, connect: str | None) -> None:
             job["id"],
             shorten(job["name"], 40),
             job["state"],
-            time.strftime("%H:%M:%S", time.localtime(job["start"])),
+            format_clock(job["start"]),
             format_seconds((job["finish"] or time.time()) - job["start"]),
-            *(counts[job["id"], state] for state in ("accepted", "running", "failed")),
+            *(counts[job["id"], state] for state in ("accepted", "running")),
+            sum(counts[job["id"], state] for state in FAILED_ATTEMPT),
         )
         for job in sorted(found, key=lambda job: job["start"])
     ]

@@ -16,6 +16,8 @@ class FrontEnd(Protocol):
 
     def show(self, subject: object) -> None: ...
 
+    def show_job(self, summary: Any, cancel: Callable[[], object]) -> None: ...
+
     def live(self, render: Callable[[bool], str], seconds: float) -> None: ...
 
 
@@ -49,6 +51,11 @@ def watch(summary: Any, cancel: Callable[[], object]) -> Callable[[Event], None]
 def show(subject: object) -> None:
     """Show an object now, as richly as this front end can."""
     _front_end().show(subject)
+
+
+def show_job(summary: Any, cancel: Callable[[], object]) -> None:
+    """Show a job that has started. In a notebook, the view stays current until the job ends."""
+    _front_end().show_job(summary, cancel)
 
 
 def live(render: Callable[[bool], str], seconds: float) -> None:

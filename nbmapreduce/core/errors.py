@@ -9,6 +9,12 @@ class MapReduceError(Exception):
         return [f"{type(self).__name__}: {self}"]
 
 
+def told_briefly(interrupt: KeyboardInterrupt, text: str) -> KeyboardInterrupt:
+    """Have IPython show one line for an interrupt, in place of the frames that were waiting."""
+    vars(interrupt)["_render_traceback_"] = lambda: [f"KeyboardInterrupt: {text}"]
+    return interrupt
+
+
 class UsageError(MapReduceError, ValueError):
     """A call, flag or function that cannot work as written."""
 

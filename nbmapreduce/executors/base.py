@@ -10,6 +10,7 @@ from nbmapreduce.core.seams.stages import Executor
 class BaseExecutor(Executor, ABC):
     """The current executor is the newest that has not stopped, so leaving a block restores one."""
 
+    cluster_id = ""
     stopped = False
     in_block = False
     retired = False  # replaced: it takes no new job, and stops with the last that runs

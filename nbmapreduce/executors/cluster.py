@@ -44,6 +44,7 @@ class Cluster(BaseExecutor):
         from nbmapreduce.cluster.client.connection import Client
 
         self.id, self.url, self.connection_file = access.id, access.url, connection_file
+        self.cluster_id = access.id
         self.store_path, self.replicas, self.embedded = store_path, replicas, embedded
         self.client = Client(access, embedded.size, embedded.log) if embedded else Client(access)
         self.master = MasterHandle(self)

@@ -31,16 +31,17 @@ def watch(summary: JobSummary, cancel: Callable[[], object]) -> Watcher:
 
 
 def show(subject: object) -> None:
-    from nbmapreduce.views.trace import Trace
+    display(subject)
 
-    if not isinstance(subject, Trace):
-        display(subject)
-    elif subject.phases and _has_audience():
-        from nbmapreduce.notebook.player import show_player
 
-        show_player(subject)
+def show_job(summary: JobSummary, cancel: Callable[[], object]) -> None:
+    panel = _current_cell().submitted
+    if panel.shows(summary):
+        return
+    if summary.state == "running":
+        panel.add(summary, cancel)
     else:
-        display(subject._repr_mimebundle_(), raw=True)
+        display(JobView(summary))
 
 
 def live(render: Callable[[bool], str], seconds: float) -> None:

@@ -59,7 +59,8 @@ class Panel:
 
     def finish(self, summary: JobSummary) -> None:
         with self._notes:
-            del self._running[summary]
+            if self._running.pop(summary, None) is None:
+                return
             self._finished[summary.state] += 1
             self._seconds += summary.seconds
             self._work_seconds += work_seconds(summary)
@@ -113,16 +114,20 @@ class Panel:
     def _draw_running(self, summary: JobSummary) -> None:
         finished = self._finished.total()
         note = f"job {finished + 1} of this cell" if finished else self._remark
-        self._show_widget(JobView(summary, note), cancel=None)
+        self._show_widget(JobView(summary, note), blocks=True)
 
-    def _show_widget(self, view: JobView, cancel: Cancel | None) -> None:
+    def _show_widget(self, view: JobView, blocks: bool) -> None:
         if self._widget:
-            self._widget.draw(view.html())
+            self._widget.draw(view.html(), blocks)
         else:
             from nbmapreduce.notebook.widget import JobWidget
 
-            self._widget = JobWidget(view.html(), cancel)
+            self._widget = JobWidget(view.html(), view.page, self._cancel_all, blocks)
             self._publish(self._widget.bundle(f"{view.title} was running when this was saved."))
+
+    def _cancel_all(self) -> None:
+        for cancel in self._running.copy().values():
+            cancel()
 
     def _draw_finished(self) -> None:
         jobs = self._finished.total()
@@ -139,9 +144,10 @@ class Panel:
         return "".join(f"; {n:,} {state}" for state in MISHAPS if (n := self._finished[state]))
 
     def _replace(self, view: JobView) -> None:
-        self._publish(view._repr_mimebundle_())
+        bundle = view._repr_mimebundle_()
+        self._publish(bundle)
         if self._widget:
-            self._widget.close()
+            self._widget.finish(bundle["text/html"])
             self._widget = None
 
     def _publish(self, bundle: dict[str, Any]) -> None:
@@ -153,7 +159,7 @@ class Panel:
 
 
 class BackgroundPanel(Panel):
-    """For the jobs that a cell submits. It stays current while other cells run."""
+    """For the jobs that a cell submits or displays. It stays current while other cells run."""
 
     def __init__(self, widgets: bool) -> None:
         super().__init__()
@@ -165,6 +171,16 @@ class BackgroundPanel(Panel):
             with self._drawing:
                 self._draw_running(summary)
 
+    def shows(self, summary: JobSummary) -> bool:
+        alone = self._notable is summary and self._finished.total() == 1 and not self._running
+        return alone or summary in self._running
+
+    def _tick(self) -> None:
+        for summary in self._running.copy():
+            if summary.state != "running":  # only the cell that submitted it is told
+                self.finish(summary)
+        super()._tick()
+
     def _outlive_cell(self, running: JobSummary) -> None:
         self._draw_running(running)
 
@@ -173,13 +189,9 @@ class BackgroundPanel(Panel):
         jobs = running + self._finished.total()
         note = f"{self._among(jobs)}; {running:,} unfinished{self._mishaps()}" if jobs > 1 else ""
         if self._widgets:
-            self._show_widget(JobView(summary, note), self._cancel_all)
+            self._show_widget(JobView(summary, note), any(s.awaited for s in self._running.copy()))
         else:
             self._replace(JobView(summary, note))
 
     def _among(self, jobs: int) -> str:
         return f"one of {jobs:,} jobs that this cell submitted"
-
-    def _cancel_all(self) -> None:
-        for cancel in self._running.copy().values():
-            cancel()

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nbmapreduce.core.sizes import format_size
-from nbmapreduce.views.text import format_count, format_seconds, plural, text_table
+from nbmapreduce.views.text import format_clock, format_count, format_seconds, plural, text_table
 
 if TYPE_CHECKING:
     import jinja2
@@ -29,7 +29,11 @@ def _environment() -> "jinja2.Environment":
         lstrip_blocks=True,
     )
     environment.filters.update(
-        size=format_size, number=format_count, seconds=format_seconds, plural=plural
+        clock=format_clock,
+        size=format_size,
+        number=format_count,
+        seconds=format_seconds,
+        plural=plural,
     )
     return environment
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Container
 
 from nbmapreduce.core.sizes import format_size
+from nbmapreduce.views.cluster import status_address
 from nbmapreduce.views.html import View, prepare, render
 from nbmapreduce.views.summary import JobSummary, StageSummary
 from nbmapreduce.views.text import format_count, format_seconds, plural, shorten
@@ -14,6 +15,7 @@ from nbmapreduce.views.timeline import Timeline
 SHOWN_STAGES = 10
 SHOWN_COUNTERS = 20
 SHOWN_SHUFFLES = 3
+SHOWN_RESTARTS = 5
 HISTOGRAM_BARS = 48
 SKEW = 2.5  # times the mean of the other partitions
 UNEVEN_RECORDS = 100  # below this, an uneven partition is chance
@@ -63,7 +65,8 @@ class StageRow:
         if self.stage.started is None:
             return "waiting" if self.live else "not run"
         if self.live and not self.complete and self.fraction > 0:
-            left = self.stage.seconds * (1 - self.fraction) / self.fraction
+            # With the pauses between tasks, in which a `for` loop works through their records.
+            left = self.stage.seconds_since_start * (1 - self.fraction) / self.fraction
             return f"{format_seconds(max(left, 1))} left"
         return format_seconds(self.stage.seconds)
 
@@ -110,12 +113,16 @@ def _figure(rate: float) -> str:
 
 class JobView(View):
     def __init__(self, summary: JobSummary, note: str = "", expanded: bool = False) -> None:
-        """`expanded` shows the timeline and partitions without a click, as while the job runs."""
+        """`expanded` is for the status page: nothing is folded, and no cell shows the error."""
         self.summary, self.note = summary, note
         self.title = shorten(summary.name or "Job", 100)
         self.state = summary.state
         self.live = self.state == "running"
         self.expanded = expanded or self.live
+        self.error = (
+            summary.error if self.state == "failed" and (expanded or summary.background) else ""
+        )
+        self.page = status_address(summary.cluster)
         self._stages = list(enumerate(summary.stages[:], 1))
 
     @staticmethod
@@ -187,6 +194,13 @@ class JobView(View):
             facts.append(f"{plural(skipped, 'bad record')} skipped.")
         return facts
 
+    def restarts(self) -> list[str]:
+        return [
+            f"The master was lost, and {format_seconds(max(moment - self.summary.started, 0))} "
+            "into the job a new one took it up."
+            for moment in self.summary.master_restarts[-SHOWN_RESTARTS:]
+        ]
+
     def counters(self) -> list[tuple[str, str]]:
         counters = sorted(self.summary.counters.items())
         shown = [(shorten(name, 60), format_count(n)) for name, n in counters[:SHOWN_COUNTERS]]
@@ -232,7 +246,8 @@ class JobView(View):
             )
         lines += [f"  {kind}: {', '.join(records)}" for kind, records in self.samples().items()]
         lines += [f"  {name} = {amount}" for name, amount in self.counters()]
-        lines += [f"  {fact}" for fact in self.facts() + [s.skew for s in self.shuffles()] if fact]
+        remarks = self.facts() + self.restarts() + [shuffle.skew for shuffle in self.shuffles()]
+        lines += [f"  {remark}" for remark in remarks if remark]
         return "\n".join(lines)
 
     def html(self) -> str:

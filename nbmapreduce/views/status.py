@@ -51,6 +51,8 @@ class JobDetail:
 
 def status_page(
     url: str,
+    owner: str,
+    masters: Sequence[Mapping[str, Any]],
     workers: Workers,
     jobs: Sequence[Mapping[str, Any]],
     details: Sequence[JobDetail],
@@ -60,7 +62,8 @@ def status_page(
     return render(
         "status.html",
         title="MapReduce cluster",
-        aside=f"{capacity(workers)} · {url}",
+        aside=" · ".join(filter(None, [owner, capacity(workers), url])),
+        masters=masters,
         script=REFRESH_SCRIPT,
         workers=workers,
         jobs=jobs,
@@ -68,7 +71,6 @@ def status_page(
         storage=storage_html,
         relations=relations,
         now=time.time(),
-        clock=lambda seconds: time.strftime("%H:%M:%S", time.localtime(seconds)),
     )
 
 
@@ -83,12 +85,14 @@ def relation_page(table: Table, relations: Sequence[str]) -> str:
     )
 
 
-def cluster_list_page(headlines: Mapping[str, str]) -> str:
-    """`headlines` has a line of text for each cluster's id."""
+def cluster_list_page(headlines: Mapping[str, str], missing: str = "", root: str = "") -> str:
+    """`headlines` are the masters' own, by cluster id. `missing` explains a dead link."""
     return render(
         "clusters.html",
         title="MapReduce clusters",
         aside="",
         script=REFRESH_SCRIPT,
-        clusters=headlines,
+        clusters={cluster: text.rpartition("\n")[::2] for cluster, text in headlines.items()},
+        missing=missing,
+        root=root,
     )

@@ -1,12 +1,11 @@
 """Which worker holds which chunk. The notebook, fsck and the status page share this."""
 
-import time
 from collections import Counter
 
 from nbmapreduce.core.sizes import format_size
 from nbmapreduce.storage.status import ChunkRow, StoreStatus
 from nbmapreduce.views.html import View, render
-from nbmapreduce.views.text import plural, text_table
+from nbmapreduce.views.text import format_clock, plural, text_table
 
 ROWS_SHOWN = 24
 PROBLEMS_SHOWN = 20
@@ -68,8 +67,7 @@ def render_storage(status: StoreStatus, title: str = "Storage", outdated: str = 
         problems=len(status.problems),
         other_problems=_problems(status.manifest_problems),
         repairs=[
-            (time.strftime("%H:%M:%S", time.localtime(repair.time)), repair.text)
-            for repair in status.repairs[-PROBLEMS_SHOWN:]
+            (format_clock(repair.time), repair.text) for repair in status.repairs[-PROBLEMS_SHOWN:]
         ],
     )
 

@@ -14,6 +14,7 @@ from nbmapreduce.core.seams.events import (
     JobEnded,
     JobStarted,
     Locality,
+    MasterRestarted,
     Output,
     Reason,
     Reused,
@@ -103,6 +104,10 @@ class StageSummary:
         return max(end - self.started, 0.0)
 
     @property
+    def seconds_since_start(self) -> float:
+        return max(time.time() - self.started, self.seconds) if self.started else 0.0
+
+    @property
     def fraction(self) -> float:
         """How far the stage has come, counting the progress within its running tasks."""
         within = sum(attempt.fraction for attempt in self.leading_attempts())
@@ -161,6 +166,9 @@ class JobSummary:
         self.state: State = "running"
         self.error = ""
         self.background = False
+        self.awaited = False  # a cell waits for it in `job.result()`
+        self.cluster = ""
+        self.master_restarts: list[float] = []
         self.started = time.time()
         self.began_work: float | None = None  # when the first attempt was heard of
         self.ended: float | None = None
@@ -206,8 +214,10 @@ class JobSummary:
                 case Reused():
                     self._reuse(event)
                 case JobStarted():
-                    self.id, self.name = event.job, event.name
+                    self.id, self.name, self.cluster = event.job, event.name, event.cluster
                     self.started, self.background = event.time, event.background
+                case MasterRestarted():
+                    self.master_restarts.append(event.time)
                 case Output():
                     self.withheld_lines += event.printed.withheld
                 case JobEnded():

@@ -28,6 +28,12 @@ def show(subject: object) -> None:
     print(subject)
 
 
+def show_job(summary: JobSummary, cancel: Callable[[], object]) -> None:
+    from nbmapreduce.views.job import JobView
+
+    print(JobView(summary))
+
+
 def live(render: Callable[[bool], str], seconds: float) -> None:
     """A terminal cannot show HTML."""
 

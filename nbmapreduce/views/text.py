@@ -1,5 +1,6 @@
 """Numbers, durations and tables as plain text."""
 
+import time
 from collections.abc import Sequence
 
 
@@ -14,6 +15,10 @@ def format_seconds(seconds: float) -> str:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def format_clock(moment: float) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(moment))
 
 
 def plural(count: int, noun: str) -> str:

@@ -2,14 +2,16 @@
 
 import colorsys
 import dataclasses
+from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
-from nbmapreduce.core import display
 from nbmapreduce.views.html import View, render
 
 PhaseName = Literal["split", "map", "combine", "partition", "shuffle", "sort and group", "reduce"]
 
+SHOWN_RECORDS = 60  # of a lane, and as many again of the key that is followed
+FOLLOWED_KEYS = 1000  # the player's records lie in the notebook's file
 GOLDEN_TURN = 0.381966  # hues this far apart stay distinct for the longest
 
 CAPTIONS: dict[PhaseName, str] = {
@@ -26,7 +28,7 @@ CAPTIONS: dict[PhaseName, str] = {
 @dataclasses.dataclass(frozen=True)
 class TraceRecord:
     text: str  # from `core.brief`
-    # Its key's short repr, the same for equal keys. A record without a key, such as a line of
+    # Its key's short repr, the same only for equal keys. A record without a key, such as a line of
     # input or a reducer's output, has the keys that it leads to or came from.
     keys: tuple[str, ...] = ()
     partition: int | None = None  # in a "partition" phase: where it goes
@@ -51,16 +53,19 @@ class Phase:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Trace(View):
-    """A player in a live notebook; every phase in turn anywhere else."""
+    """Every phase in turn, which a script makes into a player where scripts may run."""
 
     phases: Sequence[Phase]
     note: str = ""  # "The first 20 records of the input."
 
     @property
+    def records(self) -> list[TraceRecord]:
+        return [each for phase in self.phases for lane in phase.lanes for each in lane.records]
+
+    @property
     def keys(self) -> list[str]:
         """Every key, in order of appearance."""
-        records = (each for phase in self.phases for lane in phase.lanes for each in lane.records)
-        return list(dict.fromkeys(key for record in records for key in record.keys))
+        return list(dict.fromkeys(key for record in self.records for key in record.keys))
 
     def colours(self) -> dict[str, str]:
         """A colour for each key, as "r,g,b"."""
@@ -70,15 +75,19 @@ class Trace(View):
             colours[key] = ",".join(str(round(255 * share)) for share in shares)
         return colours
 
-    def way_of(self, key: str) -> list[tuple[Phase, list[tuple[str, list[TraceRecord]]]]]:
-        """For each phase, the lanes in which `key` is found, with its records there."""
-        way = []
-        for phase in self.phases:
-            found = [
-                (lane.name, [r for r in lane.records if key in r.keys]) for lane in phase.lanes
-            ]
-            way.append((phase, [(name, records) for name, records in found if records]))
-        return way
+    def playable(self) -> dict[str, object]:
+        """What the player's script needs: each lane's first records, and each key's first there."""
+        keys, colours = self.keys, self.colours()
+        numbers = {key: number for number, key in enumerate(keys[:FOLLOWED_KEYS])}
+        return {
+            "keys": [(key, colours[key]) for key in numbers],
+            "otherKeys": len(keys) - len(numbers),
+            "shown": SHOWN_RECORDS,
+            "phases": [
+                {"name": phase.name, "lanes": [_playable(lane, numbers) for lane in phase.lanes]}
+                for phase in self.phases
+            ],
+        }
 
     def text(self) -> str:
         lines = [self.note] if self.note else []
@@ -92,12 +101,17 @@ class Trace(View):
                 lines.append(f"   {lane.name}: {', '.join(records)}")
         return "\n".join(lines)
 
-    def html(self, folded: bool = False) -> str:
-        return render("trace.html", trace=self, folded=folded)
+    def html(self) -> str:
+        return render("trace.html", trace=self, shown=SHOWN_RECORDS)
 
-    def step_html(self, step: int, followed: str | None = None) -> str:
-        """One phase below the one before it, with the records of the `followed` key marked."""
-        return render("trace_step.html", trace=self, step=step, followed=followed)
 
-    def _ipython_display_(self) -> None:
-        display.show(self)
+def _playable(lane: Lane, numbers: dict[str, int]) -> dict[str, object]:
+    counts: Counter[int] = Counter()
+    kept = []
+    for position, record in enumerate(lane.records):
+        keys = [numbers[key] for key in record.keys if key in numbers]
+        counts.update(keys)
+        if position < SHOWN_RECORDS or any(counts[key] <= SHOWN_RECORDS for key in keys):
+            kept.append((record.text, keys, record.partition))
+    many = {key: count for key, count in counts.items() if count > SHOWN_RECORDS}
+    return {"name": lane.name, "total": len(lane.records), "records": kept, "many": many}

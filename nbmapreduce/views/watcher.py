@@ -10,7 +10,7 @@ import time
 import traceback
 from collections.abc import Callable
 
-from nbmapreduce.core.seams.events import Event, JobEnded, Notice, Output
+from nbmapreduce.core.seams.events import Event, JobEnded, MasterRestarted, Notice, Output
 from nbmapreduce.views.summary import JobSummary
 
 TICK = 0.2  # seconds between redraws; a view may send two messages a tick and stay under ten
@@ -79,14 +79,16 @@ class Watcher:
         self._streams = {"stdout": sys.stdout, "stderr": sys.stderr}
 
     def __call__(self, event: Event) -> None:
-        if isinstance(event, Output | Notice | JobEnded):
+        if isinstance(event, Output | Notice | MasterRestarted | JobEnded):
             self._context.copy().run(self._relay, event)
 
-    def _relay(self, event: Output | Notice | JobEnded) -> None:
+    def _relay(self, event: Output | Notice | MasterRestarted | JobEnded) -> None:
         if isinstance(event, Output):
             self.write(event.printed.stream, event.printed.text)
         elif isinstance(event, Notice):
             self.write("stderr", event.text + "\n")
+        elif isinstance(event, MasterRestarted):
+            self.write("stderr", "The master was lost, and a new one has taken up the job.\n")
         else:
             self.ended()
             self.write("stderr", closing_remarks(self.summary))

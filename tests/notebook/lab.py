@@ -50,6 +50,9 @@ class Lab:
     def write(self, name, sources):
         notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
         notebook.metadata.kernelspec = {"name": "nbmapreduce", "display_name": "MapReduce"}
+        self.store(name, notebook)
+
+    def store(self, name, notebook):
         nbformat.write(notebook, self.folder / name)
         # Trusted, as a notebook of one's own is.
         NotebookNotary(data_dir=str(self.folder.parent / "data")).sign(notebook)

@@ -72,7 +72,7 @@ def test_a_flood_of_prints_can_be_interrupted(kernel):
     )
     kernel.wait(cell, until=lambda cell: "line" in cell.stdout)
     kernel.interrupt()
-    assert "KeyboardInterrupt" in kernel.wait(cell).error
+    assert kernel.wait(cell).error.splitlines()[1:] == ["KeyboardInterrupt: The job was cancelled."]
     assert kernel.value("mr.from_items(range(10)).sum()") == 45
 
 
@@ -94,7 +94,7 @@ def test_a_loop_of_jobs_leaves_one_static_view(kernel, work):
     assert "100 jobs" in cell.displays[-1]["text/html"]
 
 
-def test_the_widget_is_updated_under_ten_times_a_second_then_replaced_and_closed(kernel):
+def test_the_widget_is_updated_under_ten_times_a_second_then_replaced(kernel):
     cell = run_until(
         kernel,
         "n = mr.from_items(['.'] * 300 + ['gate'], 301).map(wait_for).count()",
@@ -107,7 +107,14 @@ def test_the_widget_is_updated_under_ten_times_a_second_then_replaced_and_closed
     assert WIDGET in shown["data"]
     assert shown["transient"] == replaced["transient"]
     assert "succeeded" in replaced["data"]["text/html"]
-    assert len(cell.contents("comm_open")) == len(cell.contents("comm_close"))
+
+
+def test_finished_widgets_stay_open_for_a_reloaded_tab_but_not_for_ever(kernel):
+    finish = "for _ in range({}): JobWidget('', '', print, False).finish('')"
+    kernel.run("from nbmapreduce.notebook.widget import KEPT_OPEN, JobWidget")
+    kernel.run(finish.format("KEPT_OPEN"))
+    cell = kernel.run(finish.format(2))
+    assert len(cell.contents("comm_open")) == len(cell.contents("comm_close")) > 0
 
 
 def test_progress_can_be_turned_off_but_not_prints(kernel):
@@ -171,6 +178,20 @@ def test_the_cluster_shows_its_workers_and_never_its_token(kernel):
     for form in shown.values():
         assert "worker-1" in form
         assert token not in form
+
+
+@pytest.mark.parametrize("interactive", [True, False])
+def test_a_running_job_that_is_displayed_has_one_view_in_a_cell_and_it_ends(kernel, interactive):
+    gate = f"shown-{interactive}"
+    source = f"job = mr.from_items(['{gate}']).map(wait_for).submit()\njob"
+    cells = [kernel.run(each, interactive=interactive) for each in (source, "job")]
+    waiting = kernel.start(f"open('{gate}', 'w').close()\ntime.sleep(60)")
+    kernel.wait(waiting, lambda _: all("succeeded" in c.displays[-1]["text/plain"] for c in cells))
+    kernel.interrupt()
+    kernel.wait(waiting)
+    for cell in cells:
+        assert len(cell.contents("display_data", "execute_result")) == 1
+        assert "map(wait_for): succeeded" in cell.displays[-1]["text/plain"]
 
 
 def test_a_half_read_iterator_leaves_no_widget(kernel):

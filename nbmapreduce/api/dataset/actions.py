@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+from nbmapreduce.api.dataset.outline import last_steps
 from nbmapreduce.api.job import caches, results
 from nbmapreduce.api.job.driver import Driver
 from nbmapreduce.api.job.job import Job
@@ -149,6 +150,7 @@ def _take(driver: Driver, draft: Draft, wanted: int) -> list[Any]:
 
 def _stream_stage(driver: Driver, stage: Stage) -> Iterator[Iterator[Batch]]:
     tasks, count = Lookahead(driver, stage), len(stage.tasks)
+    driver.announce(stage, range(count))
     for task in range(count):
         tasks.request(range(task, min(task + 2 * driver.executor.slots, count)))
         yield tasks.read(task)
@@ -198,7 +200,7 @@ def write(driver: Driver, node: Node, sink: Sink, setup: tuple[Blob, ...]) -> An
 
 
 def submit(node: Node, result: Any) -> Job:
-    driver = Driver("submit", background=True)
+    driver = Driver(f"submit {last_steps(node)}", background=True)
 
     def fill(driver: Driver) -> Any:
         driver.wait(_result_stage(plan_job(driver, node)))

@@ -21,6 +21,8 @@ from nbmapreduce.settings.step import Declared
 from nbmapreduce.views.plan import PlanOutline, StageOutline, StepOutline, preview_table
 from nbmapreduce.views.text import plural
 
+NAMING_STEPS = 3
+
 
 def describe(node: Node) -> PlanOutline:
     cache = caches.caches.get(node)
@@ -28,6 +30,19 @@ def describe(node: Node) -> PlanOutline:
     return PlanOutline(
         _stages(node, plan_context(node, _guessed_splits), sized=False), preview=preview
     )
+
+
+def last_steps(node: Node) -> str:
+    """A name for a dataset, such as "read_text(a.txt), map(parse)"."""
+    labels: list[str] = []
+    while len(labels) < NAMING_STEPS:
+        named = getattr(node, "source", None) or getattr(node, "operator", node)
+        if label := getattr(named, "label", type(node).__name__.lower()):
+            labels.append(label)
+        if not node.inputs:
+            break
+        node = node.inputs[0]
+    return ", ".join(reversed(labels))
 
 
 def _guessed_splits(read: Read) -> Sequence[Split]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from nbmapreduce.api.current import inline
 from nbmapreduce.api.dataset.outline import shown_operators
+from nbmapreduce.api.dataset.trace_keys import KeyTracker, Seen
 from nbmapreduce.api.job import job
 from nbmapreduce.api.job.driver import Driver
 from nbmapreduce.api.job.planning import install
@@ -24,17 +25,18 @@ from nbmapreduce.plan.nodes import Node, Read
 from nbmapreduce.plan.planner import plan
 from nbmapreduce.plan.steps import Step
 from nbmapreduce.plan.strategies.joins import BROADCAST_BYTES
-from nbmapreduce.records.batch import Batch, Origin, is_pair
-from nbmapreduce.records.grouping import one_nan
+from nbmapreduce.records.batch import Batch, Origin
 from nbmapreduce.records.long_lists import as_list, from_frames
 from nbmapreduce.records.order import order_key
 from nbmapreduce.records.ports import Reading, Split
 from nbmapreduce.records.wire import from_frame, to_frame
 from nbmapreduce.runtime.reporting import tracing
+from nbmapreduce.views.text import plural
 from nbmapreduce.views.trace import Lane, Phase, PhaseName, Trace, TraceRecord
 
 _LOCATION = "traced record "
 MAX_LANES = 6
+SHOWN_SHUFFLES = 4
 FILE_LANES = 3  # a large input's first records all lie in its first split, so they are cut anew
 
 # A phase, each task's records, and a detail.
@@ -59,31 +61,50 @@ class _Counting(Origin):
         return f"{_LOCATION}{self.first + row}"
 
 
-@dataclasses.dataclass(frozen=True)
-class _Seen:
-    text: str
-    key: tuple[Any, ...]  # the record's first half, if it is a pair
-    source: int | None  # which record of the task's head it came from
-
-
 def trace(node: Node, records: int) -> Trace:
     with job.unlisted(), inline(), options(progress=False, compile=False):
         return Driver("trace").run(lambda driver: _Tracer(driver, records).trace(node))
+
+
+def _stages(draft: Draft) -> list[SealedStage]:
+    return inputs_first(draft.seal(op.Keep(columnar=False)), SealedStage.inputs, lambda s: False)
+
+
+def _difference(traced: list[SealedStage], whole: list[SealedStage]) -> str:
+    """How the job on the whole input would spread its work otherwise, if it would."""
+
+    def shape(stages: list[SealedStage]) -> tuple[int, list[int]]:
+        readers = (s for s in stages if isinstance(s.draft.branches[0].head, op.ReadSplit))
+        partitions = [s.writer.partitions for s in stages if not isinstance(s.writer, op.Keep)]
+        return sum(reader.draft.tasks for reader in readers), partitions
+
+    (tasks, partitions), (traced_tasks, traced_partitions) = shape(whole), shape(traced)
+    if partitions == traced_partitions:
+        return "" if tasks == traced_tasks else f"The whole job has {plural(tasks, 'map task')}."
+    shuffles = ", then ".join(plural(count, "partition") for count in partitions[:SHOWN_SHUFFLES])
+    return (
+        f"The whole job has {plural(tasks, 'map task')} and {shuffles or 'no shuffle'}, "
+        "so its keys go to other partitions than here."
+    )
 
 
 class _Tracer:
     def __init__(self, driver: Driver, records: int) -> None:
         self._driver, self._records = driver, records
         self._cut_short = False
-        self._seen: dict[tuple[str, str, int], list[_Seen]] = defaultdict(list)
-        self._keys: dict[Any, str] = {}
+        self._seen: dict[tuple[str, str, int], list[Seen]] = defaultdict(list)
+        self._keys = KeyTracker()
 
     def trace(self, node: Node) -> Trace:
-        splits: dict[Node, Sequence[Split]] = {r: self._first_records(r) for r in reads(node)}
+        whole: dict[Node, Sequence[Split]] = {
+            r: splits_of(self._driver, r.source) for r in reads(node)
+        }
+        splits: dict[Node, Sequence[Split]] = {
+            r: self._first_records(r, whole[r]) for r in reads(node)
+        }
         draft = plan(node, PlanContext(splits, compile=False)).draft
         install(draft.setup)
-        last = draft.seal(op.Keep(columnar=False))
-        stages = inputs_first(last, SealedStage.inputs, lambda sealed: False)
+        stages = _stages(draft)
         for sealed in stages:
             token = tracing.observer.set(self._observer(sealed.stage.id))
             try:
@@ -92,10 +113,10 @@ class _Tracer:
                 tracing.observer.reset(token)
         phases = [phase for sealed in stages for phase in self._phases(sealed)]
         note = f"The first {self._records} records of the input." if self._cut_short else ""
-        return Trace(phases, note)
+        difference = _difference(stages, _stages(plan(node, PlanContext(whole)).draft))
+        return Trace(phases, f"{note} {difference}".strip())
 
-    def _first_records(self, read: Read) -> Sequence[Split]:
-        splits = splits_of(self._driver, read.source)
+    def _first_records(self, read: Read, splits: Sequence[Split]) -> Sequence[Split]:
         taken: list[list[Batch]] = []
         room = self._records
         for split in splits:
@@ -135,18 +156,12 @@ class _Tracer:
                     if location.startswith(_LOCATION)
                     else None
                 )
-                seen.append(
-                    _Seen(brief(record), tuple(record[:1]) if is_pair(record) else (), source)
-                )
+                seen.append(Seen.of(record, source))
 
         return observe
 
-    def _key(self, key: Any) -> str:
-        """The same text for equal keys."""
-        return self._keys.setdefault(one_nan(key), brief(key))
-
     def _keyed(self, records: Sequence[Any], partition: int | None = None) -> list[TraceRecord]:
-        return [TraceRecord(brief(pair), (self._key(pair[0]),), partition) for pair in records]
+        return [TraceRecord(brief(pair), self._keys.own(pair), partition) for pair in records]
 
     def _phases(self, sealed: SealedStage) -> Iterator[Phase]:
         branch = sealed.draft.branches[0]
@@ -161,7 +176,7 @@ class _Tracer:
                 name, [Lane(f"{owner} task {i}", lane) for i, lane in enumerate(lanes)], detail
             )
 
-    def _at(self, sealed: SealedStage, point: tracing.Point) -> list[list[_Seen]]:
+    def _at(self, sealed: SealedStage, point: tracing.Point) -> list[list[Seen]]:
         return [self._seen[sealed.stage.id, point, number] for number in range(sealed.draft.tasks)]
 
     def _computing(self, sealed: SealedStage, reducing: bool) -> Iterator[_Shown]:
@@ -169,8 +184,16 @@ class _Tracer:
         branch = sealed.draft.branches[0]
         grouped = reducing and not isinstance(branch.head, op.ReadSorted)
         by_key = isinstance(sealed.writer, op.ShuffleByKey)
-        lanes = zip(self._at(sealed, "head"), self._at(sealed, "mapped"), strict=True)
-        linked = [self._linked(head, output, grouped, by_key) for head, output in lanes]
+        if isinstance(branch.head, op.ReadSorted):  # it gives one half of each pair that it reads
+            pairs = (
+                each.record for lane in self._at(sealed.inputs()[0], "mapped") for each in lane
+            )
+            self._keys.store((pair[branch.head.keyed], self._keys.moved(pair)) for pair in pairs)
+        outputs = self._at(sealed, "mapped")
+        lanes = zip(self._at(sealed, "head"), outputs, strict=True)
+        linked = [self._keys.linked(head, output, grouped, by_key) for head, output in lanes]
+        given = zip(chain(*outputs), chain(*(last for _, last in linked)), strict=True)
+        self._keys.store((each.record, shown.keys) for each, shown in given)
         heads = [head for head, _ in linked]
         if isinstance(branch.head, op.ReadSplit):
             yield "split", heads, " and ".join(side.label for side in sealed.draft.branches)
@@ -195,7 +218,7 @@ class _Tracer:
             return
         if isinstance(writer, op.ShuffleByKey) and isinstance(writer.combine, op.Fold | Step):
             combined = [
-                [TraceRecord(each.text, (self._key(*each.key),)) for each in lane]
+                [TraceRecord(each.text, self._keys.own(each.record)) for each in lane]
                 for lane in self._at(sealed, "combined")
             ]
             yield "combine", combined, writer.combine.label
@@ -203,7 +226,10 @@ class _Tracer:
         def shown(records: list[Any], partition: int | None = None) -> list[TraceRecord]:
             if isinstance(writer, op.ShuffleByKey):
                 return self._keyed(records, partition)
-            return [TraceRecord(brief(record), (), partition) for record in records]
+            return [
+                TraceRecord(brief(record), self._keys.moved(record), partition)
+                for record in records
+            ]
 
         parts = range(writer.partitions)
         partitioned = [
@@ -212,25 +238,6 @@ class _Tracer:
         ]
         yield "partition", partitioned, ""
         yield "shuffle", list(map(shown, self._arrivals(sealed))), ""
-
-    def _linked(
-        self, head: list[_Seen], output: list[_Seen], grouped: bool, by_key: bool
-    ) -> tuple[list[TraceRecord], list[TraceRecord]]:
-        """A task's first and last records, with the keys that each has, leads to or came from."""
-        head_keys = [[self._key(*each.key)] if grouped and each.key else [] for each in head]
-        inherited = [list(keys) for keys in head_keys]
-        last = []
-        for each in output:
-            keys = [self._key(*each.key)] if by_key and each.key else []
-            if each.source is not None:
-                head_keys[each.source] += keys * (not grouped)
-                keys += inherited[each.source]
-            last.append(TraceRecord(each.text, tuple(dict.fromkeys(keys))))
-        first = [
-            TraceRecord(each.text, tuple(dict.fromkeys(keys)))
-            for each, keys in zip(head, head_keys, strict=True)
-        ]
-        return first, last
 
     def _part(self, sealed: SealedStage, number: int, part: int) -> list[Any]:
         return as_list(from_frames(self._driver.session.read(sealed.stage, number, part)))
@@ -245,5 +252,5 @@ class _Tracer:
     def _gathered(self, pairs: list[Any]) -> list[TraceRecord]:
         groups: dict[str, tuple[Any, list[Any]]] = {}
         for key, value in sorted(pairs, key=lambda pair: order_key(pair[0])):
-            groups.setdefault(self._key(key), (key, []))[1].append(value)
+            groups.setdefault(self._keys.name(key), (key, []))[1].append(value)
         return self._keyed(list(groups.values()))

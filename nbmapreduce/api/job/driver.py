@@ -18,7 +18,7 @@ from nbmapreduce.api.job.limits import JobLimits
 from nbmapreduce.api.job.settings import job_settings
 from nbmapreduce.core import display
 from nbmapreduce.core.brief import PREVIEW_RECORDS
-from nbmapreduce.core.errors import JobCancelled, JobError, MapReduceError
+from nbmapreduce.core.errors import JobCancelled, JobError, MapReduceError, told_briefly
 from nbmapreduce.core.options import current_options
 from nbmapreduce.core.seams.end_state import EndState, end_state
 from nbmapreduce.core.seams.events import (
@@ -74,7 +74,10 @@ class Driver:
             self._show = display.watch(self.job.summary, self.job.cancel)
             self._at_end.append(unless_begun.pop_all().close)
         jobs.latest[:] = [self.job]
-        self._emit(JobStarted(self.settings.id, self.settings.name, time.time(), background))
+        cluster = self.executor.cluster_id
+        self._emit(
+            JobStarted(self.settings.id, self.settings.name, time.time(), background, cluster)
+        )
         if (timeout := current_options().timeout) is not None:
             self._stop_after(timeout)
 
@@ -92,6 +95,11 @@ class Driver:
 
     def request(self, stage: Stage, tasks: Sequence[int], only_these: bool = False) -> None:
         """Announce what these tasks need, and start on it. Unless `only_these`, more may follow."""
+        self.announce(stage, tasks, only_these)
+        self.session.request(stage, tasks)
+
+    def announce(self, stage: Stage, tasks: Sequence[int], only_these: bool = False) -> None:
+        """Show these tasks, and the stages that they need, as the job's work."""
 
         def is_stored(earlier: Stage) -> bool:
             cache = self._caches.get(earlier.id)
@@ -108,7 +116,6 @@ class Driver:
             if not is_stored(each) and count > self._announced.get(each.id, 0):
                 self._announced[each.id] = count
                 self._emit(each.added(count))
-        self.session.request(stage, tasks)
 
     def _announce_reuse(self, stage: Stage) -> None:
         cache, done = self._caches.get(stage.id), len(history(stage).sizes)
@@ -254,6 +261,8 @@ class Driver:
             error = job_error(error)
         elif isinstance(error, Exception):  # stopping a job also takes away what it was reading
             error = self._reason or error
+        elif isinstance(error, KeyboardInterrupt):
+            error = told_briefly(error, "The job was cancelled.")
         return jobs.Outcome(result, error, debug)
 
     def _release_caches(self, state: EndState) -> None:

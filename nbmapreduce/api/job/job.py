@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from nbmapreduce.core.errors import JobError, UsageError
+from nbmapreduce.core import display
+from nbmapreduce.core.errors import JobError, UsageError, told_briefly
 from nbmapreduce.records import pickling
 from nbmapreduce.views.summary import Attempt, JobSummary, StageSummary, State
 
@@ -77,11 +78,22 @@ class Job:
 
     def result(self, timeout: float | None = None) -> Any:
         """Wait for the job, and return the action's result or raise its error."""
-        if not self._done.wait(timeout):
+        if not self._wait(timeout):
             raise TimeoutError(f"The job is still running after {timeout} seconds.")
         if self._outcome.error is not None:
             raise self._outcome.error
         return self._outcome.result
+
+    def _wait(self, timeout: float | None) -> bool:
+        if threading.current_thread() is not threading.main_thread():  # which no interrupt reaches
+            return self._done.wait(timeout)
+        try:
+            self.summary.awaited = True
+            return self._done.wait(timeout)
+        except KeyboardInterrupt as interrupt:
+            raise told_briefly(interrupt, f"Stopped waiting for {self.name}.") from None
+        finally:
+            self.summary.awaited = False
 
     def debug(self) -> None:
         """Run the failed task again in this process, so that `%debug` lands in your function."""
@@ -107,6 +119,9 @@ class Job:
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return self._view()._repr_mimebundle_(**options)
+
+    def _ipython_display_(self) -> None:
+        display.show_job(self.summary, self.cancel)
 
 
 latest: list[Job] = []

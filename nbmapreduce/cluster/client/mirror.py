@@ -74,6 +74,7 @@ class Mirror:
         self._released: set[str] = set()
         self._blob_uses: Counter[str] = Counter()
         self._unheard_closes: dict[str, protocol.CloseJob] = {}  # recent ones
+        self._master_started: float | None = None
 
     # What the notebook does
 
@@ -152,14 +153,20 @@ class Mirror:
                     key for key, ready in each.ready.items() if ready.location == message.location
                 ]
                 self._withdraw(each, lost)
-        elif (job := self.jobs.get(message.job)) and job.error is None:
-            try:
-                self._hear_of(job, message)
-            except Exception as error:  # from `emit`, which may so end the job
-                job.fail(error)
+        elif job := self.jobs.get(message.job):
+            self._hear_of(job, message)
 
     def _hear_of(self, job: JobMirror, message: protocol.Message) -> None:
+        try:
+            if job.error is None:
+                self._update(job, message)
+        except Exception as error:  # from `emit`, which may so end the job
+            job.fail(error)
+
+    def _update(self, job: JobMirror, message: protocol.Message) -> None:
         match message:
+            case protocol.ClientWelcome(started=started):
+                job.emit(events.MasterRestarted(started))
             case protocol.AttemptNews():
                 _emit_attempt(job, message)
             case protocol.Ready():
@@ -178,6 +185,10 @@ class Mirror:
 
     def _catch_up(self, welcome: protocol.ClientWelcome) -> None:
         self.connected = True
+        if self._master_started not in (None, welcome.started):
+            for job in [*self.jobs.values()]:
+                self._hear_of(job, welcome)
+        self._master_started = welcome.started
         for job_id in welcome.jobs:
             if job_id not in self.jobs:
                 self._send(self._unheard_closes.get(job_id) or protocol.CloseJob(job_id))

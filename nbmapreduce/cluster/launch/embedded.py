@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import sys
 import tempfile
 
 from nbmapreduce.cluster.launch.handle import LauncherHandle, private_folder
@@ -23,6 +24,12 @@ def default_shape(cores: int, workers: int | None, slots: int | None) -> tuple[i
         workers = max(divisors, default=max(cores, 2))
     workers = workers or max(cores // (slots or 1), 2)
     return workers, slots or max(cores // workers, 1)
+
+
+def _owner() -> str:
+    """Jupyter Server tells a kernel its notebook's path. Otherwise it is the script's."""
+    path = os.environ.get("JPY_SESSION_NAME") or "".join(sys.argv[:1])
+    return os.path.basename(path).encode(errors="replace").decode()
 
 
 class Embedded:
@@ -54,7 +61,9 @@ class Embedded:
             # Workers first, since their task processes take longest to be ready.
             members: list[MasterSettings | WorkerSettings] = [
                 *(self._next_worker("default") for _ in range(self.size)),
-                MasterSettings(self.access, self.folder, replicas, store, heartbeat_timeout),
+                MasterSettings(
+                    self.access, self.folder, replicas, store, heartbeat_timeout, _owner()
+                ),
             ]
             self._launch = LauncherHandle([self.scratch, self.folder], members, listener, self._log)
         self.launcher_pid = self._launch.process.pid

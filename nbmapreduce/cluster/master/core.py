@@ -21,6 +21,7 @@ NO_WORKERS_NOTICE = 5.0
 class Core:
     def __init__(self, relations: Relations, now: float, heartbeat_timeout: float) -> None:
         self.state = MasterState(relations, now)
+        self.started = now
         self.placement_held = False
         self._timeout = heartbeat_timeout
         self.beat_seconds = min(heartbeat_timeout / BEATS_PER_TIMEOUT, 1.0)
@@ -140,7 +141,9 @@ class Core:
         client.connected, client.heard, client.embedded = True, self.state.now, hello.embedded
         self.state.commands.to_clients.pop(client.id, None)
         stages = {stage.id: bool(stage.keep) for stage in client.stages.values()}
-        welcome = protocol.ClientWelcome(stages, [*client.jobs], self.beat_seconds, self._silence)
+        welcome = protocol.ClientWelcome(
+            stages, [*client.jobs], self.beat_seconds, self._silence, self.started
+        )
         self.state.tell_client(client.id, welcome, awaited=True)
         self.state.tell_client(client.id, self._roster())
 

@@ -37,6 +37,7 @@ CREATE INDEX IF NOT EXISTS _attempt_by_job ON task_attempt(job);
 CREATE INDEX IF NOT EXISTS _attempt_by_state ON task_attempt(state);
 CREATE TABLE IF NOT EXISTS task_tracker(name PRIMARY KEY, host, rack, slots, running, queued, state,
     pid, url, memory, slowdown, joined, _life, _folder, _embedded);
+CREATE TABLE IF NOT EXISTS master(pid, start);
 CREATE TABLE IF NOT EXISTS _witness(job, attempt, PRIMARY KEY (job, attempt)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS _definition(stage PRIMARY KEY, spec);
 CREATE TABLE IF NOT EXISTS _blob(id PRIMARY KEY, data, file);

@@ -47,6 +47,7 @@ class Master:
         self._lagging = False
         self.db = self._relations.db
         self._core = Core(self._relations, time.time(), settings.heartbeat_timeout)
+        self._relations.execute("INSERT INTO master VALUES (?,?)", os.getpid(), self._core.started)
         self._remove_unused_blobs(before=math.inf)
         self._peers: dict[str, dict[str, Control]] = {"worker": {}, "client": {}}
         self._versions = own_versions(with_packages=False)
@@ -61,6 +62,7 @@ class Master:
         self._ticks_fast = True
         self.services = {kind.name: kind(self) for kind in SERVICES}
         self._core.state.holders = self.services["storage"].holders
+        self._commit()
 
     def serve(self, listener: socket.socket) -> None:
         plugged = [route for service in self.services.values() for route in service.routes()]

@@ -19,11 +19,15 @@ class Message(Struct, tag=True, array_like=True):
     pass
 
 
+FAILED_ATTEMPT = ("failed", "lost")  # the states that lists of jobs count as failed attempts
+
+
 class WireReport(tasks.Report):
     """A report on its way to the notebook, which alone unpickles it."""
 
     # In place of `counters`, since MessagePack has no integer past 64 bits and no lone surrogate.
     pickled_counters: bytes = b""
+    shown_counters: dict[str, int | float] = {}  # for the status page: as near as it can carry
 
 
 class BlobData(Struct, array_like=True):
@@ -259,6 +263,7 @@ class ClientWelcome(Message):
     jobs: list[str]
     beat_seconds: float
     silence_seconds: float
+    started: float  # when this master did, which tells it from its successor
 
 
 class Workers(Message):

@@ -13,6 +13,7 @@ class MasterSettings(Struct, frozen=True):
     replicas: int = 2
     store: str | None = None  # an embedded cluster's store; otherwise workers bring volumes
     heartbeat_timeout: float = HEARTBEAT_TIMEOUT
+    owner: str = ""  # for people: the notebook, script or connection file that it was started for
 
 
 class WorkerSettings(Struct, frozen=True):

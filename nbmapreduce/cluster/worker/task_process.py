@@ -6,6 +6,7 @@ import pickle
 import sys
 import threading
 import traceback
+from decimal import Decimal
 
 import msgspec
 from msgspec import msgpack, structs
@@ -57,7 +58,17 @@ def packed(report: Report) -> protocol.WireReport:
     if report.counters:
         plain = {str.__str__(name): total for name, total in report.counters.items()}
         travelling.counters, travelling.pickled_counters = {}, pickle.dumps(plain)
+        travelling.shown_counters = {
+            name.encode(errors="backslashreplace").decode(): _within_64_bits(total)
+            for name, total in plain.items()
+        }
     return travelling
+
+
+def _within_64_bits(total: float) -> float:
+    if isinstance(total, int) and total.bit_length() < 64:
+        return int(total)
+    return float(Decimal(total))  # which is infinite where `float(total)` would raise
 
 
 class Sweeper:

@@ -20,6 +20,7 @@ class JobStarted(Struct, frozen=True, tag=True):
     name: str
     time: float
     background: bool = False  # from `submit()`: it outlives the cell
+    cluster: str = ""  # its id, if it has a status page
 
 
 class StageAdded(Struct, frozen=True, tag=True):
@@ -81,6 +82,12 @@ class Notice(Struct, frozen=True, tag=True):
     text: str
 
 
+class MasterRestarted(Struct, frozen=True, tag=True):
+    """The master died while the job ran, and another took its place at `time`."""
+
+    time: float
+
+
 class Output(Struct, frozen=True, tag=True):
     """What the tasks printed, after the job's rate limit. Views show this, not a report's."""
 
@@ -101,6 +108,7 @@ Event = (
     | AttemptEnded
     | Reused
     | Notice
+    | MasterRestarted
     | Output
     | JobEnded
 )

@@ -181,6 +181,8 @@ class TaskFailed(Exception):
 class Executor(Protocol):
     """Somewhere to run jobs. `mr.start`, `mr.connect` and `mr.inline` each return one."""
 
+    cluster_id: str  # empty unless a master serves a status page
+
     @property
     def slots(self) -> int:
         """How many tasks run at once. It never affects a plan, only how far `take` looks ahead."""

@@ -1,5 +1,7 @@
 from operator import add
 
+import pytest
+
 import nbmapreduce as mr
 
 
@@ -25,6 +27,66 @@ def test_a_key_can_be_followed_from_input_to_output():
         ("'a=2'", ("'a'",)),
         ("'b=1'", ("'b'",)),
     ]
+
+
+def words(line):
+    for word in line.split():
+        yield word, 1
+
+
+def total(word, ones):
+    yield word, sum(ones)
+
+
+class Ranking:
+    def __init__(self):
+        self.counts = []
+
+    def __call__(self, word, ones):
+        self.counts.append((sum(ones), word))
+
+    def close(self):
+        return sorted(self.counts)
+
+
+LINES = mr.from_items(["a b", "b c b"], 2)
+PAIRS = mr.from_items([("a", 1), ("b", 2)], 2)
+
+
+@pytest.mark.parametrize(
+    "dataset, first, last",
+    [
+        (LINES.map_reduce(words), ["'a b'", "'b c b'"], ["('b', 1)"] * 3),
+        (PAIRS.join(PAIRS), ["('b', 2)"], ["('b', (2, 2))"]),
+        (PAIRS.join(PAIRS, partitions=2), ["('b', 2)"], ["('b', (2, 2))"]),
+        (LINES.map_reduce(words, total).sort(lambda p: -p[1]), ["'a b'", "'b c b'"], ["('b', 3)"]),
+        (LINES.map_reduce(words, total).values().sort(partitions=1), ["'a b'", "'b c b'"], ["3"]),
+        (LINES.map_reduce(words, Ranking, partitions=1), ["'a b'", "'b c b'"], ["(3, 'b')"]),
+    ],
+    ids=["map", "broadcast join", "shuffled join", "sort", "sort in one task", "close"],
+)
+def test_a_key_is_found_in_every_phase(dataset, first, last):
+    way = [
+        [record.text for lane in phase.lanes for record in lane.records if "'b'" in record.keys]
+        for phase in dataset.trace().phases
+    ]
+    assert all(way)
+    assert (way[0], way[-1]) == (first, last)
+
+
+def test_keys_that_are_shortened_alike_stay_apart():
+    keys = ["x" * 200 + middle + "x" * 200 for middle in "ab"]
+    trace = mr.from_items(keys).frequencies().trace()
+    assert len(trace.keys) == 2
+    grouped = next(phase for phase in trace.phases if phase.name == "sort and group")
+    assert len(sum(texts(grouped), [])) == 2
+
+
+def test_a_trace_says_where_the_whole_job_has_other_partitions():
+    pairs = mr.from_items(range(1000), 8).map(lambda n: (n, n))
+    assert "8 map tasks and 8 partitions, so" in pairs.group_by_key().trace().note
+    assert pairs.group_by_key(partitions=2).trace().note.endswith("has 8 map tasks.")
+    assert PAIRS.group_by_key().trace().note == ""
 
 
 def test_only_the_first_records_are_traced():

@@ -33,6 +33,7 @@ class _Status(_Page):
         master = self.master
         store = cast(StorageService, master.services["storage"]).status()
         workers, relations = master.relation("task_tracker"), master.relation_names()
+        masters, owner = master.relation("master"), master.settings.owner
         job, relation = self.get_query_argument("job", ""), self.get_query_argument("relation", "")
         if relation and relation not in relations:
             raise HTTPError(404)
@@ -48,7 +49,9 @@ class _Status(_Page):
                 jobs, details = read_jobs(master.database, job)
                 storage = render_storage(store)
                 url = master.access.url
-                page = status.status_page(url, workers, jobs, details, storage, relations)
+                page = status.status_page(
+                    url, owner, masters, workers, jobs, details, storage, relations
+                )
             return page, status.CONTENT_SECURITY_POLICY
 
         # On a thread, so that a large job's page does not hold up scheduling.
@@ -58,15 +61,19 @@ class _Status(_Page):
 
 
 class _Headline(_Page):
-    """One line of text, for a list of clusters."""
+    """For a list of clusters: a name, and on a last line how it is doing."""
 
     def get(self) -> None:
         from nbmapreduce.views.cluster import capacity
-        from nbmapreduce.views.text import plural
+        from nbmapreduce.views.text import format_clock, plural
 
         (running,) = self.master.db.execute(
             "SELECT count(*) FROM job WHERE state = 'running'"
         ).fetchone()
+        (start,) = self.master.db.execute("SELECT min(start) FROM master").fetchone()
         workers = self.master.relation("task_tracker")
         self.set_header("Content-Type", "text/plain; charset=utf-8")
-        self.write(f"{capacity(workers)}, {plural(running, 'running job')}")
+        self.write(
+            f"{self.master.settings.owner or self.master.access.id}\n"
+            f"{capacity(workers)}, {plural(running, 'running job')}, since {format_clock(start)}"
+        )

@@ -7,9 +7,10 @@ from typing import Any
 from msgspec import msgpack
 
 from nbmapreduce.cluster.master.relations import open_for_reading, public_columns
+from nbmapreduce.cluster.transport.protocol import FAILED_ATTEMPT, WireReport
 from nbmapreduce.core.seams import events
 from nbmapreduce.core.seams.lineage import LinkSpec
-from nbmapreduce.core.seams.tasks import Progress, Report
+from nbmapreduce.core.seams.tasks import Progress
 from nbmapreduce.views.html import Table
 from nbmapreduce.views.job import JobView
 from nbmapreduce.views.status import JobDetail
@@ -22,9 +23,9 @@ LISTED_ATTEMPTS = 20
 LISTED_ROWS = 200
 CELL_WIDTH = 120
 
-JOBS = """
+JOBS = f"""
 SELECT job.*, count(a.id) FILTER (WHERE a.state = 'accepted') AS accepted,
-    count(a.id) FILTER (WHERE a.state IN ('failed', 'lost')) AS failed,
+    count(a.id) FILTER (WHERE a.state IN {FAILED_ATTEMPT}) AS failed,
     total(a.bytes_in) FILTER (WHERE a.state = 'accepted') AS bytes_in,
     total(a.bytes_out) FILTER (WHERE a.state = 'accepted') AS bytes_out
 FROM (SELECT id, name, state, start, finish, error FROM job
@@ -41,6 +42,7 @@ WHERE job_stage.job = :job ORDER BY began IS NULL, began, requested, stage.rowid
 """
 LINKS = "SELECT source, wide, first, count FROM stage_input WHERE stage = ? ORDER BY position"
 ATTEMPTS = "SELECT * FROM task_attempt WHERE job = :job AND start IS NOT NULL ORDER BY start, id"
+RESTARTS = "SELECT start FROM master WHERE start > :start AND start < coalesce(:finish, 9e999)"
 LISTED = """
 SELECT stage.name AS stage, a.task, attempt, a.tracker, a.state, progress, reason, error, label
 FROM task_attempt a JOIN stage ON stage.id = a.stage LEFT JOIN task USING (stage, task)
@@ -88,7 +90,7 @@ def _detail(db: sqlite3.Connection, job: dict[str, Any]) -> JobDetail:
     for event in _replay(db, job):
         summary.apply(event)
     view = JobView(summary, expanded=True)
-    return JobDetail(view, attempts("running"), attempts("failed", "lost"))
+    return JobDetail(view, attempts("running"), attempts(*FAILED_ATTEMPT))
 
 
 def _replay(db: sqlite3.Connection, job: dict[str, Any]) -> Iterator[events.Event]:
@@ -107,9 +109,12 @@ def _replay(db: sqlite3.Connection, job: dict[str, Any]) -> Iterator[events.Even
             progress = Progress(row["progress"] or 0, row["records_in"] or 0, row["bytes_in"] or 0)
             yield events.AttemptProgressed(*which, progress)
         else:
-            report = msgpack.decode(row["_report"], type=Report) if row["_report"] else None
+            report = msgpack.decode(row["_report"], type=WireReport) if row["_report"] else None
             if report:
                 report.samples = []  # the leftovers only: most went to the notebook as progress
+                report.counters = report.shown_counters
             yield events.AttemptEnded(*which, row["finish"] or row["start"], row["state"], report)
+    for (moment,) in db.execute(RESTARTS, job):
+        yield events.MasterRestarted(moment)
     if job["state"] != "running":
         yield events.JobEnded(job["finish"] or job["start"], job["state"], job["error"] or "")
