@@ -5,13 +5,26 @@ taken from. So nothing is merged twice, and it makes no difference what is chang
 """
 
 import ast
+import heapq
 import operator
 import sys
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import FunctionType, ModuleType
 from typing import Any
 
+from nbmapreduce.compiler.merge_terms import (
+    HELD,
+    ITEM,
+    Edited,
+    Merged,
+    Position,
+    Total,
+    Unknown,
+    is_operand,
+    is_part,
+    narrowed,
+)
 from nbmapreduce.compiler.translate.changes import Edit, Edits, Level, Unchangeable
 from nbmapreduce.compiler.tree import Missing
 from nbmapreduce.compiler.usage import plain_definition
@@ -23,53 +36,27 @@ from nbmapreduce.plan.merges import (
     Entries,
     Entry,
     Fields,
+    Items,
     KnownMerge,
     Merge,
     Operand,
     Part,
     Path,
+    Sorted,
     Types,
     Whole,
     merges_within,
 )
 
 _DICTS = (dict, Counter, defaultdict)
-_OPERATORS: dict[type, Action] = {ast.Add: "add", ast.BitOr: "or"}
-_ITEM, _HELD = object(), object()  # in a path: a loop's item or key, and what a dict holds under it
-
-
-class _Unknown(Exception):
-    """The function has no such form."""
-
-
-@dataclass(frozen=True)
-class _Total:
-    """A part of the first argument as it came, or a copy of it."""
-
-    path: Path
-    types: Types = None
-    copied: bool = False
-
-
-@dataclass(frozen=True)
-class _Merged:
-    path: Path
-    merge: Merge
-    operand: Operand
-
-
-@dataclass(frozen=True)
-class _Edited:
-    """A part of the first argument, with new values in some of its fields."""
-
-    total: _Total
-    fields: dict[Any, Any]
+_OPERATORS: dict[type, Action] = {ast.Add: "add", ast.BitOr: "or", ast.BitAnd: "and"}
+_SET_METHODS: dict[str, Action] = {"union": "or", "intersection": "and"}
 
 
 def known_merge(function: Any) -> KnownMerge | None:
     """For a function of two totals."""
     known = _read(function)
-    return known if known and _is_part(known.operand, ()) else None
+    return known if known and is_part(known.operand, ()) else None
 
 
 def known_step(function: Any) -> KnownMerge | None:
@@ -95,7 +82,7 @@ def _read(function: Any) -> KnownMerge | None:
         return None
     try:
         return _Reader(function, *names).read(statements_of(node))
-    except _Unknown:
+    except Unknown:
         return None
 
 
@@ -103,34 +90,23 @@ def _as_merge(function: Any) -> Whole | None:
     known = [
         *((each, Whole("add")) for each in (operator.add, operator.iadd)),
         *((each, Whole("or")) for each in (operator.or_, operator.ior)),
+        *((each, Whole("and")) for each in (operator.and_, operator.iand)),
         (min, Whole("min")),
         (max, Whole("max")),
         (set.union, Whole("or", (set,))),
+        (set.intersection, Whole("and", (set,))),
     ]
     if numpy := sys.modules.get("numpy"):
         known.append((numpy.add, Whole("add", (numpy.ndarray,))))
     return next((merge for each, merge in known if each is function), None)
 
 
-def _is_part(operand: Operand, path: Path) -> bool:
-    """Whether it is the value's own part at `path`, perhaps taken apart into fields."""
-    if isinstance(operand, Display) and operand.kind is tuple:
-        return all(_is_part(item, (*path, key)) for key, item in operand.items.items())
-    return operand == Part(path)
-
-
-def _narrowed(types: Types, others: Types) -> Types:
-    if types is None or others is None:
-        return others if types is None else types
-    return tuple(kind for kind in types if kind in others)
-
-
 class _Reader:
     def __init__(self, function: FunctionType, total: str, value: str) -> None:
         self._function, code = function, function.__code__
         self._locals = {*code.co_varnames, *code.co_cellvars}
-        self._names: dict[str, Any] = {total: _Total(()), value: Part(())}
-        self._shapes: dict[type, set[tuple[Path, int | None]]] = {_Total: set(), Part: set()}
+        self._names: dict[str, Any] = {total: Total(()), value: Part(())}
+        self._shapes: dict[type, set[tuple[Path, int | None]]] = {Total: set(), Part: set()}
         self._unused = 0  # merges and copies that have not reached the result
 
     def read(self, body: list[ast.stmt]) -> KnownMerge:
@@ -142,7 +118,7 @@ class _Reader:
                 merge, operand = self._settled(self._term(result), ())
                 if not self._unused:
                     return KnownMerge(merge, operand, *map(frozenset, self._shapes.values()))
-        raise _Unknown
+        raise Unknown
 
     def _callee(self, node: ast.expr) -> Any:
         match node:
@@ -165,7 +141,7 @@ class _Reader:
             case ast.For(target, items, [Edit() as edit], []):
                 self._loop(target, items, edit)
             case _:
-                raise _Unknown
+                raise Unknown
 
     def _bind(self, target: ast.expr, term: Any) -> None:
         match target, term:
@@ -173,15 +149,15 @@ class _Reader:
                 self._names[name] = term
             case ast.Tuple(targets), Display(kind, items) if kind is tuple:
                 if len(targets) != len(items):
-                    raise _Unknown
+                    raise Unknown
                 for each, item in zip(targets, items.values(), strict=True):
                     self._bind(each, item)
-            case ast.Tuple(targets), _Total() | Part() if _HELD not in term.path:
+            case ast.Tuple(targets), Total() | Part() if HELD not in term.path:
                 self._shapes[type(term)].add((term.path, len(targets)))
                 for position, each in enumerate(targets):
                     self._bind(each, self._field(term, position))
             case _:
-                raise _Unknown
+                raise Unknown
 
     def _loop(self, target: ast.expr, items: ast.expr, edit: Edit) -> None:
         """A loop that adds each of the value's items or entries is a merge with all of them."""
@@ -189,55 +165,138 @@ class _Reader:
         match items:
             case ast.Call(ast.Attribute(owner, name), [], []) if name in ("items", "keys"):
                 items, method = owner, name
-        source = self._term(items)
+        by_position = None if method else self._positions(items)
+        source = Part(by_position[0]) if by_position else self._term(items)
         if not isinstance(source, Part):
-            raise _Unknown
-        item, held = Part((*source.path, _ITEM)), Part((*source.path, _HELD))
+            raise Unknown
+        item, held = Part((*source.path, ITEM)), Part((*source.path, HELD))
+        each = Display(tuple, {0: item, 1: held}) if method == "items" else item
         before = dict(self._names)
-        self._bind(target, Display(tuple, {0: item, 1: held}) if method == "items" else item)
+        self._bind(target, by_position[1] if by_position else each)
         turn = {name for name, term in self._names.items() if term is not before.get(name)}
 
-        def for_all(merged: _Merged) -> _Merged:
+        def for_all(merged: Merged) -> Merged:
             match merged.merge, merged.operand:
-                case Entries(), Entry(key, value) if key == item and _is_part(value, held.path):
+                case Items(), _:
+                    return merged
+                case Entries(), Entry(key, value) if key == item and is_part(value, held.path):
                     return replace(merged, operand=source)
                 case Whole("extend" | "update"), Display(_, items) if not method:
                     if items == {0: item}:
                         return replace(merged, operand=source)
-            raise _Unknown
+            raise Unknown
 
         self._bind(edit.target, self._edited(self._term(edit.target), edit.levels, edit, for_all))
         for name in turn:
             del self._names[name]
 
+    def _positions(self, items: ast.expr) -> tuple[Path, Any] | None:
+        """For a loop by position: the part that it goes along, and what each turn is given."""
+        match items:
+            case ast.Call(called, [ast.Call(inner, [owner], [])], []) if (
+                self._callee(called) is range and self._callee(inner) is len
+            ):
+                path = self._held(owner).path[:-1]
+                return path, Position(path)
+            case ast.Call(called, [owner], []) if self._callee(called) is enumerate:
+                path = (held := self._held(owner)).path[:-1]
+                return path, Display(tuple, {0: Position(path), 1: held})
+            case ast.Call(called, [a, b], []) if self._callee(called) is zip:
+                both: dict[Any, Any] = {0: self._held(a), 1: self._held(b)}
+                if both[0].path == both[1].path:
+                    return both[0].path[:-1], Display(tuple, both)
+                raise Unknown
+        return None
+
+    def _held(self, owner: ast.expr) -> Total | Part:
+        term = self._term(owner)
+        if not isinstance(term, Total | Part) or term != type(term)(term.path):
+            raise Unknown
+        return type(term)((*term.path, HELD))
+
+    def _item_by_item(self, node: ast.expr, kind: type) -> Merged:
+        """A new list or tuple, of what a comprehension or `map` makes of both sides' items."""
+        match node:
+            case ast.ListComp(item, [loop]) | ast.GeneratorExp(item, [loop]) if not loop.ifs:
+                if not (by_position := self._positions(loop.iter)):
+                    raise Unknown
+                before = dict(self._names)
+                self._locals |= {n.id for n in ast.walk(loop.target) if isinstance(n, ast.Name)}
+                self._bind(loop.target, by_position[1])
+                path, term, self._names = by_position[0], self._term(item), before
+            case ast.Call(called, [function, a, b], []) if self._callee(called) is map:
+                if not (merge := _as_merge(self._callee(function))):
+                    raise Unknown
+                path, term = (
+                    self._held(a).path[:-1],
+                    self._merged(self._held(a), merge, self._held(b)),
+                )
+            case _:
+                raise Unknown
+        return self._each_item(Total(path), term, kind)
+
+    def _each_item(self, total: Total, term: Any, kind: type) -> Merged:
+        merge, operand = self._settled(term, path := (*total.path, HELD))
+        if not is_part(operand, path):
+            raise Unknown
+        return self._merged(total, Items(merge, (kind,)), Part(total.path))
+
+    def _sorted(self, joined: ast.expr, keywords: list[ast.keyword], merge: Sorted) -> Merged:
+        for keyword in keywords:
+            match keyword.arg, keyword.value:
+                case "reverse", ast.Constant(bool(reverse)) if merge.count is None:
+                    merge = replace(merge, reverse=reverse)
+                case "key", ast.Lambda() as key if len(names := parameters_of(key)) == 1:
+                    match key.body:
+                        case ast.Subscript(ast.Name(name), ast.Constant(int(field) | str(field))):
+                            merge = replace(merge, key=(field,))
+                        case _:
+                            raise Unknown
+                    if [name] != list(names):
+                        raise Unknown
+                case _:
+                    raise Unknown
+        term = self._term(joined)
+        if not isinstance(term, Merged) or term.merge != Whole("add"):
+            raise Unknown
+        return replace(term, merge=merge)
+
+    def _count(self, node: ast.expr) -> int:
+        if type(count := self._callee(node)) is not int or not 0 <= count < 1 << 31:
+            raise Unknown
+        return count
+
     def _edited(self, term: Any, levels: list[Level], edit: Edit, then: Any = None) -> Any:
         """`term`, once the edit is made at the keys `levels`. `then` sees the merge in it."""
         if not levels:
             result = self._acted(term, edit)
-            if then and not isinstance(result, _Merged):
-                raise _Unknown
+            if then and not isinstance(result, Merged):
+                raise Unknown
             return then(result) if then else result
         level, *deeper = levels
         key = self._term(level.key)
         stores = not deeper and edit.action not in ("append", "extend", "add", "update")
         if isinstance(key, Constant) and level.missing is Missing.ASK:
             new = self._edited(self._field(term, key.value), deeper, edit, then)
-            term = term if isinstance(term, _Edited) else _Edited(term, {})
-            if not isinstance(term.total, _Total):
-                raise _Unknown
-            types = _narrowed(term.total.types, (list, dict) if stores else None)
-            return _Edited(replace(term.total, types=types), term.fields | {key.value: new})
-        if not isinstance(term, _Total) or level.missing is Missing.FIELD:
-            raise _Unknown
-        path = (*term.path, _HELD)
-        merge, operand = self._settled(self._edited(_Total(path), deeper, edit), path)
+            term = term if isinstance(term, Edited) else Edited(term, {})
+            if not isinstance(term.total, Total):
+                raise Unknown
+            types = narrowed(term.total.types, (list, dict) if stores else None)
+            return Edited(replace(term.total, types=types), term.fields | {key.value: new})
+        if not isinstance(term, Total) or level.missing is Missing.FIELD:
+            raise Unknown
+        path = (*term.path, HELD)
+        if key == Position(term.path) and level.missing is Missing.ASK:
+            merged = self._each_item(term, self._edited(Total(path), deeper, edit), list)
+            return then(merged) if then else merged
+        merge, operand = self._settled(self._edited(Total(path), deeper, edit), path)
         default: Any = "own" if level.missing is Missing.ASK else self._term(level.default)
         if merge == Whole("last") or (
             level.missing is Missing.INSTEAD and repr(default) == repr(operand)
         ):
             default = "value"
         elif level.missing is Missing.INSTEAD or not isinstance(default, str | Constant):
-            raise _Unknown
+            raise Unknown
         merged = self._merged(term, Entries(merge, _DICTS, default), Entry(key, operand))
         return then(merged) if then else merged
 
@@ -254,24 +313,22 @@ class _Reader:
                 return self._merged(term, Whole("add"), value)
             case "min" | "max" | "extend" | "update":
                 return self._merged(term, Whole(edit.action), value)
-        raise _Unknown
+        raise Unknown
 
-    def _merged(self, total: Any, merge: Whole | Entries, operand: Any) -> _Merged:
-        if not isinstance(total, _Total) or not _is_operand(operand):
-            raise _Unknown
+    def _merged(self, total: Any, merge: Whole | Entries | Items, operand: Any) -> Merged:
+        if not isinstance(total, Total) or not is_operand(operand):
+            raise Unknown
         self._unused += 1 - total.copied
-        return _Merged(
-            total.path, replace(merge, types=_narrowed(merge.types, total.types)), operand
-        )
+        return Merged(total.path, replace(merge, types=narrowed(merge.types, total.types)), operand)
 
     def _field(self, term: Any, key: Any) -> Any:
-        if isinstance(term, _Edited):
+        if isinstance(term, Edited):
             return term.fields.get(key) or self._field(term.total, key)
-        if not isinstance(term, _Total | Part) or type(key) not in (int, str):
-            raise _Unknown
-        if _ITEM in term.path:
-            raise _Unknown
-        if _HELD not in term.path:  # there, only a merge reads a field, and it checks for itself
+        if not isinstance(term, Total | Part) or type(key) not in (int, str):
+            raise Unknown
+        if ITEM in term.path:
+            raise Unknown
+        if HELD not in term.path:  # there, only a merge reads a field, and it checks for itself
             self._shapes[type(term)].add(((*term.path, key), None))
         return type(term)((*term.path, key))
 
@@ -290,23 +347,41 @@ class _Reader:
                 return self._merged(self._term(a), Whole("or", (dict,)), self._term(b))
             case ast.Dict(keys, values) if None not in keys:
                 return self._dict(list(map(self._term, keys)), list(map(self._term, values)))  # type: ignore[arg-type]
+            case ast.ListComp():
+                return self._item_by_item(node, list)
+            case ast.Subscript(owner, ast.Slice(None, ast.expr() as stop, None)):
+                match self._term(owner):
+                    case Merged(merge=Sorted(None) as merge) as term:
+                        return replace(term, merge=replace(merge, count=self._count(stop)))
             case ast.Subscript(owner, index):
                 term, key = self._term(owner), self._term(index)
-                if isinstance(term, Part) and key == Part((*term.path, _ITEM)):
-                    return Part((*term.path, _HELD))
+                if isinstance(term, Total | Part) and key == Position(term.path):
+                    return self._held(owner)
+                if isinstance(term, Part) and key == Part((*term.path, ITEM)):
+                    return Part((*term.path, HELD))
                 return self._field(term, key.value if isinstance(key, Constant) else None)
             case ast.BinOp(a, sign, b) if type(sign) in _OPERATORS:
                 return self._merged(self._term(a), Whole(_OPERATORS[type(sign)]), self._term(b))
+            case ast.Call(called, [joined], keywords) if self._callee(called) is sorted:
+                return self._sorted(joined, keywords, Sorted())
+            case ast.Call(called, [count, joined], keywords) if (
+                largest := self._callee(called) is heapq.nlargest
+            ) or self._callee(called) is heapq.nsmallest:
+                return self._sorted(joined, keywords, Sorted(self._count(count), largest))
+            case ast.Call(
+                called, [ast.GeneratorExp() | ast.ListComp() | ast.Call() as items], []
+            ) if (kind := self._callee(called)) is list or kind is tuple:
+                return self._item_by_item(items, kind)
             case ast.Call(called, arguments, []):
                 return self._call(called, arguments)
-        raise _Unknown
+        raise Unknown
 
     def _dict(self, keys: list[Any], values: list[Any]) -> Any:
         names = [key.value for key in keys if isinstance(key, Constant) and type(key.value) is str]
         if len(set(names)) == len(keys):
             return Display(dict, dict(zip(names, values, strict=True)))
         if len(keys) > 1:
-            raise _Unknown
+            raise Unknown
         return Entry(*keys, *values)
 
     def _call(self, called: ast.expr, arguments: list[ast.expr]) -> Any:
@@ -317,48 +392,40 @@ class _Reader:
                 return self._merged(a, merge, b)
             case _, [] if is_container:
                 return Constant(function())
-            case _, [_Total() as total] if is_container:
+            case _, [Total() as total] if is_container:
                 return self._copy(total, (function,))
             case _, [term] if function is Unchangeable:
                 return term
             case ast.Attribute(owner, "copy"), []:
                 return self._copy(self._term(owner), (list, set, *_DICTS))
-            case ast.Attribute(owner, "union"), [b]:
-                return self._merged(self._term(owner), Whole("or", (set, frozenset)), b)
-        raise _Unknown
+            case ast.Attribute(owner, name), [b] if action := _SET_METHODS.get(name):
+                return self._merged(self._term(owner), Whole(action, (set, frozenset)), b)
+        raise Unknown
 
-    def _copy(self, total: Any, types: Types) -> _Total:
-        if not isinstance(total, _Total) or total.types:
-            raise _Unknown
+    def _copy(self, total: Any, types: Types) -> Total:
+        if not isinstance(total, Total) or total.types:
+            raise Unknown
         self._unused += 1
-        return _Total(total.path, types, copied=True)
+        return Total(total.path, types, copied=True)
 
     def _settled(self, term: Any, path: Path) -> tuple[Merge, Operand]:
         """What happens to the total's part at `path`, if `term` takes its place."""
         match term:
-            case _Merged() if term.path == path:
+            case Merged() if term.path == path:
                 self._unused -= 1
                 return term.merge, term.operand
-            case _Total(found, None) if found == path:
+            case Total(found, None) if found == path:
                 return Whole("first"), Part(path)
             case Display(kind, fields) if kind is not set:
                 types: Types = (kind,)
-            case _Edited(total, fields) if total.path == path:
+            case Edited(total, fields) if total.path == path:
                 types = total.types
                 self._unused -= total.copied
             case Part() | Constant():
                 return Whole("last"), term
             case _:
-                raise _Unknown
+                raise Unknown
         parts = {key: self._settled(item, (*path, key)) for key, item in fields.items()}
         merges = {key: merge for key, (merge, _) in parts.items()}
         operands = {key: operand for key, (_, operand) in parts.items()}
         return Fields(merges, types, isinstance(term, Display)), Display(tuple, operands)
-
-
-def _is_operand(term: Any) -> bool:
-    if isinstance(term, Display):
-        return all(map(_is_operand, term.items.values()))
-    if isinstance(term, Entry):
-        return _is_operand(term.key) and _is_operand(term.value)
-    return isinstance(term, Part | Constant)

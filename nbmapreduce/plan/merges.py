@@ -6,7 +6,7 @@ Every form is associative, so it says what becomes of any number of values.
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Action = Literal["add", "or", "min", "max", "update", "extend", "first", "last"]
+Action = Literal["add", "or", "and", "min", "max", "update", "extend", "first", "last"]
 Key = int | str
 Path = tuple[Any, ...]  # the keys that lead to a part of a value
 Types = tuple[type, ...] | None  # the only types on which the function does this; None for any
@@ -14,7 +14,7 @@ Types = tuple[type, ...] | None  # the only types on which the function does thi
 
 @dataclass(frozen=True)
 class Whole:
-    """Python's `+`, `|`, `min`, `max`, `update` or `extend`, or keeping one of the two."""
+    """Python's `+`, `|`, `&`, `min`, `max`, `update` or `extend`, or keeping one of the two."""
 
     action: Action
     types: Types = None
@@ -39,7 +39,25 @@ class Entries:
     default: "Literal['value', 'own'] | Constant"
 
 
-Merge = Whole | Fields | Entries
+@dataclass(frozen=True)
+class Items:
+    """The items that two tuples or lists of one length have at the same position are merged."""
+
+    merge: "Merge"
+    types: Types
+
+
+@dataclass(frozen=True)
+class Sorted:
+    """Two lists are joined and sorted, and the first `count` items stay."""
+
+    count: int | None = None
+    reverse: bool = False
+    key: Path = ()  # the part of an item that it is sorted by
+    types: Types = (list,)
+
+
+Merge = Whole | Fields | Entries | Items | Sorted
 
 
 @dataclass(frozen=True)
@@ -84,5 +102,5 @@ class KnownMerge:
 
 def merges_within(merge: Merge) -> list[Merge]:
     inner = merge.merges.values() if isinstance(merge, Fields) else []
-    inner = [merge.merge] if isinstance(merge, Entries) else inner
+    inner = [merge.merge] if isinstance(merge, Entries | Items) else inner
     return [merge, *(each for part in inner for each in merges_within(part))]

@@ -41,6 +41,7 @@ IMMUTABLE: frozenset[type] = frozenset(
 )
 KEPT = (enum.Enum, types.ModuleType, types.BuiltinFunctionType, *pickling.NAMED)
 _DICTS = frozenset([dict, Counter, defaultdict, OrderedDict])
+_FROZEN = frozenset([tuple, frozenset])
 _PICKLE_HOOKS = ("__new__", "__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
 _HALVES = itemgetter(0), itemgetter(1)
 _MANY = 16  # items, from which copying them together pays
@@ -76,7 +77,7 @@ def copier_for(records: list[Any]) -> Copier:
 def _flat_copier(records: list[Any], instances: bool = True) -> Copier | None:
     """`instances` is false within a record, where an instance is copied on its own."""
     kinds = set(map(type, records))
-    if kinds <= IMMUTABLE or (kinds - IMMUTABLE == {tuple} and all_immutable(records)):
+    if kinds <= IMMUTABLE or (kinds - IMMUTABLE <= _FROZEN and all_immutable(records)):
         return lambda some: some
     kind: Any = kinds.pop()
     if kinds:
@@ -108,12 +109,12 @@ def _copy_instances(records: list[Any]) -> list[Any]:
 
 
 def all_immutable(records: list[Any]) -> bool:
-    """Whether all are immutable scalars, or tuples of such. No Python runs for each record."""
+    """Whether all are immutable scalars, or tuples and frozensets of such."""
     while not _all_immutable(kinds := set(map(type, records))):
-        if kinds - IMMUTABLE != {tuple}:
+        if kinds - IMMUTABLE - _FROZEN:
             return False
-        tuples = records if len(kinds) == 1 else [r for r in records if type(r) is tuple]
-        records = get_referents(*tuples)
+        frozen = records if len(kinds) == 1 else [r for r in records if type(r) in _FROZEN]
+        records = get_referents(*frozen)
     return True
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nbmapreduce.plan.merges import Entries, Fields, KnownMerge, Merge, Whole
+from nbmapreduce.plan.merges import Entries, Fields, Items, KnownMerge, Merge, Sorted, Whole
 from nbmapreduce.records import codec
-from nbmapreduce.records.batch import Repeated
+from nbmapreduce.records.batch import Column, Repeated
 from nbmapreduce.records.grouping import (
     Grouping,
     compacted,
@@ -21,8 +21,14 @@ from nbmapreduce.records.grouping import (
     key_codes,
     stable_order,
 )
-from nbmapreduce.records.order import ranks
-from nbmapreduce.runtime.shuffle.first_totals import check_shape, default_of, first_totals, started
+from nbmapreduce.records.order import Order, ranks, sort_columns
+from nbmapreduce.runtime.shuffle.first_totals import (
+    check_shape,
+    default_of,
+    first_totals,
+    part_of,
+    started,
+)
 from nbmapreduce.runtime.shuffle.layouts import (
     NeedsPython,
     contents_of,
@@ -71,6 +77,8 @@ def _merged(merge: Merge, groups: Grouping, array: pa.Array) -> pa.Array:
         return array.take(pa.array(len(array) - 1 - from_end))
     kind = type_of(array)
     require(merge.types is None or kind in merge.types)
+    if isinstance(merge, Items):
+        merge = Fields(dict.fromkeys(fields_of(array), merge.merge), None, complete=True)
     if isinstance(merge, Fields):
         fields = fields_of(array)
         require(merge.merges.keys() <= fields.keys())
@@ -79,6 +87,8 @@ def _merged(merge: Merge, groups: Grouping, array: pa.Array) -> pa.Array:
         return from_fields(kind, {key: _merged(merges[key], groups, fields[key]) for key in fields})
     if isinstance(merge, Entries):
         return _dicts(merge, groups, array)
+    if isinstance(merge, Sorted):
+        return _sorted_lists(merge, groups, array)
     match merge.action:
         case "add" | "min" | "max" if kind in (int, float):
             return _numbers(merge.action, groups, array)
@@ -102,6 +112,8 @@ def _merged(merge: Merge, groups: Grouping, array: pa.Array) -> pa.Array:
             members = lists.flatten()
             _, firsts, lengths = _distinct(groups, lists, members)
             return codec.container_array(container, lists_of(lengths, members.take(firsts)))
+        case "and" if kind in (set, frozenset):
+            return _intersections(groups, array)
         case "add" | "or" | "update" if kind is Counter:
             counts = _entries(contents_of(array)[1])[1]
             if merge.action != "update" and len(counts):  # these drop what is not positive
@@ -154,6 +166,40 @@ def _numpy_sums(groups: Grouping, stacked: np.ndarray) -> pa.Array:
         np.add.at(totals, places.ravel(), stacked.ravel())
     require(np.isfinite(totals).all())
     return codec.numpy_array(totals.reshape(-1, *stacked.shape[1:]))
+
+
+def _sorted_lists(merge: Sorted, groups: Grouping, lists: pa.Array) -> pa.Array:
+    items, owners = lists.flatten(), np.repeat(groups.codes, codec.list_lengths(lists))
+    require(len(items) and sort_columns(keys := part_of(items, merge.key)))
+    order = Order().argsort(Column(keys), merge.reverse)
+    alone = groups.sizes == 1  # such a list never meets the function, and stays as it is
+    if alone.any():
+        stays = alone.take(owners)
+        order = np.concatenate([np.flatnonzero(stays), order[~stays[order]]])
+    order = order[stable_order(owners[order])]
+    held = np.bincount(owners, minlength=len(alone))
+    kept = held if merge.count is None else np.where(alone, held, np.minimum(held, merge.count))
+    places = np.arange(kept.sum()) + np.repeat(np.cumsum(held - kept) - (held - kept), kept)
+    return lists_of(kept, items.take(pa.array(order[places])))
+
+
+def _intersections(groups: Grouping, array: pa.Array) -> pa.Array:
+    container, lists = contents_of(array)
+    members = lists.flatten()
+    # Of 0.0 and -0.0, Python keeps the one in the smaller set.
+    require(not any(map(pa.types.is_floating, codec.types_within(members.type))))
+    distinct, firsts, _ = _distinct(groups, lists, members)
+    sets = np.repeat(np.arange(len(lists)), codec.list_lengths(lists))
+    # A list may name a member twice, so it is the sets that hold a member which are counted.
+    order = distinct.order()
+    codes, holders = distinct.codes[order], sets[order]
+    is_new = (np.diff(codes, prepend=-1) != 0) | (np.diff(holders, prepend=-1) != 0)
+    counts = np.bincount(codes[is_new], minlength=len(firsts))
+    rows = codec.to_numpy(firsts)
+    owners = groups.codes[sets[rows]]
+    common = counts[distinct.codes[rows]] == groups.sizes[owners]
+    lengths = np.bincount(owners[common], minlength=len(groups.keys))
+    return codec.container_array(container, lists_of(lengths, members.take(pa.array(rows[common]))))
 
 
 def _entries(lists: pa.Array) -> list[pa.Array]:

@@ -12,12 +12,14 @@ from nbmapreduce.plan.merges import (
     Entries,
     Entry,
     Fields,
+    Items,
     KnownMerge,
     Merge,
     Operand,
     Part,
     Path,
     Shape,
+    Sorted,
     Whole,
 )
 from nbmapreduce.records import codec, containers
@@ -45,11 +47,11 @@ def first_totals(step: KnownMerge, zero: Any, values: pa.Array) -> pa.Array:
 def check_shape(array: pa.Array, shape: Shape) -> None:
     """That the function would find every part that it reads or unpacks."""
     for path, width in shape:
-        part = _part(array, path)
+        part = part_of(array, path)
         require(width is None or list(fields_of(part)) == list(range(width)))
 
 
-def _part(array: pa.Array, path: Path) -> pa.Array:
+def part_of(array: pa.Array, path: Path) -> pa.Array:
     for key in path:
         require(key in (fields := fields_of(array)))
         array = fields[key]
@@ -76,7 +78,7 @@ def _of_step(merge: Merge, operand: Operand, zero: Any, values: pa.Array) -> pa.
 def _evaluated(operand: Operand, values: pa.Array) -> pa.Array:
     match operand:
         case Part(path):
-            return _part(values, path)
+            return part_of(values, path)
         case Constant(value):
             return repeated(value, len(values))
         case Display(kind, items):
@@ -121,6 +123,10 @@ def started(merge: Merge, zero: Any, array: pa.Array) -> pa.Array:
     if merge == Whole("last"):
         return array
     kind = type_of(array)
+    require(not isinstance(merge, Sorted))
+    if isinstance(merge, Items):
+        require(merge.types == (kind,))
+        merge = Fields(dict.fromkeys(fields_of(array), merge.merge), None, complete=True)
     if isinstance(merge, Fields):
         fields, zeros = fields_of(array), _zeros(merge, zero)
         require(kind is type(zero) and list(fields) == list(zeros))

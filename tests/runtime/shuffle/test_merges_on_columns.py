@@ -1,6 +1,7 @@
 """Merges on columns give what the function gives from left to right, and really do run there."""
 
 import copy
+import heapq
 import random
 from collections import Counter, defaultdict
 from functools import reduce
@@ -22,7 +23,7 @@ from tests.compiler.harness import define
 def function(source):
     if "return" in source:
         source = "def f(a, b):\n    " + source.replace("\n", "\n    ")
-    return define(source, Counter=Counter, np=np)
+    return define(source, Counter=Counter, np=np, heapq=heapq, TWO=2)
 
 
 def exact(value):
@@ -71,6 +72,10 @@ VALUES = {
     "triple": lambda r: (r.randrange(3), r.randrange(3), word(r)),
     "tagged": lambda r: ({word(r)}, 1),
     "two": lambda r: [r.randrange(9), r.randrange(9)],
+    "matrix": lambda r: [[r.random(), 1.0], [r.random(), -0.0]],
+    "centroid": lambda r: ([r.random(), r.random()], 1),
+    "scores": lambda r: some(r, lambda r: (word(r), r.choice([0.0, -0.0, 1.5]))),
+    "digits": lambda r: set(r.sample(range(9), 8)),
     "row": lambda r: {"n": r.randrange(9), "top": r.randrange(9), "id": r.randrange(99)},
     "vector": lambda r: np.array([r.random(), -0.0]),
     "located": lambda r: (np.array([r.randrange(9), 1]), 1),
@@ -93,6 +98,21 @@ MERGES = {
     "a.extend(b)\nreturn a": "list",
     "for x in b:\n    a.append(x)\nreturn a": "list",
     "for x in b:\n    a.add(x)\nreturn a": "set",
+    "lambda a, b: a & b": "set frozenset digits",
+    "lambda a, b: a.intersection(b)": "set digits",
+    "lambda a, b: [x + y for x, y in zip(a, b)]": "two matrix",
+    "lambda a, b: tuple(max(x, y) for x, y in zip(a, b))": "pair triple",
+    "lambda a, b: tuple(map(operator.add, a, b))": "pair triple",
+    "lambda a, b: [a[i] + b[i] for i in range(len(a))]": "two",
+    "lambda a, b: [[x + y for x, y in zip(p, q)] for p, q in zip(a, b)]": "matrix",
+    "lambda a, b: ([x + y for x, y in zip(a[0], b[0])], a[1] + b[1])": "centroid",
+    "for i in range(len(a)):\n    a[i] += b[i]\nreturn a": "two",
+    "for i, x in enumerate(b):\n    a[i] = min(a[i], x)\nreturn a": "two",
+    "lambda a, b: sorted(a + b)": "list two scores",
+    "lambda a, b: sorted(a + b, reverse=True)[:TWO]": "list two scores",
+    "c = a + b\nreturn sorted(c, key=lambda s: s[1], reverse=True)[:3]": "scores",
+    "lambda a, b: heapq.nlargest(1, a + b, key=lambda s: s[1])": "scores",
+    "lambda a, b: heapq.nsmallest(2, a + b)": "list scores",
     "max": "int float text triple pair",
     "lambda a, b: min(a, b)": "int float text triple",
     "if b > a:\n    a = b\nreturn a": "int text",
@@ -134,6 +154,10 @@ STEPS = [
     ("a[0] += b\na[1] += 1\nreturn a", [0, 0], "int"),
     ("a[0] += b\na[1] += 1\nreturn a", (0, 0), ""),
     ("a['n'] += 1\na['sum'] += b\nreturn a", {"sum": 0, "n": 0}, "int float"),
+    ("lambda a, b: [x + y for x, y in zip(a, b)]", [0, 0], "two"),
+    ("lambda a, b: [x + y for x, y in zip(a, b)]", [0], ""),
+    ("lambda a, b: sorted(a + [b])[:2]", [], ""),
+    ("lambda a, b: a & b", set(), ""),
     ("lambda a, b: a + [b]", [], "int set"),
     ("a.append(b)\nreturn a", [], "text pair"),
     ("a.append(b)\nreturn a", [1], ""),
@@ -194,6 +218,17 @@ def test_a_known_step_gives_pythons_totals(source, zero, kinds):
         "c = dict(a)\nreturn a",
         "b.update(a)\nreturn b",
         "a.append(b)\nreturn a",
+        "lambda a, b: [y + x for x, y in zip(a, b)]",
+        "lambda a, b: [x + y for x, y in zip(a, b) if x]",
+        "lambda a, b: ([x + y for x, y in zip(a[0], b[1])], a[1])",
+        "lambda a, b: ([a[0][i] + b[0][i] for i in range(len(a[1]))], a[1])",
+        "for i in range(len(a)):\n    a[0] += b[0]\nreturn a",
+        "for i, x in enumerate(b):\n    a.append(x)\nreturn a",
+        "for i, x in enumerate(a):\n    a[i] += x\nreturn a",
+        "lambda a, b: sorted(a + b)[:-1]",
+        "lambda a, b: sorted(a + b)[1:]",
+        "lambda a, b: sorted(a + b, key=lambda s: a[0])",
+        "lambda a, b: (a + b)[:2] + b",
         "max = min\nreturn max(a, b)",
         EACH_ENTRY + "a[v] = k\nreturn a",
         EACH_ENTRY + "a[k] += 1\nreturn a",

@@ -1,0 +1,64 @@
+"""The symbols that merges.py runs a function on, beside the operands of plan/merges.py."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from nbmapreduce.plan.merges import Constant, Display, Entry, Merge, Operand, Part, Path, Types
+
+ITEM, HELD = object(), object()  # in a path: a loop's item or key, and what is held under it
+
+
+class Unknown(Exception):
+    """The function has no such form."""
+
+
+@dataclass(frozen=True)
+class Total:
+    """A part of the first argument as it came, or a copy of it."""
+
+    path: Path
+    types: Types = None
+    copied: bool = False
+
+
+@dataclass(frozen=True)
+class Merged:
+    path: Path
+    merge: Merge
+    operand: Operand
+
+
+@dataclass(frozen=True)
+class Edited:
+    """A part of the first argument, with new values in some of its fields."""
+
+    total: Total
+    fields: dict[Any, Any]
+
+
+@dataclass(frozen=True)
+class Position:
+    """The index in a loop over all the items of the part at `path`."""
+
+    path: Path
+
+
+def is_part(operand: Operand, path: Path) -> bool:
+    """Whether it is the value's own part at `path`, perhaps taken apart into fields."""
+    if isinstance(operand, Display) and operand.kind is tuple:
+        return all(is_part(item, (*path, key)) for key, item in operand.items.items())
+    return operand == Part(path)
+
+
+def narrowed(types: Types, others: Types) -> Types:
+    if types is None or others is None:
+        return others if types is None else types
+    return tuple(kind for kind in types if kind in others)
+
+
+def is_operand(term: Any) -> bool:
+    if isinstance(term, Display):
+        return all(map(is_operand, term.items.values()))
+    if isinstance(term, Entry):
+        return is_operand(term.key) and is_operand(term.value)
+    return isinstance(term, Part | Constant)
