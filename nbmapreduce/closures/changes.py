@@ -164,7 +164,7 @@ def _containers_in(values: list[Any]) -> list[Any]:
         elif isinstance(value, dict | list | tuple) and len(value) <= SMALL:
             waiting += value.values() if isinstance(value, dict) else value
         elif type(value).__dictoffset__ and id(value) not in found and not is_stateless(value):
-            waiting.append(vars(value))
+            waiting.append(getattr(value, "__dict__", None))  # a TypeVar hides its own
     return list(found.values())
 
 

@@ -11,7 +11,7 @@ from nbmapreduce.cluster.transport.access import Access
 from nbmapreduce.cluster.transport.listening import listen, url_of
 from nbmapreduce.cluster.transport.registry import CONNECTION_FILE, registry
 from nbmapreduce.cluster.transport.settings import MasterSettings, WorkerSettings
-from nbmapreduce.core.memory import default_slot_memory, usable_cores
+from nbmapreduce.core.memory import default_slot_memory, usable_slots
 
 MAX_DEFAULT_WORKERS = 4  # further cores become slots, which need no supervisor of their own
 LOG_TAIL = 3000
@@ -43,7 +43,7 @@ class Embedded:
         scratch: str | os.PathLike[str] | None,
         heartbeat_timeout: float,
     ) -> None:
-        self.size, self.slots = default_shape(usable_cores(), workers, slots)
+        self.size, self.slots = default_shape(usable_slots(memory), workers, slots)
         self.all_names: list[str] = []
         self.names: list[str] = []  # less those that were killed
         self._replicas, self._store = replicas, store

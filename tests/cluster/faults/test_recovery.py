@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 import nbmapreduce as mr
+from nbmapreduce.api.job import reuse
 from tests.cluster.faults.conftest import HEARTBEAT_TIMEOUT, WORKERS
 from tests.cluster.faults.helpers import files_under, is_gone, living, until, worker_of
 
@@ -355,6 +356,7 @@ def test_no_scratch_data_remains_of_a_shuffle_that_succeeds_fails_or_is_cancelle
     mr.last_job().cancel()
     with pytest.raises(mr.JobError, match="cancelled"):
         job.result()
+    reuse.forget_shuffles()  # the one that finished is kept for later actions
     until(lambda: not files_under(breakable.embedded.scratch))
     states = [row["state"] for row in sorted(breakable.relation("job"), key=lambda r: r["start"])]
     assert states[-3:] == ["succeeded", "failed", "cancelled"]
