@@ -4,6 +4,7 @@ import dataclasses
 import numbers
 from collections.abc import Callable
 from contextvars import ContextVar
+from typing import Any
 
 from nbmapreduce.core import outside
 from nbmapreduce.core.errors import UsageError
@@ -18,6 +19,7 @@ class TaskContext:
     host: TaskHost = dataclasses.field(repr=False)
     path: str | None = None  # the file being read
     counters: dict[str, int | float] = dataclasses.field(default_factory=dict, repr=False)
+    accumulated: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     # Called while waiting on something slow, so that the task reports progress and can be stopped.
     tick: Callable[[], None] = dataclasses.field(default=lambda: None, repr=False)
 

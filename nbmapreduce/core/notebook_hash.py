@@ -88,10 +88,14 @@ def _hash(value: Any) -> int:
 
 
 def _of_text(text: str) -> int:
+    return _of_bytes(as_held(text))
+
+
+def as_held(text: str) -> bytes:
     """CPython holds text with as many bytes to a character as its widest needs."""
     widest = 0 if text.isascii() else ord(max(text))
     encoding = "latin-1" if widest < 1 << 8 else "utf-16-le" if widest < 1 << 16 else "utf-32-le"
-    return _of_bytes(text.encode(encoding, "surrogatepass"))
+    return text.encode(encoding, "surrogatepass")
 
 
 def _of_bytes(data: bytes) -> int:

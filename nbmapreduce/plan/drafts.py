@@ -142,7 +142,7 @@ class Draft:
         first = 0
         for branch in draft.branches:
             own = operator
-            if isinstance(own, op.SampleRecords):
+            if isinstance(own, op.SampleRecords) or (isinstance(own, op.MapStream) and own.indexed):
                 own = structs.replace(own, first=first)
             elif isinstance(own, op.BroadcastJoin):
                 own = structs.replace(own, link=len(branch.feeds))

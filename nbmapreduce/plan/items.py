@@ -53,7 +53,8 @@ class _ItemsSplit(Split):
 class Items:
     keyed_by_path = False
 
-    def __init__(self, items: Iterable[Any], partitions: int | None) -> None:
+    def __init__(self, items: Iterable[Any], partitions: int | None, unit: int = 1) -> None:
+        """Partitions are cut at multiples of `unit` items."""
         records = items if isinstance(items, range | list) else list(items)
         try:
             total = len(records)
@@ -64,9 +65,11 @@ class Items:
         needed = min(-(-total // PARTITION_ITEMS), MAX_PARTITIONS)
         count = partitions or max(min(total, USUAL_PARTITIONS), needed, 1)
         self.label = f"from_items({records if isinstance(records, range) else f'{total:,} items'})"
+        units = -(-total // unit)
+        bounds = (min(units * index // count * unit, total) for index in range(count + 1))
         self.parts = [
             _split(records[start:stop], f"items {start:,} to {stop:,}")
-            for start, stop in pairwise(total * index // count for index in range(count + 1))
+            for start, stop in pairwise(bounds)
         ]
 
     @property

@@ -56,6 +56,8 @@ class Checkpoint(Node):
 class Union(Node):
     """The partitions of each input in turn."""
 
+    may_merge: bool = True  # its partitions, where a loop keeps doubling them
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WithIndex(Node):

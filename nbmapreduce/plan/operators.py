@@ -100,6 +100,7 @@ Head = ReadSplit | ReadOutput | ReadFolded | ReadGroups | ReadJoined | ReadSorte
 class MapPartitions(Struct, frozen=True):
     label: str
     function: Closure
+    indexed: bool = False  # the function gets the partition's number before its records
 
 
 class MapBatches(Struct, frozen=True):
@@ -112,8 +113,10 @@ class MapStream(Struct, frozen=True):
     """One of nbmapreduce's own functions over a partition's batches, sent by plain pickle."""
 
     label: str
-    function: Callable[[Iterator[Batch]], Iterator[Batch]]
+    function: Callable[..., Iterator[Batch]]
     grows: bool = True  # it may give far more than it gets
+    indexed: bool = False  # the function gets the partition's number before the batches
+    first: int = 0  # as in `SampleRecords`
 
 
 class SampleRecords(Struct, frozen=True):

@@ -20,7 +20,8 @@ def map_partitions(
 ) -> Iterator[Batch]:
     recorder = workspace.recorder(operator.function)
     function = recorder.function
-    recorder.function = lambda records: function(OnePass(records))
+    index = [workspace.partition_of(operator.function)] if operator.indexed else []
+    recorder.function = lambda records: function(*index, OnePass(records))
     upstream: list[BaseException] = []
     latest: list[Any] = [[], iter(())]
 

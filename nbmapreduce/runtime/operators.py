@@ -28,7 +28,8 @@ def apply(workspace: Workspace, operator: op.Operator, batches: Iterator[Batch])
         case op.MapBatches():
             return map_batches(workspace, operator, batches)
         case op.MapStream():
-            return workspace.from_any_file(operator.function(batches))
+            index = [operator.first + workspace.index] if operator.indexed else []
+            return workspace.from_any_file(operator.function(*index, batches))
         case op.SampleRecords():
             return _sample(batches, operator, operator.first + workspace.index)
         case op.Draw():

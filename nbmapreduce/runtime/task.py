@@ -11,6 +11,7 @@ from nbmapreduce.core import outside
 from nbmapreduce.core.context import running_task
 from nbmapreduce.core.seams.tasks import Failure, InputLost, Report, TaskHost, TaskSpec
 from nbmapreduce.plan.operators import Pipeline, StageProgram, TaskSettings, closures_in
+from nbmapreduce.records import pickling
 from nbmapreduce.records.lazy_pandas import defer_pandas
 from nbmapreduce.runtime.output import write_output
 from nbmapreduce.runtime.pipeline import records_of
@@ -91,6 +92,8 @@ def _execute(
             # The task itself: writing pulls each batch through the reader and every operator.
             batches = records_of(workspace, program.writer, project)
             write_output(workspace, program.writer, batches)
+            for name, total in workspace.context.accumulated.items():
+                workspace.report.accumulated[name] = pickling.dumps(total)
             workspace.report.warnings = closures.check_state(
                 scope, workspace.recorders, workspace.unobserved
             )

@@ -87,7 +87,7 @@ class Workspace:
         self.recorders.append(recorder)
         if isinstance(closure, Declared):
             recorder.function = self.draws.assign(
-                recorder.function, closure.settings, lambda: self._partition_of(closure)
+                recorder.function, closure.settings, lambda: self.partition_of(closure)
             )
         return recorder
 
@@ -95,8 +95,9 @@ class Workspace:
         """The function or value that the notebook shipped."""
         return self.recorder(closure).to_call()
 
-    def _partition_of(self, closure: Declared) -> int:
+    def partition_of(self, closure: Closure) -> int:
         """As its step counts partitions, whatever is united with its records later."""
+        assert isinstance(closure, Declared)
         pipeline = self.pipeline
         if any(each is closure for each in closures_in([pipeline.head, *pipeline.operators])):
             return closure.settings.first + self.index
@@ -186,12 +187,14 @@ class Workspace:
     def unobserved(self) -> Iterator[None]:
         """For trial calls of a user's function, whose prints and counters must not count."""
         counters, self.context.counters = self.context.counters, {}
+        accumulated, self.context.accumulated = self.context.accumulated, {}
         muted, self.prints.muted = self.prints.muted, True
         try:
             with self.draws.aside(), silenced():
                 yield
         finally:
             self.context.counters, self.prints.muted = counters, muted
+            self.context.accumulated = accumulated
 
     def detach(self) -> None:
         """Report no more progress, and end the cycles that would keep captured values alive."""

@@ -8,6 +8,7 @@ import dataclasses
 import os
 import weakref
 
+from nbmapreduce.core.accumulation import deliver
 from nbmapreduce.core.outside import stamp
 from nbmapreduce.core.seams.events import AttemptEnded, Tally
 from nbmapreduce.core.seams.stages import Stage
@@ -36,6 +37,8 @@ class History:
             self.outside.append(used)
             self.repeatable &= not used.files and REPEATABLE.issuperset(used.uses)
         if event.outcome == "accepted":
+            if event.task not in self.sizes:  # a task that runs again has been added already
+                deliver(event.stage, event.task, report.accumulated)
             self.tallies.pop(event.task, None)
             if report.counters or report.skipped:
                 self.tallies[event.task] = Tally(event.task, report.counters, report.skipped)

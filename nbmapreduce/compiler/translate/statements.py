@@ -35,11 +35,13 @@ from nbmapreduce.compiler.tree import (
     Value,
     While,
 )
+from nbmapreduce.core.accumulation import accumulate
 from nbmapreduce.core.context import increment
 from nbmapreduce.introspect.source import is_generator, own_nodes, parameters_of, statements_of
 
 MAX_INLINED = 8
-_REPORTERS = (print, increment, warnings.warn, logging.info, logging.warning, logging.error)
+_REPORTERS: tuple[object, ...] = (print, increment, accumulate, warnings.warn)
+_REPORTERS += (logging.info, logging.warning, logging.error)
 
 # What becomes of a function's result: it is used, looped over, tested, or a mapper's output.
 # Or it is dropped for the "receiver" of a method, as the method leaves that.

@@ -123,6 +123,7 @@ class Report(Struct):
     spilled_bytes: int = 0
     tiers: dict[str, int] = {}  # records per tier: "kernels", "fused", "interpreter"
     counters: dict[str, int | float] = {}
+    accumulated: dict[str, bytes] = {}  # pickled totals; see `core/accumulation.py`
     skipped: list[Skipped] = []
     joins: dict[int, Unmatched | None] = {}  # by link; None where some key matched
     warnings: list[str] = []  # shown once per job

@@ -69,6 +69,16 @@ class FileSplit(Split):
     reader: Reader
     pieces: tuple[Piece, ...]
 
+    @classmethod
+    def of(cls, reader: Reader, pieces: tuple[Piece, ...]) -> "FileSplit":
+        return cls(
+            label=_label(pieces, reader.unit),
+            size=sum(map(_size, pieces)),
+            paths=_local_paths(pieces[0].file),
+            reader=reader,
+            pieces=pieces,
+        )
+
     def __getstate__(self) -> dict[str, Any]:
         # Columns pickle several times faster than named tuples, and there may be thousands.
         files, *rest = zip(*self.pieces, strict=True)
@@ -147,16 +157,7 @@ class FileSource:
         return layout, self._splits(reader, layout.pack(pieces, self.split_size or LARGEST_SPLIT))
 
     def _splits(self, reader: Reader, groups: list[tuple[Piece, ...]]) -> Sequence[Split]:
-        return [
-            FileSplit(
-                label=_label(group, reader.unit),
-                size=sum(map(_size, group)),
-                paths=_local_paths(group[0].file),
-                reader=reader,
-                pieces=group,
-            )
-            for group in groups
-        ]
+        return [FileSplit.of(reader, group) for group in groups]
 
 
 def _local_paths(file: InputFile) -> tuple[str, ...]:

@@ -22,7 +22,8 @@ def union(node: nodes.Union, inputs: list[Draft]) -> Draft:
     """A loop that unites a dataset with itself would double its partitions in every round."""
     draft = Draft.union(inputs)
     count = sum(draft.origins.values())
-    if draft.tasks <= 2 * count * len(draft.branches) or nodes.has_lines(node):
+    are_few = draft.tasks <= 2 * count * len(draft.branches)
+    if are_few or not node.may_merge or nodes.has_lines(node):
         return draft
     return _evenly(draft, count)
 
