@@ -1,0 +1,56 @@
+"""`SparkConf`. Settings that size or tune a JVM are kept, and have no effect."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+from nbmapreduce.core.errors import UsageError
+
+EXECUTOR_ENV = "spark.executorEnv."
+
+
+class SparkConf:
+    def __init__(self, loadDefaults: bool = True) -> None:
+        self._settings: dict[str, str] = {}
+
+    def set(self, key: str, value: Any) -> Self:
+        self._settings[key] = str(value)
+        return self
+
+    def setIfMissing(self, key: str, value: Any) -> Self:
+        return self if self.contains(key) else self.set(key, value)
+
+    def setAll(self, pairs: Iterable[tuple[str, Any]]) -> Self:
+        self._settings |= {key: str(value) for key, value in pairs}
+        return self
+
+    def setMaster(self, value: str) -> Self:
+        return self.set("spark.master", value)
+
+    def setAppName(self, value: str) -> Self:
+        return self.set("spark.app.name", value)
+
+    def setSparkHome(self, value: str) -> Self:
+        return self.set("spark.home", value)
+
+    def setExecutorEnv(
+        self,
+        key: str | None = None,
+        value: str | None = None,
+        pairs: Iterable[tuple[str, str]] | None = None,
+    ) -> Self:
+        if (key is None) == (pairs is None):
+            raise UsageError("setExecutorEnv takes either a key and a value, or pairs=.")
+        given = [(key, value)] if pairs is None else pairs
+        return self.setAll((f"{EXECUTOR_ENV}{name}", text) for name, text in given)
+
+    def get(self, key: str, defaultValue: str | None = None) -> str | None:
+        return self._settings.get(key, defaultValue)
+
+    def getAll(self) -> list[tuple[str, str]]:
+        return list(self._settings.items())
+
+    def contains(self, key: str) -> bool:
+        return key in self._settings
+
+    def toDebugString(self) -> str:
+        return "\n".join(f"{key}={value}" for key, value in sorted(self._settings.items()))

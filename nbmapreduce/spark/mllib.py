@@ -1,0 +1,5 @@
+"""Importing `pyspark.mllib` by its new name says why it is not there."""
+
+from nbmapreduce.spark.refusals import MLLIB, not_offered
+
+raise not_offered("pyspark.mllib", MLLIB)
