@@ -259,6 +259,7 @@ class Mirror:
             ],
             [link.spec for link in stage.links],
             keep,
+            stage.waiting_tasks,
         )
         new = [
             protocol.BlobData(b.id, b.data) for b in blobs.values() if b.id not in self._blob_uses

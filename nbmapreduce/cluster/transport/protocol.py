@@ -54,6 +54,7 @@ class StageSpec(Struct, array_like=True):
     tasks: list[InputSpec]
     links: list[LinkSpec]
     keep: bool
+    waiting_tasks: int = 0
 
 
 class OutputLocation(Struct, array_like=True, frozen=True):
@@ -150,6 +151,7 @@ class Assign(Message):
     needs: list[str]  # blob ids
     blobs: list[BlobData]  # those that the receiver lacks
     inputs: dict[int, Raw]  # encoded `Sources`, by link
+    waits: bool = False  # it makes slow calls, and shares a slot with its stage's other attempts
 
 
 class Revoke(Message):

@@ -88,6 +88,9 @@ class Stage:
     keep: bool = False
     paths: tuple[str, ...] = ()  # some local files that the tasks read, for checks up front
     calls_partitioner: bool = False  # a user's partitioner, which may call `hash`
+    # If not 0, its tasks make slow calls. They all run in one process, each starting when the last
+    # has stood aside, and about this many at most. They get no backups.
+    waiting_tasks: int = 0
     id: str = dataclasses.field(default_factory=new_id)
 
     def inputs(self) -> list["Stage"]:
