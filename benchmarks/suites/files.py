@@ -20,6 +20,7 @@ from benchmarks.suites.reference.bag import Bag as ReferenceBag
 FILES = 8
 ROWS = 500_000
 SMALL_FILES = 10_000
+TINY_CSVS = 1000
 GZIP_BYTES = 2_000_000_000  # before compression
 COLUMNS = ["store", "customer", "qty", "cents", "note"]
 
@@ -313,6 +314,31 @@ def gzip_memory(bench):
     yield Figure(name, max(peaks.values()), at_most=500, unit="MB", detail=f"{seconds:.1f} s")
 
 
+def tiny_csvs(bench):
+    """The first read, which scans for types. Each repeat has files that were never read."""
+    ours = Ours(bench)
+    lines = (ours.root / "csv" / "0.csv").read_text().splitlines(keepends=True)
+    count, times = bench.scaled(TINY_CSVS), []
+    for repeat in range(4):
+        folder = bench.scratch / f"tiny-{repeat}"
+        folder.mkdir()
+        for number in range(count):
+            start = 1 + number * 10 % (len(lines) - 11)
+            (folder / f"{number:04}.csv").write_text("".join(lines[:1] + lines[start : start + 10]))
+        started = time.perf_counter()
+        total = ours.mr.read_csv(folder).map(lambda row: row["qty"]).sum()
+        middle = time.perf_counter()
+        for path in sorted(folder.iterdir()):
+            with open(path, newline="") as file:
+                total -= sum(int(row["qty"]) for row in csv.DictReader(file))
+        times.append((middle - started, time.perf_counter() - middle))
+        assert total == 0
+    ours.close()
+    first, plain = map(min, zip(*times, strict=True))
+    name = f"first read of {count:,} tiny CSV files: time over csv.DictReader's"
+    yield Figure(name, first / plain, at_most=2, detail=f"{first:.3f} s against {plain:.3f} s")
+
+
 BOTH = faster(1, "bag", "spark")
 PEERS = {"nbmapreduce": Ours, "bag": Bag, "spark": Spark}
 WORKLOADS = [
@@ -329,4 +355,4 @@ WORKLOADS = [
     ),
     Workload("read_text on gzip", BOTH, method="gzip", repeats=1),
 ]
-MEASURES = [gzip_memory]
+MEASURES = [gzip_memory, tiny_csvs]

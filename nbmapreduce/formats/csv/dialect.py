@@ -7,6 +7,7 @@ import functools
 import importlib.util
 import io
 import re
+import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.read import blocks
 
 SWALLOWED_LIMIT = 1 * MB
+_checked = threading.local()  # a block's quotes matter when it is cut, and again when it is parsed
 
 
 def _own_csv_parser() -> Any:
@@ -82,7 +84,11 @@ class Dialect:
         """The state of data that begins with a record, as a strict `csv.reader` would see it."""
         if not self.quote or self.quote.encode() not in data:
             return Quoting.SOUND
+        if getattr(_checked, "sound", None) == (self, data):  # at once, if it is the same object
+            return Quoting.SOUND
         if len(data) > 2000 and (state := self._by_parity(data, ord(self.quote))):
+            if state is Quoting.SOUND and len(data) < 2 * blocks.BLOCK:
+                _checked.sound = self, data
             return state
         state = Quoting.SOUND
         for closing, rest in _quoted_field(self).findall(data):

@@ -2,7 +2,7 @@
 
 import bisect
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 from nbmapreduce.core.errors import InputError
@@ -34,8 +34,8 @@ class Fractions:
     cells: set[str] | None = dataclasses.field(default_factory=set)  # None once it has given up
     twins: tuple[str, str] | None = None
 
-    def add(self, cells: Iterable[str]) -> None:
-        if self.cells is None:
+    def add(self, cells: Collection[str]) -> None:
+        if self.cells is None or self.cells.issuperset(cells):
             return
         self.cells.update(cells)
         for padded in sorted(cell for cell in self.cells if cell.endswith("0")):
@@ -49,8 +49,7 @@ class Fractions:
 
     def extend(self, other: "Fractions") -> None:
         self.twins = self.twins or other.twins
-        if self.cells is not None and not self.cells >= (other.cells or set()):
-            self.add(other.cells or ())
+        self.add(other.cells or ())
 
 
 @dataclasses.dataclass(eq=False)

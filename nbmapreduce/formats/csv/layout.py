@@ -186,11 +186,6 @@ def _head(file: InputFile, options: CsvOptions, skipped: int) -> tuple[int, list
 def _sample(file: InputFile, encoding: str, skipped: int) -> tuple[int, list[bytes]]:
     small = read_if_small(whole(file)) if is_cuttable(encoding) else None
     data = _first_lines(file, encoding, skipped) if small is None else small
-    if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1")):
-        raise InputError(
-            f"{file.path} is a workbook, archive or Parquet file, not CSV. "
-            "Save it as CSV, or choose the reader for its format."
-        )
     text = blocks.without_bom(data, file, encoding)
     bom = len(codecs.BOM_UTF8) if len(text) < len(data) else 0
     return bom, text.splitlines(keepends=True)[: skipped + SAMPLE_LINES]

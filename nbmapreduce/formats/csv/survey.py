@@ -35,6 +35,7 @@ _NEEDS_A_LINE = (
     Spelling.DAY_OR_MONTH_FIRST,
     Spelling.YEAR_FIRST_OR_LAST,
 )
+_CLOSELY_WATCHED = 5  # columns of fractions; later ones only if their first cells repeat
 _FRACTIONS = {Spelling.POINT, Spelling.POINT_OR_THOUSANDS, Spelling.COMMA}
 
 
@@ -228,15 +229,19 @@ class _Survey:
             if Spelling.TEXT in seen and declared[name] in (None, str):
                 del self.undecided[name]
             elif not declared[name] and not _FRACTIONS.isdisjoint(seen):
-                fractions = self.scan.fractions.setdefault(name, Fractions())
-                if fractions.cells is not None:
-                    fractions.add(cells if isinstance(cells, list) else _distinct(cells))
+                self._add_fractions(name, cells)
 
-
-def _distinct(cells: Values) -> list[str]:
-    assert not isinstance(cells, list)
-    distinct: list[str] = codec.decode(cells.unique()[: MOST_FRACTIONS + 1])
-    return distinct
+    def _add_fractions(self, name: str, cells: Values) -> None:
+        if name not in self.scan.fractions:
+            # Thousands of columns of measurements would cost more than the rest of the scan.
+            is_wide = len(self.scan.fractions) >= _CLOSELY_WATCHED
+            is_varied = is_wide and not isinstance(cells, list) and len(cells[:40].unique()) > 30
+            self.scan.fractions[name] = Fractions(None if is_varied else set())
+        fractions = self.scan.fractions[name]
+        if fractions.cells is not None:
+            if not isinstance(cells, list):
+                cells = codec.decode(cells.unique()[: MOST_FRACTIONS + 1])
+            fractions.add(cells)
 
 
 def spellings_of(
