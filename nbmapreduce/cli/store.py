@@ -136,14 +136,21 @@ def link(
 @click.argument("tag")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option("--append", is_flag=True, help="Add to the tag's records.")
+@click.option("--encoding", help="The files' encoding, if it is not UTF-8.")
 def put(
-    tag: str, paths: tuple[str, ...], append: bool, connect: str | None, location: str | None
+    tag: str,
+    paths: tuple[str, ...],
+    append: bool,
+    encoding: str | None,
+    connect: str | None,
+    location: str | None,
 ) -> None:
     """Save files, folders or globs as TAG. The suffix chooses the reader; the default is text."""
     from nbmapreduce.api.dataset.readers import reader_for
     from nbmapreduce.views.text import plural
 
-    records = functools.reduce(lambda left, right: left.union(right), map(reader_for, paths))
+    inputs = (reader_for(path, encoding) for path in paths)
+    records = functools.reduce(lambda left, right: left.union(right), inputs)
     with _running_jobs(connect, location), mr.options(job_name=f"put {tag}"):
         saved = records.save(tag, append=append)
     click.echo(f"{tag} has {plural(saved.records, 'record')} in version {saved.version}.")

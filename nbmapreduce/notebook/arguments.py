@@ -30,8 +30,8 @@ def job_parser(magic: str) -> argparse.ArgumentParser:
     parser = Parser(
         magic,
         f"%%%%{magic} INPUT... [-o NAME]{'' if magic == 'map' else ' [-r N]'} "
-        "[--lazy] [--inline] [--trace] [--skip-bad-records N] [--checkpoint NAME]"
-        + ("" if magic == "map" else " [--no-check-merges]"),
+        "[--lazy] [--inline] [--trace] [--skip-bad-records N] [--checkpoint NAME] "
+        "[--encoding NAME]" + ("" if magic == "map" else " [--no-check-merges]"),
         add_help=False,
         allow_abbrev=False,
     )
@@ -61,6 +61,7 @@ def job_parser(magic: str) -> argparse.ArgumentParser:
         help="leave out up to N records that fail",
     )
     add("--checkpoint", metavar="NAME", help="keep the result in the store, and resume from it")
+    add("--encoding", metavar="NAME", help="read the input files in this encoding, such as cp1252")
     if magic != "map":
         add(
             "--no-check-merges",
@@ -105,16 +106,17 @@ def _positive(text: str) -> int:
     return whole_number(text, least=1)
 
 
-def read_inputs(words: list[str], names: Mapping[str, Any]) -> "Dataset":
-    return functools.reduce(lambda a, b: a.union(b), (_read_input(word, names) for word in words))
+def read_inputs(words: list[str], names: Mapping[str, Any], encoding: str | None) -> "Dataset":
+    inputs = (_read_input(word, names, encoding) for word in words)
+    return functools.reduce(lambda a, b: a.union(b), inputs)
 
 
-def _read_input(word: str, names: Mapping[str, Any]) -> "Dataset":
+def _read_input(word: str, names: Mapping[str, Any], encoding: str | None) -> "Dataset":
     from nbmapreduce.api.dataset.readers import reader_for
 
     if word.startswith("tag:"):
         return mr.load(word.removeprefix("tag:"))
-    if (dataset := _read_variable(word, names.get(word))) is not None:
+    if (dataset := _read_variable(word, names.get(word), encoding)) is not None:
         return dataset
     if word.isidentifier() and not os.path.exists(word):
         if word in names:
@@ -127,7 +129,7 @@ def _read_input(word: str, names: Mapping[str, Any]) -> "Dataset":
             "Has the cell that defines it been run?"
         )
     try:
-        return reader_for(word)
+        return reader_for(word, encoding)
     except InputError as error:
         if not EXPRESSION.match(word):
             raise
@@ -137,7 +139,7 @@ def _read_input(word: str, names: Mapping[str, Any]) -> "Dataset":
         ) from None
 
 
-def _read_variable(name: str, value: Any) -> "Dataset | None":
+def _read_variable(name: str, value: Any, encoding: str | None) -> "Dataset | None":
     """None for a value that holds no records, so that a file of the same name may be meant."""
     from nbmapreduce.api.dataset.dataset import Dataset
     from nbmapreduce.api.dataset.readers import reader_for
@@ -146,7 +148,7 @@ def _read_variable(name: str, value: Any) -> "Dataset | None":
         return value
     if isinstance(value, str | os.PathLike):
         try:
-            return reader_for(value)
+            return reader_for(value, encoding)
         except (InputError, OSError) as error:
             raise InputError(
                 f"The variable {name} is taken as a path. {shorten(str(error), 300)} "

@@ -11,6 +11,7 @@ import nbmapreduce as mr
 from nbmapreduce.api.current import current
 from nbmapreduce.core import display
 from nbmapreduce.core.errors import UsageError
+from nbmapreduce.core.redaction import redacted
 from nbmapreduce.notebook import overlog
 from nbmapreduce.notebook.arguments import job_parser, read_inputs, split_line
 from nbmapreduce.notebook.cells import find_roles, run_cell
@@ -115,12 +116,12 @@ class MapReduceMagics(Magics):
                 "--lazy runs nothing, so --no-check-merges has no effect; "
                 "use mr.options(check_merges=False) later"
             )
-        title = f"%%{magic} {line}".strip()
+        title = redacted(f"%%{magic} {line}".strip())
         roles = find_roles(run_cell(self.shell, title, cell))
         _check_roles(magic, roles)
         if not (flags.lazy or flags.inline):
             current()  # a first cluster then starts while this process loads Arrow
-        job = read_inputs(flags.inputs, self.shell.user_ns)
+        job = read_inputs(flags.inputs, self.shell.user_ns, flags.encoding)
         job = job.map_reduce(**roles, partitions=flags.partitions)
         if flags.skip_bad_records is not None:
             job = job.skip_bad_records(flags.skip_bad_records)

@@ -173,6 +173,12 @@ def test_a_job_is_listed_under_its_magic(kernel):
     assert "%%mapreduce lines -o out" in kernel.run("%mr jobs").stdout.splitlines()[-1]
 
 
+def test_a_json_array_is_read_by_its_items_in_the_given_encoding(kernel, tmp_path):
+    (path := tmp_path / "names.json").write_bytes('[\n"é",\n"ü"\n]'.encode("cp1252"))
+    kernel.run(f"%%map '{path}' -o out --encoding cp1252\ndef mapper(name): yield name, 1")
+    assert result(kernel) == [("é", 1), ("ü", 1)]
+
+
 def test_bad_records_are_skipped_and_shown(kernel):
     kernel.run("numbers = ['1', 'x', '3']")
     cell = kernel.run("%%map numbers -o out --skip-bad-records 1\ndef mapper(n): yield int(n), 1")

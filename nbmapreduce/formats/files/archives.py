@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
+from operator import attrgetter
 from typing import Any
 
 from nbmapreduce.core.errors import InputError
@@ -25,7 +26,6 @@ IDLE_SECONDS = 1  # for which an archive stays open, in case its next member is 
 _SUFFIX = r"\.(zip|tgz|tar(\.(gz|bz2|xz|zstd?|lz4))?)"
 _ARCHIVE = re.compile(_SUFFIX + "$", re.IGNORECASE)
 _INSIDE = re.compile(_SUFFIX + "(?=/)", re.IGNORECASE)
-_ENDINGS = ("zip", "tgz", "tar", "gz", "bz2", "xz", "zst", "zstd", "lz4")
 
 
 def input_files(paths: Paths, only_named: bool = False) -> list[InputFile]:
@@ -36,10 +36,12 @@ def input_files(paths: Paths, only_named: bool = False) -> list[InputFile]:
     inner: dict[str, list[str]] = {}  # by an archive's location, the globs for its members
     patterns = [_outer_pattern(paths, pattern, inner) for pattern in paths.patterns]
     listed = dataclasses.replace(paths, patterns=tuple(patterns)).files()
+    names = "\0".join(map(attrgetter("path"), listed)).lower()  # one search, for a million files
+    if not any(suffix in names for suffix in (".zip", ".tgz", ".tar")):
+        return listed
     files: list[InputFile] = []
     for file in listed:
-        name = file.path
-        if not (name[-4:].lower().endswith(_ENDINGS) and _ARCHIVE.search(name)):
+        if not _ARCHIVE.search(name := file.path):
             files.append(file)
             continue
         is_named = name in paths.patterns or file.location in paths.patterns

@@ -95,14 +95,16 @@ def url_of(system: Any, name: str, url: str, path: str) -> str:
     """`url`, which names `path`, changed to name another path on the same file system."""
     if name == path:
         return url
-    first, *rest = links(url)
-    scheme, _, address = first.partition("://")
+    chain = links(url)
+    at = next(position for position, link in enumerate(chain) if "://" in link)
+    scheme, _, address = chain[at].partition("://")
     address, old = address.rstrip("/"), path.strip("/")
     if not address.endswith(old):
         return str(system.unstrip_protocol(name))
     host = address.removesuffix(old)
     slash = "/" if host and not host.endswith("/") else ""
-    return "::".join([f"{scheme}://{host}{slash}{name.lstrip('/')}", *rest])
+    chain[at] = f"{scheme}://{host}{slash}{name.lstrip('/')}"
+    return "::".join(chain)
 
 
 # fsspec's own `find` and `glob` take a subfolder that cannot be listed to be empty.

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.files.hive import FolderColumns, folder_columns, repeated
-from nbmapreduce.formats.files.paths import InputFile, is_web
+from nbmapreduce.formats.files.paths import InputFile
 from nbmapreduce.formats.files.splits import EXPANSION, SMALL_FILE, Cutter, Piece, Reader
 from nbmapreduce.formats.files.streams import local_path, open_stored
 from nbmapreduce.formats.tables.convert import RowOrigin, dict_batch, repeated_name
@@ -41,7 +41,7 @@ class Parquet(Reader):
         extras = folder_columns(files)
         pieces = []
         for file in files:
-            count = 1 if is_web(file.location) else cutter.count(file.size)
+            count = 1 if file.is_streamed else cutter.count(file.size)
             piece = Piece(file, file.size * EXPANSION, detail=extras[file.location])
             pieces += [piece] if count == 1 else self._cut(piece, count)
         return self, pieces
@@ -200,7 +200,7 @@ def _open(file: InputFile) -> Iterator[pq.ParquetFile]:
         if file.is_local:
             source = pa.OSFile(local_path(file))
         else:
-            source = pa.BufferReader(stream.read()) if is_web(file.location) else stream
+            source = pa.BufferReader(stream.read()) if file.is_streamed else stream
         try:
             # In nanoseconds, Spark's INT96 times would wrap around outside the years 1678 to 2262.
             yield pq.ParquetFile(

@@ -130,7 +130,8 @@ class WholeFiles(Reader):
             try:
                 contents: bytes | str = data
                 if encoding:
-                    blocks.without_bom(data, file, encoding)
+                    if 0 in data or not data.isascii():  # else it is plainly text
+                        blocks.without_bom(data, file, encoding)
                     contents = data.decode(encoding).removeprefix("\ufeff")
                 records.append((file.written_path, contents))
             except UnicodeDecodeError as error:
