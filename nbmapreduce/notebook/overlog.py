@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from nbmapreduce.views.overlog import ProgramView
 
 _JOB_RELATIONS = (
-    *("job", "job_stage", "stage", "stage_input", "policy"),
+    *("job", "job_stage", "stage", "stage_input", "policy", "master"),
     *("task", "task_input", "task_holder", "task_attempt", "task_tracker"),
 )
 _HELP = """Run Overlog rules over the cell's own facts, or over the live cluster's relations.

@@ -81,6 +81,7 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Value]]] = {
     "greatest": (2, _numeric("greatest", max)),
     "text": (1, lambda value: None if value is None else str(value)),
 }
+TAKE_TEXT = ("plus", "text")
 
 
 def _percentile(values: list[Any], percent: float) -> Any:

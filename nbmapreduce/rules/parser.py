@@ -8,7 +8,15 @@ from typing import Any, NamedTuple, cast
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
 
-from nbmapreduce.rules.functions import AGGREGATES, FUNCTIONS, OPERATORS, BadValue, storable
+from nbmapreduce.rules.functions import (
+    AGGREGATES,
+    FUNCTIONS,
+    OPERATORS,
+    TAKE_TEXT,
+    BadValue,
+    check_numbers,
+    storable,
+)
 from nbmapreduce.rules.limits import MAX_CHARACTERS, MAX_COLUMNS, MAX_LITERALS, MAX_NESTING
 from nbmapreduce.rules.syntax import (
     Aggregate,
@@ -28,6 +36,7 @@ from nbmapreduce.rules.syntax import (
     Variable,
 )
 
+_SIGNS = {name: sign for sign, name in OPERATORS.items()}
 _WORDS: dict[str, Value] = {"null": None, "true": 1, "false": 0}
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", '"': '"', "'": "'"}
 _EXPECTED = {
@@ -159,6 +168,9 @@ class _Builder(Transformer[Token, Syntax]):
         return Aggregate(str(name), value, None if percent is None else float(percent), at)
 
     def operation(self, left: Any, sign: Token, right: Any) -> Operation:
+        match sign, left, right:
+            case "-", Constant(str(word)), Constant(rest):
+                raise RuleError(left.at, f'Put a name with a hyphen in quotes: "{word}-{rest}".')
         return _operation(OPERATORS[sign], (left, right), self._at(sign))
 
     def negation(self, sign: Token, operand: Any) -> Expression:
@@ -195,6 +207,14 @@ def _operation(function: str, operands: tuple[Any, ...], at: Position) -> Operat
     depth = 1 + max((o.depth for o in operands if isinstance(o, Operation)), default=0)
     if depth > MAX_NESTING:
         raise RuleError(at, f"An expression nests at most {MAX_NESTING} operations deep.")
+    constants = tuple(operand.value for operand in operands if isinstance(operand, Constant))
+    try:  # now, and not when the rule first has a match
+        if len(constants) == len(operands):
+            FUNCTIONS[function][1](*constants)
+        elif function not in TAKE_TEXT:
+            check_numbers(_SIGNS.get(function, function), constants)
+    except BadValue as error:
+        raise RuleError(at, str(error)) from None
     return Operation(function, operands, at, depth)
 
 

@@ -10,8 +10,9 @@ from nbmapreduce.rules.functions import order
 from nbmapreduce.rules.limits import POLICY_LIMITS
 from nbmapreduce.rules.parser import parse
 from nbmapreduce.rules.program import check
-from nbmapreduce.rules.relations import CLOCK, Schema
+from nbmapreduce.rules.relations import CLOCK, Schema, resolve
 from nbmapreduce.rules.syntax import Row, RuleError, Syntax
+from nbmapreduce.rules.vocabulary import check_words
 
 KINDS = ("place", "backup")  # in the order in which they get the free slots
 
@@ -35,6 +36,8 @@ class Policy:
         syntax = parse(text)
         _check_reads_only(syntax, schema)
         self.program = check(syntax, schema)
+        relations, rules = resolve(syntax, schema)
+        check_words(rules, relations)
         self.kinds = [kind for kind in KINDS if kind in self.program.relations]
         if not self.kinds and self.program.relations:
             raise RuleError(
@@ -72,7 +75,11 @@ class Policy:
         return proposals
 
     def wrong(self, kind: str, row: Row, problem: str) -> RuleError:
-        return RuleError(self.program.relations[kind].at, f"{kind}{brief(row)} {problem}.")
+        return self.blame(kind, f"{kind}{brief(row)} {problem}.")
+
+    def blame(self, kind: str, problem: str) -> RuleError:
+        """An error that points to the first rule for `kind`."""
+        return RuleError(self.program.relations[kind].at, problem)
 
 
 def _check_reads_only(syntax: Syntax, schema: Schema) -> None:

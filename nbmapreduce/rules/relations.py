@@ -2,12 +2,14 @@
 
 import dataclasses
 import difflib
+import itertools
 from collections.abc import Mapping, Sequence
 
 from nbmapreduce.rules.limits import MAX_RULES
 from nbmapreduce.rules.syntax import (
     Aggregate,
     Atom,
+    Constant,
     Position,
     Rule,
     RuleError,
@@ -61,6 +63,7 @@ def resolve(syntax: Syntax, inputs: Schema) -> tuple[dict[str, Relation], list[R
         negations = tuple(_positional(atom, relations) for atom in rule.negations)
         rules.append(dataclasses.replace(rule, head=head, atoms=atoms, negations=negations))
         _note_aggregates(rules[-1], relations[head.relation])
+    _check_groups_are_apart(rules, relations)
     return relations, rules
 
 
@@ -151,3 +154,25 @@ def _note_aggregates(rule: Rule, relation: Relation) -> None:
         relation.key = tuple(i for i in range(len(relation.columns)) if i not in aggregated)
     elif any(i in aggregated for i in relation.key):
         raise RuleError(rule.head.at, f"An aggregate cannot be part of the key of {relation.name}.")
+
+
+def _check_groups_are_apart(rules: list[Rule], relations: dict[str, Relation]) -> None:
+    """Each rule aggregates its own matches alone, and only a min or max can be merged later."""
+    merged = [r for r in rules if r.aggregates and not relations[r.head.relation].best]
+    for first, second in itertools.combinations(merged[:MAX_RULES], 2):
+        name = first.head.relation
+        if (name, first.timing) != (
+            second.head.relation,
+            second.timing,
+        ) or first.timing == "delete":
+            continue
+        terms = ((first.head.terms[i], second.head.terms[i]) for i in relations[name].key or ())
+        if not any(
+            isinstance(a, Constant) and isinstance(b, Constant) and a != b for a, b in terms
+        ):
+            raise RuleError(
+                second.head.at,
+                f"The rule on line {first.head.at.line} also aggregates into {name}, and each "
+                "would see only its own matches. Derive the matches of both into one relation, "
+                "and aggregate that in one rule.",
+            )

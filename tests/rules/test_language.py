@@ -71,6 +71,7 @@ def test_answers(rules, rows):
         ("sqlite_master(1).", 1, 1, "reserved"),
         ("a(x). b(X + 1) :- a(X).", 1, 7, "needs numbers"),
         ("a(x). b(sum<X>) :- a(X).", 1, 7, "needs numbers"),
+        ("a(1). b(2). n(count<*>) :- a(_).\nn(count<*>) :- b(_).", 2, 1, "line 1 also aggregates"),
         ("a(2). a(X * X) :- a(X).", 1, 7, "64 bits"),
         ("a(9223372036854775807). a(1). b(sum<X>) :- a(X).", 1, 31, "64 bits"),
         ("a(" + "9" * 5000 + ").", 1, 3, "64 bits"),
@@ -137,3 +138,8 @@ def test_long_text_counts_towards_the_limit():
         evaluate(
             f'n(0, "{"x" * 100_000}"). n(X + 1, Text) :- n(X, Text), X < 50.', Limits(tuples=1000)
         )
+
+
+def test_rules_that_aggregate_into_different_rows_may_share_a_head():
+    rules = "a(1). b(2). b(3). n(a, count<*>) :- a(_). n(b, count<*>) :- b(_)."
+    assert evaluate(rules)["n"] == [("a", 1), ("b", 2)]

@@ -116,11 +116,23 @@ def test_hadoop_backs_up_a_large_task_and_misses_a_late_straggler():
         ("backup(S, T) :- task(stage: S, task: T).", "fourth column"),
         ("task_tracker(name: x).", "not change it"),
         ("next backup(S, T, w) :- task(stage: S, task: T).", "runs afresh"),
+        ('backup(S, T, w) :- task_attempt(stage: S, task: T, state: "slow").', "never 'slow'"),
+        ("backup(S, T, w) :- task(stage: S, task: T, state: X), running == X.", "in_progress"),
+        ("place(s, 0, w) :- not task_tracker(state: up).", "alive, silent, dead"),
+        (policy_text("late").replace('"accepted"', '"done"'), "line 6.* never 'done'"),
+        ("backup(S, T, worker-0) :- task(stage: S, task: T).", 'in quotes: "worker-0"'),
+        ("backup(S, T, w, size * T) :- task(stage: S, task: T).", "needs numbers"),
     ],
 )
 def test_what_is_no_policy_is_refused(text, words):
     with pytest.raises(RuleError, match=words):
         Policy(text, SCHEMA)
+
+
+def test_a_relation_of_ones_own_may_hold_other_words():
+    rules = """mood(T, X) :- task(task: T, state: X). mood(0, glum).
+        backup(s, T, w) :- mood(T, glum), not task_attempt(task: T, locality: null)."""
+    assert Policy(rules, SCHEMA).propose({"task": [], "task_attempt": []})[0].task == 0
 
 
 def test_proposals_come_by_priority():

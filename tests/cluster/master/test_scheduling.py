@@ -115,7 +115,10 @@ def test_a_placement_policy_decides_where_and_in_what_order(cluster):
         (f"place(T, S, W) :- {READY}, task_tracker(name: W).", "not a stage's id"),
         (f"place(S + 1, T, w) :- {READY}.", "needs numbers"),
         ("n(0). n(X + 1) :- n(X). place(s, T, w) :- n(T).", "which is the limit"),
-        (f"place(S, T, W) :- {READY}, T > 0, task_tracker(name: W).", "starved the job"),
+        (
+            f"place(S, T, W) :- {READY}, T > 0, task_tracker(name: W).",
+            "1: It starved the job sum: task 0 of",
+        ),
     ],
     ids=["no such worker", "swapped", "arithmetic", "endless", "starving"],
 )

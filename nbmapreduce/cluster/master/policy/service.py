@@ -42,6 +42,10 @@ SELECT id, name FROM job WHERE state = 'running'
   AND EXISTS (SELECT 1 FROM task WHERE job = job.id AND state = 'ready')
   AND id NOT IN (SELECT job FROM task_attempt WHERE state = 'running')"""
 
+_FIRST_READY = """
+SELECT stage.name, task FROM task JOIN stage ON stage.id = task.stage
+WHERE task.job = ? AND state = 'ready' ORDER BY task LIMIT 1"""
+
 
 class _Starvation:
     """How long each job has been passed over."""
@@ -176,9 +180,11 @@ class PolicyService(MasterService):
             waiting = dict(self.master.db.execute(_WAITING_JOBS).fetchall())
             idle = any(self._free_slots().values())
             if job := self._starvation.starved(now, list(waiting), idle, offered):
-                raise UsageError(
-                    f"It starved the job {waiting[job]}: tasks were ready and slots came free, "
-                    "but no place(Stage, Task, Tracker) could be started."
+                stage, task = self.master.db.execute(_FIRST_READY, [job]).fetchone()
+                raise policy.blame(
+                    "place",
+                    f"It starved the job {waiting[job]}: task {task} of the stage {stage} was "
+                    "ready and slots came free, but no rule for place gave it one of them.",
                 )
 
     async def _evaluate(self, policy: "Policy") -> "list[Proposal]":
