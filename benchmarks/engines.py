@@ -4,6 +4,15 @@ import atexit
 
 from benchmarks.suite import SLOTS, Bench
 
+SPARK_SETTINGS = {
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.driver.memory": "6g",
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.log.level": "ERROR",
+}
+
 
 def start_nbmapreduce(bench: Bench, **settings):
     """Make an embedded cluster the current one, and return it. It ends with the process."""
@@ -17,14 +26,7 @@ def start_spark():
     from pyspark.sql import SparkSession
 
     builder = SparkSession.builder.master(f"local[{SLOTS}]")
-    for key, value in {
-        "spark.ui.enabled": "false",
-        "spark.ui.showConsoleProgress": "false",
-        "spark.driver.memory": "6g",
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.log.level": "ERROR",
-    }.items():
+    for key, value in SPARK_SETTINGS.items():
         builder = builder.config(key, value)
     session = builder.getOrCreate()
     atexit.register(session.stop)
