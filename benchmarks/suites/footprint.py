@@ -20,7 +20,7 @@ from benchmarks.suites._kernel import running_kernel
 
 WORKERS, SLOTS_EACH = 4, 8
 KERNELS = 20
-IDLE_SECONDS, WATCHED_SECONDS = 3, 20
+IDLE_SECONDS, WATCHED_SECONDS = 3, 30
 LESSON = Path(__file__).parents[2] / "notebooks" / "01-word-count.ipynb"
 
 
@@ -36,11 +36,11 @@ def megabytes():
     return total / 1e6
 
 
-def processor_seconds():
-    """Of this process and all below it. `cpu_times` counts in steps that are too coarse."""
+def processor_seconds(processes):
+    """`cpu_times` counts in steps that are too coarse."""
     return 1e-9 * sum(
         int(file.read_text().split()[0])
-        for process in (psutil.Process(), *descendants())
+        for process in processes
         for file in Path(f"/proc/{process.pid}/task").glob("*/schedstat")
     )
 
@@ -78,9 +78,10 @@ def idle_cluster(bench):
         tiny_job()
         mr.from_items(range(1000)).save("numbers")  # a master also looks after its store
         time.sleep(3 * IDLE_SECONDS)
-        before = processor_seconds()
+        processes = [psutil.Process(), *descendants()]
+        before = processor_seconds(processes)
         time.sleep(WATCHED_SECONDS)
-        share = (processor_seconds() - before) / WATCHED_SECONDS
+        share = (processor_seconds(processes) - before) / WATCHED_SECONDS
         yield Figure("An idle cluster's share of one core", 100 * share, at_most=0.2, unit="%")
         yield held("An idle cluster")
         started = time.perf_counter()

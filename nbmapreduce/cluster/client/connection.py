@@ -235,7 +235,7 @@ class Client:
                 self._announce()
             elif isinstance(message, protocol.FileWanted):
                 self._spawn(self._offer_file(message))
-            elif not isinstance(message, protocol.Beat):
+            elif not isinstance(message, protocol.Beat | protocol.Pace):
                 if isinstance(message, protocol.Failed) and message.task is None:
                     message.message += self._diagnose()
                 self.mirror.hear(message)

@@ -19,10 +19,12 @@ from nbmapreduce.cluster import processes
 from nbmapreduce.cluster.master.core import Core
 from nbmapreduce.cluster.master.relations import Relations
 from nbmapreduce.cluster.master.routes import Control, routes
+from nbmapreduce.cluster.master.rows import Client, Tracker
 from nbmapreduce.cluster.master.services import SERVICES
 from nbmapreduce.cluster.transport import protocol, web
-from nbmapreduce.cluster.transport.settings import MasterSettings
+from nbmapreduce.cluster.transport.settings import RESTING_PACE, MasterSettings
 from nbmapreduce.cluster.transport.versions import own_versions, version_conflict
+from nbmapreduce.core import site
 from nbmapreduce.core.errors import ClusterError, MapReduceError, UsageError
 
 BUSY_TICK, IDLE_TICK = 0.1, 1.0
@@ -60,6 +62,8 @@ class Master:
         self._loop = asyncio.get_running_loop()
         self._timer = self._loop.call_later(BUSY_TICK, self._tick)
         self._ticks_fast = True
+        self.resting = False
+        self._stirred, self._idle_seconds = self._loop.time(), site.idle_seconds()
         self.services = {kind.name: kind(self) for kind in SERVICES}
         self._core.state.holders = self.services["storage"].holders
         self._commit()
@@ -97,10 +101,18 @@ class Master:
         if peer := self._peers["worker"].get(worker):
             peer.outbox.send([protocol.ForService(service, payload)])
 
+    def stir(self) -> None:
+        self._stirred = self._loop.time()
+        if self.resting:
+            self._set_resting(False)
+            self._tick_soon()
+
     # Events
 
     def received(self, peer: Control, messages: list[Any]) -> None:
         now = time.time()
+        if not all(isinstance(message, protocol.Beat) for message in messages):
+            self.stir()
         for message in messages:
             if isinstance(message, protocol.WorkerHello | protocol.ClientHello):
                 self._greet(peer, message, now)
@@ -128,6 +140,7 @@ class Master:
         if name is None:
             return
         del self._peers[peer.role][name]
+        self.stir()
         if peer.role == "worker":
             self._core.worker_left(name, time.time())
         else:
@@ -191,15 +204,38 @@ class Master:
     def _tick(self) -> None:
         busy = bool(self._core.state.jobs)
         self._ticks_fast = busy
-        self._timer = self._loop.call_later(BUSY_TICK if busy else IDLE_TICK, self._tick)
         now = time.time()
-        self._core.tick(now)
+        if busy:
+            self._stirred = self._loop.time()
+        elif not self.resting and self._may_rest():
+            self._set_resting(True)
+        pause = BUSY_TICK if busy else IDLE_TICK * (RESTING_PACE if self.resting else 1)
+        self._timer = self._loop.call_later(pause, self._tick)
+        if not self.resting:  # the core takes a gap for sleep, and blames nobody for their silence
+            self._core.tick(now)
         self._settle()
         self._publish()
         if not busy:
             self._guarded(self._remove_unused_blobs, now - UNCLAIMED_SECONDS)
         for service in self.services.values():
             self._guarded(service.tick, now, busy)
+
+    def _tick_soon(self) -> None:
+        self._timer.cancel()
+        self._timer, self._ticks_fast = self._loop.call_later(BUSY_TICK, self._tick), True
+
+    def _may_rest(self) -> bool:
+        """Only an embedded peer's death is sure to close its connection, with no heartbeat."""
+        state = self._core.state
+        peers: list[Tracker | Client] = [*state.trackers.values(), *state.clients.values()]
+        is_idle = self._loop.time() - self._stirred >= self._idle_seconds
+        return is_idle and bool(peers) and all(each.embedded and each.connected for each in peers)
+
+    def _set_resting(self, resting: bool) -> None:
+        self.resting = resting
+        for peers in self._peers.values():
+            for peer in peers.values():
+                peer.outbox.send([protocol.Pace(resting)])
 
     async def _answer(self, peer: Control, client: str, call: protocol.Call) -> None:
         answer = protocol.Answer(call.id)
@@ -259,8 +295,7 @@ class Master:
             for service in self.services.values():
                 self._guarded(service.client_left, name)
         if self._core.state.jobs and not self._ticks_fast:
-            self._timer.cancel()
-            self._timer, self._ticks_fast = self._loop.call_later(BUSY_TICK, self._tick), True
+            self._tick_soon()
 
     def _publish(self) -> None:
         """A client may hear only what a restarted master would remember."""

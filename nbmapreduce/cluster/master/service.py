@@ -19,6 +19,10 @@ class MasterPort(Protocol):
     services: "dict[str, MasterService]"  # by name; complete once every service has been made
     database: str  # the file behind `db`, in WAL mode, for readers on other threads
     db: sqlite3.Connection  # in autocommit mode, up to date for ticks and requests
+    resting: bool  # nobody has used the cluster for a while, so ticks are rare
+
+    def stir(self) -> None:
+        """Note that somebody uses the cluster, which ends its rest."""
 
     def relation_names(self) -> list[str]:
         """The public relations: every table and view whose name has no leading underscore."""
@@ -51,7 +55,7 @@ class MasterService:
         return ()
 
     def tick(self, now: float, busy: bool) -> None:
-        """Ten times a second while a job runs (`busy`), otherwise once a second."""
+        """Ten times a second while a job runs (`busy`), else once a second or `resting`."""
 
     async def request(self, client: str, payload: bytes) -> bytes:
         """Answer `Client.call`. A MapReduceError is raised again in the caller."""

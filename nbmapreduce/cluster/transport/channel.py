@@ -15,6 +15,7 @@ from tornado.websocket import WebSocketClientConnection, WebSocketError, websock
 
 from nbmapreduce.cluster.transport import protocol
 from nbmapreduce.cluster.transport.access import Access
+from nbmapreduce.cluster.transport.settings import RESTING_PACE
 from nbmapreduce.cluster.transport.web import UNLIMITED
 from nbmapreduce.core.errors import ClusterError
 
@@ -73,22 +74,23 @@ class Uplink:
         self._decode = msgpack.Decoder(list[incoming]).decode  # type: ignore[valid-type]
         self._beat_seconds, self._silence_seconds = 1.0, 3 * DIAL_SECONDS
         self._unanswered = 0  # counted in beats, which unlike the clock stop while we sleep
+        self._beating: asyncio.Future[None]
 
     async def run(self) -> None:
         """Raises `ClusterError` if the master refuses this peer."""
         while True:
             connection = await self._dial()
             outbox = Outbox(connection.write_message, partial(_cut, connection))
-            beating = asyncio.ensure_future(self._beat(connection, outbox))
+            self._beating = asyncio.ensure_future(self._beat(connection, outbox, resting=False))
             try:
                 assert connection.protocol and connection.protocol.stream
                 connection.protocol.set_nodelay(True)
                 connection.protocol.stream.read_chunk_size = READ_SIZE
                 if stream := connection.protocol.stream.socket:
                     self._peer.connected(outbox, stream.getsockname()[0])
-                    await self._listen(connection)
+                    await self._listen(connection, outbox)
             finally:
-                beating.cancel()
+                self._beating.cancel()
                 _cut(connection)
                 connection.close()
                 self._peer.disconnected()
@@ -120,7 +122,7 @@ class Uplink:
             await asyncio.sleep(pause)
             pause = min(2 * pause, MAX_PAUSE)
 
-    async def _listen(self, connection: WebSocketClientConnection) -> None:
+    async def _listen(self, connection: WebSocketClientConnection, outbox: Outbox) -> None:
         while isinstance(frame := await connection.read_message(), bytes):
             self._unanswered = 0
             messages: list[Any] = self._decode(frame)
@@ -130,14 +132,20 @@ class Uplink:
                 if isinstance(message, protocol.WorkerWelcome | protocol.ClientWelcome):
                     self._beat_seconds = message.beat_seconds
                     self._silence_seconds = message.silence_seconds
+                elif isinstance(message, protocol.Pace):
+                    self._beating.cancel()
+                    beats = self._beat(connection, outbox, message.resting)
+                    self._beating = asyncio.ensure_future(beats)
             self._peer.received(messages)
 
-    async def _beat(self, connection: WebSocketClientConnection, outbox: Outbox) -> None:
+    async def _beat(
+        self, connection: WebSocketClientConnection, outbox: Outbox, resting: bool
+    ) -> None:
         self._unanswered = 0
         pause = 0.05  # the welcome will soon say how often to beat
         while self._unanswered * self._beat_seconds < self._silence_seconds:
             await asyncio.sleep(pause)
-            pause = self._beat_seconds
+            pause = self._beat_seconds * (RESTING_PACE if resting else 1)
             self._unanswered += 1
             outbox.send([protocol.Beat()])
             self._peer.beat()

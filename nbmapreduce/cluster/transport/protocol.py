@@ -80,6 +80,12 @@ class Beat(Message):
     pass
 
 
+class Pace(Message):
+    """A cluster that has no work rests: its heartbeats come `RESTING_PACE` times more seldom."""
+
+    resting: bool
+
+
 class Rejected(Message):
     reason: str
 
@@ -352,6 +358,7 @@ ToWorker = (
     | JobOver
     | Slow
     | Beat
+    | Pace
     | ForService
     | Rejected
 )
@@ -382,6 +389,7 @@ ToClient = (
     | Answer
     | FileWanted
     | Beat
+    | Pace
     | Rejected
 )
 

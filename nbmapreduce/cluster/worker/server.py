@@ -87,6 +87,11 @@ class Worker:
                 _guarded(self._services[message.service].received, message.payload)
             elif isinstance(message, protocol.JobOver):
                 processes.remove_folders(copies_folder(self._folder, message.job))
+            elif isinstance(message, protocol.Pace):
+                if message.resting:
+                    self.supervisor.pool.end_idle(0)
+                else:
+                    self.supervisor.pool.expect_work()
             else:
                 self.supervisor.obey(message)
             if isinstance(message, protocol.WorkerWelcome):

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from nbmapreduce.cluster.transport.addresses import VolumeAddress
 from nbmapreduce.cluster.transport.http_client import Http
+from nbmapreduce.cluster.transport.settings import RESTING_PACE
 from nbmapreduce.cluster.transport.volumes import WorkerVolume
 from nbmapreduce.core.errors import MapReduceError, StoreError
 from nbmapreduce.core.redaction import without_secrets
@@ -87,6 +88,7 @@ class Keeper:
         self._repairs: deque[Repair] = deque(maxlen=REPAIRS_SHOWN)
         self._woken = threading.Event()
         self._drawn = 0.0
+        self._resting = False
         self.status = StoreStatus(
             without_secrets(storage.location), volume_infos
         )  # of the last pass
@@ -95,6 +97,11 @@ class Keeper:
 
     def wake(self) -> None:
         self._woken.set()
+
+    def set_resting(self, resting: bool) -> None:
+        was_resting, self._resting = self._resting, resting
+        if was_resting and not resting:
+            self.wake()
 
     def suspect(self, handle: str, volume: str) -> None:
         self._suspects.append((handle, volume))
@@ -131,7 +138,7 @@ class Keeper:
     def _run(self) -> None:
         rest = REST_SECONDS
         while True:
-            if self._woken.wait(rest):
+            if self._woken.wait(rest * (RESTING_PACE if self._resting else 1)):
                 time.sleep(max(SETTLE_SECONDS, rest / 10))
             self._woken.clear()
             started = time.thread_time()

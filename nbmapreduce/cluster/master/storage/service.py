@@ -51,6 +51,8 @@ class StorageService(MasterService):
     def tick(self, now: float, busy: bool) -> None:
         if self._keeper is None and self._roster.may_hold_data():
             self.keeper()
+        if self._keeper:
+            self._keeper.set_resting(self.master.resting)
 
     def keeper(self) -> "Keeper":
         """The first call starts it."""
@@ -135,6 +137,7 @@ class _Requests(RequestHandler):
         self._service = service
 
     async def get(self, action: str) -> None:
+        self._service.master.stir()
         try:
             answer = await self._answer(f"{self.request.method} {action}")
         except MapReduceError as error:
