@@ -10,7 +10,7 @@ import pyarrow as pa
 from nbmapreduce.formats.files.paths import InputFile
 from nbmapreduce.records import codec
 
-_NULL = "__HIVE_DEFAULT_PARTITION__"
+NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 # For each column, its type and this file's value.
@@ -42,7 +42,7 @@ def folder_columns(
 def _pairs(folders: Sequence[str]) -> dict[str, str | None]:
     parts = (folder.partition("=") for folder in folders)
     return {
-        unquote(name): None if value == _NULL else unquote(value)
+        unquote(name): None if value == NULL_FOLDER else unquote(value)
         for name, equals, value in parts
         if name and equals
     }

@@ -249,7 +249,11 @@ def _list_remote(system: Any, path: str, literal: bool) -> tuple[str, dict[str, 
 def _unfinished_output(system: Any, path: str, listed: Mapping[str, Any]) -> str | None:
     """A folder of the listed parts that a commit was changing while they were listed."""
     parts = set(filter(_PART.search, listed))
-    for folder in sorted(set(map(posixpath.dirname, parts))):
+    folders = set(map(posixpath.dirname, parts))
+    for folder in list(folders):  # an output's journal is above its `key=value` folders
+        while "=" in posixpath.basename(folder):
+            folders.add(folder := posixpath.dirname(folder))
+    for folder in sorted(folders):
         if system.exists(f"{folder}/{JOURNAL}"):
             return folder
     if parts:  # a commit may have ended just now. Parts that it replaced fail when they are opened.

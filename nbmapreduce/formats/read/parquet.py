@@ -204,7 +204,11 @@ def _open(file: InputFile) -> Iterator[pq.ParquetFile]:
         try:
             # In nanoseconds, Spark's INT96 times would wrap around outside the years 1678 to 2262.
             yield pq.ParquetFile(
-                source, coerce_int96_timestamp_unit="us", buffer_size=MB, pre_buffer=False
+                source,
+                coerce_int96_timestamp_unit="us",
+                buffer_size=MB,
+                pre_buffer=False,
+                page_checksum_verification=True,
             )
         except (pa.ArrowException, OSError) as error:
             if getattr(error, "errno", None) or isinstance(error, MemoryError):

@@ -58,7 +58,7 @@ def to_array(values: Sequence[Any], column: str, depth: int = 0) -> pa.Array:
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) > 1 or not kinds <= codec.SCALAR_TYPES.keys():
         numpy_numbers = len(kinds) == 1 and issubclass(next(iter(kinds)), np.number)
-        values = values if numpy_numbers else list(map(_plain, values))
+        values = values if numpy_numbers else list(map(plain_value, values))
         kinds = set(map(type, values)) - {type(None)}
     families = set(map(_family, kinds))
     if families == {"tuple", "list"}:
@@ -83,7 +83,7 @@ def to_array(values: Sequence[Any], column: str, depth: int = 0) -> pa.Array:
         ) from None
 
 
-def _plain(value: Any) -> Any:
+def plain_value(value: Any) -> Any:
     if type(value) in codec.SCALAR_TYPES or value is None:
         return value
     if isinstance(value, np.number | np.bool_ | np.str_):

@@ -18,18 +18,23 @@ from nbmapreduce.formats.write.overwriting import (
     Sizes,
     earlier_output,
     file_exists,
-    manifest,
+    is_partition,
+    markers,
     not_a_file,
     not_a_folder,
 )
 
 
-def _local_sizes(folder: str) -> Sizes:
+def _local_sizes(folder: str, prefix: str = "") -> Sizes:
+    sizes: dict[str, int | None] = {}
     with os.scandir(folder) as entries:
-        return {
-            entry.name: entry.stat().st_size if entry.is_file(follow_symlinks=False) else None
-            for entry in entries
-        }
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False) and is_partition(entry.name):
+                sizes |= _local_sizes(entry.path, f"{prefix}{entry.name}/")
+            else:
+                is_plain = entry.is_file(follow_symlinks=False)
+                sizes[prefix + entry.name] = entry.stat().st_size if is_plain else None
+    return sizes
 
 
 @dataclasses.dataclass
@@ -92,11 +97,11 @@ class LocalPlace:
                 ) from None
             raise
         if os.path.lexists(old):
-            for name in set(os.listdir(old)) - set(replaced):  # such as .ipynb_checkpoints
-                os.rename(os.path.join(old, name), os.path.join(self.path, name))
-            for name in replaced:
-                os.remove(os.path.join(old, name))
-            os.rmdir(old)
+            for name in set(_local_sizes(old)) - set(replaced):  # such as .ipynb_checkpoints
+                kept = os.path.join(self.path, name)
+                os.makedirs(os.path.dirname(kept), exist_ok=True)
+                os.rename(os.path.join(old, name), kept)
+            os.rename(old, os.path.join(self.staging, "replaced"))
         self.abort()
 
 
@@ -104,7 +109,7 @@ class LocalFile(LocalPlace):
     def _replaced(self) -> list[str]:
         if os.path.isdir(self.path):
             with contextlib.suppress(OutputError):
-                if set(parts := self._earlier_parts()) == set(os.listdir(self.path)):
+                if set(parts := self._earlier_parts()) == set(_local_sizes(self.path)):
                     return parts
             raise not_a_file(self.shown)
         if os.path.lexists(self.path) and not self.overwrite:
@@ -127,10 +132,23 @@ class LocalFolder(LocalPlace):
         """Publish staged files, given by their final names."""
         new = os.path.join(self.staging, "new")
         os.mkdir(new)
+        for folder in sorted({above for final in parts for above in _folders_of(final)}):
+            try:
+                os.mkdir(os.path.join(new, folder))
+            except FileExistsError:
+                raise OutputError(
+                    f"This disk takes {folder} for the folder of another value, which differs "
+                    "only in case or accents. Partition by a column without such values."
+                ) from None
         for final, staged in parts.items():
             os.rename(self._staged(staged), os.path.join(new, final))
-        Path(new, SUCCESS).write_bytes(manifest(dict(sorted(_local_sizes(new).items()))))
+        for name in [*markers(_local_sizes(new)), SUCCESS]:
+            Path(new, name).touch()
         self._publish(new)
+
+
+def _folders_of(name: str) -> list[str]:
+    return [name[: slash.start()] for slash in re.finditer("/", name)]
 
 
 def _discard(staging: str) -> None:

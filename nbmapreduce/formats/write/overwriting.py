@@ -2,52 +2,74 @@
 
 import contextlib
 import json
+import posixpath
+import re
+import unicodedata
+import zlib
 from collections.abc import Callable, Mapping
 
 from nbmapreduce.core.errors import OutputError
 from nbmapreduce.formats.files.paths import is_data
 
 SUCCESS = "_SUCCESS"
-WRITER = "nbmapreduce"
-Sizes = Mapping[str, int | None]  # of a folder's entries, with None for all but plain files
+# Other programs read every byte that is in a folder, even in hidden files. So the record of what a
+# job wrote is in the names of empty files, as a fingerprint of each part's name and size.
+MARKER = ".nbmapreduce-parts-"
+PARTS_PER_MARKER = 12  # which keeps a path within what Windows allows
+# A folder's entries, with None for all but plain files. Those in `key=value` folders are included.
+Sizes = Mapping[str, int | None]
 
 
-def manifest(parts: Sizes) -> bytes:
-    """The contents of `_SUCCESS`, which tell a later job what it may delete."""
-    return json.dumps({"writer": WRITER, "parts": parts}).encode() + b"\n"
+def _fingerprint(name: str, size: int | None) -> str:
+    # macOS may give a name back with its accents decomposed.
+    entry = f"{unicodedata.normalize('NFC', name)}:{size}"
+    return f"{zlib.crc32(entry.encode(errors='replace')):08x}"
 
 
-def _written_parts(success: bytes) -> Sizes | None:
-    """None for another tool's `_SUCCESS`."""
+def markers(parts: Sizes) -> list[str]:
+    """The names of the empty files that tell a later job what it may delete."""
+    prints = [_fingerprint(name, size) for name, size in sorted(parts.items())]
+    starts = range(0, len(prints) or 1, PARTS_PER_MARKER)
+    return [MARKER + "".join(prints[start : start + PARTS_PER_MARKER]) for start in starts]
+
+
+def is_partition(folder: str) -> bool:
+    return "=" in folder and is_data(folder)
+
+
+def _markers_of_release_1(success: bytes) -> list[str]:
+    """Release 0.1 listed its parts in `_SUCCESS`."""
     with contextlib.suppress(ValueError):
         match json.loads(success):
-            case {"writer": writer, "parts": dict(parts)} if writer == WRITER:
-                return parts
-    return None
+            case {"writer": "nbmapreduce", "parts": dict(parts)}:
+                return markers(parts)
+    return []
 
 
 def earlier_output(
     shown: str, entries: Sizes, overwrite: bool, read_success: Callable[[], bytes]
 ) -> list[str]:
     """Which of a folder's entries the new output replaces. Refuses if there is other data."""
-    data = [name for name in sorted(entries) if is_data(name)]
+    data = [name for name in sorted(entries) if is_data(posixpath.basename(name))]
+    marks = [name for name in entries if name.startswith(MARKER)]
     if not data and SUCCESS not in entries:
-        return []
+        return marks
     if not overwrite:
         raise OutputError(
             f"{shown} already exists. Pass overwrite=True to replace an earlier job's output, "
             "or choose another folder."
         )
-    written = _written_parts(read_success()) if entries.get(SUCCESS) else None
-    others = [name for name in data if written is None or written.get(name, -1) != entries[name]]
-    if others or written is None:
+    record = _markers_of_release_1(read_success()) if entries.get(SUCCESS) else marks
+    written = {each for mark in record for each in re.findall(".{8}", mark.removeprefix(MARKER))}
+    others = [name for name in data if _fingerprint(name, entries[name]) not in written]
+    if others or not record:
         listed = ", ".join(others[:3] or [SUCCESS]) + ", ..." * (len(others) > 3)
         raise OutputError(
             f"{shown} holds files that no job wrote there, or that were changed since ({listed}). "
             "overwrite=True never deletes those, and they would be read with the new records. "
             "Move them, or choose another folder."
         )
-    return [*data, SUCCESS]
+    return [*data, *marks, *([SUCCESS] if SUCCESS in entries else [])]
 
 
 def not_a_folder(shown: str) -> OutputError:

@@ -14,7 +14,8 @@ from nbmapreduce.formats.write.overwriting import (
     Sizes,
     earlier_output,
     file_exists,
-    manifest,
+    is_partition,
+    markers,
     not_a_file,
     not_a_folder,
 )
@@ -108,7 +109,8 @@ class RemoteFolder(RemotePlace):
         old = self._replaced()
         system, path = self._system()
         sizes = _sizes(system, self._staging(path))
-        success = manifest({final: sizes[staged] for final, staged in parts.items()})
+        marks = markers({final: sizes[staged] for final, staged in parts.items()})
+        parts = {**parts, **dict.fromkeys(marks, "open")}  # which is an empty file
         _empty(system, f"{path}/{BACKUP}")
         try:
             for name in old:
@@ -119,7 +121,7 @@ class RemoteFolder(RemotePlace):
                 system.cp_file(f"{self._staging(path)}/{staged}", f"{path}/{final}")
             for name in set(old) - {*parts, SUCCESS}:
                 _remove(system, f"{path}/{name}")
-            system.pipe_file(f"{path}/{SUCCESS}", success)
+            system.pipe_file(f"{path}/{SUCCESS}", b"")
             system.rm_file(f"{path}/{JOURNAL}")
         except Exception:  # not an interrupt, after which a copy may still be under way
             with contextlib.suppress(Exception):  # the journal then stays
@@ -144,12 +146,15 @@ class RemoteFolder(RemotePlace):
         return True
 
 
-def _sizes(system: Any, folder: str) -> Sizes:
-    return {
-        name: entry["size"] if entry["type"] == "file" else None
-        for entry in system.ls(folder, detail=True)
-        if (name := entry["name"].removeprefix(folder).strip("/"))
-    }
+def _sizes(system: Any, folder: str, prefix: str = "") -> Sizes:
+    sizes: dict[str, int | None] = {}
+    for entry in system.ls(folder, detail=True):
+        name = entry["name"].removeprefix(folder).strip("/")
+        if entry["type"] != "file" and is_partition(name):
+            sizes |= _sizes(system, f"{folder}/{name}", f"{prefix}{name}/")
+        elif name:
+            sizes[prefix + name] = entry["size"] if entry["type"] == "file" else None
+    return sizes
 
 
 def _remove(system: Any, path: str) -> None:

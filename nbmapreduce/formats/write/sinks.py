@@ -1,25 +1,29 @@
 """Writing a dataset to one file, or to a folder of parts, all or nothing."""
 
 import dataclasses
+import errno
 import functools
 import itertools
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from nbmapreduce.core.errors import MapReduceError, OutputError
 from nbmapreduce.core.seams.stages import Blob, new_id
+from nbmapreduce.formats.write.excel import ExcelWriter, check_rows
+from nbmapreduce.formats.write.layout import Layout
 from nbmapreduce.formats.write.local import LocalFile, LocalPlace
 from nbmapreduce.formats.write.remote import RemoteFile
 from nbmapreduce.formats.write.table_writers import CsvWriter
 from nbmapreduce.formats.write.targets import Place
-from nbmapreduce.formats.write.writers import Notes, Writer
+from nbmapreduce.formats.write.writers import Notes, TextWriter, Writer
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.ports import JobServices
 
 FEW_TO_MERGE = 16  # so many parts without records are quicker to write here than as a stage
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Segment(NamedTuple):
@@ -28,7 +32,7 @@ class Segment(NamedTuple):
 
 
 class Receipt(NamedTuple):
-    segments: list[Segment]
+    parts: list[tuple[str, list[Segment]]]  # each with its folder, such as "year=2024/"
     notes: Notes
 
 
@@ -38,6 +42,7 @@ class FileSink:
     place: Place
     writer: Writer
     empty_parts: bool = True  # whether a partition without records gets a file
+    layout: Layout = dataclasses.field(default_factory=Layout)
 
     @property
     def label(self) -> str:
@@ -50,54 +55,84 @@ class FileSink:
         return None
 
     def begin(self, driver: JobServices, setup: Sequence[Blob]) -> None:
+        driver.defer(self.abort)  # even if an interrupt comes before the first task
         with self._explained():
             self.place.begin()
 
     def write(self, partition: int, attempt_id: str, batches: Iterable[Batch]) -> Receipt:
         names = (f"{partition}-{attempt_id}-{number}" for number in itertools.count())
         opened: list[str] = []
-        notes = Notes()
+        upstream: list[OSError] = []  # which is about another disk than the output's
+        receipt = Receipt([], Notes())
 
         def new_segment() -> Any:
             opened.append(next(names))
             return self.place.open(opened[-1], "wb")
 
-        def counted(batch: Batch) -> Batch:
-            notes.records += len(batch)
-            return batch
+        def counted() -> Iterator[Batch]:
+            try:
+                for batch in batches:
+                    receipt.notes.records += len(batch)
+                    yield batch
+            except OSError as error:
+                upstream.append(error)
+                raise
 
-        shapes = self.writer.write(map(counted, batches), new_segment, notes)
-        return Receipt(list(map(Segment, opened, shapes)), notes)
+        with self.naming_a_full_disk(upstream):
+            for folder, some in self.layout.arrange(counted(), receipt.notes):
+                shapes = self.writer.write(some, new_segment, receipt.notes)
+                receipt.parts.append((folder, list(map(Segment, opened, shapes))))
+                opened.clear()
+        return receipt
 
     def commit(self, driver: JobServices, receipts: Sequence[Receipt]) -> list[str]:
         """Publish the output, and return the paths of its files."""
-        receipts = receipts or [self.write(0, new_id(), [])]
-        segments = [segment for receipt in receipts for segment in receipt.segments]
+        notes = Notes()
+        for receipt in receipts:
+            notes.add(receipt.notes)
+        self.layout.check(notes)
+        if isinstance(self.writer, ExcelWriter):
+            check_rows(notes.records)
+        segments = [segment for r in receipts for _, part in r.parts for segment in part]
         shape = self.writer.common_shape([segment.shape for segment in segments])
         if isinstance(self.place, LocalFile | RemoteFile):
             with self._explained():
                 self.place.commit(_merge(self, shape, segments))
             paths = [self.place.shown]
         else:
-            parts = self._parts(driver, receipts, shape)
+            parts = self._aligned(driver, self._parts(receipts), shape)
             with self._explained():
                 self.place.commit(parts)
             separator = os.sep if isinstance(self.place, LocalPlace) else "/"
-            paths = [self.place.shown.rstrip(separator) + separator + name for name in parts]
-        self._report_guards(driver, receipts, shape)
+            folder = self.place.shown.rstrip(separator) + separator
+            paths = [folder + name.replace("/", separator) for name in parts]
+        for notice in itertools.chain(self.layout.notices(notes), self._guards(notes, shape)):
+            driver.notice(f"{self.place.shown}: {notice}")
         return paths
 
-    def _parts(
-        self, driver: JobServices, receipts: Sequence[Receipt], shape: Any
+    def _parts(self, receipts: Sequence[Receipt]) -> dict[str, list[Segment]]:
+        """The segments of each part, by its name."""
+        folders: dict[str, dict[int, list[Segment]]] = defaultdict(dict)
+        for partition, receipt in enumerate(receipts):
+            for folder, segments in receipt.parts:
+                if receipt.notes.records or self.empty_parts:
+                    folders[folder][len(folders[folder]) if folder else partition] = segments
+        # Readers refuse a folder with no data file, so only Hadoop's lazy text is left without.
+        if not folders and (self.empty_parts or type(self.writer) is not TextWriter):
+            folders[""][0] = []
+        parts = {}
+        for folder, numbered in sorted(folders.items()):
+            digits = max(len(str(max(numbered))), 5)  # so that the names sort in order
+            for number, segments in numbered.items():
+                parts[f"{folder}part-{number:0{digits}}{self.writer.suffix}"] = segments
+        return parts
+
+    def _aligned(
+        self, driver: JobServices, parts: dict[str, list[Segment]], shape: Any
     ) -> dict[str, str]:
-        """The staged file for each part's name."""
-        parts = {
-            i: r.segments for i, r in enumerate(receipts) if r.notes.records or self.empty_parts
-        }
-        if isinstance(self.writer, CsvWriter):
-            parts = parts or {0: []}
-        staged = {i: s[0].name for i, s in parts.items() if len(s) == 1 and s[0].shape == shape}
-        unfit = {i: segments for i, segments in parts.items() if i not in staged}
+        """For each part, one staged file in the shape of the whole output."""
+        staged = {n: s[0].name for n, s in parts.items() if len(s) == 1 and s[0].shape == shape}
+        unfit = {name: segments for name, segments in parts.items() if name not in staged}
         merge: Callable[[Any], str] = functools.partial(_merge, self, shape)
         folder = self.local_folder
         little = not any(unfit.values()) and len(unfit) <= FEW_TO_MERGE
@@ -107,17 +142,16 @@ class FileSink:
         else:
             merged = driver.parallel("align columns", merge, list(unfit.values()))
         staged.update(zip(unfit, merged, strict=True))
-        digits = max(len(str(len(receipts) - 1)), 5)  # so that the names sort in order
-        return {f"part-{i:0{digits}}{self.writer.suffix}": staged[i] for i in sorted(staged)}
+        return {name: staged[name] for name in parts}
 
-    def _report_guards(self, driver: JobServices, receipts: Sequence[Receipt], shape: Any) -> None:
+    def _guards(self, notes: Notes, shape: Any) -> Iterator[str]:
         if not isinstance(self.writer, CsvWriter) or self.writer.spreadsheet is not None:
             return
         headers = Counter({name: self.writer.guarded([name])[1] for name in shape})
-        if guarded := sum((receipt.notes.guarded for receipt in receipts), +headers):
+        if guarded := headers + notes.guarded:
             count, columns = guarded.total(), ", ".join(map(repr, list(guarded)[:5]))
-            driver.notice(
-                f"{self.place.shown}: {count:,} {'cell' if count == 1 else 'cells'} (in {columns}"
+            yield (
+                f"{count:,} {'cell' if count == 1 else 'cells'} (in {columns}"
                 f"{', ...' * (len(guarded) > 5)}) would run as a formula in a spreadsheet, and got "
                 "a ' in front. Pass spreadsheet=False to write every cell exactly."
             )
@@ -126,9 +160,22 @@ class FileSink:
         self.place.abort()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def naming_a_full_disk(self, others: Sequence[OSError] = ()) -> Iterator[None]:
         try:
             yield
+        except OSError as error:
+            if error.errno not in _NO_ROOM or error in others:
+                raise
+            raise OutputError(
+                f"The disk that holds {self.place.shown} is full, so nothing there was changed. "
+                "Free some space on it, or write to another disk."
+            ) from None
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            with self.naming_a_full_disk():
+                yield
         except MapReduceError:
             raise
         except Exception as error:  # each file system has errors of its own
@@ -139,6 +186,6 @@ class FileSink:
 def _merge(sink: FileSink, shape: Any, segments: Sequence[Segment]) -> str:
     name = f"merged-{new_id()}"
     written = [(functools.partial(sink.place.open, s.name, "rb"), s.shape) for s in segments]
-    with sink.place.open(name, "wb") as output:
+    with sink.naming_a_full_disk(), sink.place.open(name, "wb") as output:
         sink.writer.merge(written, shape, output)
     return name

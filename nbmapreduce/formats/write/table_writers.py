@@ -32,7 +32,8 @@ from nbmapreduce.formats.write.cells import (
     printed,
     starts_with_any,
 )
-from nbmapreduce.formats.write.writers import Notes, Opener, Written, copy_segment, encoded, to_json
+from nbmapreduce.formats.write.printing import cell_text, in_full
+from nbmapreduce.formats.write.writers import Notes, Opener, Written, copy_segment, encoded
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.coalescing import runs
 from nbmapreduce.records.codec import text_offsets, text_scalar
@@ -51,6 +52,7 @@ class CsvWriter:
     delimiter: str = ","
     spreadsheet: bool | None = False  # None guards only what would run, and adds no BOM
     one_file: bool = False  # segments then have no header, so that they can be joined as they are
+    columns: tuple[str, ...] = ()  # the header, even if there are no records
 
     def __post_init__(self) -> None:
         check_compression(self.compression, COMPRESSION_SUFFIXES)
@@ -86,7 +88,7 @@ class CsvWriter:
         return shapes
 
     def common_shape(self, shapes: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(chain.from_iterable(shapes)))
+        return tuple(dict.fromkeys(chain(self.columns, *shapes)))
 
     def _header(self, names: Sequence[str]) -> bytes:
         # Quoted wherever a reader could take a character for the delimiter.
@@ -106,7 +108,8 @@ class CsvWriter:
         cells = None if isinstance(values, list) else printed(values)
         if cells is None:
             values = python_values(values)
-            strings = list(map(_text, values))
+            with in_full():
+                strings = [None if value is None else cell_text(value, "CSV") for value in values]
             try:
                 cells = texts(strings)
             except UnicodeEncodeError:
@@ -163,19 +166,12 @@ class CsvWriter:
                 record = []
 
 
-def _text(value: Any) -> str | None:
-    if value is None:
-        return None
-    if isinstance(value, bytes | bytearray):
-        raise OutputError("CSV holds text, not bytes. Decode them, or use write_parquet.")
-    return to_json(value) if isinstance(value, list | tuple | dict | set) else str(value)
-
-
 @dataclasses.dataclass(frozen=True)
 class ParquetWriter:
     """A segment's shape is its schema."""
 
     compression: str | None = "snappy"
+    columns: tuple[str, ...] = ()  # in the schema, even if there are no records
     suffix = ".parquet"
 
     def __post_init__(self) -> None:
@@ -195,7 +191,7 @@ class ParquetWriter:
         return shapes
 
     def common_shape(self, shapes: Sequence[pa.Schema]) -> pa.Schema:
-        return unify(shapes)
+        return unify(shapes or [pa.schema((name, pa.null()) for name in self.columns)])
 
     def merge(self, segments: Written, shape: pa.Schema, output: IO[bytes]) -> None:
         import pyarrow.parquet as pq

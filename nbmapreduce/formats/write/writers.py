@@ -1,13 +1,7 @@
 """How one partition becomes a file of text or of JSON Lines, and what all writers share."""
 
 import dataclasses
-import datetime
-import decimal
-import enum
-import json
-import os
 import shutil
-import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -26,8 +20,8 @@ from nbmapreduce.formats.files.compression import (
     compressing,
 )
 from nbmapreduce.formats.tables.arrays import text_bytes, texts
-from nbmapreduce.formats.tables.inference import named_fields
 from nbmapreduce.formats.write.cells import fill, holds_any, joined, lines_of, printed
+from nbmapreduce.formats.write.printing import text_lines, to_json
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows
 from nbmapreduce.records.codec import text_scalar
@@ -42,6 +36,16 @@ class Notes:
 
     records: int = 0
     guarded: Counter[str] = dataclasses.field(default_factory=Counter)  # cells, by column
+    fields: dict[str, None] = dataclasses.field(default_factory=dict)  # seen, where names are given
+    # For each column that names folders, its values: the name of the type, and the text.
+    folder_values: dict[str, set[tuple[str, str]]] = dataclasses.field(default_factory=dict)
+
+    def add(self, other: "Notes") -> None:
+        self.records += other.records
+        self.guarded += other.guarded
+        self.fields |= other.fields
+        for name, values in other.folder_values.items():
+            self.folder_values.setdefault(name, set()).update(values)
 
 
 class Writer(Protocol):
@@ -104,6 +108,9 @@ class TextWriter:
         return None
 
     def merge(self, segments: Written, shape: Any, output: IO[bytes]) -> None:
+        if not segments:  # an empty file is not valid in every codec
+            with compressing(output, self.compression):
+                pass
         for opener, _ in segments:
             copy_segment(opener, output)
 
@@ -115,14 +122,11 @@ class TextWriter:
         kinds = set(map(type, rows))
         if kinds == {bytes}:
             return b"\n".join(rows) + b"\n"
+        lines = rows if kinds == {str} else text_lines(rows, kinds)
         if any(issubclass(kind, bytes) for kind in kinds):
-            lines = (row if isinstance(row, bytes) else encoded(_text_line(row)) for row in rows)
-            return b"\n".join(lines) + b"\n"
-        return encoded("\n".join(rows if kinds == {str} else map(_text_line, rows)) + "\n")
-
-
-def _text_line(record: Any) -> str:
-    return "\t".join(map(str, record)) if isinstance(record, tuple) else str(record)
+            both = zip(rows, lines, strict=True)
+            return b"\n".join(r if isinstance(r, bytes) else encoded(t) for r, t in both) + b"\n"
+        return encoded("\n".join(lines) + "\n")
 
 
 def _text_cells(batch: Batch) -> list[pa.Array] | None:
@@ -150,35 +154,6 @@ class JsonWriter(TextWriter):
             return lines_of([cells], "")
         # A lone surrogate becomes \udXXX, which is its escape in JSON too.
         return ("\n".join(map(to_json, batch.rows())) + "\n").encode(errors="backslashreplace")
-
-
-def _jsonable(value: Any) -> Any:
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, decimal.Decimal | uuid.UUID | os.PathLike):
-        return str(value)
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if isinstance(value, enum.Enum):
-        return value.value
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=repr)
-    fields = named_fields(value)
-    if fields is None:
-        raise TypeError(f"JSON has no {type(value).__name__}")
-    return dict(fields)
-
-
-_encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_jsonable)
-
-
-def to_json(record: Any) -> str:
-    try:
-        return _encoder.encode(record)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise OutputError(
-            f"Cannot write {brief(record)} as JSON: {error}. Convert it first, or use save."
-        ) from None
 
 
 def _json_cells(array: pa.Array) -> pa.Array | None:

@@ -7,6 +7,7 @@ import io
 import itertools
 import threading
 import uuid
+from unittest.mock import Mock
 
 import fsspec
 import pyarrow as pa
@@ -51,12 +52,16 @@ def bucket(s3):
     return name
 
 
+def visible(s3, bucket):
+    return [name for name in s3.find(bucket) if "/.nbmapreduce-parts-" not in name]
+
+
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
 def test_s3_round_trip_on_workers(cluster, options, s3, bucket, kind):
     url = f"s3://{bucket}/out"
     getattr(mr.from_items(ROWS, 2), f"write_{kind}")(url, storage_options=options)
     names = ["_SUCCESS", f"part-00000.{kind}", f"part-00001.{kind}"]
-    assert s3.find(bucket) == [f"{bucket}/out/{name}" for name in names]
+    assert visible(s3, bucket) == [f"{bucket}/out/{name}" for name in names]
     rows = getattr(mr, f"read_{kind}")(url, storage_options=options)
     assert rows.collect() == ROWS
     assert "test-secret" not in repr(rows)
@@ -88,7 +93,7 @@ def test_s3_one_file(cluster, options, s3, bucket):
     with pytest.raises(mr.MapReduceError, match="overwrite=True"):
         rows.write_csv(url, storage_options=options)
     rows.filter(lambda row: row["n"]).write_csv(url, overwrite=True, storage_options=options)
-    assert s3.find(bucket) == [f"{bucket}/a.csv.gz"] and rows.collect() == ROWS[1:]
+    assert visible(s3, bucket) == [f"{bucket}/a.csv.gz"] and rows.collect() == ROWS[1:]
 
 
 def test_s3_overwriting(inline, options, s3, bucket):
@@ -100,7 +105,7 @@ def test_s3_overwriting(inline, options, s3, bucket):
     with pytest.raises(mr.JobError):
         lines.map(int).write_text(url, overwrite=True, storage_options=options)
     lines.map(str.upper).repartition(1).write_text(url, overwrite=True, storage_options=options)
-    assert s3.find(bucket) == [f"{bucket}/out/_SUCCESS", f"{bucket}/out/part-00000"]
+    assert visible(s3, bucket) == [f"{bucket}/out/_SUCCESS", f"{bucket}/out/part-00000"]
     assert lines.collect() == ["A", "B", "C"]
     s3.pipe_file(f"{bucket}/out/part-00001", b"mine")
     with pytest.raises(mr.MapReduceError, match="no job wrote.*part-00001"):
@@ -183,10 +188,10 @@ def test_s3_output_that_was_cut_short_is_refused_and_restored(
 def test_a_late_attempt_leaves_no_object(options, s3, bucket):
     place = Target.of("text", f"s3://{bucket}/out").place(False, options)
     sink = FileSink("write_text", place, TextWriter())
-    sink.begin(None, ())
+    sink.begin(Mock(), ())
     sink.commit(None, [sink.write(0, "accepted", [Rows(["won"])])])
     sink.write(0, "late", [Rows(["late"])])
-    assert s3.find(bucket) == [f"{bucket}/out/_SUCCESS", f"{bucket}/out/part-00000"]
+    assert visible(s3, bucket) == [f"{bucket}/out/_SUCCESS", f"{bucket}/out/part-00000"]
 
 
 def test_http_without_ranges(inline, write, tmp_path):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from datetime import date, datetime
 from decimal import Decimal
+from unittest.mock import Mock
 
 import duckdb
 import pandas as pd
@@ -18,15 +19,19 @@ from hypothesis import strategies as st
 
 import nbmapreduce as mr
 from nbmapreduce.formats.write.cells import printed
+from nbmapreduce.formats.write.printing import to_json
 from nbmapreduce.formats.write.sinks import FileSink
 from nbmapreduce.formats.write.table_writers import CsvWriter, ParquetWriter
 from nbmapreduce.formats.write.targets import Target
-from nbmapreduce.formats.write.writers import JsonWriter, TextWriter, to_json
+from nbmapreduce.formats.write.writers import JsonWriter, TextWriter
 from nbmapreduce.records.batch import Column, Rows
 
 pytestmark = pytest.mark.usefixtures("inline")
 TEXTS = ["plain", 'a "quote"', "a,b", "p\nq", "p\r\nq", " pad ", "=1+1", "\xe9\U0001f600", "\\"]
 ROWS = [{"n": n - 4, "s": s, "x": n / 3, "whole": 2.0, "ok": n > 3} for n, s in enumerate(TEXTS)]
+
+
+driver = Mock(**{"executor.shares_folder.return_value": False})
 
 
 def file_sink(kind, path):
@@ -168,7 +173,6 @@ def test_every_part_has_the_union_of_the_columns(tmp_path, executor):
 def test_columns_that_appear_late_in_a_partition(tmp_path):
     for kind in ("csv", "parquet"):
         sink = file_sink(kind, tmp_path / kind)
-        driver = type("Driver", (), {"executor": type("E", (), {"shares_folder": lambda _: False})})
         sink.begin(driver, ())
         batches = [Rows([{"a": 1}]), Rows([{"b": "x", "a": 2}]), Rows([{"b": "y"}])]
         sink.commit(driver, [sink.write(0, "attempt", batches)])
@@ -212,7 +216,17 @@ def test_output_that_was_copied_or_thinned_can_be_overwritten(tmp_path):
     (out / "part-00001").unlink()
     mr.from_items("d").write_text(out, overwrite=True)
     assert contents(out) == b"d\n"
-    assert json.loads((out / "_SUCCESS").read_bytes())["parts"] == {"part-00000": 2}
+    assert [path.stat().st_size for path in sorted(out.iterdir())] == [0, 0, 2]
+
+
+def test_output_of_the_first_release_can_be_overwritten(tmp_path, write):
+    write("out/_SUCCESS", '{"writer": "nbmapreduce", "parts": {"part-00001": 2}}\n')
+    write("out/part-00001", "edited\n")
+    with pytest.raises(mr.MapReduceError, match="changed since"):
+        mr.from_items("d").write_text(tmp_path / "out", overwrite=True)
+    write("out/part-00001", "a\n")
+    mr.from_items("d").write_text(tmp_path / "out", overwrite=True)
+    assert b"".join(path.read_bytes() for path in (tmp_path / "out").iterdir()) == b"d\n"
 
 
 def test_bytes_are_written_as_they_are():
@@ -235,11 +249,7 @@ def test_overwrite_keeps_hidden_files_and_links(tmp_path, write):
     (tmp_path / "link").symlink_to(tmp_path / "real")
     mr.from_items("c").write_csv(tmp_path / "link", overwrite=True)
     assert hidden.read_text() == "mine" and (tmp_path / "link").is_symlink()
-    assert sorted(os.listdir(tmp_path / "real")) == [
-        ".ipynb_checkpoints",
-        "_SUCCESS",
-        "part-00000.csv",
-    ]
+    assert [path.name for path in (tmp_path / "real").glob("part*")] == ["part-00000.csv"]
 
 
 def test_places_and_options_that_are_refused(tmp_path, write, monkeypatch):
@@ -259,7 +269,6 @@ def test_places_and_options_that_are_refused(tmp_path, write, monkeypatch):
 
 def test_stray_attempts_leave_no_file(tmp_path):
     sink = file_sink("text", tmp_path / "out")
-    driver = type("Driver", (), {"executor": type("E", (), {"shares_folder": lambda _: False})})
     sink.begin(driver, ())
     sink.write(0, "backup", [Rows(["lost"])])
 
@@ -272,7 +281,7 @@ def test_stray_attempts_leave_no_file(tmp_path):
     sink.write(0, "paused", paused())
     with pytest.raises(OSError):
         sink.write(0, "late", [Rows(["late"])])
-    left = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*"))
+    left = sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("[!.]*"))
     assert left == ["out", "out/_SUCCESS", "out/part-00000"]
     assert contents(tmp_path / "out") == b"won\n"
 

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from nbmapreduce.api.dataset import actions
 from nbmapreduce.api.dataset.hints import StorageOptions, T
 from nbmapreduce.api.dataset.recipe import Recipe
 from nbmapreduce.api.job.driver import Driver
+from nbmapreduce.core.errors import UsageError
 from nbmapreduce.plan import nodes
 from nbmapreduce.plan.setup import current_setup
 from nbmapreduce.records.ports import Sink
 
 if TYPE_CHECKING:
+    from nbmapreduce.formats.write.layout import Layout
     from nbmapreduce.formats.write.targets import Target
     from nbmapreduce.formats.write.writers import Writer
 
 StrPath = str | os.PathLike[str]
+Names = str | Sequence[str] | None
 
 
 class WritingVerbs(Recipe[T]):
@@ -45,6 +49,8 @@ class WritingVerbs(Recipe[T]):
         path: StrPath,
         overwrite: bool = False,
         *,
+        columns: Names = None,
+        partition_by: Names = None,
         compression: str | None = None,
         delimiter: str | None = None,
         spreadsheet: bool | None = None,
@@ -52,50 +58,78 @@ class WritingVerbs(Recipe[T]):
     ) -> list[str]:
         """Write a CSV row per record, to one file such as "a.csv" or to a folder of parts.
 
-        In one file, a cell that would run as a formula gets a ' in front, unless
-        `spreadsheet=False`. `spreadsheet=True` also adds the BOM that Excel needs.
+        `columns` names a tuple's items, or chooses among a dict's keys. `partition_by` puts the
+        parts in `key=value` folders. In one file, a cell that would run as a formula gets a ' in
+        front, unless `spreadsheet=False`. `spreadsheet=True` also adds the BOM that Excel needs.
         """
         from nbmapreduce.formats.write.table_writers import CsvWriter
 
-        target = _target("csv", path)
+        target, layout = _target("csv", path), _layout(columns, partition_by)
         if delimiter is None:
             delimiter = "\t" if target.suffix == ".tsv" else ","
         if spreadsheet is None and not target.is_file:
             spreadsheet = False
-        writer = CsvWriter(target.compression(compression), delimiter, spreadsheet, target.is_file)
+        compression = target.compression(compression)
+        writer = CsvWriter(
+            compression, delimiter, spreadsheet, target.is_file, layout.stored_columns
+        )
         # A part with a header alone makes other programs guess wrong types.
-        return self._write(target, writer, overwrite, storage_options, empty_parts=False)
+        return self._write(target, writer, overwrite, storage_options, layout, empty_parts=False)
 
     def write_jsonl(
         self,
         path: StrPath,
         overwrite: bool = False,
         *,
+        columns: Names = None,
+        partition_by: Names = None,
         compression: str | None = None,
         storage_options: StorageOptions = None,
     ) -> list[str]:
         """Write a line of JSON per record, to one file such as "a.jsonl" or to a folder."""
         from nbmapreduce.formats.write.writers import JsonWriter
 
-        target = _target("jsonl", path)
+        target, layout = _target("jsonl", path), _layout(columns, partition_by)
         writer = JsonWriter(target.compression(compression))
-        return self._write(target, writer, overwrite, storage_options)
+        return self._write(target, writer, overwrite, storage_options, layout)
 
     def write_parquet(
         self,
         path: StrPath,
         overwrite: bool = False,
         *,
+        columns: Names = None,
+        partition_by: Names = None,
         compression: str | None = "snappy",
         storage_options: StorageOptions = None,
     ) -> list[str]:
         """Write a row per record, to one file such as "a.parquet" or to a folder of parts."""
         from nbmapreduce.formats.write.table_writers import ParquetWriter
 
-        target = _target("parquet", path)
+        target, layout = _target("parquet", path), _layout(columns, partition_by)
         # Parquet compresses its pages, never the whole file, even under a name like "a.parquet.gz".
-        writer = ParquetWriter(target.codec or compression)
-        return self._write(target, writer, overwrite, storage_options)
+        writer = ParquetWriter(target.codec or compression, layout.stored_columns)
+        return self._write(target, writer, overwrite, storage_options, layout)
+
+    def write_excel(
+        self,
+        path: StrPath,
+        overwrite: bool = False,
+        *,
+        columns: Names = None,
+        sheet: str = "Sheet1",
+        storage_options: StorageOptions = None,
+    ) -> list[str]:
+        """Write one workbook, such as "a.xlsx", with a row per record. Text stays text."""
+        from nbmapreduce.formats.read.excel import check_installed
+        from nbmapreduce.formats.write.excel import ExcelWriter
+
+        check_installed()
+        target, layout = _target("excel", path), _layout(columns, None)
+        if not target.is_file or target.codec:
+            raise UsageError(f"A workbook is one file: end the name {target.shown} in .xlsx.")
+        writer = ExcelWriter(sheet, layout.columns)
+        return self._write(target, writer, overwrite, storage_options, layout)
 
     def save(self, tag: str, append: bool = False) -> Any:
         """Store the records as a new version of `tag`, replicated, for `mr.load(tag)`."""
@@ -134,13 +168,19 @@ class WritingVerbs(Recipe[T]):
         writer: Writer,
         overwrite: bool,
         storage_options: StorageOptions = None,
+        layout: Layout | None = None,
         *,
         empty_parts: bool = True,
     ) -> list[str]:
         from nbmapreduce.formats.write.sinks import FileSink
 
+        layout = layout or _layout(None, None)
+        if layout.partition_by and target.is_file:
+            raise UsageError(
+                f"partition_by writes folders, but {target.shown} names one file. Drop its suffix."
+            )
         place = target.place(overwrite, storage_options)
-        sink = FileSink(f"write_{target.format_name}", place, writer, empty_parts)
+        sink = FileSink(f"write_{target.format_name}", place, writer, empty_parts, layout)
         return list(self._write_to(sink))
 
     def _write_to(self, sink: Sink) -> Any:
@@ -153,3 +193,9 @@ def _target(format_name: str, path: StrPath) -> Target:
     from nbmapreduce.formats.write.targets import Target
 
     return Target.of(format_name, path)
+
+
+def _layout(columns: Names, partition_by: Names) -> Layout:
+    from nbmapreduce.formats.write.layout import Layout
+
+    return Layout.of(columns, partition_by)
