@@ -1,9 +1,9 @@
 """The exact codec between Python values and one Arrow array.
 
-An array means what `to_pylist` gives, apart from structs with reserved field names. One kind holds
-tuples, and one a pickle of each value that Arrow would not give back exactly. Two more exist only
-within a job, and are pickled for storage: NumPy values of one shape and dtype, and sets or dicts as
-lists of their members or entries.
+An array means what `to_pylist` gives, apart from maps, which are dicts, and structs with reserved
+field names. One kind holds tuples, and one a pickle of each value that Arrow would not give back
+exactly. Two more exist only within a job, and are pickled for storage: NumPy values of one shape
+and dtype, and sets or dicts as lists of their members or entries.
 """
 
 import math
@@ -305,6 +305,11 @@ def text_offsets(array: pa.Array) -> np.ndarray:
     return np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, 4 * array.offset)
 
 
+def _has_nested_keys(kind: pa.DataType) -> bool:
+    """Whether it is a map whose keys no dict can have, and which so stays a list of pairs."""
+    return bool(pa.types.is_map(kind) and pa.types.is_nested(kind.key_type))
+
+
 def decode(array: pa.Array) -> list[Any]:
     """Fresh Python values."""
     kind = array.type
@@ -315,7 +320,9 @@ def decode(array: pa.Array) -> list[Any]:
         if "[ns" in description:
             with suppress(ImportError):
                 import pandas  # noqa: F401 - pyarrow needs its Timestamp for nanoseconds
-        values: list[Any] = array.to_pylist()
+        as_dicts = "map<" in description and not any(map(_has_nested_keys, types_within(kind)))
+        # Parquet's rule for a key that is repeated in a map is that its last value holds.
+        values: list[Any] = array.to_pylist(maps_as_pydicts="lossy" if as_dicts else None)
         return values
     if array.null_count:
         present = iter(decode(array.drop_null()))

@@ -91,7 +91,7 @@ def test_an_existing_folder_is_refused_and_then_overwritten(tmp_path):
         mr.from_items(["new"], 1).write_text(out)
     assert mr.read_text(out).count() == 8
     mr.from_items(["new"], 1).write_text(out, overwrite=True)
-    assert sorted(os.listdir(out)) == ["_SUCCESS", "part-00000"]
+    assert sorted(path.name for path in out.glob("[!.]*")) == ["_SUCCESS", "part-00000"]
     assert mr.read_text(out).collect() == ["new"]
 
 

@@ -1,10 +1,11 @@
 """The sources that read files and tables. Each loads its format only when it is called."""
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from nbmapreduce.api.dataset.dataset import Dataset
+from nbmapreduce.api.dataset.dataset import Dataset, from_items
 from nbmapreduce.api.dataset.hints import Row, StorageOptions
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.sizes import parse_size
@@ -224,11 +225,16 @@ def read_parquet(
 
 def from_arrow(table: Any, partitions: int | None = None) -> Dataset[Row]:
     """A dict per row of a table from pyarrow, pandas, Polars or DuckDB, as it is now."""
-    from nbmapreduce.formats.tables.convert import TableSource
+    from nbmapreduce.formats.tables.convert import TableSource, read_table
+    from nbmapreduce.formats.tables.frames import from_frame
 
     if partitions is not None and (type(partitions) is not int or partitions < 1):
         raise UsageError(f"partitions is a positive whole number, not {partitions!r}.")
-    return Dataset._from_source(TableSource.of(table, partitions))
+    pandas = sys.modules.get("pandas")
+    data = (from_frame if pandas and isinstance(table, pandas.DataFrame) else read_table)(table)
+    if isinstance(data, list):
+        return from_items(data, partitions)
+    return Dataset._from_source(TableSource.of(data, type(table).__name__, partitions))
 
 
 _READERS: dict[str, Callable[..., Dataset]] = {

@@ -5,52 +5,82 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from datetime import date
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.files.hive import FolderColumns, folder_columns, repeated
 from nbmapreduce.formats.files.paths import InputFile
-from nbmapreduce.formats.files.splits import EXPANSION, SMALL_FILE, Cutter, Piece, Reader
-from nbmapreduce.formats.files.streams import local_path, open_stored
+from nbmapreduce.formats.files.splits import EXPANSION, SMALL_FILE, Cutter, Piece, Reader, pack
+from nbmapreduce.formats.read.parquet_file import (
+    ParquetFile,
+    batches,
+    doubtful_times,
+    first_rows,
+    open_parquet,
+    row_groups,
+)
+from nbmapreduce.formats.read.table_logs import refuse_logged_tables
 from nbmapreduce.formats.tables.convert import RowOrigin, dict_batch, repeated_name
-from nbmapreduce.formats.tables.times import time_columns, without_impossible_times
+from nbmapreduce.formats.tables.pandas_index import index_ranges, is_row_label, range_array
+from nbmapreduce.formats.tables.times import without_impossible_times
 from nbmapreduce.records.batch import Batch, Origin, concat
 from nbmapreduce.records.coalescing import runs
 from nbmapreduce.records.ports import JobServices, Reading, needed_fields
 
-READ_BYTES = 4 * MB  # of a row group at a time, by its uncompressed size in the file
-MOST_BATCH_ROWS = 1 << 16
 # A piece that begins inside a row group decodes the rows before it, so large groups stay whole.
 LARGEST_GROUP_TO_CUT = 16 * MB
+FEW_FOOTERS = 64  # so many local files' columns are quicker to read here than as a stage
 
 
 @dataclasses.dataclass(frozen=True)
 class Parquet(Reader):
     columns: tuple[str, ...] | None
+    lacking: frozenset[str] = frozenset()  # those of `columns` that only some files have
     unit: ClassVar[str] = "rows"
 
     def plan(
         self, files: Sequence[InputFile], cutter: Cutter, driver: JobServices
     ) -> tuple[Reader, list[Piece]]:
+        refuse_logged_tables(files)
         extras = folder_columns(files)
+        whole = [Piece(file, file.size * EXPANSION, detail=extras[file.location]) for file in files]
+        reader = self._with_every_column(whole, driver) if len(files) > 1 else self
         pieces = []
-        for file in files:
-            count = 1 if file.is_streamed else cutter.count(file.size)
-            piece = Piece(file, file.size * EXPANSION, detail=extras[file.location])
+        for piece in whole:
+            count = 1 if piece.file.is_streamed else cutter.count(piece.file.size)
             pieces += [piece] if count == 1 else self._cut(piece, count)
-        return self, pieces
+        return reader, pieces
+
+    def _with_every_column(self, pieces: list[Piece], driver: JobServices) -> "Parquet":
+        """A reader that gives None for a column that a file lacks and another has."""
+        if len(pieces) <= FEW_FOOTERS and all(piece.file.is_local for piece in pieces):
+            found = [_column_lists(pieces)]
+        else:
+            found = driver.parallel("read Parquet columns", _column_lists, pack(pieces, None))
+        paths: dict[tuple[str, ...], str] = {}
+        for names, path in (entry for some in found for entry in some.items()):
+            paths.setdefault(names, path)
+        every = dict.fromkeys(itertools.chain(*paths))
+        wanted = self._names(list(every), "The input")
+        lacking: set[str] = set()
+        for names, path in paths.items():
+            absent = set(wanted) - set(names)
+            if absent and not lacking:
+                driver.notice(
+                    f"{path} lacks the columns {brief(sorted(absent))}, which are None "
+                    "there and in any other file that lacks them."
+                )
+            lacking |= absent
+        return Parquet(tuple(wanted), frozenset(lacking)) if lacking else self
 
     def _cut(self, piece: Piece, count: int) -> list[Piece]:
-        with _open(piece.file) as parquet:
-            self._names(parquet, piece)
-            groups = _row_groups(parquet)
-        starts = _starts(groups)
+        with open_parquet(piece.file) as parquet:
+            groups = row_groups(parquet)
+        starts = first_rows(groups)
         rows = starts[-1]
         count = min(count, rows)
         bounds = {0, rows}
@@ -65,44 +95,67 @@ class Parquet(Reader):
             for start, stop in itertools.pairwise(sorted(bounds))
         ] or [piece]
 
-    def _names(self, parquet: pq.ParquetFile, piece: Piece) -> list[str]:
-        stored = parquet.schema_arrow.names
-        if name := repeated_name(stored):
-            raise InputError(f"{piece.file.path} has two columns named {name!r}.")
-        names = list(dict.fromkeys([*stored, *piece.detail]))
-        for name in self.columns or ():
-            if name not in names:
-                raise InputError(
-                    f"{piece.file.path} has no column {name!r}. Its columns are {names}."
-                )
-        return names if self.columns is None else list(self.columns)
+    def _names(self, present: Sequence[str], path: str) -> list[str]:
+        if self.columns is None:
+            return [name for name in present if not is_row_label(name)]
+        if absent := set(self.columns) - set(present) - self.lacking:
+            raise InputError(
+                f"{path} has no column {min(absent)!r}. Its columns are {list(present)}."
+            )
+        return list(self.columns)
 
     def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
-        batches = (batch for piece in pieces for batch in self._read(piece, reading))
-        return map(_joined, runs(batches, _size_if_small, MB))
+        each = (batch for piece in pieces for batch in self._read(piece, reading))
+        return map(_joined, runs(each, _size_if_small, MB))
 
     def _read(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
         extras: FolderColumns = piece.detail
-        with _open(piece.file) as parquet:
-            names = self._names(parquet, piece)
-            doubtful = _doubtful_times(parquet, names)
+        with open_parquet(piece.file) as parquet:
+            stored, ranges, present = _columns(parquet, piece)
+            names = self._names(present, piece.file.path)
+            doubtful = doubtful_times(parquet, names)
             names = needed_fields(names, reading)
-            stored = set(parquet.schema_arrow.names)
             stop = parquet.metadata.num_rows if piece.stop is None else piece.stop
             wanted = [name for name in names if name in stored] + doubtful
             counted = 0
-            for row, batch in _batches(parquet, wanted, piece.start, stop):
-                count = batch.num_rows
-                columns = {
-                    name: batch.column(name) if name in stored else repeated(*extras[name], count)
-                    for name in names
-                }
+            for row, batch in batches(parquet, wanted, piece.start, stop):
+                count, columns = batch.num_rows, {}
+                for name in names:
+                    if name in stored:
+                        columns[name] = batch.column(name)
+                    elif name in ranges:
+                        columns[name] = range_array(ranges[name][row : row + count])
+                    else:
+                        columns[name] = (
+                            repeated(*extras[name], count) if name in extras else pa.nulls(count)
+                        )
                 done = piece.size * (row + count - piece.start) // (stop - piece.start)
                 reading.advance(done - counted)
                 counted = done
                 records = dict_batch(columns, count).at(RowOrigin(piece.file.path, row))
                 yield without_impossible_times(records, batch.select(doubtful), reading)
         reading.advance(piece.size - counted)
+
+
+def _columns(
+    parquet: ParquetFile, piece: Piece
+) -> tuple[set[str], dict[str, range], tuple[str, ...]]:
+    """The stored columns; those of a pandas index; and all names, with those from folders."""
+    schema = parquet.schema_arrow
+    stored = schema.names
+    if name := repeated_name(stored):
+        raise InputError(f"{piece.file.path} has two columns named {name!r}.")
+    ranges = index_ranges(schema, parquet.metadata.num_rows)
+    return set(stored), ranges, tuple(dict.fromkeys([*stored, *ranges, *piece.detail]))
+
+
+def _column_lists(pieces: Sequence[Piece]) -> dict[tuple[str, ...], str]:
+    """Each distinct list of columns, with the first file that has it."""
+    found: dict[tuple[str, ...], str] = {}
+    for piece in pieces:
+        with open_parquet(piece.file) as parquet:
+            found.setdefault(_columns(parquet, piece)[2], piece.file.path)
+    return found
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,95 +180,3 @@ def _joined(batches: Sequence[Batch]) -> Batch:
     starts = [0, *itertools.accumulate(map(len, batches[:-1]))]
     origins = [batch.origin for batch in batches]
     return concat(batches).at(_JoinedOrigin(origins[0].path if origins[0] else "", starts, origins))
-
-
-def _doubtful_times(parquet: pq.ParquetFile, names: list[str]) -> list[str]:
-    """Columns of dates that the file's statistics do not show to be within Python's years."""
-    timed = set(time_columns(parquet.schema_arrow)) & set(names)
-    doubtful = []
-    for leaf, path in enumerate(parquet.reader.column_paths if timed else ()):
-        if path[0] in timed:
-            statistics = [group.column(leaf).statistics for group in _row_groups(parquet)]
-            try:
-                if all(
-                    s and isinstance(s.min, date) and isinstance(s.max, date) for s in statistics
-                ):
-                    continue
-            except (OverflowError, ValueError):
-                pass
-            doubtful.append(path[0])
-    return doubtful
-
-
-def _row_groups(parquet: pq.ParquetFile) -> list[Any]:
-    return list(map(parquet.metadata.row_group, range(parquet.num_row_groups)))
-
-
-def _starts(groups: Sequence[Any]) -> list[int]:
-    return [0, *itertools.accumulate(group.num_rows for group in groups)]
-
-
-def _batches(
-    parquet: pq.ParquetFile, names: list[str], start: int, stop: int
-) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Rows `start` to `stop`, with the number of each batch's first row."""
-    # By index, since pyarrow would take the name "a.b" to mean a field of "a" as well.
-    paths, wanted = parquet.reader.column_paths, set(names)
-    leaves = [leaf for leaf, path in enumerate(paths) if path[0] in wanted]
-    for row, indices, size in _runs(parquet, start, stop):
-        for batch in parquet.reader.iter_batches(size, indices, leaves, use_threads=False):
-            first, last = max(start - row, 0), min(stop - row, batch.num_rows)
-            if first < last:
-                yield row + first, batch.slice(first, last - first)
-            row += batch.num_rows
-            if row >= stop:
-                return
-
-
-def _runs(parquet: pq.ParquetFile, start: int, stop: int) -> Iterator[tuple[int, list[int], int]]:
-    """Row groups to read at once: their first row, their numbers, and the rows for a batch."""
-    groups = _row_groups(parquet)
-    starts = _starts(groups)
-    # Arrow cannot read nested dictionaries across row groups.
-    apart = any(f.type.num_fields and "dictionary" in str(f.type) for f in parquet.schema_arrow)
-    run: list[int] = []
-    size = 0
-    wanted = [i for i in range(len(groups)) if max(starts[i], start) < min(starts[i + 1], stop)]
-    for index in wanted:
-        run.append(index)
-        size += groups[index].total_byte_size
-        if apart or size >= MB or index == wanted[-1] or groups[index + 1].total_byte_size >= MB:
-            rows = starts[index + 1] - starts[run[0]]
-            yield (
-                starts[run[0]],
-                run,
-                max(min(READ_BYTES * rows // max(size, 1), MOST_BATCH_ROWS), 1),
-            )
-            run, size = [], 0
-
-
-@contextmanager
-def _open(file: InputFile) -> Iterator[pq.ParquetFile]:
-    with open_stored(file) as stream:
-        if file.is_local:
-            source = pa.OSFile(local_path(file))
-        else:
-            source = pa.BufferReader(stream.read()) if file.is_streamed else stream
-        try:
-            # In nanoseconds, Spark's INT96 times would wrap around outside the years 1678 to 2262.
-            yield pq.ParquetFile(
-                source,
-                coerce_int96_timestamp_unit="us",
-                buffer_size=MB,
-                pre_buffer=False,
-                page_checksum_verification=True,
-            )
-        except (pa.ArrowException, OSError) as error:
-            if getattr(error, "errno", None) or isinstance(error, MemoryError):
-                raise
-            raise InputError(
-                f"{file.path} is damaged or is not Parquet: {str(error).rstrip('.')}. "
-                'To leave other files out, use a glob such as "*.parquet".'
-            ) from None
-        finally:
-            source.close()

@@ -21,12 +21,20 @@ from nbmapreduce.formats.tables.inference import (
     unify,
     union_of_fields,
 )
+from nbmapreduce.formats.tables.pandas_index import with_named_index
 from nbmapreduce.formats.tables.times import without_impossible_times
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import BATCH_BYTES, Batch, Column, Origin, Pairs, Rows
 from nbmapreduce.records.ports import JobServices, Reading, Split, needed_fields
 
 Values: TypeAlias = pa.Array | list[Any]  # one column: in Arrow, or as Python values
+_PLAIN_TYPES = {
+    pa.large_string(): pa.string(),
+    pa.string_view(): pa.string(),
+    pa.large_binary(): pa.binary(),
+    pa.binary_view(): pa.binary(),
+}
+_MOST_PLAIN_BYTES = 2**31 - 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,13 +67,14 @@ def python_values(values: Values) -> list[Any]:
 def _ordinary(array: pa.Array) -> pa.Array:
     """The same values in the layout that the kernels know, in which a slice is also compact."""
     if pa.types.is_dictionary(array.type):
-        values = _ordinary(array.dictionary)
-        return values.take(array.indices)
-    if array.type in (pa.large_string(), pa.string_view()):
-        return array.cast(pa.string())
-    if array.type in (pa.large_binary(), pa.binary_view()):
-        return array.cast(pa.binary())
-    return array
+        if array.dictionary.type in (pa.string_view(), pa.binary_view()):  # which have no `take`
+            return _ordinary(array.dictionary).take(array.indices)
+        return _ordinary(array.dictionary.take(array.indices))
+    if array.type not in _PLAIN_TYPES:
+        return array
+    if array.get_total_buffer_size() > _MOST_PLAIN_BYTES:  # a cast would keep a slice's offsets
+        array = pa.concat_arrays([array])
+    return array.cast(_PLAIN_TYPES[array.type])
 
 
 def columns_of(batch: Batch) -> dict[str, Values]:
@@ -164,20 +173,19 @@ class TableSource:
     keyed_by_path: bool = False
 
     @classmethod
-    def of(cls, data: Any, partitions: int | None = None) -> "TableSource":
-        table = _read_stream(data)
+    def of(cls, table: pa.Table, kind: str, partitions: int | None = None) -> "TableSource":
         rows = table.num_rows
         count = partitions or max(min(Cutter(table.nbytes).count(table.nbytes), rows), 1)
         step = max(BATCH_BYTES * rows // max(table.nbytes, 1), 1)
         bounds = itertools.pairwise(rows * i // count for i in range(count + 1))
         parts = tuple(_table_split(table, start, stop, step) for start, stop in bounds)
-        return cls(f"from_arrow({type(data).__name__} of {rows:,} rows)", parts)
+        return cls(f"from_arrow({kind} of {rows:,} rows)", parts)
 
     def splits(self, driver: JobServices) -> Sequence[Split]:
         return self.parts
 
 
-def _read_stream(data: Any) -> pa.Table:
+def read_table(data: Any) -> pa.Table:
     if not hasattr(data, "__arrow_c_stream__"):
         raise UsageError(
             "from_arrow takes a table from pyarrow, pandas, Polars or DuckDB, not a "
@@ -188,14 +196,11 @@ def _read_stream(data: Any) -> pa.Table:
     except (pa.ArrowException, ValueError, OverflowError) as error:
         raise UsageError(
             f"from_arrow cannot read this {type(data).__name__} as a table: {error}. "
-            "Give each column one type, or use from_items."
+            "Give each column one type, or pass a list of its rows to from_items."
         ) from None
     if name := repeated_name(table.schema.names):
         raise UsageError(f"The table has two columns named {name!r}. Rename one.")
-    # pandas adds the row labels left by a filter or a sort, which are no column of the user's.
-    unnamed = [name for name in table.schema.names if name.startswith("__index_level_")]
-    numbering = [name for name in unnamed if pa.types.is_integer(table.column(name).type)]
-    return table.drop_columns(numbering)
+    return with_named_index(table)
 
 
 def _table_split(table: pa.Table, start: int, stop: int, step: int) -> Split:

@@ -81,7 +81,7 @@ def _refuse_previews(value: Any, seen: set[int]) -> None:
 
 def _listed(array: np.ndarray | np.generic) -> Any:
     # `tolist` gives times in nanoseconds as bare ints.
-    is_nanoseconds = array.dtype.kind in "mM" and np.datetime_data(array.dtype)[0] == "ns"
+    is_nanoseconds = array.dtype.kind in "mM" and array.dtype.name.endswith("[ns]")
     return (array.astype(str) if is_nanoseconds else array).tolist()
 
 

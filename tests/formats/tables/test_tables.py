@@ -25,7 +25,8 @@ def test_parquet_testing_files(shared_data):
     assert paths
     for path in paths:
         if path.stem != "int96_from_spark":
-            assert mr.read_parquet(path).collect() == pq.read_table(path).to_pylist(), path.name
+            rows = pq.read_table(path).to_pylist(maps_as_pydicts="strict")
+            assert mr.read_parquet(path).collect() == rows, path.name
 
 
 @pytest.mark.parametrize("name", ["delta_byte_array", "delta_encoding_optional_column"])
@@ -134,7 +135,11 @@ def test_a_table_is_fixed_when_declared():
 
 
 def test_what_is_no_table_is_refused():
-    for data in ([1], pd.DataFrame({"a": [1, "x"]}), pa.table([[1], [2]], names=["a", "a"])):
+    for data in (
+        [1],
+        pd.DataFrame([[1, 2]], columns=["a", "a"]),
+        pa.table([[1], [2]], names=["a", "a"]),
+    ):
         with pytest.raises(mr.MapReduceError):
             mr.from_arrow(data)
 

@@ -52,7 +52,9 @@ class FetchingVerbs(Recipe[T]):
 
         if find_spec("pandas") is None:
             raise UsageError("to_pandas needs pandas. Run: pip install pandas")
-        return self._table("to_pandas").to_pandas()
+        from nbmapreduce.formats.tables.frames import to_frame
+
+        return Driver("to_pandas").run(lambda driver: to_frame(actions.gather(driver, self._node)))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)

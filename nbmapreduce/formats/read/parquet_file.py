@@ -1,0 +1,155 @@
+"""One Parquet file: opening it, and reading its rows in batches of a bounded size."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import date
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from nbmapreduce.core.errors import InputError
+from nbmapreduce.core.sizes import MB
+from nbmapreduce.formats.files.paths import InputFile
+from nbmapreduce.formats.files.streams import local_path, open_stored
+from nbmapreduce.formats.tables.times import time_columns
+
+READ_BYTES = 4 * MB  # of a row group at a time, by its uncompressed size in the file
+MOST_DECODED_BYTES = 16 * MB  # of a batch, even if every value is its dictionary's longest
+MOST_BATCH_ROWS = 1 << 16
+
+
+class ParquetFile(pq.ParquetFile):  # type: ignore[misc]
+    """With its source, for opening it again with other options."""
+
+    def __init__(self, source: Any, **options: Any) -> None:
+        super().__init__(
+            source,
+            # In nanoseconds, Spark's INT96 times would wrap around outside the years 1678 to 2262.
+            coerce_int96_timestamp_unit="us",
+            buffer_size=MB,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            **options,
+        )
+        self.source = source
+
+
+def doubtful_times(parquet: ParquetFile, names: list[str]) -> list[str]:
+    """Columns of dates that the file's statistics do not show to be within Python's years."""
+    timed = set(time_columns(parquet.schema_arrow)) & set(names)
+    doubtful: list[str] = []
+    for leaf, path in enumerate(parquet.reader.column_paths if timed else ()):
+        column = parquet.schema.column(leaf)
+        is_time = (
+            column.logical_type.type in ("DATE", "TIMESTAMP") or column.physical_type == "INT96"
+        )
+        if path[0] in timed and is_time and path[0] not in doubtful:
+            statistics = [group.column(leaf).statistics for group in row_groups(parquet)]
+            try:
+                if all(
+                    s and isinstance(s.min, date) and isinstance(s.max, date) for s in statistics
+                ):
+                    continue
+            except (OverflowError, ValueError):
+                pass
+            doubtful.append(path[0])
+    return doubtful
+
+
+def row_groups(parquet: ParquetFile) -> list[Any]:
+    return list(map(parquet.metadata.row_group, range(parquet.num_row_groups)))
+
+
+def first_rows(groups: Sequence[Any]) -> list[int]:
+    return [0, *itertools.accumulate(group.num_rows for group in groups)]
+
+
+def batches(
+    parquet: ParquetFile, names: list[str], start: int, stop: int
+) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Rows `start` to `stop`, with the number of each batch's first row."""
+    # By index, since pyarrow would take the name "a.b" to mean a field of "a" as well.
+    paths, wanted = parquet.reader.column_paths, set(names)
+    leaves = [leaf for leaf, path in enumerate(paths) if path[0] in wanted]
+    for row, indices, size in _runs(parquet, start, stop):
+        size = min(size, _rows_that_fit(parquet, indices, leaves))
+        for batch in parquet.reader.iter_batches(size, indices, leaves, use_threads=False):
+            first, last = max(start - row, 0), min(stop - row, batch.num_rows)
+            if first < last:
+                yield row + first, batch.slice(first, last - first)
+            row += batch.num_rows
+            if row >= stop:
+                return
+
+
+def _runs(parquet: ParquetFile, start: int, stop: int) -> Iterator[tuple[int, list[int], int]]:
+    """Row groups to read at once: their first row, their numbers, and the rows for a batch."""
+    groups = row_groups(parquet)
+    starts = first_rows(groups)
+    # Arrow cannot read nested dictionaries across row groups.
+    apart = any(f.type.num_fields and "dictionary" in str(f.type) for f in parquet.schema_arrow)
+    run: list[int] = []
+    size = 0
+    wanted = [i for i in range(len(groups)) if max(starts[i], start) < min(starts[i + 1], stop)]
+    for index in wanted:
+        run.append(index)
+        size += groups[index].total_byte_size
+        if apart or size >= MB or index == wanted[-1] or groups[index + 1].total_byte_size >= MB:
+            rows = starts[index + 1] - starts[run[0]]
+            yield (
+                starts[run[0]],
+                run,
+                max(min(READ_BYTES * rows // max(size, 1), MOST_BATCH_ROWS), 1),
+            )
+            run, size = [], 0
+
+
+def _rows_that_fit(parquet: ParquetFile, groups: list[int], leaves: list[int]) -> int:
+    """A file's sizes say little of memory: a few bytes can repeat a long value a million times."""
+    widest = 1.0
+    for index in groups:
+        group = parquet.metadata.row_group(index)
+        size = 0
+        for leaf in leaves:
+            chunk, width = group.column(leaf), max(parquet.schema.column(leaf).length, 8)
+            if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page:
+                width = chunk.total_uncompressed_size
+                if width * chunk.num_values > MB:
+                    width = _longest_entry(parquet, index, leaf)
+            size += width * chunk.num_values
+        widest = max(widest, size / group.num_rows)
+    return max(int(MOST_DECODED_BYTES / widest), 1)
+
+
+def _longest_entry(parquet: ParquetFile, group: int, leaf: int) -> int:
+    """Of a column's dictionary, all of which comes with its first row."""
+    encoded = ParquetFile(parquet.source, metadata=parquet.metadata, read_dictionary=[leaf])
+    first = next(encoded.reader.iter_batches(1, [group], [leaf], use_threads=False)).column(0)
+    while first.type.num_fields:  # only the one leaf was read
+        first = first.field(0) if pa.types.is_struct(first.type) else first.values
+    if not pa.types.is_dictionary(first.type):
+        return int(first.nbytes)
+    return pc.max(pc.binary_length(first.dictionary)).as_py() or 0
+
+
+@contextmanager
+def open_parquet(file: InputFile) -> Iterator[ParquetFile]:
+    with open_stored(file) as stream:
+        if file.is_local:
+            source = pa.OSFile(local_path(file))
+        else:
+            source = pa.BufferReader(stream.read()) if file.is_streamed else stream
+        try:
+            yield ParquetFile(source)
+        except (pa.ArrowException, OSError) as error:
+            if getattr(error, "errno", None) or isinstance(error, MemoryError):
+                raise
+            raise InputError(
+                f"{file.path} is damaged or is not Parquet: {str(error).rstrip('.')}. "
+                'To leave other files out, use a glob such as "*.parquet".'
+            ) from None
+        finally:
+            source.close()

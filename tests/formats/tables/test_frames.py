@@ -1,0 +1,81 @@
+"""A DataFrame's index and cells, in and out."""
+
+import dataclasses
+from datetime import date, datetime
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import nbmapreduce as mr
+
+pytestmark = pytest.mark.usefixtures("inline")
+
+
+@dataclasses.dataclass
+class Point:
+    x: int
+
+
+COLUMNS = [
+    [{"a": 1}, {"b": 2}],
+    [{"a": 1}, {"a": None}],
+    [[{"a": 1}], [{"b": 2}]],
+    [101, "A-7"],
+    ["sqrt", 0.5],
+    [True, 2],
+    [(1, 2), (3, 4)],
+    [Point(1), Point(2)],
+    [2**53 + 1, None],
+    [2**53 + 1, 0.5],
+    [1j, 2j],
+    [date(2020, 1, 1), datetime(2020, 1, 1, 5)],
+    [date(2020, 1, 1), None],
+    [Decimal("1.5"), Decimal("2.5")],
+]
+
+
+@pytest.mark.parametrize("cells", [*COLUMNS, [1, 2.5], [{1}, {2}], [[1], [2.5]]])
+def test_cells_come_in_as_they_are(cells):
+    frame = pd.DataFrame({"n": [1, 2], "x": pd.Series(cells, dtype=object)})
+    rows = [{"n": n, "x": cell} for n, cell in enumerate(cells, 1)]
+    assert repr(mr.from_arrow(frame).collect()) == repr(rows)
+
+
+def test_other_dtypes_and_missing_cells():
+    months = pd.period_range("2024-01", periods=2, freq="M")
+    frame = pd.DataFrame({"m": months, "c": [1j, 2j], "x": [1.5, np.nan], "o": [np.nan, {}]})
+    assert mr.from_arrow(frame).collect() == [
+        {"m": months[0], "c": 1j, "x": 1.5, "o": None},
+        {"m": months[1], "c": 2j, "x": None, "o": {}},
+    ]
+    assert mr.from_arrow(frame[[]]).collect() == [{}, {}]
+
+
+@pytest.mark.parametrize("partitions", [1, 2])
+@pytest.mark.parametrize("cells", COLUMNS)
+def test_cells_go_out_as_they_are(cells, partitions):
+    frame = mr.from_items([{"x": cell, "n": 1} for cell in cells], partitions).to_pandas()
+    assert repr(frame["x"].tolist()) == repr(cells)
+    assert frame.dtypes.to_dict() == {"x": object, "n": "int64"} and list(frame) == ["x", "n"]
+
+
+@pytest.mark.parametrize("through", ["frame", "table", "file"])
+def test_a_named_index_is_a_column_and_an_unnamed_one_is_not(tmp_path, through):
+    def rows(frame):
+        if through == "file":
+            frame.to_parquet(tmp_path / "a.parquet")
+            return mr.read_parquet(tmp_path / "a.parquet", split_size=100).collect()
+        return mr.from_arrow(frame if through == "frame" else pa.table(frame)).collect()
+
+    frame = pd.DataFrame({"id": [10, 20, 30], "k": list("abc"), "v": [1, 5, 2]})
+    for indexed in [
+        frame.set_index("id"),
+        frame.drop(columns="id").set_index(pd.RangeIndex(10, 40, 10, name="id")),
+        frame.set_index(["k", "v"]),
+        frame.set_index("v", drop=False),
+        frame.set_index(pd.Index(list("xyz"))),
+    ]:
+        assert rows(indexed) == frame.to_dict("records")
