@@ -1,60 +1,25 @@
 """Keeping the result of an `--inline` magic, whose cache ends with its executor."""
 
-import dataclasses
-from collections.abc import Iterator
-
 from nbmapreduce.api.dataset.dataset import Dataset
-from nbmapreduce.api.job.job import unlisted
-from nbmapreduce.core.options import options
-from nbmapreduce.plan.items import Items
-from nbmapreduce.records.batch import Batch, Column, Rows
-from nbmapreduce.records.codec import has_pickles
-from nbmapreduce.records.ports import Reading, Split
+from nbmapreduce.api.job.caches import caches
+from nbmapreduce.core.seams.frames import read_frames
+from nbmapreduce.executors.inline import Inline
+from nbmapreduce.plan.items import KeptResult, split_of_frames
+from nbmapreduce.plan.operators import DATA
 
 
-def kept_in_kernel(cached: Dataset) -> Dataset:
-    """The same records in the same partitions. Columns stay columns, and never become objects."""
-    with unlisted(), options(progress=False):
-        source = _Kept(cached._map_stream("pack", _pack).collect())
-        kept = Dataset._from_source(source, source.setup).cache()
-        kept.count()  # so that it shows its records, as any cached result does
-    return kept
-
-
-def _pack(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """One record for the whole partition."""
-    yield Rows([[_self_contained(batch) for batch in batches]])
-
-
-def _self_contained(batch: Batch) -> Batch:
-    # `Items` ships the notebook's classes only if it sees their instances.
-    array = batch.worthwhile_native()
-    return Rows(batch.rows()) if array is None or has_pickles(array.type) else Column(array)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _KeptSplit(Split):
-    packed: Split
-
-    def read(self, reading: Reading) -> Iterator[Batch]:
-        for packed in self.packed.read(reading):
-            for batches in packed.rows():
-                yield from batches
-
-
-class _Kept(Items):
-    """It unpacks as it reads, so that samples and traces show records, not batches."""
-
-    def __init__(self, partitions: list[list[Batch]]) -> None:
-        super().__init__(partitions, len(partitions))
-        self.label = "result kept in the kernel"
-        self.parts = [
-            _KeptSplit(
-                label=f"partition {number}",
-                size=part.size,
-                blobs=part.blobs,
-                setup=part.setup,
-                packed=dataclasses.replace(part, blobs=(), setup=()),
-            )
-            for number, part in enumerate(self.parts)
-        ]
+def kept_in_kernel(cached: Dataset, inline: Inline) -> Dataset:
+    """The same records in the same partitions. Their frames are copied, and never decoded."""
+    cache = caches[cached._node]
+    assert cache.sealed and cache.full
+    stage, setup = cache.sealed.stage, cache.sealed.draft.setup
+    parts = [
+        split_of_frames(
+            list(map(bytes, read_frames(inline.path(stage.id, task), DATA))),
+            output.records,
+            f"partition {task}",
+            setup,
+        )
+        for task, output in sorted(cache.outputs.items())
+    ]
+    return Dataset._from_source(KeptResult(parts, cache.first_records, cache.records), setup)

@@ -128,7 +128,7 @@ class MapReduceMagics(Magics):
         if flags.checkpoint is not None:
             job = job.checkpoint(flags.checkpoint)
         with (
-            mr.inline() if flags.inline else contextlib.nullcontext(),
+            mr.inline() if flags.inline else contextlib.nullcontext() as inline,
             contextlib.nullcontext() if flags.check_merges else mr.options(check_merges=False),
         ):
             if flags.trace:
@@ -138,10 +138,10 @@ class MapReduceMagics(Magics):
                 map_only = magic == "mapreduce" and "reducer" not in roles
                 with mr.options(job_name=title), summarised(MAP_ONLY if map_only else ""):
                     job.count()
-                if flags.inline and flags.output:
+                if inline and flags.output:
                     from nbmapreduce.notebook.keeping import kept_in_kernel
 
-                    job = kept_in_kernel(job)
+                    job = kept_in_kernel(job, inline)
         if flags.output:
             self.shell.user_ns[flags.output] = job
         return job if flags.lazy else None

@@ -14,8 +14,9 @@ from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.seams.stages import Blob
 from nbmapreduce.records.batch import FEW, Batch, Column, Rows
 from nbmapreduce.records.copies.sharing import shared
+from nbmapreduce.records.long_lists import from_frames
 from nbmapreduce.records.ports import JobServices, Reading, Split
-from nbmapreduce.records.wire import from_frame, to_frame
+from nbmapreduce.records.wire import to_frame
 
 USUAL_PARTITIONS = 8  # keeps a laptop's cores busy, with few enough parts to stay cheap
 PARTITION_ITEMS = 4_000_000
@@ -44,10 +45,13 @@ class _ItemsSplit(Split):
     frames: tuple[bytes | str, ...]  # each itself, or its blob's id
 
     def read(self, reading: Reading) -> Iterator[Batch]:
+        return map(shared, from_frames(self._data(reading)))  # `[row] * 3` is one object
+
+    def _data(self, reading: Reading) -> Iterator[bytes]:
         for frame in self.frames:
             data = frame if isinstance(frame, bytes) else task().host.blob(frame)
             reading.advance(self.size // len(self.frames))
-            yield shared(from_frame(data))  # as in `[row] * 3`, items may be one object
+            yield data
 
 
 class Items:
@@ -81,16 +85,32 @@ class Items:
         return self.parts
 
 
+class KeptResult(Items):
+    """The output of a finished stage, frame for frame, with its first records to show."""
+
+    def __init__(self, parts: list[Split], first_records: list[Any], records: int) -> None:
+        self.label, self.parts = "result kept in the kernel", parts
+        self.first_records, self.records = first_records, records
+
+
 def _split(records: range | list[Any], label: str) -> Split:
     if isinstance(records, range):
         return _RangeSplit(label=label, size=8 * len(records), numbers=records)
     tokens: set[str] = set()
     frames = [to_frame(piece, tokens) for piece in Rows(records).pieces()]
+    return split_of_frames(
+        frames, len(records), label, closures.definitions(tokens) if tokens else ()
+    )
+
+
+def split_of_frames(
+    frames: list[bytes], records: int, label: str, setup: tuple[Blob, ...]
+) -> Split:
     travelling = [Blob.of(frame) if len(frame) > INLINE_BYTES else frame for frame in frames]
     return _ItemsSplit(
         label=label,
-        size=sum(map(len, frames)) + 8 * len(records),
+        size=sum(map(len, frames)) + 8 * records,
         blobs=tuple(frame for frame in travelling if isinstance(frame, Blob)),
-        setup=closures.definitions(tokens) if tokens else (),
+        setup=setup,
         frames=tuple(frame.id if isinstance(frame, Blob) else frame for frame in travelling),
     )

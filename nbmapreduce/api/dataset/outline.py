@@ -11,7 +11,7 @@ from nbmapreduce.core.seams.stages import inputs_first
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.context import PlanContext
 from nbmapreduce.plan.drafts import Branch, SealedStage
-from nbmapreduce.plan.items import Items
+from nbmapreduce.plan.items import Items, KeptResult
 from nbmapreduce.plan.nodes import Node, Read
 from nbmapreduce.plan.planner import plan
 from nbmapreduce.plan.steps import Step
@@ -27,6 +27,8 @@ NAMING_STEPS = 3
 def describe(node: Node) -> PlanOutline:
     cache = caches.caches.get(node)
     preview = preview_table(cache.first_records, cache.records) if cache and cache.full else None
+    if isinstance(node, Read) and isinstance(kept := node.source, KeptResult):
+        preview = preview_table(kept.first_records, kept.records)
     return PlanOutline(
         _stages(node, plan_context(node, _guessed_splits), sized=False), preview=preview
     )
