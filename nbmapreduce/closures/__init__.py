@@ -5,7 +5,8 @@
     memos/       after a task: decides whether a change to a captured value was harmless
     modules/     finds local modules, and imports them from the source that came with a job
 
-`scope.py` holds what a task has loaded, and `rebuild.py` the functions that the pickles call.
+`scope.py` holds what a task has loaded, `loaders.py` the models that outlast a job, and
+`rebuild.py` the functions that the pickles call.
 """
 
 import importlib

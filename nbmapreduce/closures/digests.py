@@ -7,7 +7,7 @@ import itertools
 import math
 import pickle
 import threading
-from types import FunctionType, GeneratorType, ModuleType, SimpleNamespace
+from types import FunctionType, GeneratorType, ModuleType
 from typing import Any, NamedTuple
 
 import xxhash
@@ -28,13 +28,41 @@ class Digest(NamedTuple):
     has_handle: bool  # it holds what cannot be pickled, such as a connection or an open file
 
 
-class _Digester(pickle.Pickler):
+class _Hashed:
+    """A file that keeps only the hash of what is written."""
+
+    def __init__(self) -> None:
+        self.hash, self.cost = xxhash.xxh3_64(), 0
+
+    def write(self, data: Any) -> None:
+        is_array = isinstance(data, pickle.PickleBuffer)
+        self.hash.update(piece := data.raw() if is_array else data)
+        self.cost += len(piece) // ARRAY_SPEED if is_array else len(piece)
+
+
+class BehindCache(functools.partial[Any]):
+    """What a loaded `functools.cache` calls in place of its function: see `loaders.py`."""
+
+    def explains(self, entries: int) -> bool:
+        """Whether the cache's contents are known to be harmless, and so count as no change."""
+        return False
+
+
+class Digester(pickle.Pickler):
     """Writes a pickle that is never loaded, so it can describe what pickle would refuse."""
 
-    def __init__(self, file: Any) -> None:
-        super().__init__(file, pickling.PROTOCOL)
+    def __init__(self, file: Any = None) -> None:
+        self._hashed = _Hashed()
+        super().__init__(file or self._hashed, pickling.PROTOCOL)
         self._picklable: set[type] = set()
         self.has_handle = False
+
+    def digest_of(self, value: object) -> Digest:
+        self.dump(value)
+        return self.so_far()
+
+    def so_far(self) -> Digest:
+        return Digest(self._hashed.hash.intdigest(), self._hashed.cost, self.has_handle)
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -65,7 +93,7 @@ class _Digester(pickle.Pickler):
         return reduction
 
 
-class _RoundingDigester(_Digester):
+class _RoundingDigester(Digester):
     """Sets the floats aside, since pickle offers every part of a value to `persistent_id`."""
 
     def __init__(self, file: Any) -> None:
@@ -116,6 +144,10 @@ def _cached(cache: Any) -> list[object]:
         return []
     own = id(vars(cache)), id(cache.__wrapped__)
     parts = [p for p in gc.get_referents(cache) if id(p) not in own and not isinstance(p, type)]
+    behind = next((part for part in parts if isinstance(part, BehindCache)), None)
+    if not info.currsize or (behind and behind.explains(info.currsize)):
+        return []
+    parts = [part for part in parts if part is not behind]
     if info.maxsize is not None:  # its dict holds links, whose contents are among the parts
         parts = [p for p in parts if not _holds_links(p)]
     return sorted(parts, key=id)  # not in the order of their latest use
@@ -128,15 +160,7 @@ def _holds_links(part: object) -> bool:
 
 def digest(value: object, by_value: bool = False) -> Digest:
     """With `by_value`, a part that is held twice counts as two equal parts."""
-    hashed, cost = xxhash.xxh3_64(), 0
-
-    def write(data: Any) -> None:
-        nonlocal cost
-        is_array = isinstance(data, pickle.PickleBuffer)
-        hashed.update(piece := data.raw() if is_array else data)
-        cost += len(piece) // ARRAY_SPEED if is_array else len(piece)
-
-    digester = _Digester(SimpleNamespace(write=write))
+    digester = Digester()
     digester.fast = by_value
     try:
         digester.dump(value)
@@ -145,4 +169,4 @@ def digest(value: object, by_value: bool = False) -> Digest:
     except Exception:  # it is cyclic, or too deep: what has been written must do
         if by_value:
             return digest(value)
-    return Digest(hashed.intdigest(), cost, digester.has_handle)
+    return digester.so_far()

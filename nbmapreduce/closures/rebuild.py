@@ -22,6 +22,7 @@ from typing import Any
 from nbmapreduce.closures import classes
 from nbmapreduce.closures.changes import Namespace
 from nbmapreduce.closures.digests import is_users_cache
+from nbmapreduce.closures.modules.places import Place, place_of
 from nbmapreduce.closures.scope import Loaded, current_scope, in_notebook
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.introspect.bytecode import assigns, positional_defaults, receive_source
@@ -144,7 +145,18 @@ def function(code: types.CodeType, scope: Any, *cells: types.CellType) -> types.
 
 
 def cached_function(wrapped: Any, maxsize: int | None, typed: bool) -> Any:
-    return functools.lru_cache(maxsize, typed)(wrapped)
+    scope, behind = current_scope.get(), wrapped
+    # A module keeps its caches itself, until it is loaded again.
+    is_in_cell = (
+        type(wrapped) is types.FunctionType
+        and place_of(wrapped.__globals__.get("__name__")) is Place.NOTEBOOK
+    )
+    if scope and not scope.is_trial and is_in_cell:
+        from nbmapreduce.closures.loaders import Loader
+
+        loading = _loading.get(None)  # None for a replay's twin
+        behind = Loader(wrapped, maxsize, loading.loaded if loading else Loaded())
+    return functools.update_wrapper(functools.lru_cache(maxsize, typed)(behind), wrapped)
 
 
 def type_variable(kind: str, name: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:

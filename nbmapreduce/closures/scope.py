@@ -32,6 +32,9 @@ class Loaded:
         self.memos: dict[tuple[Namespace, str], None] = {}  # the variables that its calls changed
         self.checkpoints: list[Any] = []  # of its state, before and after its first call
         self.dirty = False  # it is not as it was captured, and no memo explains that
+        self.key: Hashable = None  # the same for each copy of one capture
+        # Each hears after a task whether its changes, if any, proved harmless.
+        self.on_release: list[Callable[[bool], None]] = []
 
     def is_due(self) -> bool:
         """Whether its large values are compared in full after the latest task."""
@@ -66,7 +69,7 @@ class JobValues:
 _jobs: OrderedDict[str, JobValues] = OrderedDict()
 _jobs_lock = threading.Lock()
 # Threads whose tasks give a class or module their own state take turns.
-_turn = threading.RLock()
+_turn = threading.Lock()
 _defining = threading.RLock()
 
 
@@ -76,6 +79,9 @@ class TaskScope:
         outer = current_scope.get()
         # A scope inside a task of the same job is for trial calls, and must leave no trace.
         self.is_trial = outer is not None and outer.job is job
+        self.is_shared = False  # by overlapping tasks, which then use one copy of each function
+        self.settings: object = None  # all of the notebook's that a function could read
+        self._outer = outer
         self.loaded: list[Loaded] = []
         self.namespaces: dict[int, Namespace] = {}  # a class follows the copy that was loaded last
         self.patches: dict[int, Patch] = {}
@@ -87,7 +93,9 @@ class TaskScope:
         self._has_turn = False
 
     def take_turn(self) -> None:
-        while not self._has_turn:
+        if self._outer:
+            self._outer.take_turn()
+        while not (self._has_turn or self._outer):
             if _turn.acquire(timeout=WAKE_UP):
                 self.cleanup.callback(_turn.release)
                 self._has_turn = True
@@ -118,6 +126,9 @@ class TaskScope:
 
     def kept(self, key: Hashable, load: Callable[[], Loaded], fresh: bool = False) -> Loaded:
         """A copy for this task alone. It is an earlier task's, with its memos, if one is free."""
+        for each, its_key in self._keys.items() if self.is_shared and not fresh else ():
+            if its_key == key:
+                return each
         with self.job.lock:
             free = self.job.kept.get(key)
             loaded = free.pop() if free and not fresh else None
@@ -126,7 +137,7 @@ class TaskScope:
         else:
             loaded = load()
             loaded.setup = self.setup
-        self._keys[loaded] = key
+        self._keys[loaded] = loaded.key = key
         return loaded
 
     def namespaces_of(self, loaded: Loaded) -> list[Namespace]:
@@ -154,6 +165,8 @@ class TaskScope:
     def release(self) -> None:
         with self.job.lock:
             for loaded, key in self._keys.items():
+                for listener in loaded.on_release:
+                    listener(self.checked and not loaded.dirty)
                 if not loaded.dirty and loaded.large <= self.job.large.keys():
                     self.job.kept.setdefault(key, []).append(loaded)
         self.install_again = lambda: None  # it refers to the task's host

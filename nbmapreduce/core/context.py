@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -30,17 +31,29 @@ class TaskContext:
 
 
 running_task: ContextVar[TaskContext | None] = ContextVar("running_task", default=None)
+_counting = threading.Lock()
 
 
 def task() -> TaskContext:
     """The running task, with its `partition`, `attempt` and input `path`."""
-    context = running_task.get()
-    if context is None:
+    if context := running_task.get():
+        return context
+    first, *others = _tasks_of_thread()
+    if any(other.id != first.id for other in others):
         raise UsageError(
-            "mr.task() and mr.increment() work only inside a function that a job is running. "
-            "To try the function on a few records, use mr.from_items(records).map(function)."
+            "Several tasks run in this process, and a thread does not know which it works for. "
+            "Call mr.task() in the function that starts the thread, and pass on what you need."
         )
-    return context
+    return first
+
+
+def _tasks_of_thread() -> list[TaskContext]:
+    if tasks := outside.tasks_of_thread():
+        return tasks
+    raise UsageError(
+        "mr.task() and mr.increment() work only inside a function that a job is running. "
+        "To try the function on a few records, use mr.from_items(records).map(function)."
+    )
 
 
 def increment(name: str, by: int | float = 1) -> None:
@@ -51,5 +64,6 @@ def increment(name: str, by: int | float = 1) -> None:
         by = int(by) if isinstance(by, numbers.Integral) else float(by)
     if not isinstance(name, str):
         raise UsageError(f"A counter's name is text, not {name!r}.")
-    counters = task().counters
-    counters[name] = counters.get(name, 0) + by
+    counters = (running_task.get() or _tasks_of_thread()[0]).counters
+    with _counting:
+        counters[name] = counters.get(name, 0) + by

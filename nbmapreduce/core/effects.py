@@ -42,6 +42,10 @@ class Confinement:
 _current: ContextVar[Confinement | None] = ContextVar("confinement", default=None)
 
 
+def is_confined() -> bool:
+    return _current.get() is not None
+
+
 def block() -> NoReturn:
     if confinement := _current.get():
         confinement.blocked = True

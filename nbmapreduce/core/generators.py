@@ -7,6 +7,8 @@ A thread that runs no task still reaches the hidden generator.
 
 import functools
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 from types import BuiltinMethodType, MethodType
@@ -23,6 +25,26 @@ class Route(Protocol):
 
 
 route: ContextVar[Route | None] = ContextVar("route", default=None)
+
+
+class _Noticing(list[Name]):
+    """Passes each draw on, and lists it."""
+
+    def __init__(self) -> None:
+        self._outer = route.get()
+
+    def __getitem__(self, name: Any, /) -> Any:
+        self.append(name)
+        return originals(name[0])[name[1]] if self._outer is None else self._outer[name]
+
+
+@contextmanager
+def noticing_draws() -> Iterator[list[Name]]:
+    token = route.set(drawn := _Noticing())
+    try:
+        yield drawn
+    finally:
+        route.reset(token)
 
 
 def hidden(module: str) -> Any:

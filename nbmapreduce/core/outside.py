@@ -9,6 +9,7 @@ import os
 import stat
 import sys
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -53,20 +54,21 @@ def stamp(path: str) -> str:
 class Watch:
     """What one task has used so far."""
 
-    def __init__(self, scratch: str) -> None:
+    def __init__(self, scratch: str, task: Any = None) -> None:
+        self.task = task  # its `TaskContext`, while it runs
         self.files: dict[str, str] = {}  # each with its stamp when it was first read
         self.written: set[str] = set()
         self.variables: dict[str, bool] = {}  # see `Outside.variables`
         self.uses: set[str] = set()  # see `Outside.uses`
         self.older_threads = {thread.ident for thread in threading.enumerate()}
         self._made: set[str] = set()
-        self._scratch = scratch
+        self.scratch = scratch
 
     def opened(self, name: Any, flags: int = os.O_RDONLY) -> None:
         if isinstance(name, int):
             return
         path = os.path.abspath(os.fsdecode("." if name is None else name))
-        if path.startswith(self._scratch) or path in self.files:
+        if path.startswith(self.scratch) or path in self.files:
             return
         if flags & (os.O_WRONLY | os.O_RDWR):
             self.written.add(path)
@@ -90,6 +92,12 @@ class Watch:
                     if os.path.isfile(word) and f">{word}" not in text.replace(" ", ""):
                         self.opened(word)
 
+    def absorb(self, other: "Watch") -> None:
+        self.files |= other.files.copy() | self.files
+        self.variables |= {n: by for n, by in other.variables.copy().items() if by}
+        self.variables |= other.variables.copy() | self.variables
+        self.uses |= other.uses.copy()
+
     def result(self) -> Outside | None:
         if not (self.files or self.written or self.variables or self.uses):
             return None
@@ -107,6 +115,8 @@ class Watch:
 
 _current: ContextVar[Watch | None] = ContextVar("watch", default=None)
 _active: list[Watch] = []
+# The threads that users' functions have started, each with the task that did.
+_starters: weakref.WeakKeyDictionary[object, Watch] = weakref.WeakKeyDictionary()
 
 
 def note(use: str) -> None:
@@ -116,27 +126,49 @@ def note(use: str) -> None:
 
 
 def so_far() -> Watch:
-    """To keep beside a memo that outlasts its job, for `inherit`."""
+    """What the running task has used."""
     return _current.get() or Watch(os.sep * 2)
+
+
+@contextmanager
+def part_of_task() -> Iterator[Watch]:
+    """What a block uses, to keep beside a memo that outlasts its job, for `inherit`."""
+    whole = so_far()
+    token = _current.set(part := Watch(whole.scratch, whole.task))
+    _active.append(part)
+    try:
+        yield part
+    finally:
+        _active.remove(part)
+        _current.reset(token)
+        part.task = None
+        whole.absorb(part)
+        whole.written |= part.written
 
 
 def inherit(earlier: Watch) -> bool:
     """A task that takes over a memo depends on what filled it. False if a file has changed."""
-    if any(stamp(path) not in (then, ABSENT) for path, then in earlier.files.copy().items()):
+    read = earlier.files.copy().items()
+    if any(stamp(path) != then for path, then in read if path not in earlier.written):
         return False
     if watch := _current.get():
-        watch.files |= earlier.files
-        watch.variables |= earlier.variables
-        watch.uses |= earlier.uses
+        watch.absorb(earlier)
     return True
 
 
 def _listening() -> list[Watch]:
-    """A thread that a function starts has no context, and may belong to any task before it."""
+    """A thread that a function starts has no context, and in a pool may work for any task."""
     if watch := _current.get():
         return [watch]
-    thread = threading.get_ident()
-    return [watch for watch in _active if thread not in watch.older_threads]
+    thread = threading.current_thread()
+    return [w for w in _active if thread in _starters or thread.ident not in w.older_threads]
+
+
+def tasks_of_thread() -> list[Any]:
+    """The running tasks that a thread which a function started may work for, its starter first."""
+    starter = _starters.get(threading.current_thread())
+    watches = sorted(_active, key=lambda watch: watch is not starter) if starter else []
+    return [task for watch in watches if (task := watch.task)]
 
 
 def _is_library(file: str) -> bool:
@@ -206,17 +238,28 @@ def _install() -> None:
         return encoded
 
     members["encodekey"] = encode_and_note
+    start = threading.Thread.start
+
+    @functools.wraps(start)
+    def note_and_start(thread: threading.Thread) -> None:
+        """Python 3.11 has no audit event for this either."""
+        starter = _current.get() or _starters.get(threading.current_thread())
+        if starter and _is_for_user(sys._getframe().f_back):
+            _starters[thread] = starter
+        start(thread)
+
+    threading.Thread.start = note_and_start  # type: ignore[method-assign, assignment]
 
 
 @contextmanager
-def watched(scratch: str, report: Report) -> Iterator[None]:
+def watched(scratch: str, report: Report, task: Any) -> Iterator[None]:
     """Surrounds one task, whose spill files are under `scratch`. It fills in `report.outside`."""
     _install()
-    token = _current.set(watch := Watch(scratch))
+    token = _current.set(watch := Watch(scratch, task))
     _active.append(watch)
     try:
         yield
     finally:
         _active.remove(watch)
         _current.reset(token)
-        report.outside = watch.result()
+        watch.task, report.outside = None, watch.result()

@@ -10,6 +10,9 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from contextvars import copy_context
+from itertools import groupby, takewhile
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from nbmapreduce import closures
@@ -102,20 +105,28 @@ class _Session:
         self._executor, self._job, self._emit = executor, job, emit
         self._held: dict[str, set[int]] = {}  # each stage's finished tasks
         self._waiting = threading.Lock()  # so that `close` frees nothing under a running task
+        self._requested: dict[str, set[int]] = {}  # of the stages with slow calls
         self._closed = False
 
     def request(self, stage: Stage, tasks: Sequence[int]) -> None:
         """Nothing runs until somebody waits for it."""
+        if stage.waiting_tasks:
+            self._requested.setdefault(stage.id, set()).update(tasks)
 
     def wait(self, stage: Stage, tasks: Sequence[int]) -> None:
         try:
             with self._waiting:
                 self._check_open()
-                for current, task in needed_tasks(stage, tasks, self._finished):
-                    with self._executor.lock:
-                        self._check_open()
-                        if task not in self._held[current.id]:  # another job may have run it
-                            self._run(current, task)
+                if stage.id in self._requested and not self._finished(stage).issuperset(tasks):
+                    tasks = [*tasks, *self._requested.pop(stage.id)]  # so that their calls overlap
+                needed = needed_tasks(stage, tasks, self._finished)
+                for current, pairs in groupby(needed, itemgetter(0)):
+                    numbers = [task for _, task in pairs]
+                    for group in [numbers] if current.waiting_tasks else zip(numbers):
+                        with self._executor.lock:
+                            self._check_open()
+                            # Another job may have run some of them.
+                            self._run_all(current, sorted({*group} - self._held[current.id]))
         finally:
             if self._closed:
                 self.close()
@@ -125,20 +136,61 @@ class _Session:
             self._held[stage.id] = self._executor.hold(stage)
         return self._held[stage.id]
 
-    def _run(self, stage: Stage, task: int) -> None:
+    def _run_all(self, stage: Stage, tasks: list[int]) -> None:
+        """Tasks with slow calls get a thread each, and each begins when the last stands aside."""
+        if len(tasks) <= 1:
+            for task in tasks:
+                self._run(stage, task, lambda: None, self._check_open)
+            return
+        errors: dict[int, BaseException] = {}  # which stop the later tasks
+
+        def run(task: int, aside: threading.Event) -> None:
+            def check() -> None:
+                self._check_open()
+                if min(errors.copy(), default=task) < task:
+                    raise JobCancelled("An earlier task has failed.")
+
+            try:
+                self._run(stage, task, aside.set, check)
+            except BaseException as error:
+                errors[task] = error
+            aside.set()
+
+        threads: list[threading.Thread] = []
+        try:
+            for task in takewhile(lambda _: not errors, tasks):
+                arguments = run, task, (aside := threading.Event())
+                thread = threading.Thread(target=copy_context().run, args=arguments, daemon=True)
+                thread.start()
+                threads = [*filter(threading.Thread.is_alive, threads), thread]
+                aside.wait()
+            for thread in threads:
+                thread.join()
+        except BaseException as interrupt:
+            errors[-1] = interrupt
+            for thread in threads:
+                thread.join()
+        if errors:
+            raise errors[min(errors)]
+
+    def _run(
+        self, stage: Stage, task: int, stand_aside: Callable[[], None], check: Callable[[], None]
+    ) -> None:
         for number in range(MAX_IO_ERRORS):
             reason: Any = "retry" if number else "first"
             self._emit(AttemptStarted(stage.id, task, number, "inline", time.time(), reason))
 
             def progress(update: Progress, number: int = number) -> None:
-                self._check_open()
+                check()
                 self._emit(AttemptProgressed(stage.id, task, number, update))
 
             path = self._executor.path(stage.id, task)
             try:
                 with open(path, "wb") as file:
                     writer = FrameWriter(file)
-                    host = KernelHost(stage, task, self, self._executor, writer.write, progress)
+                    host = KernelHost(
+                        stage, task, self, self._executor, writer.write, progress, stand_aside
+                    )
                     report, error = host.run(self._job, number)
                     writer.finish()
                 self._check_open()
@@ -184,6 +236,7 @@ class KernelHost:
     inline: Inline
     write: Callable[[int, Any], None] = lambda part, frame: None
     progress: Callable[[Progress], None] = lambda progress: None
+    stand_aside: Callable[[], None] = lambda: None
     owns_process: bool = False
 
     def __post_init__(self) -> None:

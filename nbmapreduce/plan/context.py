@@ -20,6 +20,7 @@ class PlanContext:
     reused: Mapping[Node, Draft] = field(default_factory=dict)
     # For some of `to_cache`, another cache that has some of the same partitions.
     begun: Mapping[Node, Begun] = field(default_factory=dict)
+    fuses_calls: bool = False  # other steps stay in a stage with slow calls. No record changes
 
     def is_leaf(self, node: Node) -> bool:
         return node in self.cached or node in self.splits or node in self.reused

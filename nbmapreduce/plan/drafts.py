@@ -45,6 +45,7 @@ class Branch:
     operators: tuple[op.Operator, ...] = ()
     depth: int = 0  # in steps, counting any other operator as a whole run
     paths: tuple[str, ...] = ()
+    waiting_tasks: int = 0  # as in `Stage`
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,10 @@ class Draft:
         return sum(self.sizes.values())
 
     @property
+    def waiting_tasks(self) -> int:
+        return max(branch.waiting_tasks for branch in self.branches)
+
+    @property
     def stored(self) -> "SealedStage | None":
         """The stage whose output this draft would merely copy."""
         branch = self.branches[0]
@@ -151,8 +156,10 @@ class Draft:
             depth = branch.depth + (
                 1 if isinstance(own, Step) and not own.task_class else RUN_LENGTH
             )
+            waiting = max(branch.waiting_tasks, op.waiting_tasks([own]))
+            operators = (*branch.operators, own)
             branches.append(
-                dataclasses.replace(branch, operators=(*branch.operators, own), depth=depth)
+                dataclasses.replace(branch, operators=operators, depth=depth, waiting_tasks=waiting)
             )
             first += len(branch.tasks)
         return draft.replace(branches=tuple(branches))
@@ -202,6 +209,7 @@ class Draft:
             keep=keep,
             paths=tuple(path for branch in self.branches for path in branch.paths),
             calls_partitioner=isinstance(writer, op.ShuffleByKey) and bool(writer.partitioner),
+            waiting_tasks=self.waiting_tasks,
         )
         return SealedStage(stage, self.replace(setup=setup), writer, keep)
 

@@ -17,6 +17,7 @@ from nbmapreduce.records.ports import Sink
 from nbmapreduce.settings.process import Snapshot
 
 How = Literal["inner", "left", "right", "outer", "anti"]
+BatchFormat = Literal["arrow", "list", "numpy", "pandas"]
 DATA, NOTES = 0, 1  # the parts of an output that is not a shuffle
 
 
@@ -107,6 +108,8 @@ class MapBatches(Struct, frozen=True):
     label: str
     function: Closure
     task_class: bool
+    batch_size: int | None = None
+    format: BatchFormat = "arrow"
 
 
 class MapStream(Struct, frozen=True):
@@ -311,6 +314,13 @@ class TaskSettings(Struct, frozen=True):
     log_level: int
     watched: bool  # someone will see the samples
     notebook: Snapshot
+    call_seconds: float | None = None
+
+
+def waiting_tasks(operators: Iterable[Operator]) -> int:
+    """As in `Stage`: 0 unless one of them makes slow calls."""
+    slow = (each.calls for each in operators if isinstance(each, Step))
+    return max((calls.waiting_tasks for calls in slow if calls), default=0)
 
 
 def closures_in(parts: Iterable[object]) -> Iterator[Closure]:

@@ -17,7 +17,7 @@ from nbmapreduce.plan import nodes
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.context import PlanContext
 from nbmapreduce.plan.drafts import Draft, SealedStage
-from nbmapreduce.plan.strategies import by_key, joins, narrow, ordering
+from nbmapreduce.plan.strategies import by_key, joins, narrow, ordering, slow_calls
 from nbmapreduce.records.ports import Split
 
 
@@ -47,6 +47,8 @@ def plan(root: nodes.Node, context: PlanContext) -> PhysicalPlan:
             draft = _reading(node, context.splits[node])
         else:
             inputs = [drafts[source].with_setup(node.setup) for source in node.inputs]
+            if not (context.fuses_calls and isinstance(node, nodes.Narrow)):
+                inputs = [slow_calls.input_for(node, each) for each in inputs]
             is_private = readers[node] == 1 and node not in context.to_cache
             draft = _draft_of(node, inputs, context, last_readers[node] if is_private else None)
             ends_stage = isinstance(node, nodes.Wide | nodes.WithIndex) or _is_regrouped(

@@ -57,6 +57,25 @@ class Allowance:
     limit: int
 
 
+MOST_WAITING_TASKS = 100  # in one process, where each holds a thread and an open file
+
+
+@dataclasses.dataclass(frozen=True)
+class Calls:
+    """How a step makes slow calls. The limits are for the whole job."""
+
+    id: str
+    concurrency: int
+    retries: int
+    rate: float | None  # a second, retries included
+    is_async: bool
+
+    @property
+    def waiting_tasks(self) -> int:
+        """Enough to keep the calls going, even with one record in each."""
+        return min(2 * self.concurrency, MOST_WAITING_TASKS)
+
+
 @dataclasses.dataclass(frozen=True)
 class Step:
     kind: Kind
@@ -69,6 +88,7 @@ class Step:
     allowance: Allowance | None = None
     # The one aggregate through which it reads a group's values, if that is all it does with them.
     aggregate: Literal["add", "min", "max"] | None = None
+    calls: Calls | None = None
 
     @property
     def pure(self) -> bool:

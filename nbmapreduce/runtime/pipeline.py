@@ -26,9 +26,13 @@ def records_of(workspace: Workspace, writer: op.Writer, project: bool) -> Iterat
     segments = list(_segments(workspace))
     batches = _read(workspace, segments, writer, project)
     batches = in_pieces(workspace, observed("head", batches))
-    for segment in segments:
+    for position, segment in enumerate(segments):
         if isinstance(segment, StepRun):
             batches = segment(batches)
+        elif isinstance(segment, Step):
+            from nbmapreduce.runtime.calls.step import SlowStep
+
+            batches = SlowStep(workspace, segment, f"calls {position}")(batches)
         else:
             batches = operators.apply(workspace, segment, batches)
     return observed("mapped", batches)
@@ -59,11 +63,11 @@ def _segments(workspace: Workspace) -> Iterator[Segment]:
     """The operators, with neighbouring steps such as `map` and `filter` fused into runs."""
     run: list[Step] = []
     for position, operator in enumerate(workspace.pipeline.operators):
-        fuses = isinstance(operator, Step) and not operator.task_class
+        fuses = isinstance(operator, Step) and not (operator.task_class or operator.calls)
         if run and (not fuses or run[0].task_class or len(run) == RUN_LENGTH):
             yield StepRun(workspace, run, str(position))
             run = []
-        if isinstance(operator, Step):
+        if isinstance(operator, Step) and not operator.calls:
             run.append(operator)
         else:
             yield operator

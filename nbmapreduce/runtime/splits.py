@@ -9,7 +9,7 @@ import pickle
 from collections.abc import Callable, Iterator
 
 from nbmapreduce.plan import operators as op
-from nbmapreduce.plan.steps import Allowance
+from nbmapreduce.plan.steps import Allowance, Step
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.ports import Split
 from nbmapreduce.runtime.steps import StepRun
@@ -92,7 +92,7 @@ def _wants_columns(segments: list[Segment]) -> bool:
     first = next((s for s in segments if not isinstance(s, op.SampleRecords | op.Pad)), None)
     if isinstance(first, StepRun):
         return first.fast is not None and first.fast.columnar
-    return not isinstance(first, op.MapPartitions)
+    return not isinstance(first, op.MapPartitions | Step)
 
 
 def _may_ask_path(segments: list[Segment], writer: op.Writer) -> bool:

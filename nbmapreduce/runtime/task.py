@@ -3,12 +3,15 @@
 import gc
 import os
 import pickle
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache
 
 from nbmapreduce import closures
+from nbmapreduce.closures.scope import TaskScope
 from nbmapreduce.core import outside
 from nbmapreduce.core.context import running_task
+from nbmapreduce.core.effects import confined
 from nbmapreduce.core.seams.tasks import Failure, InputLost, Report, TaskHost, TaskSpec
 from nbmapreduce.plan.operators import Pipeline, StageProgram, TaskSettings, closures_in
 from nbmapreduce.records import pickling
@@ -46,10 +49,12 @@ def attempt(spec: TaskSpec, host: TaskHost, in_kernel: bool) -> tuple[Report, Ba
     `in_kernel` leaves the standard streams to the debugger.
     """
     workspace, raised = _execute(spec, host, in_kernel, project=True)
-    if isinstance(raised, StepFailed) and workspace.projected:
+    if isinstance(raised, StepFailed) and workspace.projected and not workspace.waits:
         # Read again with every field, so that the error shows the record as the user knows it.
-        _, again = _execute(spec, host, in_kernel, project=False, muted=True)
-        raised = again if isinstance(again, StepFailed) else raised
+        # That ends where it would repeat a write or a request.
+        with confined() as confinement:
+            _, again = _execute(spec, host, in_kernel, project=False, muted=True)
+            raised = again if isinstance(again, StepFailed) and not confinement.blocked else raised
     report = workspace.finish()
     if isinstance(raised, InputLost):
         message = f"The output of task {raised.task} of an earlier stage is gone."
@@ -83,20 +88,16 @@ def _execute(
     try:
         with (
             process.applied(spec.job, notebook, module_values(steps), host.owns_process),
-            outside.watched(host.scratch, workspace.report),
+            outside.watched(host.scratch, workspace.report, workspace.context),
             workspace.draws.routed(),
             nullcontext() if in_kernel else capture,
-            closures.task_scope(spec.job, settings.process == closures.PROCESS) as scope,
+            _captured_values(workspace, program),
         ):
-            closures.install(program.setup, host.blob)
             # The task itself: writing pulls each batch through the reader and every operator.
             batches = records_of(workspace, program.writer, project)
             write_output(workspace, program.writer, batches)
             for name, total in workspace.context.accumulated.items():
                 workspace.report.accumulated[name] = pickling.dumps(total)
-            workspace.report.warnings = closures.check_state(
-                scope, workspace.recorders, workspace.unobserved
-            )
     except Interrupted as interrupted:
         raise interrupted.__cause__ or interrupted from None
     except Exception as error:
@@ -105,6 +106,33 @@ def _execute(
         running_task.reset(token)
         workspace.detach()
     return workspace, None
+
+
+@contextmanager
+def _captured_values(workspace: Workspace, program: StageProgram) -> Iterator[None]:
+    """Install the user's classes and modules, and afterwards check what the task has changed."""
+    spec, settings = workspace.spec, workspace.settings
+
+    @contextmanager
+    def opened() -> Iterator[TaskScope]:
+        with closures.task_scope(spec.job, settings.process == closures.PROCESS) as scope:
+            scope.settings = (
+                settings.folder,
+                settings.notebook.of_stage(spec.stage)._replace(earlier={}),
+            )
+            closures.install(program.setup, workspace.host.blob)
+            yield scope
+
+    if workspace.waits:
+        from nbmapreduce.runtime.calls.overlap import joined
+
+        with joined(workspace, opened):
+            yield
+        return
+    with opened() as scope:
+        yield
+        recorders = workspace.recorders
+        workspace.report.warnings = closures.check_state(scope, recorders, workspace.unobserved)
 
 
 def _settings_of_steps(pipeline: Pipeline, program: StageProgram) -> list[StepSettings]:

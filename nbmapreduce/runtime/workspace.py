@@ -20,7 +20,7 @@ from nbmapreduce.core.seams.tasks import (
     TaskSpec,
 )
 from nbmapreduce.core.sizes import MB
-from nbmapreduce.plan.operators import Limit, Pipeline, TaskSettings, closures_in
+from nbmapreduce.plan.operators import Limit, Pipeline, TaskSettings, closures_in, waiting_tasks
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.long_lists import from_frames, to_frames
 from nbmapreduce.runtime.identity.trial import Trial
@@ -62,6 +62,7 @@ class Workspace:
         self.passed_fraction = 0.0  # as far as the operators have finished
         # The task ends in `take`, which may have enough before it comes to a bad record.
         self.limited = any(isinstance(last, Limit) for last in pipeline.operators[-1:])
+        self.waits = waiting_tasks(pipeline.operators) > 0  # for slow calls
         self.has_instances = False  # in records or captures, so identity may matter
         self.projected = False  # the reader was allowed to leave fields out
         # Working on records takes a few times their size: a copy, an order and the result.

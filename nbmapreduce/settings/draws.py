@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from nbmapreduce.settings.step import StepSettings
 
 _numpy_turn = threading.RLock()
+_PLAIN = "without_stream"
 
 
 class Stream(dict[Name, Any]):
@@ -120,6 +121,7 @@ class Draws:
             kind: type = type(result)
             return _resumed(result, current) if _is_lazy(kind) else result
 
+        vars(drawing)[_PLAIN] = function
         return drawing
 
     def __getitem__(self, name: Name) -> Any:
@@ -139,6 +141,20 @@ class Draws:
         if self._other is None:
             self._other = Stream({PYTHON: 0, NUMPY: 0}, _entropy(), self._undo)
         return self._other[name]
+
+
+def without_stream(function: Any) -> Any:
+    """The user's own function, given what `Draws.assign` returned."""
+    return vars(function).get(_PLAIN, function) if type(function) is FunctionType else function
+
+
+@contextmanager
+def drawing_for_call(step: "StepSettings", partition: int, number: int) -> Iterator[None]:
+    """Calls that overlap draw in no fixed order, so each has generators of its own."""
+    seeds = {module: seed << 64 | number for module, seed in step.seeds.items()}
+    with ExitStack() as undo:
+        route.set(Stream(seeds, partition, undo))
+        yield
 
 
 def _intercept_in_task(_: object) -> None:

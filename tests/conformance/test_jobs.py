@@ -55,14 +55,16 @@ def test_bad_records_are_skipped_up_to_the_limit(executor):
         numbers.skip_bad_records(1).collect()
 
 
-def test_an_io_error_is_retried(executor):
-    def flaky(n):
-        mr.increment("records")
-        if n == 5 and mr.task().attempt == 0:
-            raise OSError("the share went away for a moment")
-        return n
+def flaky_share(batches):
+    """It runs as one of nbmapreduce's own readers does."""
+    yield from batches
+    if mr.task().partition == 1 and mr.task().attempt == 0:
+        raise OSError("the share went away for a moment")
 
-    assert mr.from_items(range(10), 2).map(flaky).sum() == 45
+
+def test_an_io_error_is_retried(executor):
+    counted = mr.from_items(range(10), 2).map(lambda n: mr.increment("records") or n)
+    assert counted._map_stream("share", flaky_share).sum() == 45
     assert mr.last_job().counters == {"records": 10}
 
 

@@ -25,6 +25,7 @@ import pytest
 
 import nbmapreduce as mr
 from nbmapreduce.settings import environment
+from tests.conformance.test_jobs import flaky_share
 from tests.kernel import Kernel
 
 N = 6000
@@ -289,17 +290,9 @@ def test_steps_do_not_disturb_each_other(executor):
 
 
 def test_a_retry_draws_the_same(executor):
-    def draws(x):
-        number = random.random()
-        if x == 700 and os.environ.get("FLAKY") and mr.task().attempt == 0:
-            raise ConnectionResetError
-        return number
-
-    drawn = numbers().map(draws)
+    drawn = numbers().map(lambda x: random.random())
     records = drawn.collect()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("FLAKY", "1")
-        assert drawn.collect() == records
+    assert drawn._map_stream("share", flaky_share).collect() == records
     assert any(attempt.attempt for attempt in mr.last_job().attempts)
 
 

@@ -19,7 +19,7 @@ from nbmapreduce.api.job.services import DriverServices
 from nbmapreduce.core.errors import JobError
 from nbmapreduce.core.gc_pause import collector_paused
 from nbmapreduce.core.memory import total_memory
-from nbmapreduce.core.seams.stages import Blob, Stage, TaskFailed, new_id
+from nbmapreduce.core.seams.stages import Blob, Stage, TaskFailed, inputs_first, new_id
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.drafts import Draft
 from nbmapreduce.plan.nodes import Node
@@ -110,7 +110,7 @@ def _enough_tasks(done: int, found: int, wanted: int) -> int:
 
 
 def take(driver: Driver, node: Node, wanted: int) -> list[Any]:
-    draft = plan_job(driver, node)
+    draft = plan_job(driver, node, stops_early=True)
     for _ in range(READ_ATTEMPTS):
         with suppress(Inconsistent):
             return _take(driver, draft, wanted)
@@ -151,8 +151,10 @@ def _take(driver: Driver, draft: Draft, wanted: int) -> list[Any]:
 def _stream_stage(driver: Driver, stage: Stage) -> Iterator[Iterator[Batch]]:
     tasks, count = Lookahead(driver, stage), len(stage.tasks)
     driver.announce(stage, range(count))
+    waiting = (each.waiting_tasks for each in inputs_first(stage, Stage.inputs, lambda s: False))
+    ahead = max(2 * driver.executor.slots, *waiting)
     for task in range(count):
-        tasks.request(range(task, min(task + 2 * driver.executor.slots, count)))
+        tasks.request(range(task, min(task + ahead, count)))
         yield tasks.read(task)
 
 

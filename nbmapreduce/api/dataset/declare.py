@@ -13,10 +13,11 @@ from nbmapreduce.compiler.merges import known_merge, known_step, on_neighbours
 from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
+from nbmapreduce.core.seams.stages import new_id
 from nbmapreduce.plan import nodes
 from nbmapreduce.plan.operators import CombinedReduce, Fold, KeyLines, Summarise
 from nbmapreduce.plan.setup import with_current_setup
-from nbmapreduce.plan.steps import KINDS, Kind, Step
+from nbmapreduce.plan.steps import KINDS, Calls, Kind, Step
 from nbmapreduce.settings.step import Declared, declared, settings_of
 
 _AGGREGATES: dict[str, Any] = {"sum": "add", "min": "min", "max": "max"}
@@ -30,16 +31,43 @@ def labelled(verb: str, function: Any) -> str:
     return f"{verb}({lint.name_of(function)})"
 
 
-def shipped(function: Any, role: str) -> Declared:
+def shipped(function: Any, role: str, may_await: bool = False) -> Declared:
     """The function with all that it uses, pickled for tasks. `role` names it in errors."""
     if not callable(function):
         raise UsageError(
             f"{role} needs a function, but got {brief(function)}. Pass the function itself, "
             "without calling it."
         )
-    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-        raise UsageError(f"{role} cannot use an `async def` function. Use a plain `def`.")
+    if _is_async(function) and not may_await:
+        raise UsageError(
+            f"{role} cannot use an `async def` function. Use a plain `def`, or make the calls "
+            "first with map, flat_map, filter or map_values."
+        )
     return declared(capture(function, role), settings_of(function, role))
+
+
+def _is_async(function: Any) -> bool:
+    owner = function if is_task_class(function) else type(function)
+    return any(
+        inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each)
+        for each in (function, getattr(owner, "__call__", None))  # noqa: B004
+    )
+
+
+def calls(function: Any, concurrency: Any, retries: Any, rate: Any) -> Calls | None:
+    """None for an ordinary step, which each slot calls for one record after another."""
+    retries, is_async = whole_number(retries, "retries", 0), _is_async(function)
+    if concurrency is None and rate is None and not retries and not is_async:
+        return None
+    if rate is not None and (
+        isinstance(rate, bool) or not isinstance(rate, int | float) or not rate > 0
+    ):
+        raise UsageError(
+            f"rate is a number of calls a second, above 0, not {brief(rate)}. "
+            "For 30 calls a minute, pass 30 / 60."
+        )
+    concurrency = 1 if concurrency is None else whole_number(concurrency, "concurrency", 1)
+    return Calls(new_id(), concurrency, retries, float(rate) if rate else None, is_async)
 
 
 def step(
@@ -48,13 +76,18 @@ def step(
     verb: str = "",
     label: str = "",
     after: nodes.Node | None = None,
+    calls: Calls | None = None,
     **flags: Any,
 ) -> Step:
     """A record-by-record step: the shipped function, and what the compiler makes of it."""
     role = verb or label or kind
-    closure = shipped(function, role)
-    analysis = compiler.analyse(kind, function, _classes_made(after))
-    if closure.settings.draws:  # its task calls it through a wrapper
+    closure = shipped(function, role, may_await=calls is not None)
+    if calls:
+        reason = f"It makes slow calls, {calls.concurrency:,} at a time in the whole job."
+        analysis = compiler.Analysis("fused", reason)
+    else:
+        analysis = compiler.analyse(kind, function, _classes_made(after))
+    if closure.settings.draws and not calls:  # its task calls it through a wrapper
         analysis = type(analysis)("fused", "It draws random numbers.")
     summary = _summary(compiler.reducer_uses(function, kind))
     return Step(
@@ -64,6 +97,7 @@ def step(
         analysis,
         task_class=KINDS[kind].allows_task_class and is_task_class(function),
         aggregate=summary.aggregate if summary and not summary.counted else None,
+        calls=calls,
         **flags,
     )
 

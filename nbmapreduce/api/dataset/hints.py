@@ -1,6 +1,6 @@
 """The type variables and aliases with which a record's type is followed through the verbs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 if TYPE_CHECKING:
@@ -31,3 +31,4 @@ Row: TypeAlias = dict[str, Any]
 Columns: TypeAlias = str | Sequence[str]
 Key: TypeAlias = Callable[[U], Any] | Columns  # a function of a record, or columns of a dict row
 Mapper: TypeAlias = Callable[[V], U] | type[Task[V, U]]
+Later: TypeAlias = Coroutine[Any, Any, U]  # what an `async def` function returns

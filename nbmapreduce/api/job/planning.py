@@ -22,14 +22,17 @@ from nbmapreduce.plan import nodes
 from nbmapreduce.plan.context import PlanContext, reads
 from nbmapreduce.plan.drafts import Begun, Draft, SealedStage
 from nbmapreduce.plan.planner import plan
+from nbmapreduce.plan.strategies import slow_calls
 from nbmapreduce.records.ports import Split
 
 SplitsOf = Callable[[nodes.Node], Sequence[Split]]
 
 
-def plan_job(driver: Driver, root: nodes.Node, setup: tuple[Blob, ...] = ()) -> Draft:
+def plan_job(
+    driver: Driver, root: nodes.Node, setup: tuple[Blob, ...] = (), stops_early: bool = False
+) -> Draft:
     """The job's last stage, still open. `setup` is what the action's own operator will need."""
-    draft = JobPlanner(driver).draft(root).with_setup(setup)
+    draft = JobPlanner(driver).draft(root, stops_early=stops_early).with_setup(setup)
     install(draft.setup)
     return draft
 
@@ -42,7 +45,9 @@ class JobPlanner:
         self._checkpoints: dict[nodes.Node, Sequence[Split]] = {}
         self._settings = _deciding_settings(driver)
 
-    def draft(self, root: nodes.Node, split: SplitsOf | None = None) -> Draft:
+    def draft(
+        self, root: nodes.Node, split: SplitsOf | None = None, stops_early: bool = False
+    ) -> Draft:
         """`split` stands in for `splits_of` for the plan's own sources."""
         driver = self.driver
         self._update_checkpoints(root)
@@ -55,7 +60,9 @@ class JobPlanner:
         claimed = None
         while claimed is None:  # another thread's job may plan one of the caches first
             with collector_paused():  # there may be a few objects for each of a million files
-                context = listed = dataclasses.replace(self._context(root, splits), begun=begun)
+                context = listed = dataclasses.replace(
+                    self._context(root, splits, stops_early), begun=begun
+                )
                 if current_options().reuse:
                     context = dataclasses.replace(context, reused=reuse.available(root, context))
                 planned = plan(root, context)
@@ -77,7 +84,7 @@ class JobPlanner:
         assert isinstance(leaf, nodes.Read)
         return splits_of(self.driver, leaf.source)
 
-    def _context(self, root: nodes.Node, splits: SplitsOf) -> PlanContext:
+    def _context(self, root: nodes.Node, splits: SplitsOf, stops_early: bool) -> PlanContext:
         cached = caches.planned()
         leaves = nodes.in_order(root, lambda node: node in cached or node in self._checkpoints)
         listed = {
@@ -85,7 +92,11 @@ class JobPlanner:
             for node in leaves
             if node not in cached and (isinstance(node, nodes.Read) or node in self._checkpoints)
         }
-        return PlanContext(listed, cached, caches.wanted(), current_options().compile)
+        # A later stage would make `take` wait for whole partitions, or wait for the only slot.
+        is_slow = any(slow_calls.makes_calls(node) for node in leaves)
+        fuses = is_slow and (stops_early or self.driver.executor.slots == 1)
+        compile = current_options().compile
+        return PlanContext(listed, cached, caches.wanted(), compile, fuses_calls=fuses)
 
     def _update_checkpoints(self, root: nodes.Node) -> None:
         def settled(node: nodes.Node) -> bool:

@@ -1,6 +1,5 @@
 """Going back to an earlier state of the captured values, without loading the function again."""
 
-import functools
 from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from typing import Any
 from nbmapreduce.closures.changes import Namespace
 from nbmapreduce.closures.digests import is_users_cache
 from nbmapreduce.closures.memos.tripwires import Variable, replaced
+from nbmapreduce.closures.rebuild import cached_function
 
 MOST_ITEMS = 10_000  # a container that is larger at the checkpoint is left as it is
 
@@ -42,7 +42,7 @@ class Checkpoint:
         """For the length of the block. It gives what to call in place of a function."""
         # A cache cannot be refilled, so an empty twin stands in for it.
         twins = {
-            id(cache): functools.lru_cache(**cache.cache_parameters())(cache.__wrapped__)
+            id(cache): cached_function(cache.__wrapped__, **cache.cache_parameters())
             for cache in self._empty_caches
         }
 

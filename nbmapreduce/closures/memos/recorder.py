@@ -16,6 +16,7 @@ from nbmapreduce.closures.memos.checkpoint import Checkpoint
 from nbmapreduce.closures.modules.places import Place, place_of
 from nbmapreduce.closures.rebuild import Fetch, load
 from nbmapreduce.closures.scope import Loaded, TaskScope, classes_lock
+from nbmapreduce.core.event_loop import settled
 from nbmapreduce.introspect.bytecode import is_stateless
 from nbmapreduce.records.copies.copying import copied
 
@@ -52,7 +53,7 @@ class Call:
             for each in self.arguments
         ]
         try:
-            answer = function(*arguments)
+            answer = settled(function(*arguments), copied)
             if type(answer) in _STREAMS:
                 return _Stream(map(copied, islice(answer, STREAMED)))
             return copied(answer)

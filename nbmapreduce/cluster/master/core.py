@@ -3,7 +3,7 @@
 Give it any number of events, then call `settle`.
 """
 
-from nbmapreduce.cluster.master import jobs, lineage, placement, workers
+from nbmapreduce.cluster.master import gathering, jobs, lineage, placement, workers
 from nbmapreduce.cluster.master.relations import Relations
 from nbmapreduce.cluster.master.rows import Client
 from nbmapreduce.cluster.master.state import Commands, MasterState
@@ -125,6 +125,7 @@ class Core:
     def settle(self) -> Commands:
         """Place what can be placed. The relations must be committed before a client is told."""
         state = self.state
+        gathering.dispatch(state)
         if not self.placement_held:
             placement.dispatch(state)
         if state.roster_changed:

@@ -28,6 +28,9 @@ def use(state: MasterState, job: JobRow, stage: Stage, requested: bool = False) 
         job.stages[stage] = requested
         stage.users[job] = None
         stage.job = job.id
+        if stage.spec.waiting_tasks:  # the policies need not even look
+            job.backups = False
+            state.changed(job)
         state.changed(stage)
         state.relations.execute(
             "REPLACE INTO job_stage VALUES (?,?,?)", job.id, stage.id, requested
@@ -73,7 +76,11 @@ def examine(state: MasterState, task: Task) -> None:
         return
     payer = next(iter(task.jobs), None)
     ready = payer is not None and not task.live and _inputs_exist(task)
-    _queue(state, task, payer if ready else None)
+    if not task.of.spec.waiting_tasks:
+        _queue(state, task, payer if ready else None)
+    elif ready:
+        task.of.line.append(task)
+        state.gathering[task.of] = None
     job = payer.id if payer else task.job
     label = "in_progress" if task.live else "ready" if ready else "idle"
     if payer is None and task.state in ("completed", "failed"):

@@ -108,7 +108,8 @@ def _may_move(state: MasterState, job: JobRow, task: Task) -> bool:
 def _queued(state: MasterState) -> Iterator[Attempt]:
     for tracker in state.backlogged:
         for attempt in islice(reversed(tracker.attempts.values()), tracker.queued):
-            if attempt.start is None and attempt not in state.revoking:
+            is_gathered = attempt in attempt.of.of.together
+            if attempt.start is None and attempt not in state.revoking and not is_gathered:
                 yield attempt
 
 
@@ -149,6 +150,8 @@ def propose(state: MasterState, stage_id: str, index: int, name: str) -> str | N
         return "there is no such task"
     if tracker is None:
         return "there is no such worker"
+    if stage.spec.waiting_tasks:
+        return "the task makes slow calls, which a backup would repeat"
     task = stage.members[index]
     if not lineage.can_run(task):
         return "the task is finished, not needed, or waiting for its input"
@@ -204,8 +207,9 @@ def assign(state: MasterState, task: Task, tracker: Tracker) -> None:
     same_files = bool(tracker.embedded) and state.clients[job.client].embedded
     blobs = [*_unsent_blobs(state, tracker, needs)]
     inputs = _inputs(state, task)
+    waits = stage.spec.waiting_tasks > 0
     state.tell_worker(
-        tracker, Assign(attempt.id, spec, job.client, same_files, needs, blobs, inputs)
+        tracker, Assign(attempt.id, spec, job.client, same_files, needs, blobs, inputs, waits)
     )
 
 

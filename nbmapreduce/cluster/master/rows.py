@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Any, Literal
 
-from msgspec import Raw
+from msgspec import Raw, field
 
 from nbmapreduce.cluster.master.relations import Entity, Row
 from nbmapreduce.cluster.transport.protocol import InputSpec, OutputLocation, StageSpec
@@ -77,6 +77,10 @@ class Stage(Row):
     pristine: bool = False  # nothing has been computed since all of it was invalidated
     sources: Raw | None = None  # where all of its outputs are, encoded once
     part_bytes: list[int] = []
+    # With slow calls: its ready tasks, its live attempts, and the worker that they go to.
+    line: deque["Task"] = field(default_factory=deque)
+    together: dict["Attempt", None] = {}
+    home: str = ""
 
 
 class Task(Row):
@@ -158,6 +162,7 @@ class Tracker(Row):
     heard: float = 0.0
     depth: int = 2  # attempts per slot that it may have, the running one included
     attempts: dict[int, Attempt] = {}  # in the order that it runs them
+    guests: int = 0  # those of them that share another's slot
     outputs: dict[int, Task] = {}
     blobs: set[str] = set()
 

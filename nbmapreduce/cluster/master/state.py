@@ -38,6 +38,7 @@ class MasterState:
         self.roomy: dict[Tracker, None] = {}
         self.backlogged: dict[Tracker, None] = {}
         self.revoking: dict[Attempt, None] = {}
+        self.gathering: dict[Stage, None] = {}  # those with slow calls that have ready tasks
         self.roster_changed = False
         self.closed_jobs = 0  # since the history was last pruned
         # Starting from the clock keeps ids unique even if the checkpoint is lost.
@@ -86,6 +87,9 @@ class MasterState:
         tracker = self.trackers[attempt.tracker]
         self.attempts[attempt.id] = tracker.attempts[attempt.id] = attempt
         task.live.append(attempt)
+        if task.of.spec.waiting_tasks:
+            tracker.guests += bool(task.of.together)
+            task.of.together[attempt] = None
         job.load += 1
         self.clients[job.client].load += 1
         self.recount(tracker)
@@ -95,12 +99,15 @@ class MasterState:
         del self.attempts[attempt.id], tracker.attempts[attempt.id]
         self.revoking.pop(attempt, None)
         attempt.of.live.remove(attempt)
+        if attempt in (together := attempt.of.of.together):
+            del together[attempt]
+            tracker.guests -= bool(together)
         attempt.payer.load -= 1
         self.clients[attempt.payer.client].load -= 1
         self.recount(tracker)
 
     def recount(self, tracker: Tracker) -> None:
-        count, slots = len(tracker.attempts), tracker.slots
+        count, slots = len(tracker.attempts) - tracker.guests, tracker.slots
         tracker.running, tracker.queued = min(count, slots), max(count - slots, 0)
         self.changed(tracker)
         for group, belongs in (

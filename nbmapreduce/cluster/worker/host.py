@@ -1,5 +1,6 @@
 """What a task process provides to the task that it runs."""
 
+import copy
 import errno
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +13,7 @@ from msgspec import msgpack
 from nbmapreduce.cluster.transport import protocol
 from nbmapreduce.cluster.transport.http_client import Http
 from nbmapreduce.cluster.transport.outputs import OutputReader, output_path
-from nbmapreduce.cluster.worker.ipc import SharedPage, SlotSettings
+from nbmapreduce.cluster.worker.ipc import SharedPage, SlotSettings, StoodAside
 from nbmapreduce.cluster.worker.notebook_files import NotebookFiles
 from nbmapreduce.core.seams.frames import FrameWriter
 from nbmapreduce.core.seams.tasks import InputLost, Progress, Suspect
@@ -28,9 +29,10 @@ class Stopped(BaseException):
 
 
 class SlotHost:
-    """The `TaskHost` of a task process, for its whole life. `attempt` points it at each task."""
+    """The `TaskHost` of a task process, for its whole life. `given` points it at each task."""
 
     owns_process = True
+    is_dropped = False  # for one of several attempts, since the page would stop them all
 
     def __init__(self, settings: SlotSettings, send: Callable[[protocol.Message], None]) -> None:
         self.memory = settings.worker.memory
@@ -44,12 +46,16 @@ class SlotHost:
         self._outputs = OutputReader(settings.worker.access)
         self._files = NotebookFiles(self._http.access, settings.outputs)
 
-    @contextmanager
-    def attempt(self, assignment: protocol.Assign) -> Iterator[None]:
+    def given(self, assignment: protocol.Assign) -> "SlotHost":
+        """The host for this attempt: a copy, if others may run beside it."""
         self._assignment = assignment
         known = self._blobs | {blob.id: blob for blob in assignment.blobs}
         self._blobs = {blob_id: known[blob_id] for blob_id in assignment.needs}
-        path = output_path(self._settings.outputs, assignment.attempt)
+        return copy.copy(self) if assignment.waits else self
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        path = output_path(self._settings.outputs, self._assignment.attempt)
         with self._explaining_full_disk(), open(path, "wb") as file:
             self._writer = FrameWriter(file)
             try:
@@ -96,6 +102,9 @@ class SlotHost:
     def mark(self, suspect: Suspect | None) -> None:
         self._page.mark(suspect)
 
+    def stand_aside(self) -> None:
+        self._send(StoodAside(self._assignment.attempt))
+
     def local_path(self, path: str) -> str:
         if self._assignment.sees_client_files:
             return path
@@ -112,7 +121,7 @@ class SlotHost:
         return task_chunks(self._http, self._settings.worker)
 
     def _check(self) -> None:
-        if self._page.asked_to_stop():
+        if self.is_dropped or self._page.asked_to_stop():
             raise Stopped
 
     @contextmanager

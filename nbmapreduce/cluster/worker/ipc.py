@@ -15,7 +15,17 @@ from nbmapreduce.cluster.transport.settings import WorkerSettings
 from nbmapreduce.core.seams.tasks import Suspect
 
 MESSAGE_LENGTH = struct.Struct("<Q")
-FromTask = protocol.Beat | protocol.Progressed | protocol.Ended  # one beat says that it is ready
+
+
+class StoodAside(protocol.Message):
+    """The attempt only waits for its calls now, so another of its stage can join it."""
+
+    attempt: int
+
+
+ToTask = protocol.Assign | protocol.Drop
+# One beat says that the process is ready.
+FromTask = protocol.Beat | protocol.Progressed | protocol.Ended | StoodAside
 
 _SIZE = 16384
 _STOP, _SUSPECT = 0, 8  # offsets

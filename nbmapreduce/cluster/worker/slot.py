@@ -1,6 +1,7 @@
-"""One slot: its task process, if it has one now, and the attempt that it runs."""
+"""One slot: its task process, if it has one now, and the attempts that it runs."""
 
 import asyncio
+import dataclasses
 import os
 import re
 import socket
@@ -21,6 +22,8 @@ from nbmapreduce.cluster.worker.ipc import (
     FromTask,
     SharedPage,
     SlotSettings,
+    StoodAside,
+    ToTask,
     framed,
 )
 from nbmapreduce.core.seams.tasks import Failure
@@ -55,7 +58,7 @@ class Owner(Protocol):
         """Without a report if it was stopped. The slot is free or restarting by now."""
 
     def slot_ready(self) -> None:
-        """Its process has started, or has ended and left room for another."""
+        """Its process has started or ended, or its task has stood aside."""
 
     def slot_cannot_start(self, failure: Failure) -> None: ...
 
@@ -87,8 +90,33 @@ class _Pipe(asyncio.BufferedProtocol):
             self.slot.heard(message)
 
 
+@dataclasses.dataclass
+class _Run:
+    attempt: int
+    began: float
+    slowdown: float
+    working: bool = True
+    stopping: bool = False
+    is_aside: bool = False
+    held: deque[tuple[float, protocol.Progressed | protocol.Ended]] = dataclasses.field(
+        default_factory=deque
+    )
+    timer: asyncio.TimerHandle | None = None
+
+    def cancel_timer(self) -> None:
+        self.held.clear()
+        if self.timer:
+            self.timer.cancel()
+            self.timer = None
+
+
+def sharing_key(assignment: protocol.Assign) -> tuple[str, str] | None:
+    """Attempts with the same one wait for their slow calls in the same slot."""
+    return (assignment.spec.job, assignment.spec.stage) if assignment.waits else None
+
+
 class Slot:
-    """Room for one task at a time: the worker's end of one task process."""
+    """The worker's end of one task process. It has one task, and any that have stood aside."""
 
     def __init__(self, settings: WorkerSettings, number: int, outputs: str, owner: Owner) -> None:
         prefix = f"slot-{number}"
@@ -103,18 +131,22 @@ class Slot:
         self._owner = owner
         self._loop = asyncio.get_running_loop()
         self.process: Popen[bytes] | None = None
-        self.attempt: int | None = None
+        self.runs: dict[int, _Run] = {}  # by attempt
+        self.shared_by: tuple[str, str] | None = None  # see `sharing_key`
         self.blobs: set[str] = set()  # those that the process holds: its latest attempt's
         self._pipe = _Pipe(self)
-        self._ready = self.stopping = self._working = self._unwanted = False
+        self._ready = self._unwanted = False
         self.free_since = 0.0
-        self._began, self._slowdown = 0.0, 1.0
-        self._held: deque[tuple[float, protocol.Progressed | protocol.Ended]] = deque()
-        self._timer: asyncio.TimerHandle | None = None
 
     @property
     def free(self) -> bool:
-        return self._ready and self.attempt is None
+        return self._ready and not self.runs
+
+    @property
+    def has_room(self) -> bool:
+        """For one more of the attempts that share it."""
+        is_alive = self._ready and self._pipe.slot is not None
+        return is_alive and all(run.is_aside and not run.stopping for run in self.runs.values())
 
     @property
     def starting(self) -> bool:
@@ -143,22 +175,30 @@ class Slot:
         processes.when_ended(child, lambda _: self._loop.call_soon_threadsafe(self._died, child))
 
     def run(self, assignment: protocol.Assign, slowdown: float) -> None:
-        self.attempt, self._working = assignment.attempt, True
-        self._began, self._slowdown = time.monotonic(), slowdown
-        self._page.clear()
-        if self._pipe.transport and not self._pipe.transport.is_closing():
-            self._pipe.transport.write(framed(assignment))
+        if not self.runs:
+            self._page.clear()
+        self.runs[assignment.attempt] = _Run(assignment.attempt, time.monotonic(), slowdown)
+        self.shared_by = sharing_key(assignment)
+        self._write(assignment)
 
-    def stop(self) -> None:
-        if self.stopping:
+    def _write(self, message: ToTask) -> None:
+        if self._pipe.transport and not self._pipe.transport.is_closing():
+            self._pipe.transport.write(framed(message))
+
+    def stop(self, attempt: int) -> None:
+        run = self.runs[attempt]
+        if run.stopping:
             return
-        self.stopping = True
-        self._cancel_timer()
-        if self._working:
-            self._page.ask_to_stop()
-            self._timer = self._loop.call_later(STOP_GRACE, self.kill)
+        run.stopping = True
+        run.cancel_timer()
+        if not run.working:
+            self._finish(run, None)
+            return
+        if self.shared_by:
+            self._write(protocol.Drop([attempt]))
         else:
-            self._finish(None)
+            self._page.ask_to_stop()
+        run.timer = self._loop.call_later(STOP_GRACE, self.kill)
 
     def kill(self) -> None:
         if self.process and self.process.returncode is None:
@@ -170,45 +210,42 @@ class Slot:
             self._ready, self.free_since = True, time.monotonic()
             self._owner.slot_ready()
             return
+        if (run := self.runs.get(message.attempt)) is None:
+            return
+        if isinstance(message, StoodAside):
+            run.is_aside = True
+            self._owner.slot_ready()
+            return
         if isinstance(message, protocol.Ended):
-            self._working = False
-        if self.stopping:
-            if not self._working:
-                self._finish(None)
-        elif self._slowdown == 1:
-            self._pass_on(message)
+            run.working = False
+        if run.stopping:
+            if not run.working:
+                self._finish(run, None)
+        elif run.slowdown == 1:
+            self._pass_on(run, message)
         else:
             # Holding each message back stretches the whole attempt, its progress included.
-            self._held.append(
-                (self._began + (time.monotonic() - self._began) * self._slowdown, message)
-            )
-            if len(self._held) == 1:
-                self._release()
+            run.held.append((run.began + (time.monotonic() - run.began) * run.slowdown, message))
+            if len(run.held) == 1:
+                self._release(run)
 
-    def _release(self) -> None:
-        while self._held and self._held[0][0] <= time.monotonic():
-            self._pass_on(self._held.popleft()[1])
-        if self._held:
-            self._timer = self._loop.call_later(self._held[0][0] - time.monotonic(), self._release)
+    def _release(self, run: _Run) -> None:
+        while run.held and run.held[0][0] <= time.monotonic():
+            self._pass_on(run, run.held.popleft()[1])
+        if run.held:
+            run.timer = self._loop.call_later(run.held[0][0] - time.monotonic(), self._release, run)
 
-    def _pass_on(self, message: protocol.Progressed | protocol.Ended) -> None:
+    def _pass_on(self, run: _Run, message: protocol.Progressed | protocol.Ended) -> None:
         if isinstance(message, protocol.Ended):
-            self._finish(message.report)
-        elif message.attempt == self.attempt:
+            self._finish(run, message.report)
+        else:
             self._owner.slot_progressed(message)
 
-    def _finish(self, report: WireReport | None) -> None:
-        assert self.attempt is not None
-        attempt, self.attempt, self.stopping, self._working = self.attempt, None, False, False
-        self._cancel_timer()
+    def _finish(self, run: _Run, report: WireReport | None) -> None:
+        del self.runs[run.attempt]
+        run.cancel_timer()
         self.free_since = time.monotonic()
-        self._owner.slot_ended(attempt, report, self.free_since - self._began)
-
-    def _cancel_timer(self) -> None:
-        self._held.clear()
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
+        self._owner.slot_ended(run.attempt, report, self.free_since - run.began)
 
     def _died(self, child: Popen[bytes]) -> None:
         processes.kill_family(child.pid, reaped=True)
@@ -228,8 +265,11 @@ class Slot:
             self._owner.slot_cannot_start(failure)
             return
         self.start_process()
-        if self._working:
-            self._finish(None if self.stopping else WireReport(failure))
+        working = [run for run in self.runs.values() if run.working]
+        if any(run.stopping for run in working):
+            failure = Failure("lost", "The task's process was ended to stop another task.")
+        for run in working:
+            self._finish(run, None if run.stopping else WireReport(failure))
 
     def _obituary(self, child: Popen[bytes]) -> str:
         with open(self._settings.log, "rb") as log:

@@ -13,7 +13,7 @@ from nbmapreduce.cluster.transport.http_client import Http
 from nbmapreduce.cluster.transport.outputs import output_path
 from nbmapreduce.cluster.transport.protocol import WireReport
 from nbmapreduce.cluster.worker.pool import ProcessPool
-from nbmapreduce.cluster.worker.slot import Owner, Slot
+from nbmapreduce.cluster.worker.slot import Owner, Slot, sharing_key
 from nbmapreduce.core.seams.tasks import Failure
 
 AMPLE_QUEUE = 6  # with more than this waiting per slot, reports may linger to share a frame
@@ -40,7 +40,7 @@ class Supervisor:
         self.blobs: dict[str, protocol.BlobData] = {}  # a large one's `file` is its path here
         self.downloads: dict[str, asyncio.Task[None]] = {}
         self.slots = make_slots(self)
-        self.pool = ProcessPool(self.slots, lambda: len(self.queue))
+        self.pool = ProcessPool(self.slots, self._without_slot)
 
     def obey(self, message: protocol.Message) -> None:
         """Call `fill_slots` after the last of a batch."""
@@ -65,7 +65,7 @@ class Supervisor:
         for slot in self.slots:
             if not self.queue:
                 break
-            if slot.free and (assignment := self._next_runnable()):
+            if slot.has_room and (assignment := self._next_for(slot)):
                 del self.queue[assignment.attempt]
                 unsent = [self.blobs[each] for each in assignment.needs if each not in slot.blobs]
                 slot.blobs = set(assignment.needs)
@@ -73,14 +73,31 @@ class Supervisor:
                 self._send(protocol.Started(assignment.attempt, time.time()), False)
         self.pool.meet_demand()
 
-    def _next_runnable(self) -> protocol.Assign | None:
-        waiting = self.queue.values()
-        return next((each for each in waiting if all(b in self.blobs for b in each.needs)), None)
+    def _next_for(self, slot: Slot) -> protocol.Assign | None:
+        for each in self.queue.values():
+            home = self._home_of(each)
+            if (home is slot if home else slot.free) and all(b in self.blobs for b in each.needs):
+                return each
+            is_foreign = slot.shared_by and each.spec.job != slot.shared_by[0]
+            if is_foreign and slot.runs and len(self.slots) == 1:
+                break  # another job's task has its turn when the calls have ended
+        return None
+
+    def _home_of(self, assignment: protocol.Assign) -> Slot | None:
+        """The slot that it must share, or that keeps the pace of its stage's calls."""
+        key = sharing_key(assignment)
+        return (
+            next((s for s in self.slots if s.shared_by == key and s.process), None) if key else None
+        )
+
+    def _without_slot(self) -> int:
+        """How many more slots the queue could use."""
+        homeless = (each for each in self.queue.values() if not self._home_of(each))
+        return len({sharing_key(each) or each.attempt for each in homeless})
 
     def _catch_up(self, welcome: protocol.WorkerWelcome) -> None:
         # One that is stopping will never report, and a restarted master may not remember why.
-        held = (slot.attempt for slot in self.slots if not slot.stopping)
-        running = {attempt for attempt in held if attempt is not None}
+        running = {a for slot in self.slots for a, run in slot.runs.items() if not run.stopping}
         known = {*self.queue, *running, *self.outputs}
         self._drop([*known.difference(welcome.attempts, welcome.outputs)])
         for attempt in welcome.attempts:
@@ -98,8 +115,8 @@ class Supervisor:
             if self.outputs.pop(attempt, None):
                 _remove(output_path(self._folder, attempt))
             for slot in self.slots:
-                if slot.attempt == attempt:
-                    slot.stop()
+                if attempt in slot.runs:
+                    slot.stop(attempt)
 
     def _add_blob(self, blob: protocol.BlobData) -> None:
         if blob.file is None:

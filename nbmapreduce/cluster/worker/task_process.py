@@ -1,4 +1,4 @@
-"""The only kind of process in a cluster that runs users' code, one attempt at a time."""
+"""The only kind of process in a cluster that runs users' code."""
 
 import gc
 import os
@@ -6,6 +6,8 @@ import pickle
 import sys
 import threading
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 
 import msgspec
@@ -14,7 +16,7 @@ from msgspec import msgpack, structs
 from nbmapreduce.cluster import processes
 from nbmapreduce.cluster.transport import protocol
 from nbmapreduce.cluster.worker.host import SlotHost, Stopped
-from nbmapreduce.cluster.worker.ipc import MESSAGE_LENGTH, SlotSettings, framed
+from nbmapreduce.cluster.worker.ipc import MESSAGE_LENGTH, SlotSettings, ToTask, framed
 from nbmapreduce.core.seams.tasks import Failure, Printed, Report
 from nbmapreduce.runtime.task import run_task, warm_up
 
@@ -29,7 +31,7 @@ class _Failed(Exception):
 def run(host: SlotHost, assignment: protocol.Assign) -> Report:
     report = Report()
     try:
-        with host.attempt(assignment):
+        with host.attempt():
             report = run_task(assignment.spec, host)
             if report.failure:
                 raise _Failed
@@ -112,19 +114,39 @@ def _serve() -> None:
     warm_up()
     gc.freeze()  # the libraries' objects need not be visited by every full collection
     send(protocol.Beat())
-    incoming, decode = worker.makefile("rb"), msgpack.Decoder(protocol.Assign).decode
+    beside: dict[int, SlotHost] = {}  # the attempts with slow calls, each in a thread
+
+    def carry_out(own: SlotHost, assignment: protocol.Assign) -> None:
+        with _fatal():
+            report = run(own, assignment)
+            report.printed += native_output(settings.log)
+            beside.pop(assignment.attempt, None)
+            send(protocol.Ended(assignment.attempt, packed(report)))
+            sweeper.after(assignment.spec.job, own.has_large_blobs)
+
+    incoming, decode = worker.makefile("rb"), msgpack.Decoder(ToTask).decode
     while header := incoming.read(MESSAGE_LENGTH.size):
-        assignment = decode(incoming.read(MESSAGE_LENGTH.unpack(header)[0]))
-        report = run(host, assignment)
-        report.printed += native_output(settings.log)
-        send(protocol.Ended(assignment.attempt, packed(report)))
-        sweeper.after(assignment.spec.job, host.has_large_blobs)
+        message = decode(incoming.read(MESSAGE_LENGTH.unpack(header)[0]))
+        if isinstance(message, protocol.Drop):
+            for dropped in filter(None, map(beside.get, message.attempts)):
+                dropped.is_dropped = True
+        elif message.waits:
+            own = beside[message.attempt] = host.given(message)
+            threading.Thread(target=carry_out, args=(own, message), daemon=True).start()
+        else:
+            carry_out(host.given(message), message)
     leave()
 
 
 def main() -> None:
-    try:
+    with _fatal():
         _serve()
+
+
+@contextmanager
+def _fatal() -> Iterator[None]:
+    try:
+        yield
     except BaseException:  # a normal exit would wait for any thread that a task left running
         traceback.print_exc()
         sys.stderr.flush()

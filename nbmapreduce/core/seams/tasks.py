@@ -166,6 +166,9 @@ class TaskHost(Protocol):
     def mark(self, suspect: Suspect | None) -> None:
         """Note the current record where it survives a crash of this process."""
 
+    def stand_aside(self) -> None:
+        """The task has started its last slow call: its stage's next task may begin beside it."""
+
     def local_path(self, path: str) -> str:
         """Where this host can read a file that the notebook knows by the absolute `path`."""
 

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from distributed import Reschedule, get_worker
+from distributed import Reschedule, get_worker, secede
 
 from nbmapreduce.core.memory import total_memory
 from nbmapreduce.core.seams.tasks import Failure, InputLost, Progress, Report, Suspect, TaskSpec
@@ -61,6 +61,7 @@ class DaskHost:
         self.writer = OutputWriter(self.scratch, self.memory // 4)
         self.parts = 0
         self.cancelled = threading.Event()
+        self.is_aside = threading.Event()  # it only waits for calls, or has ended
 
     def blob(self, blob_id: str) -> bytes:
         agent = self._agent
@@ -90,6 +91,9 @@ class DaskHost:
     def mark(self, suspect: Suspect | None) -> None:
         """Nothing to do: an attempt that follows a crash runs in a process of its own."""
 
+    def stand_aside(self) -> None:
+        self.is_aside.set()
+
     def local_path(self, path: str) -> str:
         return path
 
@@ -105,7 +109,7 @@ def run_attempt(pickled_order: bytes, *narrow_inputs: TaskOutput) -> TaskOutput:
     order: TaskOrder = pickle.loads(pickled_order)
     begun = on_loop(worker.loop, _begin, worker, order)
     if begun is None:
-        raise Reschedule  # the job ended while this task was on its way
+        raise Reschedule  # the job ended while this task was on its way, or it belongs elsewhere
     attempt, after_a_death = begun
     agent: Any = worker.plugins[NAME]
     narrow = [link for link, source in enumerate(order.links) if isinstance(source, OutputRef)]
@@ -120,12 +124,18 @@ def run_attempt(pickled_order: bytes, *narrow_inputs: TaskOutput) -> TaskOutput:
         # A thread cannot be killed, so the task gets one that can be left behind on cancelling.
         thread = threading.Thread(target=_run, args=arguments, name="nbmapreduce task", daemon=True)
         thread.start()
+        holds_thread = order.waits
         while thread.is_alive():
             task = worker.state.tasks.get(order.key)
             if task is None or task.state == "cancelled":
                 _abandon(thread, host)
                 raise Reschedule  # ignored for a cancelled task; right if it is wanted again by now
-            thread.join(CANCEL_CHECK)
+            if not holds_thread:
+                thread.join(CANCEL_CHECK)
+            elif host.is_aside.wait(CANCEL_CHECK):
+                holds_thread = False
+                if not result.done():
+                    secede()
 
     report, output, seed = result.result()
     contents = output.contents
@@ -143,6 +153,7 @@ async def _begin(worker: Any, order: TaskOrder) -> Any:
         first=order.spec.attempt,
         address=worker.address,
         worker=f"dask-{worker.name}",
+        waits=order.waits,
     )
 
 
@@ -170,6 +181,7 @@ def _run(
             result.set_result((Report(failure), TaskOutput(None, b""), hash_seed()))
         finally:
             host.writer.close()
+            host.is_aside.set()
 
 
 def _abandon(thread: threading.Thread, host: DaskHost) -> None:

@@ -122,6 +122,9 @@ class _ChildHost:
     def mark(self, suspect: Suspect | None) -> None:
         self._page.mark(suspect)
 
+    def stand_aside(self) -> None:
+        """No other task can share this process."""
+
     def local_path(self, path: str) -> str:
         return path
 

@@ -35,6 +35,7 @@ class TaskOrder:
     storage: bytes
     folder: str  # the notebook's, when the job began
     notebook: tuple[str, int]  # its `process()`
+    waits: bool = False  # its stage makes slow calls
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A few handlers in Dask's scheduler. They decide nothing: placing and retrying stay Dask's."""
+"""A few handlers in Dask's scheduler. Placing and retrying stay Dask's, except for slow calls."""
 
 import contextlib
 import pickle
@@ -23,12 +23,14 @@ class SchedulerHandlers(SchedulerPlugin):
         self._blobs: dict[str, dict[str, bytes]] = {}  # by topic
         self._owners: dict[str, str] = {}  # each topic's client
         self._serving: set[str] = set()  # workers known to have an agent
+        self._homes: dict[str, dict[str, str]] = {}  # by topic and stage, for those with slow calls
         for handler in (self.put, self.blob, self.begin, self.locate, self.relay, self.has_worker):
             scheduler.handlers[f"nbmapreduce_{handler.__name__}"] = handler
 
     def remove_client(self, scheduler: Any, client: str) -> None:
         for topic in [topic for topic, owner in self._owners.items() if owner == client]:
             del self._owners[topic], self._blobs[topic]
+            self._homes.pop(topic, None)
 
     def remove_worker(self, scheduler: Any, worker: str, **details: Any) -> None:
         self._serving.discard(worker)
@@ -50,7 +52,7 @@ class SchedulerHandlers(SchedulerPlugin):
         return self._blobs.get(topic, {}).get(blob_id)
 
     def begin(
-        self, topic: str, key: Key, first: int, address: str, worker: str
+        self, topic: str, key: Key, first: int, address: str, worker: str, waits: bool
     ) -> tuple[int, bool] | None:
         """This run's attempt number, and whether a worker may have died of an earlier run.
 
@@ -60,12 +62,23 @@ class SchedulerHandlers(SchedulerPlugin):
         task = self._scheduler.tasks.get(key)
         if task is None:
             return None
+        if waits and (home := self._home(topic, key[3], address)) != address:
+            # Loosely, or the task could run nowhere once that worker has gone.
+            task.worker_restrictions, task.loose_restrictions = {home}, True
+            return None
         task.metadata = task.metadata or {}
         runs = task.metadata.get("runs", 0)
         task.metadata["runs"] = runs + 1
         started = Started(key, first + runs, worker, address)
         self._scheduler.log_event(topic, pickle.dumps(started))
         return first + runs, bool(runs and task.suspicious)
+
+    def _home(self, topic: str, stage: str, address: str) -> str:
+        """The one worker that makes a stage's slow calls: the first to ask, while it lives."""
+        homes = self._homes.setdefault(topic, {})
+        if homes.get(stage) not in self._scheduler.workers:
+            homes[stage] = address
+        return homes[stage]
 
     async def locate(self, keys: Sequence[Key]) -> list[str]:
         """A worker that holds each key now, or an empty string."""

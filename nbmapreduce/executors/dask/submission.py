@@ -70,8 +70,9 @@ class Submitter:
                 history.skip,
             )
             own = frozenset(blob.id for blob in share.blobs) - shared
+            waits = stage.waiting_tasks > 0
             order = TaskOrder(
-                key, self._topic, spec, tuple(links), own, self._storage, folder, notebook
+                key, self._topic, spec, tuple(links), own, self._storage, folder, notebook, waits
             )
             inputs = [TaskRef(each.key) for each in links if isinstance(each, OutputRef)]
             graph[key] = Task(key, run_attempt, pickle.dumps(order), *inputs)

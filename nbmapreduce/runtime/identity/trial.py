@@ -11,6 +11,7 @@ from nbmapreduce import closures
 from nbmapreduce.closures.scope import in_notebook
 from nbmapreduce.core.effects import Blocked, confined
 from nbmapreduce.core.errors import UsageError
+from nbmapreduce.core.event_loop import settled
 from nbmapreduce.records import pickling
 from nbmapreduce.records.copies.copying import copied
 from nbmapreduce.records.long_lists import LongList
@@ -85,6 +86,7 @@ class Trial:
                 alive.append(given)
                 call = function() if closures.is_task_class(function) else function
                 result = call(*map(iter, given)) if streamed else call(*given)
+                result = settled(result, copied)
                 if isinstance(result, Iterator):
                     return list(map(copied, islice(result, MOST_ITEMS)))
                 return copied(result)

@@ -77,7 +77,8 @@ def describe(raised: BaseException) -> Failure:
     else:
         error, lines = raised, [headline(raised), *traceback.format_tb(raised.__traceback__)]
     message = "\n".join(lines).encode(errors="backslashreplace").decode()
-    kind = "io" if isinstance(error, OSError) else "user"
+    # Running a whole partition again would repeat every call that its functions had made.
+    kind = "io" if isinstance(raised, OSError) else "user"
     return Failure(kind, message, closures.dump_exception(error))  # type: ignore[arg-type]
 
 

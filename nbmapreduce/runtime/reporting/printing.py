@@ -22,7 +22,8 @@ class Prints:
     def __init__(self, on_line: Callable[[], None]) -> None:
         self.muted = False
         self.on_line = on_line
-        self._unfinished: dict[Stream, str] = {"stdout": "", "stderr": ""}
+        self._unfinished: dict[tuple[Stream, int], str] = {}  # each thread's last line
+        self._lock = threading.RLock()
         self._lines: dict[Stream, list[str]] = {"stdout": [], "stderr": []}
         self._lines_left = TASK_LINES
         self._withheld = 0
@@ -30,24 +31,32 @@ class Prints:
     def write(self, stream: Stream, text: str) -> None:
         if self.muted:
             return
-        *lines, rest = (self._unfinished[stream] + text).split("\n")
-        self._unfinished[stream] = rest[: LINE_CHARACTERS + 1]
-        kept = lines[: self._lines_left]
-        self._lines_left -= len(kept)
-        self._withheld += len(lines) - len(kept)
-        self._lines[stream] += [
-            line[:LINE_CHARACTERS] + "..." * (len(line) > LINE_CHARACTERS) + "\n" for line in kept
-        ]
+        writer = stream, threading.get_ident()
+        *lines, rest = (self._unfinished.get(writer, "") + text).split("\n")
+        self._unfinished[writer] = rest[: LINE_CHARACTERS + 1]
         if lines:
+            self._add(stream, lines)
             self.on_line()
+
+    def _add(self, stream: Stream, lines: list[str]) -> None:
+        with self._lock:
+            kept = lines[: self._lines_left]
+            self._lines_left -= len(kept)
+            self._withheld += len(lines) - len(kept)
+            self._lines[stream] += [
+                line[:LINE_CHARACTERS] + "..." * (len(line) > LINE_CHARACTERS) + "\n"
+                for line in kept
+            ]
 
     def drain(self, final: bool = False) -> list[Printed]:
         """The lines since the last call. If `final`, a line without an ending counts too."""
         printed = []
+        for stream, thread in list(self._unfinished) if final else ():
+            if rest := self._unfinished.pop((stream, thread)):
+                self._add(stream, [rest])
         for stream in self._lines:
-            if final and self._unfinished[stream]:
-                self.write(stream, "\n")
-            lines, self._lines[stream] = self._lines[stream], []
+            with self._lock:
+                lines, self._lines[stream] = self._lines[stream], []
             if lines:
                 text = "".join(lines).encode(errors="backslashreplace").decode()
                 printed.append(Printed(stream, text))

@@ -32,7 +32,7 @@ class BoundStep:
     @property
     def call(self) -> Callable[..., Any]:
         """For one batch. Where a step may give many records, its result is checked as such."""
-        function: Any = self.function
+        function: Any = self._recorder and self._recorder.function
         if isinstance(self._recorder, WatchedRecorder) or (
             self._recorder and not self.is_stateless
         ):
@@ -51,10 +51,16 @@ class BoundStep:
 
         return mapper
 
+    def stand_in(self, function: Callable[..., Any]) -> None:
+        """From now on `call` goes to `function`, which knows the answers of the user's own."""
+        assert self._recorder
+        self._recorder.function = function
+        self._recorder.to_call()  # which notes the captured state, before any call changes it
+
     @functools.cached_property
     def is_stateless(self) -> bool:
         """Whether nothing else can hold what a call returns, so that it needs no copy."""
-        return self._recorder is None or keeps_nothing(self._recorder)
+        return self._recorder is None or (not self.step.calls and keeps_nothing(self._recorder))
 
     def all_of(self, records: Iterator[Any]) -> Iterable[Any]:
         """One call's records, once it has given them all: a skipped call leaves nothing behind."""

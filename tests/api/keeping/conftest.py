@@ -31,3 +31,11 @@ def calls(tmp_path):
 
     with mr.options(backups=False):
         yield Calls(tmp_path / "calls.log")
+
+
+@pytest.fixture
+def service():
+    from tests.api.keeping.service import Service
+
+    yield (running := Service())
+    running.close()

@@ -19,6 +19,7 @@ import nbmapreduce as mr
 from nbmapreduce.api.job import reuse
 from tests.cluster.faults.conftest import HEARTBEAT_TIMEOUT, WORKERS
 from tests.cluster.faults.helpers import files_under, is_gone, living, until, worker_of
+from tests.conformance.test_jobs import flaky_share
 
 
 def reasons():
@@ -67,12 +68,8 @@ def test_an_error_that_ends_the_process_is_shown_without_the_frameworks_frames(b
 
 
 def test_io_errors_are_retried_and_other_errors_are_not(breakable):
-    def flaky(x):
-        if mr.task().attempt < 2:
-            raise ConnectionResetError("try again")
-        return x
-
-    assert mr.from_items([5]).map(flaky).collect() == [5]
+    assert mr.from_items([4, 5])._map_stream("share", flaky_share).collect() == [4, 5]
+    assert reasons()["retry"] == 1
     with pytest.raises(mr.JobError, match="ZeroDivisionError"):
         mr.from_items([0]).map(lambda x: 1 / x).collect()
     assert reasons() == {"first": 1}

@@ -36,12 +36,18 @@ class Slot:
     def free(self):
         return self.attempt is None
 
+    has_room, shared_by = free, None
+
+    @property
+    def runs(self):
+        return {} if self.free else {self.attempt: self}
+
     def run(self, assignment, slowdown):
         self.attempt = assignment.attempt
         seconds = self.seconds = self.world.random.choice([0.001, 0.05, 0.3, 1.0]) * slowdown
         self.world.clock.after(seconds / 2, self._read, assignment, seconds / 2)
 
-    def stop(self):
+    def stop(self, attempt):
         self.world.clock.after(0.01, self._finish, self.attempt, None)
         self.stopping = True
 

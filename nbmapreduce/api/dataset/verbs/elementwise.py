@@ -2,45 +2,125 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, get_args, overload
 
 from nbmapreduce.api.dataset import declare
-from nbmapreduce.api.dataset.hints import Columns, K, Key, Mapper, Row, T, U, V
+from nbmapreduce.api.dataset.hints import Columns, K, Key, Later, Mapper, Row, T, U, V
 from nbmapreduce.api.dataset.recipe import Function, Recipe
 from nbmapreduce.api.job import caches
 from nbmapreduce.closures import is_task_class
 from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.brief import brief
+from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.seams.stages import new_id
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan import rewrites
-from nbmapreduce.plan.steps import Allowance, Step
+from nbmapreduce.plan.steps import Allowance, Kind, Step
 
 if TYPE_CHECKING:
     from nbmapreduce import Dataset
 
 
 class ElementwiseVerbs(Recipe[T]):
-    def map(self, function: Mapper[T, U]) -> Dataset[U]:
-        """`function(record)` for each record."""
-        return self._apply(declare.step("map", function, after=self._node))
+    @overload
+    def map(
+        self,
+        function: Mapper[T, Later[U]],
+        concurrency: int | None = None,
+        retries: int = 0,
+        rate: float | None = None,
+    ) -> Dataset[U]: ...
+    @overload
+    def map(
+        self,
+        function: Mapper[T, U],
+        concurrency: int | None = None,
+        retries: int = 0,
+        rate: float | None = None,
+    ) -> Dataset[U]: ...
+    def map(
+        self,
+        function: Function,
+        concurrency: int | None = None,
+        retries: int = 0,
+        rate: float | None = None,
+    ) -> Dataset[Any]:
+        """`function(record)` for each record.
 
-    def flat_map(self, function: Mapper[T, Iterable[U]]) -> Dataset[U]:
-        """Each item of `function(record)`, for each record."""
-        return self._apply(declare.step("flat_map", function, after=self._node))
+        For slow calls, such as to a web API: up to `concurrency` are made at once in the whole
+        job, and `rate` a second. One that raises is tried `retries` more times. `function` may be
+        an `async def`. With any of these the concurrency is 1 by default, and order is kept.
+        """
+        return self._each("map", function, concurrency, retries, rate)
 
-    def filter(self, function: Callable[[T], object]) -> Dataset[T]:
-        """The records for which `function(record)` is true."""
-        return self._apply(declare.step("filter", function, after=self._node), keeps="records")
+    @overload
+    def flat_map(
+        self,
+        function: Mapper[T, Later[Iterable[U]] | AsyncIterable[U]],
+        concurrency: int | None = None,
+        retries: int = 0,
+        rate: float | None = None,
+    ) -> Dataset[U]: ...
+    @overload
+    def flat_map(
+        self,
+        function: Mapper[T, Iterable[U]],
+        concurrency: int | None = None,
+        retries: int = 0,
+        rate: float | None = None,
+    ) -> Dataset[U]: ...
+    def flat_map(
+        self,
+        function: Function,
+        concurrency: int | None = None,
+        retries: int = 0,
+        rate: float | None = None,
+    ) -> Dataset[Any]:
+        """Each item of `function(record)`, for each record. The options are those of `map`."""
+        return self._each("flat_map", function, concurrency, retries, rate)
 
+    def filter(
+        self,
+        function: Callable[[T], object],
+        concurrency: int | None = None,
+        retries: int = 0,
+        rate: float | None = None,
+    ) -> Dataset[T]:
+        """The records for which `function(record)` is true. The options are those of `map`."""
+        return self._each("filter", function, concurrency, retries, rate, keeps="records")
+
+    @overload
     def map_values(
-        self: ElementwiseVerbs[tuple[K, V]], function: Callable[[V], U]
-    ) -> Dataset[tuple[K, U]]:
-        """`(key, function(value))` for each pair."""
-        return self._apply(declare.step("map_values", function, after=self._node), keeps="keys")
+        self: ElementwiseVerbs[tuple[K, V]],
+        function: Callable[[V], Later[U]],
+        concurrency: int | None = None,
+        retries: int = 0,
+        rate: float | None = None,
+    ) -> Dataset[tuple[K, U]]: ...
+    @overload
+    def map_values(
+        self: ElementwiseVerbs[tuple[K, V]],
+        function: Callable[[V], U],
+        concurrency: int | None = None,
+        retries: int = 0,
+        rate: float | None = None,
+    ) -> Dataset[tuple[K, U]]: ...
+    def map_values(
+        self,
+        function: Function,
+        concurrency: int | None = None,
+        retries: int = 0,
+        rate: float | None = None,
+    ) -> Dataset[Any]:
+        """`(key, function(value))` for each pair. The options are those of `map`."""
+        return self._each("map_values", function, concurrency, retries, rate, keeps="keys")
+
+    def _each(self, kind: Kind, function: Any, *options: Any, keeps: str = "") -> Dataset[Any]:
+        calls = declare.calls(function, *options)
+        return self._apply(declare.step(kind, function, after=self._node, calls=calls), keeps)
 
     def flat_map_values(
         self: ElementwiseVerbs[tuple[K, V]], function: Callable[[V], Iterable[U]]
@@ -80,11 +160,22 @@ class ElementwiseVerbs(Recipe[T]):
         label = declare.labelled("map_partitions", function)
         return self._apply(op.MapPartitions(label, declare.shipped(function, "map_partitions")))
 
-    def map_batches(self, function: Function) -> Dataset[Any]:
-        """The rows of `function(batch)`, for each `pyarrow.RecordBatch` of the records."""
+    def map_batches(
+        self, function: Function, batch_size: int | None = None, format: op.BatchFormat = "arrow"
+    ) -> Dataset[Any]:
+        """The records of `function(batch)`, for each batch of up to `batch_size` records.
+
+        A batch is a `pyarrow.RecordBatch`, or by `format` a "list", a dict of "numpy" arrays or a
+        "pandas" DataFrame. The function may return any of these, or one array.
+        """
+        if format not in get_args(op.BatchFormat):
+            raise UsageError(
+                f'format is "arrow", "list", "numpy" or "pandas", not {brief(format)}.'
+            )
+        size = None if batch_size is None else whole_number(batch_size, "batch_size", 1)
         label = declare.labelled("map_batches", function)
         shipped = declare.shipped(function, "map_batches")
-        return self._apply(op.MapBatches(label, shipped, is_task_class(function)))
+        return self._apply(op.MapBatches(label, shipped, is_task_class(function), size, format))
 
     def pipe(
         self, command: str | Sequence[str], env: Mapping[str, str] | None = None

@@ -1,0 +1,122 @@
+"""The forms in which `map_batches` gives records to a function, and takes them back."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nbmapreduce.core.brief import brief
+from nbmapreduce.core.errors import UsageError
+from nbmapreduce.records import codec
+from nbmapreduce.records.batch import Batch, Column, Rows
+from nbmapreduce.records.copies.copying import copied
+
+
+def formatted(batch: Batch, format: str) -> Any:
+    if format == "list":
+        return list(batch.rows())
+    if format == "numpy":
+        from nbmapreduce.formats.tables.convert import columns_of
+
+        return {name: _as_numpy(column) for name, column in columns_of(batch).items()}
+    if format == "pandas":
+        from nbmapreduce.formats.tables.frames import to_frame
+
+        return to_frame([batch])
+    return _as_record_batch(batch)
+
+
+def _as_record_batch(batch: Batch) -> pa.RecordBatch:
+    from nbmapreduce.formats.tables.convert import to_table
+
+    if isinstance(batch, Column) and codec.is_dict((array := batch.array()).type):
+        flat = not any(pa.types.is_nested(field.type) for field in array.type)
+        if flat and array.type.num_fields and not array.null_count:
+            return pa.RecordBatch.from_struct_array(array)
+    return to_table([batch]).combine_chunks().to_batches()[0]
+
+
+def _as_numpy(column: pa.Array | list[Any]) -> np.ndarray:
+    """Numbers, or rows of equally many, get a numeric type. Anything else stays as objects."""
+    if isinstance(column, pa.Array):
+        kind = column.type
+        is_whole = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+        if pa.types.is_floating(kind) or (is_whole and not column.null_count):
+            return np.array(column.to_numpy(zero_copy_only=False))
+        column = codec.decode(column)
+    if isinstance(column[0], int | float | list | tuple | np.ndarray | np.number):
+        with suppress(ValueError):  # rows of different lengths
+            if (array := np.array(column)).dtype.kind in "biufc":
+                return array
+    return np.fromiter(column, object, len(column))
+
+
+def batches_in(result: Any) -> Iterator[Batch]:
+    """Copies, since the function may fill its lists and arrays again."""
+    for batch in _batches(result):
+        yield Column(pa.concat_arrays([batch.array()])) if isinstance(batch, Column) else batch
+
+
+def _batches(result: Any) -> Iterator[Batch]:
+    if isinstance(result, pa.Array | pa.ChunkedArray):
+        yield from map(Column, getattr(result, "chunks", [result]))
+    elif isinstance(result, pa.RecordBatch) and not result.schema.metadata:  # not from pandas
+        yield Column.of_table(result)
+    elif isinstance(result, getattr(sys.modules.get("pandas"), "DataFrame", ())):
+        from nbmapreduce.formats.tables.frames import from_frame
+
+        yield from _batches(from_frame(result))
+    elif _is_table(result) or _is_dict_of_columns(result):
+        yield from map(Column.of_table, _as_table(result).to_batches())
+    elif isinstance(result, list) and not all(map(_is_table, result)):
+        yield Rows([each.item() if _is_number(each) else copied(each) for each in result])
+    elif isinstance(result, Iterator | list):
+        for each in result:
+            yield from _batches(each)
+    elif hasattr(result, "__array__") and (array := np.asarray(result)).ndim:
+        is_numeric = array.dtype.kind in "biuf"
+        yield Column(_as_arrow(array)) if is_numeric else Rows(list(map(copied, array.tolist())))
+    elif result is not None:
+        raise UsageError(
+            f"map_batches got {brief(result)} back. Return or yield a list of records, an array, "
+            "a dict of columns, an Arrow table or a DataFrame."
+        )
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, np.number | np.bool_) and value.dtype.kind != "m"
+
+
+def _is_table(result: Any) -> bool:
+    return hasattr(result, "__arrow_c_stream__") and len(getattr(result, "shape", (0, 0))) == 2
+
+
+def _is_dict_of_columns(result: Any) -> bool:
+    # Arrow would take the text in a row for a column of characters.
+    return isinstance(result, dict) and all(
+        isinstance(column, Iterable) and not isinstance(column, str | bytes | dict)
+        for column in result.values()
+    )
+
+
+def _as_table(result: Any) -> pa.Table:
+    if isinstance(result, dict):
+        result = {
+            name: _as_arrow(np.asarray(column)) if getattr(column, "ndim", 1) > 1 else column
+            for name, column in result.items()
+        }
+    table = pa.table(result)
+    # pandas adds a column for an unnamed index, but only to batches that a filter left gaps in.
+    return table.drop_columns([n for n in table.column_names if n.startswith("__index_level_")])
+
+
+def _as_arrow(array: np.ndarray) -> pa.Array:
+    """Each further axis makes a level of lists, as in `tolist`."""
+    values = pa.array(array.ravel())
+    for axis in reversed(range(1, array.ndim)):
+        lists = int(np.prod(array.shape[:axis]))
+        values = pa.ListArray.from_arrays(np.arange(lists + 1) * array.shape[axis], values)
+    return values
