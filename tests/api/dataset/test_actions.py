@@ -157,7 +157,7 @@ def test_take_leaves_alone_the_partitions_that_it_is_unlikely_to_need(executor):
 
 
 def test_map_batches_takes_no_row_for_a_dict_of_columns(inline):
-    with pytest.raises(mr.JobError, match="from_pylist"):
+    with pytest.raises(mr.JobError, match="a list of records"):
         mr.from_items([{"a": "xy"}]).map_batches(lambda batch: batch.to_pylist()[0]).collect()
 
 

@@ -134,7 +134,7 @@ ROWS = [{"id": n, "text": "ab"[n], "x": [n + 0.5, 1.0]} for n in range(2)]
         ("numpy", lambda columns: columns["x"] @ np.ones(2), [1.5, 2.5]),
         ("numpy", lambda columns: columns["x"].astype("float32").T, [[0.5, 1.5], [1.0, 1.0]]),
         ("numpy", lambda columns: np.array(["a", "b"]), ["a", "b"]),
-        ("pandas", lambda frame: frame[frame.id > 0], ROWS[1:]),
+        ("pandas", lambda frame: frame.query("id > 0")[["text"]], [{"text": "b"}]),
         ("pandas", lambda frame: frame.text.str.upper(), ["A", "B"]),
     ],
 )
