@@ -102,11 +102,17 @@ class All:
     tests: "list[Expression]"
 
 
+# The variables on which the outcome of some loops depends. Rows that agree on them can share it.
+# None if there is no loop, or if one does more than give values.
+Inputs = tuple[int, ...] | None
+
+
 @dataclass(slots=True)
 class Value:
     """The one value that a block emits for each row."""
 
     body: "Block"
+    inputs: Inputs = None
 
 
 @dataclass(slots=True)
@@ -114,6 +120,7 @@ class Collect:
     """The list of all that a block emits for each row."""
 
     body: "Block"
+    inputs: Inputs = None
 
 
 @dataclass(slots=True)
@@ -139,6 +146,7 @@ class Plan:
     logs: dict[int, Fold] = field(default_factory=dict)
     at_once: bool = True  # no turn reads what another assigns
     leaves: bool = False  # it has a `break` or a `return`
+    inputs: Inputs = None
 
 
 @dataclass(slots=True)

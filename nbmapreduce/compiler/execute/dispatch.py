@@ -7,9 +7,9 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from nbmapreduce.compiler import classes, python
+from nbmapreduce.compiler import python
+from nbmapreduce.compiler.execute.repeats import SAMPLE, can_share, distinct_rows
 from nbmapreduce.compiler.ops import TABLE, Op
 from nbmapreduce.compiler.ops.table import TYPES
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
@@ -17,9 +17,9 @@ from nbmapreduce.compiler.vectors.arrays import Arrays
 from nbmapreduce.compiler.vectors.convert import holds_nan, merge, other_rows, repeated, typed
 from nbmapreduce.compiler.vectors.documents import JsonFields
 from nbmapreduce.compiler.vectors.lazy import Objects
-from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
+from nbmapreduce.compiler.vectors.letters import Letters
+from nbmapreduce.compiler.vectors.nested import Lists, Mixed, Records
 from nbmapreduce.compiler.vectors.spans import Spans
-from nbmapreduce.compiler.vectors.times import Times
 from nbmapreduce.compiler.vectors.vector import (
     FAILED,
     MAX_TEXT,
@@ -31,9 +31,7 @@ from nbmapreduce.compiler.vectors.vector import (
     Vector,
     is_constant,
 )
-from nbmapreduce.records import codec
-from nbmapreduce.records.batch import Column, Rows
-from nbmapreduce.records.grouping import group_keys
+from nbmapreduce.records.batch import Rows
 
 # Nanoseconds gained or lost against the interpreter. They are fixed, not timed, so that every
 # attempt at a task makes the same choices and the same batches.
@@ -46,10 +44,11 @@ NUMPY_GAIN = 300
 PATIENCE = 500_000  # a step that has lost this much stays off columns for the task
 _HEAVY = 400  # for each value: more than the rest of a step is likely to win back
 
-_SAMPLE = 1024
 _TRIAL = 4  # results whose size stands for the rest
 # These give objects that already exist.
 _SELECTIONS = ("{}[{}]", "{}.get(", "field(", "unpack(", "pair(")
+# Python's time for these hardly grows with the length of a list.
+_CONSTANT_TIME = (*_SELECTIONS, "len(", "bool(", "{}[{}:", "list({})", "returned(")
 # These call the items' own operators, which may change them, and a row may be worked out twice.
 _FOLDS = ("sum(", "add_up(", "math.prod(")
 # On Python objects, these are quicker than converting them for an op.
@@ -137,11 +136,19 @@ class Dispatcher:
         if size >= len(rows) or any(t.rows is not rows or t.base.size != size for t in taken):
             return None
         bases = [a.base if isinstance(a, Taken) else a.take(rows[:size]) for a in arguments]
+        if isinstance(taken[0], Letters) and operation in TABLE:
+            before, result = self.gain, self.apply(operation, bases)
+            if result.kind in _NUMBERS or result.kind is str:  # no letter has failed
+                self.gain += OP_GAIN * len(rows)
+                if not isinstance(result := result.resolve(), Texts):
+                    return result.take(rows).resolve()
+                return Letters(result, rows)
+            self.gain = before
         used = np.zeros(size, bool)
         used[rows] = True
         if not used.all():  # an `if` may have kept the others from something endless
             bases = [base.take(np.flatnonzero(used)) for base in bases]
-            rows = (np.cumsum(used) - 1)[rows]
+            rows = (np.cumsum(used) - 1).take(rows)
         result = self.apply(operation, bases)
         self.gain += OP_GAIN * len(rows)
         return result.take(rows) if _can_share(result, operation) else None
@@ -178,8 +185,9 @@ class Dispatcher:
                 continue
             if (outcome := entry.run(converted)) is not None:
                 result, doubtful = outcome
-                items = [v.items.size for v in (result, arguments[0]) if isinstance(v, Lists)]
-                self.gain += OP_GAIN * (size + min(max(items, default=0), 16 * size))
+                lists = [v for v in (result, arguments[0]) if isinstance(v, Lists)]
+                items = 0 if operation.startswith(_CONSTANT_TIME) else _most_items(lists)
+                self.gain += OP_GAIN * (size + min(items, 16 * size))
                 self.gain += NUMPY_GAIN * size if isinstance(result, Arrays) else 0
                 return self._patch(operation, arguments, result, doubtful)
         return None
@@ -187,11 +195,11 @@ class Dispatcher:
     def _patch(
         self, operation: str, arguments: list[Vector], result: Vector, doubtful: Mask | None
     ) -> Vector:
-        if doubtful is None or not doubtful.any():
+        if doubtful is None or not np.count_nonzero(doubtful):
             return result
         rows, others = np.flatnonzero(doubtful), np.flatnonzero(~doubtful)
         if len(rows) > 2 * len(others):
-            if len(rows) > _SAMPLE:
+            if len(rows) > SAMPLE:
                 self._futile.add(_site(operation, arguments))
             return self._once_each(operation, arguments) or self._python(operation, arguments)
         redone = self._python(operation, [argument.take(rows) for argument in arguments])
@@ -199,23 +207,15 @@ class Dispatcher:
 
     def _once_each(self, operation: str, arguments: list[Vector]) -> Vector | None:
         """Where values repeat, as dates and words do, Python sees each of them once."""
-        size, sample = arguments[0].size, np.arange(_SAMPLE)
         varying = [argument for argument in arguments if not isinstance(argument, Constant)]
-        if size < 2 * _SAMPLE or (operation, "repeats") in self._futile:
+        if (operation, "repeats") in self._futile:
             return None
         is_call = "{}[0]" in operation  # of a helper. Anything else is quicker than converting
         if not is_call and any(isinstance(a, Objects) and not a.is_encoded for a in varying):
             return None
-        if (first := _hashable([column.take(sample) for column in varying])) is None:
+        if (distinct := distinct_rows(varying)) is None:
             return None
-        # As with birthdays, this many repeats in the sample mean that half of all rows repeat.
-        if _SAMPLE - len(group_keys(Column(first)).keys) < _SAMPLE * _SAMPLE // size:
-            return None
-        if (keys := _hashable(varying)) is None:
-            return None
-        groups = group_keys(Column(keys))
-        rows, chosen = groups.codes.astype(np.intp), np.empty(len(groups.keys), np.intp)
-        chosen[rows] = np.arange(size)
+        size, (chosen, rows) = arguments[0].size, distinct
         result = self._python(operation, [argument.take(chosen) for argument in arguments])
         if not _can_share(result, operation):
             self._futile.add((operation, "repeats"))
@@ -267,6 +267,10 @@ def _of_numbers(operation: str, constants: Sequence[Any]) -> Vector | None:
     return Constant(results[0], constants[0].size) if is_number else None
 
 
+def _most_items(lists: list[Lists]) -> int:
+    return max((int(each.lengths.sum()) for each in lists), default=0)
+
+
 def _site(operation: str, arguments: Sequence[Vector]) -> Hashable:
     patterns = [a.value for a in arguments if isinstance(a, Constant) and a.kind is re.Pattern]
     return operation, *patterns
@@ -274,25 +278,9 @@ def _site(operation: str, arguments: Sequence[Vector]) -> Hashable:
 
 def _converted(name: str, argument: Vector) -> Vector:
     """An argument as an op's signature asks for it."""
-    if name == "spans" and argument.kind is str:
+    if name in ("spans", "letters") and argument.kind is str:
         return argument
     return argument.resolve() if name in ("objects", "any") else typed(argument)
-
-
-def _hashable(columns: Sequence[Vector]) -> pa.Array | None:
-    """An array whose values are equal only where no operation could tell the rows apart."""
-    arrays = []
-    for column in map(typed, columns):
-        if isinstance(column, Times):
-            array = column.naive()
-        elif isinstance(column, Records) and column.fields:
-            array = _hashable(column.fields)
-        else:
-            array = column.arrow() if column.kind in (str, int, bool) else None
-        if array is None:
-            return None
-        arrays.append(array)
-    return arrays[0] if len(arrays) == 1 else codec.tuple_array(arrays)
 
 
 def _item_kinds(containers: Vector) -> frozenset[type]:
@@ -303,19 +291,4 @@ def _item_kinds(containers: Vector) -> frozenset[type]:
 
 
 def _can_share(result: Vector, operation: str) -> bool:
-    """Whether rows may have one object between them, as they would from Python itself."""
-    if operation.startswith(_SELECTIONS):
-        return True
-    if isinstance(result, Taken):
-        return _can_share(result.base, operation)
-    if isinstance(result, Mixed):
-        return all(_can_share(part, operation) for part in result.parts)
-    if isinstance(result, Records):
-        return all(_can_share(field, operation) for field in result.fields)
-    if isinstance(result, Instances):
-        return classes.is_compared_by_value(result.maker) and all(
-            _can_share(field, operation) for field in result.fields.values()
-        )
-    # Other forms make their lists and dicts anew for each row.
-    keeps_objects = isinstance(result, Objects) or result.stays_apart
-    return not keeps_objects or all(map(python.is_fixed, result.kinds))
+    return operation.startswith(_SELECTIONS) or can_share(result)

@@ -6,16 +6,18 @@ which anything raises is marked as rejected, and nothing that it emitted or coun
 
 import dataclasses
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from nbmapreduce.compiler import python, tree
 from nbmapreduce.compiler.execute.budget import Budget
-from nbmapreduce.compiler.execute.dispatch import Dispatcher
+from nbmapreduce.compiler.execute.dispatch import OP_GAIN, Dispatcher
 from nbmapreduce.compiler.execute.folds import Folder
 from nbmapreduce.compiler.execute.frames import EMITTED, NO_ROWS, Frame, Outcome, as_logs, in_order
 from nbmapreduce.compiler.execute.loops import Loop
+from nbmapreduce.compiler.execute.repeats import can_share, distinct_rows
 from nbmapreduce.compiler.execute.turns import Turns, counting_over, turns_over
 from nbmapreduce.compiler.tree import Unsupported
 from nbmapreduce.compiler.vectors.convert import Piece, interleave, merge, typed
@@ -51,7 +53,7 @@ def evaluate(body: tree.Block, records: Vector, path: str | None, dispatcher: Di
     run = _Run(dispatcher, records.size)
     with np.errstate(all="ignore"):
         sources, output = in_order(run.emitted(body, frame))
-    if run.has_lambdas and not _can_be_made(output):
+    if run.lambdas and not _can_be_made(output):
         raise Unsupported("gives a defaultdict that has a lambda")
     rejected = where(run.rejected)
     if len(rejected):
@@ -69,7 +71,7 @@ class _Run:
         self.dispatcher, self.budget = dispatcher, Budget(dispatcher, records)
         self.rejected, self.rejections = np.zeros(records, bool), 0
         self.counted: list[tuple[tree.Count, Frame]] = []
-        self.has_lambdas = False
+        self.lambdas: list[DictType] = []  # the types of defaultdict that cannot be made
 
     def reject(self, records: Indexes) -> None:
         self.rejected[records] = True
@@ -100,17 +102,65 @@ class _Run:
                 return Records(fields, keys if kind is dict else None, frame.size)
             case tree.DefaultDict(factory, default):
                 kind_ = DictType(defaultdict, factory, partial(_default, default, self.dispatcher))
-                self.has_lambdas |= not kind_.can_be_made
+                self.lambdas += [] if kind_.can_be_made else [kind_]
                 return Dicts(interleave([], frame.size), kind_)
             case tree.Change(start, fold, entry):
                 entries = Lists.of(np.ones(frame.size, np.int64), self.value(entry, frame))
                 return self.fold(fold, self.value(start, frame), entries, frame.records)
             case tree.All():
                 return Numbers(self.test(node, frame))
-            case tree.Value(body):
-                return merge(self.emitted(body, frame), frame.size)
-            case tree.Collect(body):
-                return as_logs(self.emitted(body, frame), frame.size)
+            case tree.Value() | tree.Collect():
+
+                def result(run: _Run, rows: Frame) -> list[Vector]:
+                    gathered = merge if isinstance(node, tree.Value) else as_logs
+                    return [gathered(run.emitted(node.body, rows), rows.size)]
+
+                return (self._once_each(node.inputs, frame, result) or result(self, frame))[0]
+
+    def _apart(self, frame: Frame, rows: Indexes | None) -> tuple["_Run", Frame]:
+        """A run in which these rows, or all, are the records, so that each can fail on its own."""
+        inner = Frame(frame.size if rows is None else len(rows), frame, rows)
+        inner.records = np.arange(inner.size)
+        run = _Run(self.dispatcher, inner.size)
+        run.budget, run.lambdas = self.budget, self.lambdas
+        return run, inner
+
+    def _once_each(
+        self, inputs: tree.Inputs, frame: Frame, work: Callable[["_Run", Frame], list[Vector]]
+    ) -> list[Vector] | None:
+        """What `work` gives for each row, if it is enough to do it for a few of them."""
+        if not inputs or self.budget.is_thin(frame.size // 4):
+            return None
+        distinct = distinct_rows([frame.get(number) for number in inputs])
+        if distinct is None or 4 * len(distinct.chosen) > 3 * frame.size:
+            return None
+        before, (run, few) = self.dispatcher.gain, self._apart(frame, distinct.chosen)
+        if not all(map(can_share, results := work(run, few))):
+            return None
+        saved = max(self.dispatcher.gain - before, 4 * OP_GAIN * few.size)
+        self.dispatcher.gain += saved * (frame.size - few.size) // few.size
+        if run.rejections:
+            self.reject(frame.records[run.rejected[distinct.kinds]])
+        return [result.take(distinct.kinds) for result in results]
+
+    def _loop(self, node: tree.For | tree.While, frame: Frame, outcome: Outcome) -> Frame:
+        changed = [*node.plan.results, *node.plan.logs]
+
+        def execute(run: _Run, rows: Frame, outcome: Outcome) -> Frame:
+            turns = run._turns(node.items, rows) if isinstance(node, tree.For) else None
+            return Loop(run, node, rows, turns).execute(outcome)
+
+        def results(run: _Run, rows: Frame) -> list[Vector]:
+            execute(run, rows, Outcome())
+            return [rows.get(number) for number in changed]
+
+        rejections = self.rejections
+        if (found := self._once_each(node.plan.inputs, frame, results)) is None:
+            return execute(self, frame, outcome)
+        frame.variables.update(zip(changed, found, strict=True))
+        if self.rejections == rejections:
+            return frame
+        return frame.narrow(where(~self.rejected[frame.records]))
 
     def _apply(self, operation: str, values: list[Vector], frame: Frame) -> Vector:
         if not values:
@@ -157,10 +207,8 @@ class _Run:
                     outcome.log(EMITTED, frame, self.value(value, frame))
                 case tree.Log(variable, entry):
                     outcome.log(variable, frame, self.value(entry, frame))
-                case tree.For(_, items):
-                    frame = Loop(self, statement, frame, self._turns(items, frame)).execute(outcome)
-                case tree.While():
-                    frame = Loop(self, statement, frame, None).execute(outcome)
+                case tree.For() | tree.While():
+                    frame = self._loop(statement, frame, outcome)
                 case tree.Own(value, levels):
                     if not _is_unmade(self.value(value, frame), levels):
                         raise Unsupported("changes objects in place")

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import chain
 
 import numpy as np
@@ -156,11 +156,7 @@ class Folder:
         log = entries.flat.resolve()
         assert isinstance(log, Records)
         names, rest = log.fields[0], log.fields[3]
-        groups = group(np.zeros(log.size, np.int64), names)
-        for number in groups.by_appearance():
-            some = groups.order[groups.starts[number] :][: groups.sizes[number]]
-            name = Constant(names.take(some[:1]).objects()[0], start.size)
-            logs = as_logs([(entries.parents[some], rest.take(some))], start.size)
+        for name, logs in _by_name(names, entries, rest):
             sets_all = inner == Fold("store") and logs.lengths.all()
             old = name if sets_all else self.dispatcher.apply("field({}, {})", [start, name])
             if (failed := failures(old)) is not None:
@@ -227,6 +223,18 @@ class Folder:
             order = order[np.argsort(owners[order], kind="stable")]
         lengths = np.bincount(owners, minlength=start.size)
         return Dicts.of(lengths, keys.take(firsts[order]), values.take(order), start.type)
+
+
+def _by_name(names: Vector, entries: Lists, rest: Vector) -> Iterator[tuple[Constant, Lists]]:
+    """The log of each attribute, in the order in which they are first changed."""
+    if isinstance(names, Constant):
+        yield Constant(names.value, entries.size), Lists.of(entries.lengths, rest)
+        return
+    groups = group(np.zeros(names.size, np.int64), names)
+    for number in groups.by_appearance():
+        some = groups.order[groups.starts[number] :][: groups.sizes[number]]
+        name = Constant(names.take(some[:1]).objects()[0], entries.size)
+        yield name, as_logs([(entries.parents[some], rest.take(some))], entries.size)
 
 
 def _are_keys(items: Vector) -> bool:

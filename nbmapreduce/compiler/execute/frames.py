@@ -20,6 +20,7 @@ from nbmapreduce.compiler.vectors.vector import (
 )
 from nbmapreduce.records.grouping import stable_order
 
+FEW_PIECES = 4
 EMITTED = -1  # the log of a block's own output. The others are named by their variables
 
 
@@ -123,7 +124,8 @@ def in_order(pieces: Sequence[Piece]) -> Piece:
     if len(pieces) <= 1:
         return pieces[0] if pieces else (NO_ROWS, Constant(None, 0))
     rows = np.concatenate([rows for rows, _ in pieces])
-    order = stable_order(rows)
+    # Each piece is in order, so a few of them are quickest merged, as NumPy's stable sort does.
+    order = np.argsort(rows, kind="stable") if len(pieces) <= FEW_PIECES else stable_order(rows)
     return rows[order], append([entries for _, entries in pieces]).take(order)
 
 

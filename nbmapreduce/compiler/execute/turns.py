@@ -92,7 +92,7 @@ class Fields(Turns):
 
 def turns_over(values: Vector) -> tuple[Turns, Indexes]:
     """With the rows that cannot be looped over."""
-    values, none = values.resolve(), np.zeros(0, np.int64)
+    values, none = values if values.kind is str else values.resolve(), np.zeros(0, np.int64)
     if isinstance(values, Records):
         alike = Fields(values) if values.keys is None else Captured(values.keys, values.size)
         return alike, none

@@ -10,25 +10,27 @@ from nbmapreduce.compiler.ops import (  # noqa: F401
     array_totals,
     arrays,
     containers,
-    csv_rows,
     dates,
-    formatting,
     instances,
     keyed,
     lookups,
     numbers,
     ordering,
-    positions,
     sequences,
-    splitting,
-    text,
 )
 from nbmapreduce.compiler.ops.table import TABLE, Op
+from nbmapreduce.compiler.ops.text import (  # noqa: F401
+    csv_rows,
+    formatting,
+    methods,
+    positions,
+    splitting,
+)
 
 # These two and regex_engine.py read patterns with the private `re._parser`, since nothing public
 # gives a pattern's syntax tree. A Python that they have not been tested on leaves patterns to `re`.
 # Raise the bound when tests/compiler/ops passes there.
 if sys.version_info < (3, 15):
-    from nbmapreduce.compiler.ops import matching, patterns  # noqa: F401
+    from nbmapreduce.compiler.ops.text import matching, patterns  # noqa: F401
 
 __all__ = ["TABLE", "Op"]

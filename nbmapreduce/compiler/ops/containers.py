@@ -15,7 +15,7 @@ from nbmapreduce.compiler.vectors.arrays import as_numbers
 from nbmapreduce.compiler.vectors.convert import as_lists, merge, typed
 from nbmapreduce.compiler.vectors.lazy import Objects, Stored
 from nbmapreduce.compiler.vectors.nested import Lists, Records, ranges
-from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Mask, Numbers, Texts, Vector
+from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Mask, Numbers, Vector
 
 
 def _is(value: bool | None, a: Vector) -> Outcome:
@@ -102,8 +102,12 @@ def _items(a: Lists, positions: Indexes, missing: Mask) -> Vector:
 
 @op("{}[{}]", "list, int")
 def list_item(a: Lists, index: Vector) -> Outcome:
-    within = np.where(index.numbers() < 0, index.numbers() + a.lengths, index.numbers())
-    missing = (within < 0) | (within >= a.lengths)
+    within = index.numbers()
+    if within[: 1 if isinstance(index, Constant) else None].min(initial=0) < 0:
+        within = within + a.lengths * (within < 0)
+        missing = (within < 0) | (within >= a.lengths)
+    else:
+        missing = within >= a.lengths
     return _items(a, a.starts + within, missing), missing
 
 
@@ -140,8 +144,8 @@ def to_tuple(a: Lists) -> Outcome:
     return unpack(a, width) if 0 < width <= 16 else None
 
 
-@op("list({})", "tuple", "str")
-def to_list(a: Records | Texts) -> Outcome:
+@op("list({})", "tuple", "spans")
+def to_list(a: Vector) -> Outcome:
     return as_lists(a)[0]
 
 
@@ -231,6 +235,8 @@ def _first_by(function: np.ufunc, a: Lists, keys: Lists | None = None) -> Outcom
     if flat.kind not in (int, float) or not np.array_equal(a.lengths, (keys or a).lengths):
         return None
     best = _reduce(function, a, flat.numbers())
+    if keys is None and typed(a.flat).kind is int:
+        return Numbers(best), a.lengths == 0
     candidates = np.where(flat.numbers() == best[a.parents], np.arange(flat.size), flat.size - 1)
     positions = _reduce(np.minimum, a, candidates) - (np.cumsum(a.lengths) - a.lengths)
     doubtful = (a.lengths == 0) | np.isnan(best)

@@ -6,59 +6,92 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbmapreduce.compiler.ops.containers import list_item, with_default
+from nbmapreduce.compiler.ops.containers import with_default
 from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.vectors.convert import table
 from nbmapreduce.compiler.vectors.documents import Documents
-from nbmapreduce.compiler.vectors.nested import Lists
-from nbmapreduce.compiler.vectors.vector import Constant, Mask, Numbers, Vector
+from nbmapreduce.compiler.vectors.spans import SHORT, Spans
+from nbmapreduce.compiler.vectors.vector import (
+    Constant,
+    Indexes,
+    Mask,
+    Numbers,
+    Texts,
+    Vector,
+    where,
+)
 from nbmapreduce.records import codec
 from nbmapreduce.records.codec import to_numpy
+
+_FEW = 6  # keys, which are quicker compared one by one than hashed
 
 
 def _is_small(captured: Any, a: Vector) -> bool:
     """Converting a table for a batch pays only if the batch is much the longer."""
-    return len(captured) <= max(a.size // 4, 16)
+    return len(captured) <= max(a.size // 4, 256)
 
 
-def _keys(captured: Any, a: Vector) -> pa.Array | None:
+def _positions(captured: Any, a: Vector) -> Indexes | None:
+    """Where each value is among the table's keys, or -1."""
     if not _is_small(captured, a) or set(map(type, captured)) != {a.kind}:
         return None
-    return codec.encode_native(list(captured))
+    if (keys := codec.encode_native(list(captured))) is None:
+        return None
+    if not isinstance(a, Spans) or not (known := Spans.of(Texts(keys))):
+        return _index_in(a.arrow(), keys)
+    positions = _index_in(pa.array(a.heads), pa.array(known.heads))
+    if known.lengths.max() > SHORT and len(rows := where((positions >= 0) & (a.lengths > SHORT))):
+        positions = positions.copy()
+        positions[rows] = _index_in(a.gather(rows).arrow(), keys)
+    return positions
 
 
-@op("{} in {}", "str, =container", "int, =container")
+def _index_in(values: pa.Array, keys: pa.Array) -> Indexes:
+    if len(keys) > _FEW or keys.type == pa.string():
+        return to_numpy(pc.index_in(values, keys).fill_null(pa.scalar(-1, pa.int32())))
+    numbers, positions = to_numpy(values), np.full(len(values), -1, np.int32)
+    for position, key in enumerate(to_numpy(keys)):
+        np.putmask(positions, numbers == key, position)
+    return positions
+
+
+@op("{} in {}", "spans, =container", "int, =container")
 def is_member(a: Vector, captured: Any) -> Outcome:
-    keys = _keys(captured, a)
-    return None if keys is None else Numbers(to_numpy(pc.is_in(a.arrow(), keys)))
+    positions = _positions(captured, a)
+    return None if positions is None else Numbers(positions >= 0)
 
 
 def _look_up(captured: dict[Any, Any], a: Vector) -> tuple[Vector, Mask] | None:
-    if (keys := _keys(captured, a)) is None:
+    if (positions := _positions(captured, a)) is None:
         return None
-    positions = pc.index_in(a.arrow(), keys)
-    values = table(list(captured.values())).take(
-        to_numpy(positions.fill_null(pa.scalar(0, pa.int32())))
-    )
-    return values, to_numpy(positions.is_null())
+    return table(list(captured.values())).take(np.maximum(positions, 0)), positions < 0
 
 
-op("{}[{}]", "=dict, str", "=dict, int")(_look_up)
+op("{}[{}]", "=dict, spans", "=dict, int")(_look_up)
 
 
-@op("{}.get({})", "=dict, str", "=dict, int")
-@op("{}.get({}, {})", "=dict, str, any", "=dict, int, any")
+@op("{}.get({})", "=dict, spans", "=dict, int")
+@op("{}.get({}, {})", "=dict, spans, any", "=dict, int, any")
 def get(captured: dict[Any, Any], a: Vector, default: Vector | None = None) -> Outcome:
-    found = _look_up(captured, a)
-    return found and with_default(*found, default or Constant(None, a.size))
+    default = default or Constant(None, a.size)
+    if not isinstance(default, Constant) or default.kind not in (int, float, bool):
+        found = _look_up(captured, a)
+        return found and with_default(*found, default)
+    if (positions := _positions(captured, a)) is None:
+        return None
+    return table([default.value, *captured.values()]).take(positions + 1)
 
 
 @op("{}[{}]", "=list, int", "=tuple, int")
 def captured_item(captured: Any, index: Vector) -> Outcome:
     if not _is_small(captured, index):
         return None
-    starts = np.zeros(index.size, np.int64)
-    return list_item(Lists(starts, starts + len(captured), table(list(captured))), index)
+    places = index.numbers()
+    missing = (places < -len(captured)) | (places >= len(captured))
+    if not captured:
+        return None
+    places = np.where(missing, 0, places) if missing.any() else places
+    return table(list(captured)).take(places + len(captured) * (places < 0)), missing
 
 
 @op("{}[{}]", "documents, =str")

@@ -10,15 +10,15 @@ from nbmapreduce.compiler.vectors.arrays import as_numbers
 from nbmapreduce.compiler.vectors.convert import as_lists, typed
 from nbmapreduce.compiler.vectors.groups import sorted_stably
 from nbmapreduce.compiler.vectors.nested import Lists, Records
-from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Numbers, Texts, Vector
+from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Numbers, Taken, Vector
 from nbmapreduce.records.codec import to_numpy
 
 _WIDEST = 2**60
 
 
-@op("sorted({})", "list", "str")
-@op("sorted({}, reverse={})", "list, =bool")
-def sort_items(values: Lists | Texts, reverse: bool = False) -> Outcome:
+@op("sorted({})", "list", "spans", "tuple")
+@op("sorted({}, reverse={})", "list, =bool", "spans, =bool", "tuple, =bool")
+def sort_items(values: Vector, reverse: bool = False) -> Outcome:
     a = as_lists(values)[0]
     return sort_by(a, a, reverse)
 
@@ -48,6 +48,9 @@ def _dense(values: np.ndarray) -> Indexes:
 
 def _ranks(keys: Vector) -> Indexes | None:
     """Ints from zero, below `_WIDEST`, that order as the keys do."""
+    if isinstance(keys, Taken) and keys.base.size < keys.size and keys.base.is_text:
+        ranks = _ranks(keys.base)
+        return None if ranks is None else ranks.take(keys.rows)
     keys = as_numbers(typed(keys))
     if isinstance(keys, Records) and keys.keys is None:
         combined = np.zeros(keys.size, np.int64)
@@ -71,9 +74,9 @@ def _ranks(keys: Vector) -> Indexes | None:
     return None
 
 
-@op("len(set({}))", "list")
-def count_distinct(a: Lists) -> Outcome:
-    found = _distinct(a)
+@op("len(set({}))", "list", "spans")
+def count_distinct(values: Vector) -> Outcome:
+    found = _distinct(a := as_lists(values)[0])
     return found and Numbers(np.bincount(a.parents[found[0]], minlength=a.size))
 
 

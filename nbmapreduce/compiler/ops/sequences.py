@@ -52,7 +52,8 @@ def repeat(a: Lists, times: Vector) -> Outcome:
     return Lists.of(lengths, a.items.take(places)), too_long
 
 
-@op("list(reversed({}))", "list", "str")
+@op("{}[::-1]", "list")
+@op("list(reversed({}))", "list", "spans")
 @op("{}[{}:{}:{}]", "list, =bound, =bound, =int")
 def every_nth(
     values: Vector, start: int | None = None, stop: int | None = None, step: int = -1

@@ -29,6 +29,7 @@ from nbmapreduce.compiler.python import NoneType
 from nbmapreduce.compiler.vectors.arrays import Arrays
 from nbmapreduce.compiler.vectors.documents import Documents
 from nbmapreduce.compiler.vectors.lazy import Objects
+from nbmapreduce.compiler.vectors.letters import Letters
 from nbmapreduce.compiler.vectors.nested import Instances
 from nbmapreduce.compiler.vectors.spans import Spans
 from nbmapreduce.compiler.vectors.times import Times
@@ -65,6 +66,7 @@ FORMS: dict[str, type[Vector]] = {
     "array": Arrays,  # or NumPy's arrays or scalars in any other form
     "documents": Documents,
     "instances": Instances,
+    "letters": Letters,
     "time": Times,
 }
 

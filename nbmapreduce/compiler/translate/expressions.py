@@ -106,6 +106,9 @@ class Expressions(ABC):
                 if step is None:
                     return self.apply("{}[{}:{}]", self.expression(value), *bounds)
                 bounds.append(self.expression(step))
+                match bounds:
+                    case [Const(None), Const(None), Const(int(-1))]:
+                        return self.apply("{}[::-1]", self.expression(value))
                 return self.apply("{}[{}:{}:{}]", self.expression(value), *bounds)
             case ast.Subscript(value, index):
                 return self.operate("{}[{}]", self.expression(value), self.expression(index))

@@ -18,6 +18,7 @@ from nbmapreduce.compiler.tree import (
     Collect,
     Continue,
     Count,
+    Emit,
     Exit,
     Expression,
     Fold,
@@ -46,6 +47,23 @@ def plan(body: Block) -> None:
         if id(block) not in planned:
             planned.add(id(block))
             _Liveness(plans=True).before(block, _NONE)
+    for node in walk(body):
+        if isinstance(node, Value | Collect):
+            kinds = set(map(type, walk(node)))
+            is_fit = Count not in kinds and (For in kinds or While in kinds)
+            node.inputs = tuple(_reads(node)) if is_fit else None
+        elif isinstance(node, For | While) and _only_assigns(node):
+            node.plan.inputs = tuple(_Liveness(False).before([node], frozenset(node.plan.results)))
+
+
+def _only_assigns(loop: For | While) -> bool:
+    statements = [statement for block in _blocks([loop]) for statement in block]
+    logs = {v for each in statements if isinstance(each, For | While) for v in each.plan.logs}
+    return not any(
+        isinstance(each, Emit | Exit | Count)
+        or (isinstance(each, Log) and each.variable not in logs)
+        for each in statements
+    )
 
 
 class _Liveness:

@@ -12,6 +12,7 @@ from nbmapreduce.compiler.tree import TooLarge, Unsupported
 from nbmapreduce.compiler.vectors.arrays import Arrays, check_size
 from nbmapreduce.compiler.vectors.keyed import Dicts, Keyed
 from nbmapreduce.compiler.vectors.lazy import Objects, Stored, has_nan
+from nbmapreduce.compiler.vectors.letters import Letters, letters_of
 from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
 from nbmapreduce.compiler.vectors.spans import Spans
 from nbmapreduce.compiler.vectors.vector import (
@@ -64,6 +65,12 @@ def merge(pieces: Sequence[Piece], size: int) -> Vector:
         return pieces[0][1]  # a piece's rows are in order
     if (numbers := _merge_numbers(pieces, size)) is not None:
         return numbers
+    if sum(len(rows) for rows, _ in pieces) == size and (
+        texts := _uncopied([v for _, v in pieces])
+    ):
+        positions = np.empty(size, np.int64)
+        positions[np.concatenate([rows for rows, _ in pieces])] = np.arange(size)
+        return texts.take(positions)
     groups: dict[Hashable, list[Piece]] = {}
     for rows, vector in _unmixed(pieces):
         groups.setdefault(_form(vector), []).append((rows, vector))
@@ -179,7 +186,7 @@ def append(vectors: Sequence[Vector]) -> Vector:
     filled = [vector for vector in vectors if vector.size]
     if len(filled) == 1:
         return filled[0]
-    if filled and (texts := _spans_of_one_text(filled)):
+    if texts := _uncopied(filled):
         return texts
     filled = [vector.resolve() for vector in filled]
     if len(set(map(_form, filled))) == 1 and not any(isinstance(v, Mixed) for v in filled):
@@ -189,10 +196,13 @@ def append(vectors: Sequence[Vector]) -> Vector:
     return merge(pieces, int(ends[-1]))
 
 
-def _spans_of_one_text(vectors: Sequence[Vector]) -> Spans | None:
-    """Words that were picked from the same lines are put together without copying."""
-    if any(vector.kind is not str or isinstance(vector, Constant) for vector in vectors):
+def _uncopied(vectors: Sequence[Vector]) -> Vector | None:
+    """Letters of one alphabet, or words from the same lines, are put together without copying."""
+    if not vectors or any(v.kind is not str or isinstance(v, Constant) for v in vectors):
         return None
+    letters = [vector for vector in vectors if isinstance(vector, Letters)]
+    if len(letters) == len(vectors) and all(each.base is letters[0].base for each in letters):
+        return Letters(letters[0].base, np.concatenate([each.rows for each in letters]))
     spans = [found for found in map(Spans.of, vectors) if found]
     if len(spans) < len(vectors) or any(each.source is not spans[0].source for each in spans):
         return None
@@ -209,8 +219,14 @@ def interleave(fields: Sequence[Vector], size: int) -> Lists:
 
 def as_lists(vector: Vector) -> tuple[Lists, Indexes]:
     """What a loop over each value would give, and the rows that are not iterable."""
-    vector, size = vector.resolve(), vector.size
     none: Indexes = np.zeros(0, np.int64)
+    if not isinstance(vector, Constant) and vector.kind is not str:
+        vector = vector.resolve()
+    if not isinstance(vector, Constant) and vector.kind is str and (texts := Spans.of(vector)):
+        return Lists(
+            texts.extent[0].astype(np.int64), texts.extent[1], letters_of(texts.source)
+        ), none
+    vector, size = vector.resolve(), vector.size
     if isinstance(vector, Lists):
         return vector, none
     if isinstance(vector, Dicts):
@@ -219,12 +235,6 @@ def as_lists(vector: Vector) -> tuple[Lists, Indexes]:
         return _first_axis(vector), none
     if isinstance(vector, Records) and vector.keys is None:
         return interleave(vector.fields, size), none
-    if isinstance(vector, Texts):
-        offsets, data = vector.bytes
-        firsts = np.flatnonzero(data & 0xC0 != 0x80)
-        _check_total(len(firsts))
-        characters = Texts.of(np.append(firsts, len(data)), data)
-        return Lists.of(np.diff(np.searchsorted(firsts, offsets)), characters), none
     if isinstance(vector, Mixed):
         pieces = [(rows, as_lists(piece)) for rows, piece in vector.pieces()]
         whole = merge([(rows, lists) for rows, (lists, _) in pieces], size)
@@ -236,6 +246,8 @@ def as_lists(vector: Vector) -> tuple[Lists, Indexes]:
             return Lists.of(np.zeros(size, np.int64), vector.take(none)), np.arange(size)
         _check_total(len(vector.value) * max(size, 1))
         return _same_list(list(vector.value), size), none
+    if vector.kinds == {str} and (encoded := typed(vector)).kind is str:
+        return as_lists(encoded)
     values = vector.objects()
     if not all(hasattr(kind, "__len__") for kind in vector.kinds):
         none = np.flatnonzero([not hasattr(value, "__len__") for value in values])

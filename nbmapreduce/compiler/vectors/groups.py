@@ -3,14 +3,17 @@
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from nbmapreduce.compiler import python
 from nbmapreduce.compiler.tree import Unsupported
 from nbmapreduce.compiler.vectors.convert import holds_nan, typed
 from nbmapreduce.compiler.vectors.nested import Records
+from nbmapreduce.compiler.vectors.spans import SHORT, Spans
 from nbmapreduce.compiler.vectors.vector import FAILED, Constant, Indexes, Taken, Vector
 from nbmapreduce.records.batch import Column
-from nbmapreduce.records.grouping import group_keys
+from nbmapreduce.records.codec import to_numpy
+from nbmapreduce.records.grouping import compacted, group_keys
 
 _NARROW = 1 << 20  # ints that span less than this are their own codes
 
@@ -40,7 +43,7 @@ def group(rows: Indexes, keys: Vector) -> Groups:
     codes, width = key_codes(keys)
     order, combined = sorted_stably(rows * width + codes)
     starts = np.flatnonzero(np.append(True, combined[1:] != combined[:-1]))
-    return Groups(order, starts, np.diff(starts, append=keys.size))
+    return Groups(order, starts, np.append(starts[1:], keys.size) - starts)
 
 
 def sorted_stably(numbers: Indexes) -> tuple[Indexes, Indexes]:
@@ -60,14 +63,18 @@ def key_codes(keys: Vector) -> tuple[Indexes, int]:
     if isinstance(keys, Taken) and keys.base.size < keys.size and keys.base.is_text:
         codes, width = key_codes(keys.base)
         return codes[keys.rows], width
+    if isinstance(keys, Constant) and python.is_immutable(keys.value) and not holds_nan(keys, True):
+        return np.zeros(keys.size, np.int64), 1
+    if keys.kind is str and (texts := Spans.of(keys)) and texts.lengths.max() <= SHORT:
+        coded = pa.array(texts.heads).dictionary_encode()
+        return to_numpy(coded.indices), len(coded.dictionary)
     keys = typed(keys)
     if isinstance(keys, Records) and keys.keys is None:
         codes, width = np.zeros(keys.size, np.int64), 1
         for more, factor in map(key_codes, keys.fields):
-            codes, width = codes * factor + more, width * factor
+            codes, width = codes.astype(np.int64, copy=False) * factor + more, width * factor
             if width > _NARROW:
-                distinct, codes = np.unique(codes, return_inverse=True)
-                width = len(distinct)
+                codes, width = compacted(codes, width)
         return codes, width
     if holds_nan(keys, inside=True):
         raise Unsupported("uses NaN as a key")

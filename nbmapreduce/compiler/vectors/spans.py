@@ -10,6 +10,9 @@ from nbmapreduce.compiler.tree import TooLarge
 from nbmapreduce.compiler.vectors.vector import MAX_TEXT, Constant, Indexes, Taken, Texts, Vector
 from nbmapreduce.records import codec
 
+SHORT = 7
+_HEAD_MASKS = np.array([(1 << 8 * min(size, SHORT)) - 1 for size in range(SHORT + 2)], np.uint64)
+
 
 class Spans(Vector):
     """Row i is the bytes of `source` from `starts[i]` to `ends[i]`. They may overlap."""
@@ -23,13 +26,16 @@ class Spans(Vector):
         if isinstance(vector, Spans):
             return vector
         if isinstance(vector, Taken) and vector.base.is_text:
-            base = cls.of(vector.base)
-            return base and base.gather(vector.rows)
+            if vector.spans is None and (base := cls.of(vector.base)):
+                vector.spans = base.gather(vector.rows)
+            return vector.spans  # type: ignore[no-any-return]
         if isinstance(vector, Constant) and vector.kind is str:
             base = cls.of(Texts(pa.array([vector.value], pa.string())))
             return base and base.gather(np.zeros(vector.size, np.intp))
         if isinstance(texts := vector.resolve(), Texts):
-            return cls(texts, texts.bytes[0][:-1], texts.bytes[0][1:])
+            whole = cls(texts, texts.bytes[0][:-1], texts.bytes[0][1:])
+            whole._texts = texts
+            return whole
         return None
 
     @property
@@ -48,6 +54,28 @@ class Spans(Vector):
     def lengths(self) -> Indexes:
         """In bytes."""
         return np.asarray(np.subtract(self.ends, self.starts, dtype=np.int64))
+
+    @cached_property
+    def extent(self) -> tuple[Indexes, Indexes]:
+        """Where each text begins in its source and how long it is, in characters."""
+        if self.source.is_ascii:
+            return self.starts, self.lengths
+        before = self.source.characters[1]
+        first = before.take(self.starts)
+        return first, before.take(self.ends) - first
+
+    @cached_property
+    def heads(self) -> np.ndarray:
+        """Numbers that order as the texts do: the first `SHORT` bytes, and then the length.
+
+        Texts with different heads differ. Those with equal heads are equal, unless they are longer.
+        """
+        lengths = np.minimum(self.lengths, SHORT + 1)
+        heads = self.source.words[self.starts]
+        heads &= _HEAD_MASKS.take(lengths)
+        heads.byteswap(inplace=True)
+        heads |= lengths.view(np.uint64)
+        return np.asarray(heads)
 
     @cached_property
     def _texts(self) -> Texts:

@@ -182,6 +182,12 @@ class Texts(Vector):
         begins = np.append(self.bytes[1] & 0xC0 != 0x80, True)
         return np.flatnonzero(begins), np.cumsum(begins) - 1
 
+    @cached_property
+    def words(self) -> np.ndarray:
+        """The eight bytes from each byte on, as one number. Index it: `take` would copy it."""
+        padded = np.concatenate([self.bytes[1], np.zeros(8, np.uint8)])
+        return np.ndarray((len(padded) - 7,), "<u8", padded, strides=(1,))
+
     def objects(self) -> list[Any]:
         return codec.decode(self.array)
 
@@ -201,6 +207,7 @@ class Taken(Vector):
     def __init__(self, base: Vector, rows: Indexes) -> None:
         self.base, self.rows, self.size = base, rows, len(rows)
         self.copy: Vector | None = None  # once they have been needed
+        self.spans: Any = None  # the same for text that is only looked at
 
     @property
     def _gathered(self) -> Vector:

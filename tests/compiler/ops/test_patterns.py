@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from nbmapreduce.compiler.ops import TABLE, patterns
+from nbmapreduce.compiler.ops import TABLE
+from nbmapreduce.compiler.ops.text import patterns
 from nbmapreduce.compiler.vectors.vector import Constant, Texts
 
 SEEDS = int(os.environ.get("NBMAPREDUCE_FUZZ_SEEDS", 8))

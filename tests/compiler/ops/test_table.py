@@ -106,6 +106,14 @@ def argument(random, name, lengths, operation, of_arrays=False):
         name = random.choice(["array", "array", "int", "float"]) if of_arrays else name
     if name == "array":
         return array_argument(random, operation)
+    if name == "letters":
+        values = random.choices("abB 1", k=SIZE)
+        codes = Stored(pa.array(list(map(ord, values))))
+        return Dispatcher(JsonFields()).apply("chr({})", [codes]), values
+    if name == "spans" and operation == "int({})":
+        values = [str(random.randrange(10 ** random.randrange(9))) for _ in range(SIZE)]
+        values[0] = random.choice(["007", "7", "1", "-1", ":", "1/", "é", "1 "])
+        return Stored(pa.array(values)).resolve(), values
     if name == "spans":
         padded = [f"é{text}." for text in awkward.column(random, scalar_maker(random, "str"), SIZE)]
         padded = [text[1:] if text[1:].isascii() else text for text in padded] + ["xa."] * 5

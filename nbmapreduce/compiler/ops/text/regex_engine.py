@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from nbmapreduce.compiler.ops.characters import WIDTHS, Characters
-from nbmapreduce.compiler.ops.patterns import (
+from nbmapreduce.compiler.ops.text.characters import WIDTHS, Characters, is_at
+from nbmapreduce.compiler.ops.text.patterns import (
     ONE_CHARACTER,
     UnsupportedPattern,
     characters_of,
@@ -91,6 +91,7 @@ class Attempts:
     def __init__(self, scanner: Scanner, rows: Indexes, places: Indexes) -> None:
         self._scanner, self._texts = scanner, scanner.texts
         self._starts, self.stops = scanner.offsets[rows], scanner.offsets[rows + 1]
+        self._ignores_case = scanner.pattern.flags & re.IGNORECASE
         self.place = places
         self.alive = np.ones(len(rows), bool)
         self.had_choice = np.zeros(len(rows), bool)  # `re` would try another way before giving up
@@ -123,8 +124,14 @@ class Attempts:
 
     def _follow(self, items: list[Any], active: Mask | None, then: Any) -> None:
         """Move the active cursors, or all, through the items. `then` is the item after them."""
+        literal = ""  # neighbouring characters are compared together
         for item, following in zip(items, [*items[1:], then], strict=False):
             code, detail = item
+            if code is _parser.LITERAL and detail < 128 and not self._ignores_case:
+                literal += chr(detail)
+                continue
+            self._pass(literal, active)
+            literal = ""
             if code in ONE_CHARACTER:
                 self._advance(self._after(1), self._sees(item, self.place), active)
             elif item in (BEGINNING, _END):
@@ -147,6 +154,12 @@ class Attempts:
                 self._repeat(code is _parser.MAX_REPEAT, detail, active, following)
             else:
                 raise UnsupportedPattern
+        self._pass(literal, active)
+
+    def _pass(self, literal: str, active: Mask | None) -> None:
+        if literal:
+            end, found = self.place + len(literal), is_at(self._texts, literal.encode(), self.place)
+            self._advance(end, found & (end <= self.stops), active)
 
     def _word_ended(self) -> Mask:
         before = self.place - 1

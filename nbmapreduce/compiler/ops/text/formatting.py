@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbmapreduce.compiler.ops.characters import rows_with
 from nbmapreduce.compiler.ops.table import Outcome, op
-from nbmapreduce.compiler.ops.text import join_fields
+from nbmapreduce.compiler.ops.text.characters import rows_with
+from nbmapreduce.compiler.ops.text.methods import join_fields
 from nbmapreduce.compiler.vectors.convert import typed
 from nbmapreduce.compiler.vectors.nested import Records
+from nbmapreduce.compiler.vectors.spans import Spans
 from nbmapreduce.compiler.vectors.vector import Constant, Mask, Numbers, Texts, Vector
 from nbmapreduce.records.codec import text_scalar, to_numpy
 
@@ -77,6 +78,23 @@ def _unusual(a: Texts, usual: Mask) -> Mask:
     first = offsets[:-1] + signed
     no_digit = (first >= offsets[1:]) | (data.take(first, mode="clip") - np.uint8(48) > 9)
     return np.asarray(no_digit | rows_with(a, ~usual))
+
+
+@op("int({})", "spans")
+def parse_short_int(a: Spans) -> Outcome:
+    """Up to eight digits are one machine word, in which neighbours are added up in three steps."""
+    if a.lengths.max(initial=0) > 8 or a.lengths.min(initial=1) == 0:
+        return None
+    words = a.source.words[a.starts] ^ np.uint64(0x3030303030303030)
+    words <<= (64 - 8 * a.lengths).view(np.uint64)  # so the text has leading zeros
+    others = (words | words + np.uint64(0x0606060606060606)) & np.uint64(0xF0F0F0F0F0F0F0F0)
+    if (count := np.count_nonzero(others)) > a.size // 64:
+        return None  # probably signs
+    for bits, mask in (8, 0x00FF00FF00FF00FF), (16, 0x0000FFFF0000FFFF), (32, 0xFFFFFFFF):
+        words *= np.uint64((10 ** (bits // 8) << bits) + 1)
+        words >>= np.uint64(bits)
+        words &= np.uint64(mask)
+    return Numbers(words.view(np.int64), 10**8), others != 0 if count else None
 
 
 @op("int({})", "str")

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from nbmapreduce.compiler.ops.containers import with_default
-from nbmapreduce.compiler.ops.patterns import UnsupportedPattern, ungrouped
-from nbmapreduce.compiler.ops.regex_engine import BEGINNING, BOUNDARY, Attempts, Scanner, first
-from nbmapreduce.compiler.ops.splitting import between, run_bounds
 from nbmapreduce.compiler.ops.table import FORMS, Outcome, op
-from nbmapreduce.compiler.ops.text import join_items
+from nbmapreduce.compiler.ops.text.methods import join_items
+from nbmapreduce.compiler.ops.text.patterns import UnsupportedPattern, ungrouped
+from nbmapreduce.compiler.ops.text.regex_engine import BEGINNING, BOUNDARY, Attempts, Scanner, first
+from nbmapreduce.compiler.ops.text.splitting import between, run_bounds
 from nbmapreduce.compiler.vectors.nested import Lists, Mixed, Records, ranges
 from nbmapreduce.compiler.vectors.spans import Spans
 from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Mask, Numbers, Texts, Vector

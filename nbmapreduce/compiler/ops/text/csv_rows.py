@@ -4,9 +4,9 @@ import csv
 
 import numpy as np
 
-from nbmapreduce.compiler.ops.characters import rows_with
-from nbmapreduce.compiler.ops.splitting import between
 from nbmapreduce.compiler.ops.table import Outcome, op
+from nbmapreduce.compiler.ops.text.characters import rows_with
+from nbmapreduce.compiler.ops.text.splitting import between
 from nbmapreduce.compiler.vectors.convert import typed
 from nbmapreduce.compiler.vectors.nested import Lists
 from nbmapreduce.compiler.vectors.spans import Spans

@@ -8,20 +8,25 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from nbmapreduce.compiler.ops.characters import (
+from nbmapreduce.compiler.ops.numbers import COMPARISONS
+from nbmapreduce.compiler.ops.table import Outcome, op
+from nbmapreduce.compiler.ops.text.characters import (
     NEVER_IN_UTF8,
     Characters,
     PairTable,
+    is_at,
     non_ascii,
+    occurrences,
     rows_with,
     without,
 )
-from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.tree import TooLarge
 from nbmapreduce.compiler.vectors.convert import typed
+from nbmapreduce.compiler.vectors.letters import ASCII, Letters
 from nbmapreduce.compiler.vectors.nested import Lists, Records
-from nbmapreduce.compiler.vectors.vector import MAX_TEXT, Constant, Numbers, Texts, Vector
-from nbmapreduce.records.codec import text_scalar, to_numpy
+from nbmapreduce.compiler.vectors.spans import SHORT, Spans
+from nbmapreduce.compiler.vectors.vector import MAX_TEXT, Constant, Numbers, Texts, Vector, where
+from nbmapreduce.records.codec import text_offsets, text_scalar, to_numpy
 
 _WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 
@@ -30,20 +35,27 @@ def _operand(vector: Vector) -> Any:
     return text_scalar(vector.value) if isinstance(vector, Constant) else vector.arrow()
 
 
-def _compare(name: str, a: Texts, b: Texts | str) -> Outcome:
-    other = b.array if isinstance(b, Texts) else text_scalar(b)
-    return Numbers(to_numpy(pc.call_function(name, [a.array, other])))
+def _compare(symbol: str, a: Spans, b: Spans | str) -> Outcome:
+    """By their heads. Only the longer texts that begin alike are copied, for Arrow to compare."""
+    other = Spans.of(Constant(b, 1)) if isinstance(b, str) else b
+    assert other is not None
+    found = COMPARISONS[symbol](a.heads, other.heads)
+    if len(rows := where((a.heads == other.heads) & (a.lengths > SHORT))):
+        right = text_scalar(b) if isinstance(b, str) else b.gather(rows).arrow()
+        operands = [(a if len(rows) == a.size else a.gather(rows)).arrow(), right]
+        found[rows] = to_numpy(pc.call_function(_ARROW_NAMES[symbol], operands))
+    return Numbers(found)
 
 
-for _symbol, _name in {
-    "==": "equal",
-    "!=": "not_equal",
-    "<": "less",
-    "<=": "less_equal",
-    ">": "greater",
-    ">=": "greater_equal",
-}.items():
-    op(f"{{}} {_symbol} {{}}", "str, =str", "str, str")(partial(_compare, _name))
+def _compare_letters(symbol: str, a: Letters, b: Letters) -> Outcome:
+    return Numbers(COMPARISONS[symbol](a.rows, b.rows)) if a.base is b.base is ASCII else None
+
+
+_ARROW_NAMES = {"==": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal"}
+_ARROW_NAMES |= {">": "greater", ">=": "greater_equal"}
+for _symbol in COMPARISONS:
+    op(f"{{}} {_symbol} {{}}", "letters, letters")(partial(_compare_letters, _symbol))
+    op(f"{{}} {_symbol} {{}}", "spans, =str", "spans, spans")(partial(_compare, _symbol))
 
 
 @op("{} + {}", "str, =str", "=str, str", "str, str")
@@ -70,6 +82,8 @@ def _is_constant(vector: Vector) -> bool:
 
 @op("{}.join({})", "=str, list")
 def join_items(separator: str, parts: Lists) -> Texts | None:
+    if not separator and isinstance(items := typed(parts.flat), Texts):
+        return Texts.of(items.bytes[0].take(np.append(0, np.cumsum(parts.lengths))), items.bytes[1])
     if typed(parts.flat).kind is not str or (array := parts.arrow()) is None:
         return None
     if len(separator) * parts.flat.size > MAX_TEXT:
@@ -140,50 +154,64 @@ for _name in "lower", "upper", "title":
     op(f"{{}}.is{_name}()", "str")(partial(_is_cased, f"ascii_is_{_name}"))
 
 
-def _strip(side: str, a: Texts, characters: str = _WHITESPACE) -> Outcome:
-    if a.is_ascii or characters.isascii():
+def _strip(side: str, a: Spans, characters: str = _WHITESPACE) -> Outcome:
+    """Most texts have nothing to lose, which their first and last bytes show."""
+    if not len(a.data):
+        return a
+    at_edge = np.zeros(256, bool)
+    at_edge[list(characters.encode())] = True
+    suspect = np.zeros(a.size, bool)
+    for edges in {"l": [a.starts], "r": [a.ends - 1], "": [a.starts, a.ends - 1]}[side]:
+        suspect |= at_edge.take(a.data.take(edges, mode="clip"))
+    if not len(rows := where(suspect)):
+        return a
+    if 4 * len(rows) > a.size:
+        return Texts(_trimmed(side, a, characters))
+    some, starts, ends = a.gather(rows), a.starts.copy(), a.ends.copy()
+    if side != "l":
+        ends[rows] = some.starts + np.diff(text_offsets(_trimmed("r", some, characters)))
+        some = Spans(a.source, some.starts, ends[rows])
+    if side != "r":
+        starts[rows] = some.ends - np.diff(text_offsets(_trimmed("l", some, characters)))
+    return Spans(a.source, starts, ends)
+
+
+def _trimmed(side: str, a: Spans, characters: str) -> Any:
+    if a.source.is_ascii or characters.isascii():
         ascii_ones = characters.encode("ascii", "ignore").decode()
-        return Texts(getattr(pc, f"ascii_{side}trim")(a.array, ascii_ones))
-    return Texts(getattr(pc, f"utf8_{side}trim")(a.array, characters))
+        return getattr(pc, f"ascii_{side}trim")(a.arrow(), ascii_ones)
+    return getattr(pc, f"utf8_{side}trim")(a.arrow(), characters)
 
 
 for _side in "", "l", "r":
-    op(f"{{}}.{_side}strip()", "str")(partial(_strip, _side))
-    op(f"{{}}.{_side}strip({{}})", "str, =str")(partial(_strip, _side))
+    op(f"{{}}.{_side}strip()", "spans")(partial(_strip, _side))
+    op(f"{{}}.{_side}strip({{}})", "spans, =str")(partial(_strip, _side))
 
 
-def _has_affix(name: str, a: Texts, affixes: str | Sequence[Any]) -> Outcome:
+def _has_affix(at_end: bool, a: Spans, affixes: str | Sequence[Any]) -> Outcome:
     found = np.zeros(a.size, bool)
     for affix in [affixes] if isinstance(affixes, str) else affixes:
         if Constant(affix, 1).kind is not str:
             return None
-        found |= to_numpy(getattr(pc, name)(a.array, affix))
+        size = len(needle := affix.encode())
+        places = np.maximum(a.ends - size, 0) if at_end else a.starts
+        found |= is_at(a.source, needle, places) & (a.lengths >= size)
     return Numbers(found)
 
 
-op("{}.startswith({})", "str, =str", "str, =tuple")(partial(_has_affix, "starts_with"))
-op("{}.endswith({})", "str, =str", "str, =tuple")(partial(_has_affix, "ends_with"))
+op("{}.startswith({})", "spans, =str", "spans, =tuple")(partial(_has_affix, False))
+op("{}.endswith({})", "spans, =str", "spans, =tuple")(partial(_has_affix, True))
 
 
 @op("{} in {}", "=str, str")
 def contains(part: str, a: Texts) -> Outcome:
-    needle, (offsets, data) = part.encode(), a.bytes
-    if not needle:
+    if not (needle := part.encode()):
         return Constant(True, a.size)
-    # Its first and last bytes rule out nearly every place at the speed of memory.
-    count = max(len(data) - len(needle) + 1, 0)
-    places = np.flatnonzero((data[:count] == needle[0]) & (data[len(needle) - 1 :] == needle[-1]))
-    for position in range(1, len(needle) - 1):
-        places = places[data[places + position] == needle[position]]
+    places, offsets = occurrences(a, needle), a.bytes[0]
     rows = np.searchsorted(offsets, places, "right") - 1
     found = np.zeros(a.size, bool)
     found[rows[places + len(needle) <= offsets[rows + 1]]] = True
     return Numbers(found)
-
-
-@op("{}.find({})", "str, =str")
-def find(a: Texts, part: str) -> Outcome:
-    return Numbers(to_numpy(pc.find_substring(a.array, part)).astype(np.int64)), non_ascii(a)
 
 
 @op("{}.count({})", "str, =str")

@@ -5,8 +5,8 @@ from itertools import pairwise
 import numpy as np
 import pyarrow.compute as pc
 
-from nbmapreduce.compiler.ops.characters import Characters
 from nbmapreduce.compiler.ops.table import Outcome, op
+from nbmapreduce.compiler.ops.text.characters import Characters
 from nbmapreduce.compiler.vectors.lazy import Stored
 from nbmapreduce.compiler.vectors.nested import Lists, Records
 from nbmapreduce.compiler.vectors.spans import Spans

@@ -161,3 +161,23 @@ def without(texts: Texts, data: np.ndarray, dropped: Mask) -> Texts:
     # Arrow does `data[~dropped]` faster.
     kept = pa.array(data).filter(pa.Array.from_buffers(pa.bool_(), len(data), [None, bits]))
     return Texts.of(offsets - np.searchsorted(np.flatnonzero(dropped), offsets), kept.buffers()[1])
+
+
+def occurrences(texts: Texts, needle: bytes) -> Indexes:
+    """The bytes at which it begins, whether or not it ends in the same row."""
+    data = texts.bytes[1]
+    # Its first and last bytes rule out nearly every place at the speed of memory.
+    count = max(len(data) - len(needle) + 1, 0)
+    places = np.flatnonzero((data[:count] == needle[0]) & (data[len(needle) - 1 :] == needle[-1]))
+    return places[is_at(texts, needle, places)] if len(needle) > 2 and len(places) else places
+
+
+def is_at(texts: Texts, needle: bytes, places: Indexes) -> Mask:
+    """Whether it begins at these bytes. It may run on into the next row, or into zeros."""
+    found = np.ones(len(places), bool)
+    for start in range(0, len(needle), 8):
+        part = needle[start : start + 8]
+        words = texts.words[np.minimum(places + start, len(texts.bytes[1]))]
+        words &= np.uint64((1 << 8 * len(part)) - 1)
+        found &= words == np.uint64(int.from_bytes(part, "little"))
+    return found

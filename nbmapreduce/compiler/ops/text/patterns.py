@@ -16,9 +16,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbmapreduce.compiler.ops.characters import Characters, non_ascii, rows_with, without
-from nbmapreduce.compiler.ops.splitting import between, run_bounds, runs
 from nbmapreduce.compiler.ops.table import Outcome, op
+from nbmapreduce.compiler.ops.text.characters import Characters, non_ascii, rows_with, without
+from nbmapreduce.compiler.ops.text.splitting import between, run_bounds, runs
 from nbmapreduce.compiler.vectors.vector import Indexes, Numbers, Texts
 from nbmapreduce.records.codec import to_numpy
 
