@@ -2,7 +2,6 @@
 
 from typing import Any, Generic, TypeVar
 
-from nbmapreduce.core.errors import UsageError
 from nbmapreduce.records.copies.copying import copied
 
 T = TypeVar("T")
@@ -17,9 +16,9 @@ class Broadcast(Generic[T]):
 
     def destroy(self, blocking: bool = False) -> None:
         """Free the value. A function that refers to it cannot be sent from now on."""
-        vars(self).pop("value", None)
+        vars(self).clear()
+        self.__class__ = DestroyedBroadcast
 
-    def __getstate__(self) -> dict[str, Any]:
-        if "value" not in vars(self):
-            raise UsageError("This broadcast was destroyed. To use it again, call unpersist().")
-        return vars(self)
+
+class DestroyedBroadcast(Broadcast[Any]):
+    _refuse_capture = "It was destroyed. For a value that is needed again, call unpersist()."

@@ -222,6 +222,7 @@ class SparkContext:
     pickleFile = refused("pickleFile", HADOOP)
     sequenceFile = refused("sequenceFile", HADOOP)
     addArchive = refused("addArchive", JVM)
+    addJobTag = refused("addJobTag", JVM)
     cancelAllJobs = refused("cancelAllJobs", JVM)
     cancelJobGroup = refused("cancelJobGroup", JVM)
     statusTracker = refused("statusTracker", JVM)

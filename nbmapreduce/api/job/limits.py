@@ -1,14 +1,18 @@
 """What only a whole job can tell: its limits on prints, skips and size, and its empty joins."""
 
+import sys
+import traceback
 import warnings
 from collections import Counter
 from collections.abc import Callable, Container, Iterator
 from functools import cache
+from itertools import takewhile
 
 from nbmapreduce.core.errors import JobError, MapReduceError, MapReduceWarning
 from nbmapreduce.core.seams.events import AttemptEnded, AttemptProgressed, Event, Output
 from nbmapreduce.core.seams.tasks import Printed, Report, Skipped, Unmatched, over_limit
 from nbmapreduce.core.sizes import MB, format_size
+from nbmapreduce.introspect.libraries import PACKAGE_FOLDER
 
 SHOWN_LINES = 1000
 SHOWN_CHARACTERS = 200_000  # well under the rate at which Jupyter stops forwarding output
@@ -116,7 +120,14 @@ class JobLimits:
 
     def warn(self) -> None:
         while self._warnings:
-            warnings.warn(self._warnings.popitem()[0], MapReduceWarning, stacklevel=6)
+            warnings.warn(self._warnings.popitem()[0], MapReduceWarning, stacklevel=_users_level())
+
+
+def _users_level() -> int:
+    """The caller's `stacklevel` of the nearest frame that is not nbmapreduce's."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    own = takewhile(lambda frame: frame.f_code.co_filename.startswith(PACKAGE_FOLDER), frames)
+    return len(list(own)) + 1
 
 
 def _excess(skipped: list[Skipped], counts: Counter[str]) -> JobError | None:

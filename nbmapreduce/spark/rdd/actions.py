@@ -9,7 +9,7 @@ from typing import Any
 
 from nbmapreduce.api.dataset import declare
 from nbmapreduce.core.arguments import whole_number
-from nbmapreduce.core.errors import UsageError
+from nbmapreduce.core.errors import OutputError, UsageError
 from nbmapreduce.core.options import options
 from nbmapreduce.records.copies.copying import copied
 from nbmapreduce.spark.inputs import without_short_scheme
@@ -132,7 +132,9 @@ class Actions(Narrow):
         """A folder with a part for each partition, and each record's `str` as a line."""
         if compressionCodecClass not in _CODECS:
             raise not_offered(f"The codec {compressionCodecClass}, unlike GzipCodec,", HADOOP)
+        if os.path.exists(folder := without_short_scheme(os.fspath(path))):
+            raise OutputError(f"{folder} already exists. Delete it, or choose another folder.")
         lines = self._then(record_step("map", "str", functions.as_line)).dataset
         padded(lines, self._layout)._write_text_parts(
-            without_short_scheme(os.fspath(path)), compression=_CODECS[compressionCodecClass]
+            folder, compression=_CODECS[compressionCodecClass]
         )

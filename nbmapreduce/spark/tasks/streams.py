@@ -9,6 +9,7 @@ from nbmapreduce.records import codec
 from nbmapreduce.records.batch import FEW, Batch, Column, Pairs, Repeated, Rows, concat
 from nbmapreduce.records.coalescing import coalesced
 from nbmapreduce.records.grouping import first_rows, group_keys
+from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed
 from nbmapreduce.spark.statcounter import StatCounter
 
 
@@ -64,5 +65,8 @@ def statistics(batches: Iterator[Batch]) -> Iterator[Batch]:
             stats.mergeStats(StatCounter.of_array(codec.to_numpy(array).astype(float)))
         else:
             for value in batch.rows():
-                stats.merge(value)
+                try:
+                    stats.merge(value)
+                except USER_ERRORS as error:
+                    raise StepFailed(error, "stats", value) from None
     yield Rows([stats])
