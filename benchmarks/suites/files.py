@@ -22,6 +22,7 @@ ROWS = 500_000
 SMALL_FILES = 10_000
 TINY_CSVS = 1000
 GZIP_BYTES = 2_000_000_000  # before compression
+SHEET_ROWS = 10_000
 COLUMNS = ["store", "customer", "qty", "cents", "note"]
 
 
@@ -116,6 +117,52 @@ def lines_written(folder):
     return digest
 
 
+def rows_in(path):
+    """Read by pyarrow or openpyxl, whoever wrote them."""
+
+    def digest():
+        if path.suffix == ".xlsx":
+            import openpyxl
+
+            sheet = openpyxl.load_workbook(path, read_only=True).active
+            return sum(row[3] for row in sheet.iter_rows(min_row=2, values_only=True))
+        import pyarrow.dataset as ds
+
+        kind = {".csv": "csv", ".gz": "csv", ".jsonl": "json"}.get(path.suffix, "parquet")
+        table = ds.dataset(path, format=kind, partitioning="hive").to_table(["cents"])
+        (shutil.rmtree if path.is_dir() else os.remove)(path)
+        return int(table["cents"].to_numpy().sum())
+
+    return digest
+
+
+class Pandas:
+    """The usual way to one file, or to `key=value` folders, in one process."""
+
+    def __init__(self, bench):
+        import pandas
+
+        self.pandas, self.bench, self.root = pandas, bench, inputs(bench)
+
+    def export(self, suffix):
+        path = self.bench.scratch / f"out-{time.time_ns()}{suffix}"
+        frame = self.pandas.read_parquet(self.root / "parquet")
+        frame = frame[frame["qty"] > 2]
+        if suffix == ".xlsx":
+            frame.head(self.bench.scaled(SHEET_ROWS)).to_excel(path, index=False, engine="openpyxl")
+        elif suffix == ".jsonl":
+            frame.to_json(path, orient="records", lines=True)
+        elif suffix.startswith(".csv"):
+            frame.to_csv(
+                path,
+                index=False,
+                compression={"method": "gzip", "compresslevel": 6} if suffix == ".csv.gz" else None,
+            )
+        else:
+            frame.to_parquet(path, index=False, partition_cols=None if suffix else ["qty"])
+        return rows_in(path)
+
+
 class Peer:
     def __init__(self, bench):
         self.bench, self.root = bench, inputs(bench)
@@ -184,6 +231,17 @@ class Ours(Peer):
 
     def write_rows(self, kind, rows, folder):
         getattr(rows.map(text_line) if kind == "text" else rows, f"write_{kind}")(folder)
+
+    def export(self, suffix):
+        path = self.bench.scratch / f"out-{time.time_ns()}{suffix}"
+        rows = self.parquet_rows().filter(is_large)
+        if suffix == ".xlsx":
+            rows.limit(self.bench.scaled(SHEET_ROWS)).write_excel(path)
+        elif suffix:
+            getattr(rows, f"write_{suffix.split('.')[1]}")(path)
+        else:
+            rows.write_parquet(path, partition_by="qty")
+        return rows_in(path)
 
 
 class Spark(Peer):
@@ -340,7 +398,15 @@ def tiny_csvs(bench):
 
 
 BOTH = faster(1, "bag", "spark")
-PEERS = {"nbmapreduce": Ours, "bag": Bag, "spark": Spark}
+PEERS = {"nbmapreduce": Ours, "bag": Bag, "spark": Spark, "pandas": Pandas}
+EXPORTS = {
+    "one CSV file": ".csv",
+    "one gzipped CSV file": ".csv.gz",
+    "one JSON Lines file": ".jsonl",
+    "one Parquet file": ".parquet",
+    "write_excel": ".xlsx",
+    "write_parquet with partition_by": "",
+}
 WORKLOADS = [
     Workload("read_text", BOTH),
     Workload("read_csv", faster(2, "bag", "spark"), arguments=(False,)),
@@ -352,6 +418,10 @@ WORKLOADS = [
     *(
         Workload(f"write_{kind}", BOTH, method="write", arguments=(kind,))
         for kind in ("text", "csv", "jsonl", "parquet")
+    ),
+    *(
+        Workload(name, faster(1, "pandas"), method="export", arguments=(suffix,))
+        for name, suffix in EXPORTS.items()
     ),
     Workload("read_text on gzip", BOTH, method="gzip", repeats=1),
 ]

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 
+from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.formats.csv.columns import decide_types
 from nbmapreduce.formats.csv.conversion import convert
@@ -14,6 +15,7 @@ from nbmapreduce.formats.csv.options import CsvOptions
 from nbmapreduce.formats.csv.reader import CsvDetail, CsvReader
 from nbmapreduce.formats.csv.scan import scan_files
 from nbmapreduce.formats.csv.survey import spellings_of
+from nbmapreduce.formats.csv.titles import is_label
 from nbmapreduce.formats.files.hive import (
     FolderColumns,
     FolderValues,
@@ -40,6 +42,8 @@ class Csv:
             zip((f.location for f in files), scan_files(files, options, driver), strict=True)
         )
         tables = [(f.path, scan) for f in files if (scan := scans[f.location]).layout.names]
+        if options.header is True:
+            _refuse_rows_as_headers(tables)
         distinct = list(dict.fromkeys(scans.values()))  # small files that are alike share a scan
         columns: dict[str, Spellings] = {}
         for scan in distinct:
@@ -100,3 +104,18 @@ def _layouts(scans: Sequence[Scan]) -> dict[Scan, CsvLayout]:
             layout = dataclasses.replace(layout, dialect=layout.dialect.escaped)
         layouts[scan] = shared.setdefault(layout, layout)
     return layouts
+
+
+def _refuse_rows_as_headers(tables: Sequence[tuple[str, Scan]]) -> None:
+    """Parts without a header, as Spark writes, would each lose a row and have other columns."""
+    seen: dict[int, tuple[str, Sequence[str]]] = {}  # by width, the first header that has numbers
+    for scan, path in {scan: path for path, scan in tables}.items():
+        if not all(map(is_label, names := scan.layout.names)):
+            other_path, other = seen.setdefault(len(names), (path, names))
+            if other[0] != names[0]:
+                raise InputError(
+                    f"{other_path} begins with {brief(list(other))} and {path} with "
+                    f"{brief(list(names))}, so they seem to have no header, which is Spark's "
+                    "default. Pass header=False or a list of names. If those are headers, read "
+                    "each file alone and join the datasets with union."
+                )

@@ -54,11 +54,11 @@ _ANY = re.compile(b"|".join(signature for signature, _, _ in SIGNATURES), re.DOT
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1f]")
 
 
-def refuse_binary(head: bytes, path: str) -> None:
+def refuse_binary(head: bytes, path: str, expected: str = "text") -> None:
     """Raises if the start of the file is that of a known binary format."""
     if _ANY.match(head):
         what, remedy = next(row[1:] for row in SIGNATURES if re.match(row[0], head, re.DOTALL))
-        raise InputError(f"{path} is {what}, not text. {remedy}")
+        raise InputError(f"{path} is {what}, not {expected}. {remedy}")
 
 
 def wide_encoding(head: bytes) -> str | None:

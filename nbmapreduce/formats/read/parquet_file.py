@@ -1,6 +1,7 @@
 """One Parquet file: opening it, and reading its rows in batches of a bounded size."""
 
 import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
@@ -11,13 +12,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nbmapreduce.core.errors import InputError
-from nbmapreduce.core.sizes import MB
+from nbmapreduce.core.sizes import KB, MB
 from nbmapreduce.formats.files.paths import InputFile
+from nbmapreduce.formats.files.signatures import HEAD, refuse_binary
 from nbmapreduce.formats.files.streams import local_path, open_stored
 from nbmapreduce.formats.tables.times import time_columns
 
 READ_BYTES = 4 * MB  # of a row group at a time, by its uncompressed size in the file
 MOST_DECODED_BYTES = 16 * MB  # of a batch, even if every value is its dictionary's longest
+SMALL_GROUP_BYTES = 16 * KB  # batches of a thousand rows are safe without a look at the values
 MOST_BATCH_ROWS = 1 << 16
 
 
@@ -89,6 +92,8 @@ def _runs(parquet: ParquetFile, start: int, stop: int) -> Iterator[tuple[int, li
     """Row groups to read at once: their first row, their numbers, and the rows for a batch."""
     groups = row_groups(parquet)
     starts = first_rows(groups)
+    if starts[-1] != parquet.metadata.num_rows:
+        raise pa.ArrowInvalid("its two counts of rows differ")
     # Arrow cannot read nested dictionaries across row groups.
     apart = any(f.type.num_fields and "dictionary" in str(f.type) for f in parquet.schema_arrow)
     run: list[int] = []
@@ -109,30 +114,55 @@ def _runs(parquet: ParquetFile, start: int, stop: int) -> Iterator[tuple[int, li
 
 def _rows_that_fit(parquet: ParquetFile, groups: list[int], leaves: list[int]) -> int:
     """A file's sizes say little of memory: a few bytes can repeat a long value a million times."""
-    widest = 1.0
+    columns = {leaf: parquet.schema.column(leaf) for leaf in leaves}
+    varying = [
+        leaf
+        for leaf, column in columns.items()
+        if column.physical_type == "BYTE_ARRAY" or column.max_repetition_level
+    ]
+    fixed = sum(max(column.length, 8) for column in columns.values())
+    widest = 1
     for index in groups:
         group = parquet.metadata.row_group(index)
-        size = 0
-        for leaf in leaves:
-            chunk, width = group.column(leaf), max(parquet.schema.column(leaf).length, 8)
-            if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page:
-                width = chunk.total_uncompressed_size
-                if width * chunk.num_values > MB:
-                    width = _longest_entry(parquet, index, leaf)
-            size += width * chunk.num_values
-        widest = max(widest, size / group.num_rows)
-    return max(int(MOST_DECODED_BYTES / widest), 1)
+        width = group.total_byte_size if varying else 0  # no value is longer than its row group
+        if width > SMALL_GROUP_BYTES:
+            width = _widest_row(parquet, index, varying)
+        widest = max(widest, fixed + width)
+    return max(MOST_DECODED_BYTES // widest, 1)
 
 
-def _longest_entry(parquet: ParquetFile, group: int, leaf: int) -> int:
-    """Of a column's dictionary, all of which comes with its first row."""
-    encoded = ParquetFile(parquet.source, metadata=parquet.metadata, read_dictionary=[leaf])
-    first = next(encoded.reader.iter_batches(1, [group], [leaf], use_threads=False)).column(0)
-    while first.type.num_fields:  # only the one leaf was read
-        first = first.field(0) if pa.types.is_struct(first.type) else first.values
-    if not pa.types.is_dictionary(first.type):
-        return int(first.nbytes)
-    return pc.max(pc.binary_length(first.dictionary)).as_py() or 0
+def _widest_row(parquet: ParquetFile, index: int, leaves: list[int]) -> int:
+    """About the bytes of a row of the longest values. A first row brings whole dictionaries."""
+
+    def first_row(encoded: list[int]) -> pa.RecordBatch:
+        again = ParquetFile(parquet.source, metadata=parquet.metadata, read_dictionary=encoded)
+        return next(again.reader.iter_batches(1, [index], leaves, use_threads=False))
+
+    # `group.column` comes only after a read: damage that the read reports would end the process.
+    group = parquet.metadata.row_group(index)
+    try:
+        first = first_row(leaves)
+    except (OSError, pa.ArrowNotImplementedError):  # the delta encodings make no dictionary
+        first_row([])
+        first = first_row([leaf for leaf in leaves if group.column(leaf).has_dictionary_page])
+    longest = itertools.chain.from_iterable(map(_longest_values, first.columns))
+    counts = (group.column(leaf).num_values for leaf in leaves)
+    return int(sum(map(operator.mul, longest, counts)) // group.num_rows)
+
+
+def _longest_values(array: pa.Array) -> Iterator[int]:
+    """For each leaf, in bytes."""
+    if isinstance(array, pa.ExtensionArray):
+        yield from _longest_values(array.storage)
+    elif pa.types.is_struct(array.type):
+        for field in array.flatten():
+            yield from _longest_values(field)
+    elif array.type.num_fields:
+        yield from _longest_values(array.values)
+    elif pa.types.is_dictionary(array.type):
+        yield pc.max(pc.binary_length(array.dictionary)).as_py() or 0
+    else:
+        yield array.nbytes // max(len(array), 1)
 
 
 @contextmanager
@@ -147,6 +177,9 @@ def open_parquet(file: InputFile) -> Iterator[ParquetFile]:
         except (pa.ArrowException, OSError) as error:
             if getattr(error, "errno", None) or isinstance(error, MemoryError):
                 raise
+            source.seek(0)
+            if not (head := source.read(HEAD)).startswith(b"PAR"):
+                refuse_binary(head, file.path, "Parquet")
             raise InputError(
                 f"{file.path} is damaged or is not Parquet: {str(error).rstrip('.')}. "
                 'To leave other files out, use a glob such as "*.parquet".'

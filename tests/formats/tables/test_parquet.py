@@ -105,6 +105,13 @@ def test_a_dictionary_expands_a_little_at_a_time(tmp_path, nested, store_schema)
     assert max(sizes) * (3 if nested else 1) * 100_000 <= MOST_DECODED_BYTES
 
 
+def test_delta_encoded_text_beside_a_dictionary(tmp_path):
+    table = pa.table({"a": [f"{n * 7919:09}" for n in range(9000)], "b": ["x" * 50] * 9000})
+    encodings = {"use_dictionary": ["b"], "column_encoding": {"a": "DELTA_BYTE_ARRAY"}}
+    pq.write_table(table, tmp_path / "a.parquet", **encodings)
+    assert mr.read_parquet(tmp_path / "a.parquet").to_arrow() == table
+
+
 def test_a_slice_past_2_gb_of_large_text():
     data = np.zeros(2**31 + 2, np.uint8)  # untouched, so it takes no memory
     data[-2:] = list(b"ab")
