@@ -20,7 +20,7 @@ from benchmarks.suites._kernel import running_kernel
 
 WORKERS, SLOTS_EACH = 4, 8
 KERNELS = 20
-IDLE_SECONDS, WATCHED_SECONDS = 3, 30
+IDLE_SECONDS, WATCHED_SECONDS = 3, 130  # long enough for a resting cluster's heartbeat
 LESSON = Path(__file__).parents[2] / "notebooks" / "01-word-count.ipynb"
 
 

@@ -84,6 +84,8 @@ class Digester(pickle.Pickler):
         try:
             reduction = value.__reduce_ex__(pickling.PROTOCOL)
         except Exception:  # such as a lock or a connection
+            if kind.__module__ == "itertools":
+                return str, (kind.__name__,), _iterator_state(value)
             self.has_handle |= kind not in LOCKS
             return str, (kind.__name__,), getattr(value, "__dict__", None)
         if isinstance(reduction, str):
@@ -91,6 +93,15 @@ class Digester(pickle.Pickler):
         if not callable(value) and "random" not in kind.__module__:
             self._picklable.add(kind)
         return reduction
+
+
+def _iterator_state(iterator: Any) -> list[Any]:
+    """Python 3.14 no longer pickles those of `itertools`, so they are known by what they hold."""
+    held = [each for each in gc.get_referents(iterator) if each is not type(iterator)]
+    if type(iterator) is itertools.cycle and len(held) == 1:
+        # It has only its saved items left. One full turn shows its position, and restores it.
+        return list(itertools.islice(iterator, len(held[0])))
+    return held
 
 
 class _RoundingDigester(Digester):

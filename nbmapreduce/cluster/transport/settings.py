@@ -5,7 +5,7 @@ from msgspec import Struct
 from nbmapreduce.cluster.transport.access import Access
 
 HEARTBEAT_TIMEOUT = 8.0  # seconds of silence after which a worker counts as dead
-RESTING_PACE = 30  # how many times more seldom a resting cluster does what it does regularly
+RESTING_PACE = 120  # how many times more seldom a resting cluster does what it does regularly
 
 
 class MasterSettings(Struct, frozen=True):

@@ -153,7 +153,6 @@ def test_the_parts_that_can_travel_do(remote, cell, write):
         ("S = []\ndef f():\n S.append(1)\n return len(S)", "S"),
         ("n = 0\ndef f():\n global n\n n += 1\n return n", "n"),
         ("def f():\n global n\n n = globals().get('n', 0) + 1\n return n", "n"),
-        ("import itertools\nS = itertools.count(1)\ndef f(): return next(S)", "S"),
         ("def f(s=[]):\n s.append(1)\n return len(s)", "s"),
         ("def f():\n f.n += 1\n return f.n\nf.n = 0", "f"),
         ("class C:\n n = 0\ndef f():\n C.n += 1\n return C.n", "C.n"),
@@ -183,6 +182,8 @@ def test_each_task_starts_a_modules_log_afresh(run, cell, write):
     "source",
     [
         "S = (n for n in range(1, 9))\ndef f(): return next(S)",
+        "import itertools\nS = itertools.count(1)\ndef f(): return next(S)",
+        "import itertools\nS = itertools.cycle('abc')\ndef f(): return next(S)",
         "import pandas\nS = pandas.Series([0])\ndef f():\n S[0] += 1\n return S[0]",
     ],
 )
