@@ -6,6 +6,7 @@ A verb's twin is a method of an RDD, on cached pairs, or else of a DataFrame, on
 import heapq
 from collections import Counter
 from operator import add, itemgetter
+from unittest import mock
 
 from benchmarks.digests import unordered
 from benchmarks.engines import start_nbmapreduce, start_spark
@@ -171,6 +172,37 @@ def head(bench):
             yield Figure(f"`head` of {name}, warm", 1000 * min(times), 50, unit="ms", detail=detail)
 
 
+def profiling(bench):
+    """The profile cannot be turned off, so its clocks are taken out, in this process."""
+    import nbmapreduce as mr
+    from nbmapreduce.runtime.reporting.stopwatch import Stopwatch
+    from nbmapreduce.runtime.steps.loop_timer import LoopTimer
+
+    def wordcount():
+        words = mr.read_text(min((bench.data / "text").iterdir())).flat_map(lambda s: s.split())
+        words.map(lambda word: (word, 1)).reduce_by_key(add).count()
+
+    def nothing(*arguments):
+        pass
+
+    for name, compiled in [("compiled", True), ("as written", False)]:
+        timed, untimed = [], []
+        with mr.inline(), mr.options(compile=compiled):
+            for _ in range(7):
+                timed.append(best_of(1, wordcount))
+                with (
+                    mock.patch.multiple(
+                        Stopwatch, switch=nothing, timed=lambda _, __, start: iter(start())
+                    ),
+                    mock.patch.multiple(LoopTimer, resume=nothing, pause=nothing),
+                ):
+                    untimed.append(best_of(1, wordcount))
+        cost, detail = min(timed) / min(untimed), f"{min(timed):.3f} s against {min(untimed):.3f} s"
+        yield Figure(
+            f"`wordcount`, {name}, with and without its profile", cost, 1.02, detail=detail
+        )
+
+
 RDD_TWINS = (
     "bottom take_sample most_common histogram to_dict top_by_key random_split partition_by product"
 )
@@ -180,4 +212,4 @@ WORKLOADS = [
     *(Workload(name, faster(3, "spark"), repeats=1) for name in RDD_TWINS.split()),
     *(Workload(name, faster(3, "spark")) for name in ("limit", "select_distinct", "join_on")),
 ]
-MEASURES = [head]
+MEASURES = [head, profiling]

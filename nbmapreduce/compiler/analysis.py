@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 class Analysis:
     tier: Tier
     reason: str
+    line: str = ""  # the one that kept it from compiling, where one did
     pure: bool = False
     changes: bool = True  # it may change a record in place
     fields: frozenset[str] | None = None  # the only keys that it reads from a dict record
@@ -52,6 +53,7 @@ class Analysis:
 
 def analyse(kind: str, function: Any, met: Sequence[type] = ()) -> Analysis:
     """`met` are the classes that the steps before it make."""
+    from nbmapreduce.compiler.translate.refusals import line_of
     from nbmapreduce.compiler.translate.step import translate_step
     from nbmapreduce.compiler.tree import Unsupported
 
@@ -75,7 +77,9 @@ def analyse(kind: str, function: Any, met: Sequence[type] = ()) -> Analysis:
         translation = translate_step(kind, function, find, met)
     except (Unsupported, RecursionError) as refusal:
         why = refusal if isinstance(refusal, Unsupported) else "is nested too deeply"
-        return dataclasses.replace(facts, tier="fused", reason=f"It {why}, so it runs as written.")
+        return dataclasses.replace(
+            facts, tier="fused", reason=f"It {why}, so it runs as written.", line=line_of(refusal)
+        )
     helpers = " and ".join(f"`{name}`" for name in translation.by_row)
     return dataclasses.replace(
         facts,

@@ -6,17 +6,13 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from nbmapreduce.core.errors import UsageError
 from nbmapreduce.plan import operators as op
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows, concat
 from nbmapreduce.records.coalescing import coalesced
-from nbmapreduce.records.grouping import has_plain_values
-from nbmapreduce.records.hashing import all_hashable, stable_hash
-from nbmapreduce.records.rows import rows_as_keys
 from nbmapreduce.runtime.map_batches import map_batches
 from nbmapreduce.runtime.map_partitions import map_partitions
 from nbmapreduce.runtime.shuffle.join import broadcast_join
-from nbmapreduce.runtime.steps.pairs import as_pairs, locate
+from nbmapreduce.runtime.steps.pairs import good_pairs
 from nbmapreduce.runtime.totals import best, total
 from nbmapreduce.runtime.workspace import Workspace
 
@@ -40,7 +36,10 @@ def apply(workspace: Workspace, operator: op.Operator, batches: Iterator[Batch])
         case op.KeyLines():
             return map(_key_lines, batches)
         case op.SkipBadPairs():
-            return (_good_pairs(workspace, operator, batch) for batch in batches)
+            return (
+                good_pairs(workspace, batch, operator.verb, operator.allowance, operator.of_records)
+                for batch in batches
+            )
         case op.Number():
             return _number(
                 batches, sum(concat(workspace.read_shared(operator.link)).rows()[: workspace.index])
@@ -90,25 +89,6 @@ def _key_lines(batch: Batch) -> Batch:
     if (origin := batch.origin) is None or isinstance(batch, Pairs):
         return batch
     return Rows([(origin.path, r) if type(r) is str else r for r in batch.rows()]).at(origin)
-
-
-def _good_pairs(workspace: Workspace, check: op.SkipBadPairs, batch: Batch) -> Batch:
-    pairs = as_pairs(workspace, batch, check.verb, check.allowance)
-    keys = rows_as_keys(pairs.keys) if check.of_records else pairs.keys
-    if isinstance(keys, Column) and has_plain_values(keys.array(), nulls=True):
-        return pairs
-    rows = keys.rows()
-    if all_hashable(rows):
-        return pairs
-    good = []
-    for row, key in enumerate(rows):
-        try:
-            stable_hash(key)
-            good.append(row)
-        except UsageError as error:
-            record = pairs.slice(row, row + 1).rows()[0]
-            workspace.reject(error, check.verb, record, locate(pairs, row), check.allowance)
-    return pairs.select(np.array(good, np.int64))
 
 
 def _number(batches: Iterable[Batch], start: int) -> Iterator[Batch]:

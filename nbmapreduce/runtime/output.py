@@ -14,6 +14,8 @@ from nbmapreduce.runtime.workspace import Workspace
 def write_output(workspace: Workspace, writer: op.Writer, batches: Iterable[Batch]) -> None:
     if not isinstance(writer, op.Keep):
         workspace.report.part_records = [0] * writer.partitions
+    part = workspace.stopwatch.part("output" if isinstance(writer, op.Keep) else "shuffle: write")
+    workspace.stopwatch.switch(part)
     match writer:
         case op.Keep():
             _keep(workspace, writer, batches)
@@ -23,6 +25,7 @@ def write_output(workspace: Workspace, writer: op.Writer, batches: Iterable[Batc
             shuffle_by_range(workspace, writer, batches)
         case op.ShuffleEvenly():
             shuffle_evenly(workspace, writer, batches)
+    part.records = workspace.report.records_out
 
 
 def _keep(workspace: Workspace, keep: op.Keep, batches: Iterable[Batch]) -> None:

@@ -35,5 +35,6 @@ def in_pieces(workspace: Workspace, batches: Iterable[Batch]) -> Iterator[Batch]
             workspace.tick()
             yield piece
             start += len(piece)
+            workspace.passed_records += len(piece)
             rows = min(2 * rows, MAX_ROWS)
         workspace.passed_fraction = workspace.fraction = after

@@ -1,5 +1,6 @@
 """A task's work as one lazy stream of batches: read the input, then apply each operator."""
 
+import functools
 from collections.abc import Iterable, Iterator
 
 from nbmapreduce.plan import operators as op
@@ -8,6 +9,7 @@ from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.runtime import operators
 from nbmapreduce.runtime.pacing import in_pieces
+from nbmapreduce.runtime.reporting.stopwatch import counted
 from nbmapreduce.runtime.reporting.tracing import observed
 from nbmapreduce.runtime.shuffle.fold import read_folded
 from nbmapreduce.runtime.shuffle.group import GroupReader
@@ -24,7 +26,10 @@ def records_of(workspace: Workspace, writer: op.Writer, project: bool) -> Iterat
     If `project`, a file's reader may leave out the fields that no function uses.
     """
     segments = list(_segments(workspace))
-    batches = _read(workspace, segments, writer, project)
+    stopwatch = workspace.stopwatch
+    batches = stopwatch.timed(
+        workspace.reading, lambda: _read(workspace, segments, writer, project)
+    )
     batches = in_pieces(workspace, observed("head", batches))
     for position, segment in enumerate(segments):
         if isinstance(segment, StepRun):
@@ -34,7 +39,9 @@ def records_of(workspace: Workspace, writer: op.Writer, project: bool) -> Iterat
 
             batches = SlowStep(workspace, segment, f"calls {position}")(batches)
         else:
-            batches = operators.apply(workspace, segment, batches)
+            part = stopwatch.part(segment.label or "make pairs")
+            apply = functools.partial(operators.apply, workspace, segment, counted(part, batches))
+            batches = stopwatch.timed(part, apply)
     return observed("mapped", batches)
 
 

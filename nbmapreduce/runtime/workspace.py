@@ -20,6 +20,7 @@ from nbmapreduce.core.seams.tasks import (
     TaskSpec,
 )
 from nbmapreduce.core.sizes import MB
+from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.operators import Limit, Pipeline, TaskSettings, closures_in, waiting_tasks
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.long_lists import from_frames, to_frames
@@ -28,12 +29,19 @@ from nbmapreduce.runtime.identity.watch import Watch, WatchedRecorder
 from nbmapreduce.runtime.reporting.bad_records import BadRecords
 from nbmapreduce.runtime.reporting.printing import Prints, silenced
 from nbmapreduce.runtime.reporting.samples import SampleKind, Samples
+from nbmapreduce.runtime.reporting.stopwatch import Stopwatch
 from nbmapreduce.runtime.spilled_values import SpilledValues
 from nbmapreduce.settings.draws import Draws
 from nbmapreduce.settings.step import Declared
 
 PROGRESS_SECONDS = 0.1
 BUFFER_BYTES = 48 * MB  # more gains little, and leaves the CPU's caches further behind
+READER_NAMES: dict[type, str] = {
+    op.ReadFolded: "shuffle: read and merge",
+    op.ReadGroups: "shuffle: read and group",
+    op.ReadJoined: "shuffle: read and join",
+    op.ReadSorted: "shuffle: read and sort",
+}
 
 B = TypeVar("B", bound=Batch)
 
@@ -52,6 +60,8 @@ class Workspace:
         self.context = TaskContext(spec.index, spec.attempt, attempt_id, host, tick=self.tick)
         self.tiers: Counter[str] = Counter()
         self.report = Report(counters=self.context.counters, tiers=self.tiers)
+        self.stopwatch = Stopwatch()
+        self.reading = self.stopwatch.part(READER_NAMES.get(type(pipeline.head), "read"))
         self.prints = Prints(self.tick)
         self._samples = Samples(self.report, spec.index, pipeline)
         bad_records = BadRecords(self.report)
@@ -60,6 +70,7 @@ class Workspace:
         self.fraction = 0.0  # of the input, as far as the head has read
         self.only_file: str | None = None  # where all records so far came from, if from one file
         self.passed_fraction = 0.0  # as far as the operators have finished
+        self.passed_records = 0  # of those that the head gives
         # The task ends in `take`, which may have enough before it comes to a bad record.
         self.limited = any(isinstance(last, Limit) for last in pipeline.operators[-1:])
         self.waits = waiting_tasks(pipeline.operators) > 0  # for slow calls
@@ -142,6 +153,11 @@ class Workspace:
             self.fraction += share * len(batch) / total
             yield batch
 
+    def ran(self, tier: str, records: int) -> None:
+        """Note on which tier the part that is being timed has just handled some records."""
+        self.tiers[tier] += records
+        self.stopwatch.current.count(tier, records)
+
     def wants(self, kind: SampleKind) -> bool:
         return self._samples.wants(kind)
 
@@ -172,10 +188,11 @@ class Workspace:
         self._due = time.monotonic() + PROGRESS_SECONDS
         report = self.report
         samples, report.samples = report.samples, []
+        share = self._share_worked_on()
         progress = Progress(
             min(self.fraction, 1.0),
-            report.records_in,
-            report.bytes_in,
+            round(share * report.records_in),
+            round(share * report.bytes_in),
             samples,
             self.prints.drain(),
         )
@@ -183,6 +200,12 @@ class Workspace:
             self.host.progress(progress)
         except Exception as cancel:
             raise Interrupted from cancel
+
+    def _share_worked_on(self) -> float:
+        """Of what has been read. A reduce task reads all of its input before it works on any."""
+        if isinstance(self.pipeline.head, op.ReadSplit | op.ReadOutput):
+            return self.passed_records / max(self.report.records_in, 1)
+        return min(self.fraction, 1.0)
 
     @contextmanager
     def unobserved(self) -> Iterator[None]:
@@ -206,4 +229,6 @@ class Workspace:
         self.report.checksum = self._checksum.intdigest() >> 1  # SQLite's integers are signed
         self.report.printed = self.prints.drain(final=True)
         self.report.tiers = dict(self.tiers)
+        self.reading.records = self.report.records_in
+        self.report.timings = self.stopwatch.stop()
         return self.report

@@ -8,6 +8,7 @@ from collections.abc import Container
 from nbmapreduce.core.sizes import format_size
 from nbmapreduce.views.cluster import status_address
 from nbmapreduce.views.html import View, prepare, render
+from nbmapreduce.views.profile import Profile
 from nbmapreduce.views.summary import JobSummary, StageSummary
 from nbmapreduce.views.text import format_count, format_seconds, plural, shorten
 from nbmapreduce.views.timeline import Timeline
@@ -227,6 +228,9 @@ class JobView(View):
                     parts = (task - link.first for task in tasks if task in link.readers)
                     slow.setdefault(link.source, set()).update(parts)
         return slow
+
+    def profile(self) -> Profile:
+        return Profile(self.summary)
 
     def timeline(self) -> Timeline:
         return Timeline(self.summary)

@@ -113,6 +113,10 @@ class StageSummary:
         within = sum(attempt.fraction for attempt in self.leading_attempts())
         return min((self.done + within) / self.tasks, 1.0) if self.tasks else 1.0
 
+    @property
+    def reports(self) -> list[Report]:
+        return [report for report, _ in self._accepted.copy().values()]
+
     def leading_attempts(self) -> list[Attempt]:
         """The furthest running attempt at each unfinished task."""
         by_progress = sorted(self.running.copy().values(), key=lambda attempt: attempt.fraction)

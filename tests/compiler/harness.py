@@ -21,6 +21,7 @@ from nbmapreduce.plan.steps import Allowance, Step
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Column, Origin, Rows
 from nbmapreduce.runtime.reporting.failures import original
+from nbmapreduce.runtime.reporting.stopwatch import Stopwatch
 from nbmapreduce.runtime.steps import StepRun
 
 MODULES = {m.__name__: m for m in (collections, datetime, itertools, json, math, operator, re)} | {
@@ -78,15 +79,17 @@ def run(tier, chain, records, form="arrow", skipping=True, emits_pairs=False, ke
             function=function, to_call=lambda: function, namespaces=list, loaded=Loaded()
         ),
         settings=SimpleNamespace(compile=True),
+        stopwatch=Stopwatch(),
         spec=SimpleNamespace(careful=False),
         tiers=collections.Counter(),
         tick=lambda: None,
         limited=False,
         has_instances=False,
         buffer_bytes=1 << 30,
-        pipeline=SimpleNamespace(operators=tuple(steps)),
+        pipeline=SimpleNamespace(head=None, operators=tuple(steps)),
         reject=reject,
     )
+    workspace.ran = lambda tier, records: workspace.tiers.update({tier: records})
     context = TaskContext(0, 0, "test", None)
     batch = Column(codec.encode(records)) if form == "arrow" else Rows(list(records))
     token = running_task.set(context)

@@ -4,12 +4,15 @@ import dataclasses
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nbmapreduce.core import display
 from nbmapreduce.core.errors import JobError, UsageError, told_briefly
 from nbmapreduce.records import pickling
 from nbmapreduce.views.summary import Attempt, JobSummary, StageSummary, State
+
+if TYPE_CHECKING:
+    from nbmapreduce.views.profile import Profile
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +71,12 @@ class Job:
     @property
     def attempts(self) -> list[Attempt]:
         return list(self.summary.attempts)
+
+    def profile(self) -> "Profile":
+        """Where the finished tasks spent their time: a row for each reader, step and shuffle."""
+        from nbmapreduce.views.profile import Profile
+
+        return Profile(self.summary)
 
     def done(self) -> bool:
         return self._done.is_set()

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from nbmapreduce.compiler import classes, python
 from nbmapreduce.compiler.translate.changes import Callee, Edit, is_new_array, same
 from nbmapreduce.compiler.translate.expressions import refuse
+from nbmapreduce.compiler.translate.refusals import note_line
 from nbmapreduce.compiler.tree import Unsupported
 
 # These give a new object, which holds at most the items of their argument.
@@ -61,8 +62,11 @@ class Ownership:
         """The claims that hold afterwards, or None if nothing gets there."""
         after: Claims | None = dict(claims)
         for node in body:
-            if after is not None:
-                after = self._statement(node, after)
+            try:
+                after = None if after is None else self._statement(node, after)
+            except Unsupported as refusal:
+                note_line(refusal, node)
+                raise
         return after
 
     def _statement(self, node: ast.stmt, claims: Claims) -> Claims | None:

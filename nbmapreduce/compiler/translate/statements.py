@@ -16,6 +16,7 @@ from nbmapreduce.compiler.translate.changes import Edit, Edits, augmented
 from nbmapreduce.compiler.translate.expressions import Names, refuse
 from nbmapreduce.compiler.translate.ownership import Ownership
 from nbmapreduce.compiler.translate.prologue import giving, simplified, without_imports
+from nbmapreduce.compiler.translate.refusals import note_line
 from nbmapreduce.compiler.tree import (
     Assign,
     Block,
@@ -110,7 +111,14 @@ class Translator(Bindings):
 
     def block(self, nodes: list[ast.stmt], block: Block, context: Context) -> bool:
         """Add the statements to the block. False if nothing gets past them."""
-        return all(self._statement(node, block, context) for node in nodes)
+        for node in nodes:
+            try:
+                if not self._statement(node, block, context):
+                    return False
+            except Unsupported as refusal:
+                note_line(refusal, node)
+                raise
+        return True
 
     def _statement(self, node: ast.stmt, block: Block, context: Context) -> bool:
         match node:

@@ -109,6 +109,20 @@ class Outside(Struct, frozen=True):
     uses: list[str] = []
 
 
+class Timing(Struct, array_like=True):
+    """One part of a task: its reader, a step, its combiner or its writer."""
+
+    name: str
+    seconds: float = 0.0
+    records: int = 0  # that went into it; 0 for a step, whose `tiers` add up to that
+    tiers: dict[str, int] = {}  # records per tier
+    reason: str = ""  # why records would go to a step's function, and not to kernels
+    line: str = ""  # the one that kept the function from compiling
+
+    def count(self, tier: str, records: int) -> None:
+        self.tiers[tier] = self.tiers.get(tier, 0) + records
+
+
 class Report(Struct):
     """The outcome of one attempt. Only an accepted attempt's counters count."""
 
@@ -122,6 +136,7 @@ class Report(Struct):
     part_records: list[int] = []  # a shuffle's records per partition
     spilled_bytes: int = 0
     tiers: dict[str, int] = {}  # records per tier: "kernels", "fused", "interpreter"
+    timings: list[Timing] = []
     counters: dict[str, int | float] = {}
     accumulated: dict[str, bytes] = {}  # pickled totals; see `core/accumulation.py`
     skipped: list[Skipped] = []

@@ -53,6 +53,9 @@ class SlowStep:
         at_task_end(functools.partial(self._abandon_after, -1))
 
     def __call__(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        return self._workspace.stopwatch.timed(self._bound.timing, lambda: self._through(batches))
+
+    def _through(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         last = self._workspace.pipeline.operators[-1]
         if self._workspace.spec.careful:
             self._answers.make = self._call_and_wait
@@ -171,7 +174,7 @@ class SlowStep:
             records = [call.argument for call in calls if call]
         made = filter(None, calls)
         self._answers.make = lambda _: next(made)
-        self._workspace.tiers["fused"] += len(records)
+        self._workspace.ran("fused", len(records))
         with self._workspace.naming_file(batch.origin.path if batch.origin else None):
             yield from interpret([self._bound], Rows(records).at(batch.origin))
 

@@ -1,9 +1,13 @@
 """A user's exception as a message with the source line and the record, and no framework frames."""
 
+import dis
 import errno
+import inspect
 import linecache
 import re
 import traceback
+from itertools import pairwise
+from types import CodeType
 from typing import Any
 
 from nbmapreduce import closures
@@ -26,6 +30,7 @@ class StepFailed(Exception):
     ) -> None:
         super().__init__(label)
         self.error = error
+        self.giver: object = None  # a function whose result was refused, so that it has no frame
         self.context = [
             f"In {label}" + ("" if record is NO_RECORD else f", on the record {brief(record)}")
         ]
@@ -58,7 +63,7 @@ def describe(raised: BaseException) -> Failure:
     """What the notebook is told of the exception that ended a task."""
     if isinstance(raised, StepFailed):
         error = raised.error
-        lines = [headline(error), *raised.context, *_user_frames(error)]
+        lines = [headline(error), *raised.context, *_shown(_frames(error) or _exits(raised.giver))]
         if isinstance(error, TypeError) and ON_DISK in raised.context[0]:
             lines.append("These values lie on disk. If a real list is needed, pass list(values).")
         if isinstance(error, StopIteration):
@@ -82,12 +87,32 @@ def describe(raised: BaseException) -> Failure:
     return Failure(kind, message, closures.dump_exception(error))  # type: ignore[arg-type]
 
 
-def _user_frames(error: BaseException) -> list[str]:
-    frames = [
-        (frame.f_code, line)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if not frame.f_code.co_filename.startswith((PACKAGE_FOLDER, "<nbmapreduce"))
-    ]
+def _is_users(code: CodeType) -> bool:
+    return not code.co_filename.startswith((PACKAGE_FOLDER, "<nbmapreduce"))
+
+
+def _frames(error: BaseException) -> list[tuple[CodeType, int]]:
+    frames = traceback.walk_tb(error.__traceback__)
+    return [(frame.f_code, line) for frame, line in frames if _is_users(frame.f_code)]
+
+
+def _exits(function: Any) -> list[tuple[CodeType, int]]:
+    """The lines on which a function yields, or else returns something."""
+    if not inspect.isroutine(function):
+        function = getattr(function, "__call__", None)  # noqa: B004 - a task class, or its instance
+    code = getattr(function, "__code__", None)
+    if code is None or not _is_users(code):
+        return []
+    wanted = "YIELD_VALUE" if code.co_flags & inspect.CO_GENERATOR else "RETURN_VALUE"
+    lines = {
+        each.positions.lineno
+        for before, each in pairwise(dis.get_instructions(code))
+        if each.opname == wanted and each.positions and before.argrepr != "None"
+    }
+    return [(code, line) for line in sorted(filter(None, lines))]
+
+
+def _shown(frames: list[tuple[CodeType, int]]) -> list[str]:
     half = SHOWN_FRAMES // 2
     lines = []
     for code, line in frames if len(frames) <= SHOWN_FRAMES else frames[:half] + frames[-half:]:

@@ -133,7 +133,7 @@ class Aggregator:
         groups, fewer = self._halver.shrink(groups, array)
         if len(fewer) == len(array):
             return self._in_python(groups, Column(fewer), self._reduce)
-        self._workspace.tiers["kernels"] += len(array) - len(fewer)
+        self._workspace.ran("kernels", len(array) - len(fewer))
         finished = (groups.sizes == 1).take(groups.codes)
         ready, rest = np.flatnonzero(finished), np.flatnonzero(~finished)
         waiting, codes = np.unique(groups.codes[rest], return_inverse=True)
@@ -144,11 +144,11 @@ class Aggregator:
         return concat(totals).take(np.argsort(np.concatenate([groups.codes[ready], waiting])))
 
     def _from_kernels(self, groups: Grouping, totals: pa.Array) -> Pairs:
-        self._workspace.tiers["kernels"] += len(groups.codes)
+        self._workspace.ran("kernels", len(groups.codes))
         return Pairs(groups.keys, Column(totals))
 
     def _in_python(self, groups: Grouping, values: Batch, fold: _FoldGroups) -> Batch:
-        self._workspace.tiers["interpreter"] += len(values)
+        self._workspace.ran("interpreter", len(values))
         results: list[Any] = []
         for lists in grouped_lists(groups, values):
             results += fold(lists, groups.keys.slice(len(results), len(results) + len(lists)))

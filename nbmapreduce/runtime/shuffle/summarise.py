@@ -31,7 +31,7 @@ class Summariser:
         )
         if partials is None:
             return self.uncombined(pairs)
-        self._workspace.tiers["kernels"] += len(pairs)
+        self._workspace.ran("kernels", len(pairs))
         if self._how.counted:
             return Pairs(groups.keys, Pairs(Column(partials), Column(pa.array(groups.sizes))))
         return Pairs(groups.keys, Column(partials))

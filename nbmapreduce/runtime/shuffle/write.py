@@ -11,12 +11,14 @@ import numpy as np
 from nbmapreduce.plan import operators as op
 from nbmapreduce.records.batch import BATCH_BYTES, Batch, Origin, Pairs, Rows, concat
 from nbmapreduce.records.copies.copying import copied_all
+from nbmapreduce.records.hashing import all_hashable
+from nbmapreduce.runtime.reporting.stopwatch import counted
 from nbmapreduce.runtime.reporting.tracing import observed
 from nbmapreduce.runtime.shuffle.combine import combined
 from nbmapreduce.runtime.shuffle.partition import partitioner_for
 from nbmapreduce.runtime.shuffle.sort import RangeRouter
 from nbmapreduce.runtime.shuffle.spill import buffered, by_number
-from nbmapreduce.runtime.steps.pairs import as_pairs
+from nbmapreduce.runtime.steps.pairs import as_pairs, blaming_last_step, good_pairs
 from nbmapreduce.runtime.workspace import Workspace
 
 
@@ -26,7 +28,10 @@ def shuffle_by_key(
     """Combine the pairs, then write each to its key's partition."""
     partition = partitioner_for(workspace, shuffle)
     map_output = _map_output(workspace, shuffle, batches)
-    for pairs in observed("combined", combined(workspace, shuffle, map_output)):
+    stopwatch = workspace.stopwatch
+    part = stopwatch.part(f"combine: {shuffle.label}") if shuffle.combine else stopwatch.current
+    buffers = stopwatch.timed(part, lambda: combined(workspace, shuffle, counted(part, map_output)))
+    for pairs in observed("combined", buffers):
         pairs = pairs.columnar()
         _scatter(workspace, pairs, partition(pairs))
         del pairs  # or it would be held while the next buffer fills
@@ -61,8 +66,10 @@ def _map_output(
 ) -> Iterator[Pairs]:
     """The records, checked to be pairs, with the first few noted for the job's widget."""
     padded = isinstance(shuffle.combine, op.Fold) and shuffle.combine.known in ("count", "none")
+    of_records = isinstance(shuffle.combine, op.Fold) and shuffle.combine.of_records
     for batch in filter(len, batches):
-        pairs = as_pairs(workspace, batch, shuffle.label, shuffle.allowance)
+        with blaming_last_step(workspace):
+            pairs = as_pairs(workspace, batch, shuffle.label, shuffle.allowance)
         if padded or not shuffle.keyed:
             workspace.sample("map output", pairs.keys if padded else pairs.values)
         else:
@@ -70,9 +77,18 @@ def _map_output(
         # Keys are hashed in Arrow. Values that only Python will touch may as well stay as they are.
         values = pairs.values if shuffle.combines_in_python else pairs.values.columnar()
         keys = pairs.keys.columnar()
+        if not of_records and _shows_a_bad_key(keys):  # now, while the records' origin is known
+            with blaming_last_step(workspace):
+                good_pairs(workspace, pairs, shuffle.label, None)
         if shuffle.combines_in_python and isinstance(keys, Rows):
             keys = Rows(copied_all(keys.rows()))  # a merge may change a value that holds its key
         yield Pairs(keys, values)
+
+
+def _shows_a_bad_key(keys: Batch) -> bool:
+    """At a glance: the first key, and the types of the others unless a column fixes them."""
+    kinds = set(map(type, keys.rows())) if isinstance(keys, Rows) else ()
+    return not all_hashable(keys.glimpse(1)) or any(kind.__hash__ is None for kind in kinds)
 
 
 def _scatter(

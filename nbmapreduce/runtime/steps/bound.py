@@ -6,16 +6,21 @@ from inspect import CO_GENERATOR
 from itertools import chain, filterfalse, islice
 from typing import Any
 
-from nbmapreduce.plan.steps import Step
+from nbmapreduce.compiler import COLUMNAR
+from nbmapreduce.core.errors import UsageError
+from nbmapreduce.plan.operators import ReadGroups
+from nbmapreduce.plan.steps import TAKES_PAIRS, Step
 from nbmapreduce.records.batch import FIRST_ROWS, Batch, batched, is_pair
 from nbmapreduce.records.copies.copying import copied
 from nbmapreduce.runtime.identity.watch import WatchedRecorder
 from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed, original, set_up
 from nbmapreduce.runtime.spool import exhausted
 from nbmapreduce.runtime.steps import contracts
-from nbmapreduce.runtime.steps.pairs import as_pairs
+from nbmapreduce.runtime.steps.pairs import as_pairs, blaming_last_step
 from nbmapreduce.runtime.steps.task_usage import keeps_nothing
 from nbmapreduce.runtime.workspace import Workspace
+
+COMBINED = "These values are partly combined: each may stand for many that one map task gave."
 
 
 class BoundStep:
@@ -23,9 +28,12 @@ class BoundStep:
 
     def __init__(self, workspace: Workspace, step: Step, name: str) -> None:
         self.step, self.workspace, self.name = step, workspace, name
+        self.timing = workspace.stopwatch.part(step.label, *_why_as_written(workspace, step))
         self._recorder = workspace.recorder(step.function, step.pure) if step.function else None
         if self._recorder and step.task_class:
+            previous = workspace.stopwatch.switch(self.timing)  # it may load a model
             self._recorder.function = set_up(self._recorder.function, step.label)
+            workspace.stopwatch.switch(previous)
         self.function: Any = self._recorder and self._recorder.function
         self.calls = 0  # counted only after a crash
 
@@ -83,7 +91,22 @@ class BoundStep:
 
     def reject(self, error: BaseException, record: object, where: str) -> None:
         """Fail the task, or count the record as skipped."""
-        self.workspace.reject(error, self.step.label, record, where, self.step.allowance)
+        step, workspace = self.step, self.workspace
+        if step.kind in TAKES_PAIRS and not is_pair(record) and not isinstance(error, StepFailed):
+            with blaming_last_step(workspace, before=step):
+                return workspace.reject(error, step.label, record, where, step.allowance)
+        try:
+            workspace.reject(error, step.label, record, where, step.allowance)
+        except StepFailed as failed:
+            if failed.error is error:
+                failed.giver = self.function if isinstance(error, UsageError) else None
+                failed.context += [COMBINED] if self._gets_combined_values() else []
+            raise
+
+    def _gets_combined_values(self) -> bool:
+        head, operators = self.workspace.pipeline.head, self.workspace.pipeline.operators
+        combined = isinstance(head, ReadGroups) and bool(head.summary or head.tried)
+        return combined and any(first is self.step for first in operators[:1])
 
     def close(self) -> Iterator[Batch]:
         """What a task class gives at the end."""
@@ -99,6 +122,17 @@ class BoundStep:
             raise
         except USER_ERRORS as error:
             raise StepFailed(original(error), label) from None
+
+
+def _why_as_written(workspace: Workspace, step: Step) -> tuple[str, str]:
+    """What a profile says if the step's function is called: a reason, and a line to blame."""
+    if not workspace.settings.compile:
+        return "Compiling is turned off.", ""
+    if step.analysis is None or step.calls:
+        return "", ""
+    if step.analysis.tier == COLUMNAR:
+        return "It compiles, but these records were too few or unsuited for kernels.", ""
+    return step.analysis.reason, step.analysis.line
 
 
 def _is_generator(function: Any) -> bool:

@@ -15,6 +15,7 @@ from nbmapreduce.records.copies.copying import IMMUTABLE
 from nbmapreduce.runtime.reporting.failures import StepFailed
 from nbmapreduce.runtime.steps.bound import BoundStep
 from nbmapreduce.runtime.steps.loop_source import MOST_STEPS, Shape, generate, one_to_one, released
+from nbmapreduce.runtime.steps.loop_timer import LoopTimer
 from nbmapreduce.runtime.steps.pairs import locate
 
 ENOUGH_TO_WEIGH = 32  # records, from which the size of a batch can be told
@@ -27,6 +28,7 @@ class Loop:
         self._steps, self._rest = steps[:MOST_STEPS], steps[MOST_STEPS:]
         self._first, self._workspace = steps[0].step, steps[0].workspace
         self._shapes = tuple(map(_shape, self._steps))
+        self._timer = LoopTimer(self._steps)
         self._expands = any(shape.kind in EXPANDS for shape in self._shapes)
         grows = any(shape.kind != "filter" for shape in self._shapes)
         self._rows = FIRST_ROWS if grows else MAX_ROWS
@@ -39,6 +41,7 @@ class Loop:
                 yield from tail.run(output)
             return
         self._workspace.tiers["fused"] += len(batch) * len(self._steps)
+        self._steps[0].timing.count("fused", len(batch))
         start = 0
         while start < len(batch):
             piece = batch.part(start, len(batch) if self._expands else start + self._rows)
@@ -112,16 +115,22 @@ class Loop:
         loop = generate(shapes, halves, tuple(columns))
         path = shown.origin.path if shown.origin else ""
         records = _records(batch, halves, columns)
-        running = loop.run(records, self._steps, path, first, second, starts, self._rows, failed)
+        timer = self._timer
+        timer.begin(len(batch))
+        running = loop.run(
+            records, self._steps, timer.calls, path, first, second, starts, self._rows, failed
+        )
         limit: Any = None
         failure, finished = None, False
         while not finished:
+            timer.resume(self._rows if self._expands else len(batch))
             try:
                 running.send(limit)
             except StopIteration:
                 finished = True
             except StepFailed as error:
                 failure, finished = error, True
+            timer.pause(len(first))
             output: Batch = Rows(first if finished else first.copy())
             if loop.gives_pairs:
                 uniform = len(second) < len(first)

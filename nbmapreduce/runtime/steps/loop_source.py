@@ -58,9 +58,9 @@ def released(records: list[Any]) -> Iterator[Any]:
 def generate(shapes: tuple[Shape, ...], halves: bool, fields: tuple[str, ...]) -> Generated:
     """The input is records, or else `halves` of pairs, or the values of a dict's `fields`."""
     writer = _Writer(halves, len(shapes) - 1)
-    numbers = range(len(shapes))
-    writer.open("def loop(records, steps, path, first, second, starts, left, failed, type=type):")
-    writer.line("; ".join(f"call{n} = steps[{n}].call" for n in numbers))
+    parameters = "records, steps, calls, path, first, second, starts, left, failed, type=type"
+    writer.open(f"def loop({parameters}):")
+    writer.line(writer.take_calls)
     writer.line("same = VARIED")
     setup = len(writer.lines) - 1
     names = [f"field{n}" for n in range(len(fields))]
@@ -90,6 +90,7 @@ def _indented(lines: list[str]) -> list[str]:
 class _Writer:
     def __init__(self, halves: bool, last: int) -> None:
         self.checks = 0
+        self.take_calls = "".join(f"call{n}, " for n in range(last + 1)) + "= calls"
         self._innermost = 0  # the line of the innermost loop, if that may run over a list
         self._last, self._in_last = last, False
         self._unfixed = False  # the last pair's value is yet to be fixed
@@ -207,7 +208,7 @@ class _Writer:
         self.open(f"for {v if shape.kind == 'flat_map_values' else self.target} in given:")
         # Counted here and not at the output, where a later filter might let nothing arrive.
         self.line("left -= 1")
-        self.line("if left < 0: left = yield; same = VARIED")
+        self.line(f"if left < 0: left = yield; same = VARIED; {self.take_calls}")
         if shape.kind == "flat_map_values":
             self.line(f"{k} = {key}")
             self.halves = True

@@ -1,7 +1,7 @@
 """Runs neighbouring steps in the fastest tier that gives Python's answer."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, takewhile
 
 from nbmapreduce import compiler
 from nbmapreduce.closures import at_task_end
@@ -46,11 +46,20 @@ class StepRun:
         if workspace.settings.compile and not self._on_reference:
             functions = [bound.function for bound in self._steps]
             self.fast = TierChooser(
-                steps, functions, self._as_written, workspace.tiers, self._is_edited
+                steps, functions, self._as_written, self._enter, workspace.ran, self._is_edited
             )
             at_task_end(lambda: setattr(self, "fast", None))  # the two refer to each other
 
     def __call__(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        return self._timed(lambda: self._through(batches))
+
+    def _timed(self, start: Callable[[], Iterable[Batch]]) -> Iterator[Batch]:
+        return self._workspace.stopwatch.timed(self._steps[0].timing, start)
+
+    def _enter(self, index: int) -> None:
+        self._workspace.stopwatch.switch(self._steps[index].timing)
+
+    def _through(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in batches:
             yield from self.run(batch)
         yield from self._steps[0].close()  # a task class is always alone in its run
@@ -90,12 +99,14 @@ class StepRun:
         )
 
     def whole(self, batch: Batch) -> Batch:
-        return concat([output for piece in batch.pieces() for output in self.run(piece)])
+        return concat([*self._timed(lambda: chain.from_iterable(map(self.run, batch.pieces())))])
 
     def _as_written(self, start: int, stop: int, batch: Batch) -> Iterator[Batch]:
         steps = self._steps[start:stop]
         if self._on_reference:
             self._workspace.tiers["interpreter"] += len(batch) * len(steps)
+            for step in steps:
+                step.timing.count("interpreter", len(batch))
             return interpret(steps, batch)
         if (start, stop) not in self._loops:
             self._loops[start, stop] = Loop(steps)

@@ -1,7 +1,6 @@
 """Choosing, for each step and batch of a task, between columns and the function itself."""
 
 import functools
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +24,7 @@ class TierChooser:
     """A run of consecutive steps, for the length of a task.
 
     `as_written(start, stop, batch)` calls the functions of those steps, record by record.
+    `enter(index)` has time count towards a step, and `ran(tier, records)` counts its records.
     `edited` says of each step whether a later function in the task may change what it gives.
     """
 
@@ -33,11 +33,12 @@ class TierChooser:
         steps: Sequence[Step],
         functions: Sequence[Any],
         as_written: AsWritten,
-        tiers: Counter[str],
+        enter: Callable[[int], object],
+        ran: Callable[[str, int], None],
         edited: Callable[[Step], bool],
     ) -> None:
         self._steps, self._functions = steps, functions
-        self._call, self._tiers, self._edited = as_written, tiers, edited
+        self._call, self._enter, self._ran, self._edited = as_written, enter, ran, edited
         self._forced = forced_tier()
         self._facts: list[Analysis] = [s.analysis or Analysis("fused", "") for s in steps]
         self._given_up: set[int] = set()  # steps for which columns proved a loss
@@ -83,6 +84,7 @@ class TierChooser:
         if index == len(self._steps):
             yield batch
             return
+        self._enter(index)
         large = self._forced or len(batch) >= FEWEST_RECORDS or batch.memory() >= FEWEST_BYTES
         if large and self._on_columns(index):
             from nbmapreduce.compiler.execute.columnar import VectorBatch
@@ -109,6 +111,7 @@ class TierChooser:
             return
         start = 0
         while start < len(records):
+            self._enter(index)
             compiled = self._on_columns(index)
             part = records.part(start, start + (compiled.rows if compiled else len(records)))
             result = compiled.attempt(part) if compiled else None
@@ -119,7 +122,7 @@ class TierChooser:
                 for batch in part.batches(columnar=bool(self._facts[index].fields)):
                     yield from self._as_written(index, batch)
                 continue
-            self._tiers[COLUMNAR] += len(part) - len(result.rejected)
+            self._ran(COLUMNAR, len(part) - len(result.rejected))
             for output in filter(len, self._completed(index, part, result)):
                 yield from self._from_vectors(index + 1, output)
 
