@@ -18,6 +18,7 @@ class Options:
     reuse: bool = True
     timeout: float | None = None
     combiner_passes: int | None = None  # forced by `mr.check`; None leaves it to the task
+    call_seconds: float | None = None  # `mr.check`'s limit on one call of a user's function
     job_name: str | None = None  # set by a magic or a command; None names a job after its action
 
 

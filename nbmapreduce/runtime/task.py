@@ -20,6 +20,7 @@ from nbmapreduce.runtime.output import write_output
 from nbmapreduce.runtime.pipeline import records_of
 from nbmapreduce.runtime.reporting import printing
 from nbmapreduce.runtime.reporting.failures import StepFailed, describe
+from nbmapreduce.runtime.watchdog import calls_limited_to
 from nbmapreduce.runtime.workspace import Interrupted, Workspace
 from nbmapreduce.settings import process
 from nbmapreduce.settings.step import Declared, StepSettings, module_values
@@ -87,6 +88,7 @@ def _execute(
     token = running_task.set(workspace.context)
     try:
         with (
+            calls_limited_to(settings.call_seconds),
             process.applied(spec.job, notebook, module_values(steps), host.owns_process),
             outside.watched(host.scratch, workspace.report, workspace.context),
             workspace.draws.routed(),

@@ -180,9 +180,9 @@ def _listing(extra: list[Any], missing: list[Any], got: Sequence[Any]) -> list[s
         for record in missing
         if (key := _key(record)) in wrong
     ]
-    lines = _section("Wrong values", values)
+    lines = section("Wrong values", values)
     for title, records in (("Missing", missing), ("Not expected", extra)):
-        lines += _section(title, [brief(r) for r in records if _key(r) not in wrong])
+        lines += section(title, [brief(r) for r in records if _key(r) not in wrong])
     repeated = next((r for r in extra if (key := _key(r)) and times[key] > 1 == wanted[key]), None)
     if repeated:
         lines.append(
@@ -195,6 +195,6 @@ def _listing(extra: list[Any], missing: list[Any], got: Sequence[Any]) -> list[s
     return lines
 
 
-def _section(title: str, items: list[str]) -> list[str]:
-    more = [f"... and {len(items) - SHOWN:,} more"] * (len(items) > SHOWN)
-    return [f"{title}:", *(f"  {item}" for item in items[:SHOWN] + more)] if items else []
+def section(title: str, items: list[str], shown: int = SHOWN) -> list[str]:
+    more = [f"... and {len(items) - shown:,} more"] * (len(items) > shown)
+    return [f"{title}:", *(f"  {item}" for item in items[:shown] + more)] if items else []

@@ -25,6 +25,7 @@ def job_settings(name: str) -> JobSettings:
         folder=working_folder(),
         compile=options.compile,
         combiner_passes=options.combiner_passes,
+        call_seconds=options.call_seconds,
         check_merges=options.check_merges,
         log_level=logging.getLogger().level,
         watched=options.progress and "IPython" in sys.modules,

@@ -83,8 +83,11 @@ class Combining:
             records += _records(reducer.close())
         return records
 
+    def combined(self, key: Any, values: list[Any]) -> list[Any]:
+        return [value for _, value in _records(self._combiner(key, values))]
+
     def in_parts(self, key: Any, parts: list[list[Any]]) -> Any:
-        combined = [value for part in parts for _, value in _records(self._combiner(key, part))]
+        combined = [value for part in parts for value in self.combined(key, part)]
         return self.in_one_go(key, combined) if combined else []
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nbmapreduce.plan.operators import Summarise
 from nbmapreduce.plan.steps import Step
-from nbmapreduce.records.batch import Pairs, Rows, is_pair
+from nbmapreduce.records.batch import Pairs, Rows, concat_pairs, is_pair
 from nbmapreduce.records.copies.copying import copied
 from nbmapreduce.records.copies.sharing import shared
 from nbmapreduce.records.grouping import group_keys
@@ -27,13 +27,19 @@ def users_combiner(workspace: Workspace, step: Step, trial: Trial) -> Callable[[
     passes = workspace.settings.combiner_passes
     summarises = step.aggregate and workspace.settings.compile
 
+    def once(pairs: Pairs) -> Pairs:
+        if summarises:  # it cannot tell a key's values from a list of their one aggregate
+            pairs = Summariser(workspace, Summarise(step.aggregate, counted=False)).start(pairs)
+        return _call_combiner(workspace, combiner, pairs)
+
     def combine(pairs: Pairs) -> Pairs:
         trial.on_pairs(pairs)
-        for _ in range(1 if passes is None else passes):
-            if summarises:  # it cannot tell a key's values from a list of their one aggregate
-                pairs = Summariser(workspace, Summarise(step.aggregate, counted=False)).start(pairs)
-            pairs = _call_combiner(workspace, combiner, pairs)
-        return pairs
+        # Early passes each see a share, so that later ones have several of their outputs to merge.
+        for shares in range(passes or 0, 1, -1):
+            if size := -(-len(pairs) // shares):
+                starts = range(0, len(pairs), size)
+                pairs = concat_pairs([once(pairs.slice(at, at + size)) for at in starts])
+        return pairs if passes == 0 else once(pairs)
 
     return combine
 

@@ -1,6 +1,8 @@
+import contextlib
 import dataclasses
 import operator
 import random
+import re
 import sys
 
 import numpy as np
@@ -8,6 +10,7 @@ import pandas as pd
 import pytest
 
 import nbmapreduce as mr
+from nbmapreduce.api.check import runs
 from nbmapreduce.api.check.check import CheckFailed
 from nbmapreduce.api.check.differences import Comparer
 
@@ -103,7 +106,7 @@ def test_lines_keep_their_files(executor, tmp_path, monkeypatch):
         (lambda data: sys.exit(0), "SystemExit"),
         (lambda data: mr.from_items(MARKS).reduce_by_key(operator.add), "never read the Dataset"),
         (lambda data: data.map(lambda pair: pair[2]), r"(?s)IndexError.*\('a', 1\)"),
-        (lambda data: data.mapp(len), r"(?s)AttributeError.*data.mapp\(len\)"),
+        (lambda data: data.mapp(len), r"(?s)Did you mean map.*data.mapp\(len\)"),
         (lambda data: data, "The key 'a' is in 4 records"),
         (lambda data: data.reduce_by_key(operator.add).map(list), "type list, where tuple"),
         (lambda data: data.filter(lambda pair: False), r"got 0.\nMissing:\n  \('a', 16\)"),
@@ -123,6 +126,48 @@ def test_an_endless_mapper_runs_out_of_time(executor):
     with pytest.raises(CheckFailed, match="within 0.2 seconds"):
         mr.check(lambda data: data.map(spin), [1], [1], timeout=0.2)
     assert mr.from_items([1, 2]).sum() == 3
+
+
+def never_down(n):
+    while n != 0:
+        n = n - 2
+
+
+def swallowing(n):
+    while True:
+        with contextlib.suppress(ValueError):
+            int("x")
+
+
+def pouring(n):
+    while True:
+        yield n
+
+
+@pytest.mark.parametrize(
+    "job, line",
+    [
+        (lambda data: data.map(never_down), "(?s)on the record 1.*in never_down\n +(while|n =)"),
+        (lambda data: data.map(swallowing), "in swallowing"),
+        (lambda data: data.flat_map(pouring).filter(lambda n: False), "in pouring"),
+        (lambda data: never_down(1), "in never_down\n +(while|n =)"),
+    ],
+)
+def test_an_endless_loop_is_named_long_before_the_timeout(executor, monkeypatch, job, line):
+    monkeypatch.setattr(runs, "CALL_SECONDS", 0.1)
+    with pytest.raises(CheckFailed, match="within 0.1 seconds") as failure:
+        mr.check(job, [2, 1], [])
+    assert re.search(line, str(failure.value))
+
+
+def test_endless_rounds_are_named(inline, monkeypatch):
+    def job(data):
+        while True:
+            mr.from_items([1]).count()
+
+    monkeypatch.setattr(runs, "DECLARING_SECONDS", 0.1)
+    with pytest.raises(CheckFailed, match=r"(?s)test_check.py\", line \d+, in job.*never ends"):
+        mr.check(job, [1], [1], max_rounds=1)
 
 
 def test_an_endless_job_function_runs_out_of_time(inline):

@@ -1,0 +1,95 @@
+"""What a job costs in rounds, communication and load, against an exercise's limits."""
+
+import dataclasses
+from itertools import zip_longest
+from typing import NamedTuple
+
+from nbmapreduce.api.check.runs import Run
+from nbmapreduce.core.brief import brief
+from nbmapreduce.core.errors import UsageError
+from nbmapreduce.views.text import plural
+
+
+class Costs(NamedTuple):
+    records: int  # of the input
+    rounds: int  # the longest chain of shuffles
+    shuffled: int  # records, over all shuffles
+    load: int  # the most records that a shuffle brings to one task
+    merged: int  # records that combining saved
+
+    def __str__(self) -> str:
+        if not self.rounds:
+            return "It needs no shuffle."
+        return (
+            f"It takes {plural(self.rounds, 'round')}, and shuffles "
+            f"{plural(self.shuffled, 'record')} for an input of {self.records:,}."
+        )
+
+
+def costs_of(run: Run) -> Costs:
+    stages = {stage.id: stage for stage in run.stages}
+    rounds: dict[str, int] = {}
+    load = 0
+    for stage in run.stages:  # each comes after its inputs
+        before = (rounds.get(link.source, 0) + link.shuffles for link in stage.links)
+        rounds[stage.id] = max(before, default=0)
+        senders = [stages[k.source] for k in stage.links if k.shuffles and k.source in stages]
+        parts = zip_longest(*(sender.part_records for sender in senders), fillvalue=0)
+        load = max([load, *map(sum, parts)])
+    shuffled = sum(sum(stage.part_records) for stage in run.stages)
+    merged = sum(s.records_before_combine - s.records_after_combine for s in run.stages)
+    return Costs(len(run.records), max(rounds.values(), default=0), shuffled, load, merged)
+
+
+@dataclasses.dataclass(frozen=True)
+class Limits:
+    max_shuffled: float | None
+    max_rounds: int | None
+    max_load: float | None
+
+    def __post_init__(self) -> None:
+        for name, limit in vars(self).items():
+            if limit is not None and not (isinstance(limit, int | float) and limit >= 0):
+                raise UsageError(f"{name} is a number from 0 up, or None, not {brief(limit)}.")
+
+    def __bool__(self) -> bool:
+        return any(limit is not None for limit in vars(self).values())
+
+    def excess(self, run: Run) -> tuple[str, str] | None:
+        """The first limit that the run passes, and what to do about it."""
+        costs = costs_of(run)
+        of_input = f"for an input of {costs.records:,}. The limit is"
+        if self.max_rounds is not None and costs.rounds > self.max_rounds:
+            return (
+                f"it takes {plural(costs.rounds, 'round')}. The limit is {self.max_rounds}.",
+                "Each reducer, sort, distinct or other step by key is a round: a shuffle that "
+                "must end before the next can start. See which one the job can do without.",
+            )
+        if self.max_shuffled is not None and costs.shuffled > self.max_shuffled * costs.records:
+            return (
+                f"it shuffles {plural(costs.shuffled, 'record')} {of_input} "
+                f"{self.max_shuffled:g} for each input record.",
+                _ways_to_shuffle_less(run, costs, self.max_shuffled),
+            )
+        if self.max_load is not None and costs.load > self.max_load * costs.records:
+            return (
+                f"one reduce task gets {plural(costs.load, 'record')} {of_input} "
+                f"{self.max_load:g} for each input record.",
+                "The other tasks would wait for that one. "
+                + (
+                    "Have the partitioner give each task about the same share."
+                    if any(group.partitioner for group in run.groups)
+                    else "All of a key's values go to one task, so spread them over more keys."
+                ),
+            )
+        return None
+
+
+def _ways_to_shuffle_less(run: Run, costs: Costs, limit: float) -> str:
+    if costs.merged:
+        return f"Combining saves {plural(costs.merged, 'record')} already, so yield fewer pairs."
+    if any(group.tried for group in run.groups):
+        return "The combiner merges nothing. Have it yield one value for each key."
+    if limit < 1:  # even one pair for each record is too many
+        return "Every pair travels. To merge a key's values before that, give the job a combiner."
+    return "Every pair travels, unless it can be merged with others first. Yield fewer pairs."
