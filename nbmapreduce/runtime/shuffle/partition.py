@@ -52,8 +52,8 @@ def _by_users_function(workspace: Workspace, shuffle: op.ShuffleByKey) -> Partit
             number = partitioner(key, count)
             if not hasattr(number, "__index__") or not 0 <= number < count:
                 raise UsageError(
-                    f"The partitioner returned {brief(number)}, but it must give an int in "
-                    f"range({count}): the first partition is 0, and the last is {count - 1}."
+                    f"The partitioner returned {brief(number)}, but it must give a whole "
+                    f"number in range({count}): the partitions are 0 to {count - 1}."
                 )
             return operator.index(number)
         except USER_ERRORS as error:
