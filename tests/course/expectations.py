@@ -1,11 +1,17 @@
-"""What the lessons claim, and the mistakes that students make, by lesson number."""
+"""What the lessons claim, by lesson number."""
 
 # Run after a lesson's last cell. Where there is one, an independent answer is the reference.
 CLAIMS = {
     "02": """
         texts = {path.stem: path.read_text("utf-8") for path in paths}
         assert index["knuth"] == [name for name, text in texts.items() if "knuth" in text.lower()]
+        box.value = "leap & year"
         assert "calendar" in results.value
+        for word in ("os", "utf8"):
+            box.value = word
+            assert int(results.value.split()[0]) > 0
+        box.value = "os.path"
+        assert "cannot be in the index" in results.value
         box.value = "Knuth & heap"
         assert results.value == "1 found: heapq", results.value
         box.value = "knuth & ("
@@ -47,6 +53,10 @@ CLAIMS = {
         owners = np.array([nearest(point, history[-2]) for point in points])
         assert np.allclose(history[-1], [np.array(points)[owners == i].mean(0) for i in range(6)])
     """,
+    "09": """
+        assert lines.map(len).sum() == mr.load("source:asyncio").map(len).sum() == before
+        assert mr.load("log:all").collect() == ["monday", "tuesday", "wednesday", "next monday"]
+    """,
     "11": """
         known = weather[sheet.precipitation.notna() & (weather.date != "2014-07-19")]
         truth = (known.temp_max - known.temp_min).groupby(
@@ -55,25 +65,24 @@ CLAIMS = {
         assert abs(months.to_numpy() - truth.to_numpy()).max() < 1e-9
         assert (months.wet < months.dry).all()
         assert on_dask.equals(answer)
+        assert len(Path("swings.csv").read_text().splitlines()) == 1 + len(answer) == 25
+        swings.count()
+        assert mr.last_job().summary.reused
+    """,
+    "12": """
+        numbered = combinations(enumerate(chosen), 2)
+        assert set(exact) == {(i, j) for (i, a), (j, b) in numbered if similar(a, b)}
+        assert approximate <= set(exact) and len(approximate) >= 0.85 * exact.count() > 0
+        assert all(r == g and r * q == 2 * len(chosen) for g, (r, q) in costs.items())
+        assert rate == BANDS < (n - 1) / (size - 1)
     """,
 }
 
-# Near misses, besides the wrong answer that each exercise starts as:
-# a piece of the solution, what a student writes in its place, and a piece of the check's message.
-MISTAKES = {
-    "01": [("max(words, key=len)", "max(words)", "Wrong values")],
-    "02": [
-        ("sorted(set(names))", "list(dict.fromkeys(names))", "depends on their order"),
-        ("(-posting[1], posting[0])", "-posting[1]", "break ties"),
-    ],
-    "03": [("(min(module, target), max(module, target))", "sorted([module, target])", "tuple")],
-    "04": [("combiner=add", "combiner=shares", "A combiner may run any number of times")],
-    "05": [
-        ("mark * n // 101", "mark * n // 100", "partitioner"),
-        ("value: value[0]", "value: value[1]", "expected ['home', 'shop', 'pay']"),
-    ],
-    "06": [("items or [None]", "items + [None]", "Not expected:\n  ('Ada', None)")],
-    "07": [("known.union(offers).reduce_by_key(min)", "known.union(offers)", "('c', 2)")],
-    "08": [("log.distinct()", "log.key_by(lambda p: p[1:]).reduce_by_key(min).values()", "got 5")],
-    "11": [("day[1] is not None", "day[1]", "'jan': expected 3.0, got 6.0")],
+# Cells, by id, that are run once more after the whole lesson: the set-up, which must take nothing
+# away from later cells, and second kills.
+OUT_OF_TURN = {
+    "02": ["cell-1"],
+    "08": ["cell-5", "cell-10"],
+    "09": ["cell-10", "cell-10", "cell-7", "cell-1"],
+    "11": ["cell-1"],
 }

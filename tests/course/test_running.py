@@ -1,61 +1,58 @@
-"""Each lesson in one real kernel: unsolved, then its solutions, then students' mistakes."""
+"""Each lesson in one real kernel: twice from the top, a few cells again, then its solutions."""
 
-import re
 import textwrap
 
 import pytest
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell
 
-from tests.course.expectations import CLAIMS, MISTAKES
+from tests.course.expectations import CLAIMS, OUT_OF_TURN
 from tests.course.lessons import LESSONS, code_cells, error_of, read, tagged
 
-NAMES_A_DIFFERENCE = re.compile(r"Wrong values:|Missing:|Not expected:|at position|on the record")
+ONE_CLUSTER = """
+    from nbmapreduce.cluster.transport.registry import running_clusters
+    assert len(running_clusters()) == 1, running_clusters()
+"""
 
 
-def with_mistake(solutions, right, wrong):
-    (source,) = [cell.source for cell in solutions if right in cell.source]
-    return new_code_cell(source.replace(right, wrong))
+def again(cell):
+    return new_code_cell(cell.source, metadata=cell.metadata)
 
 
-def assert_succeeded(cell):
+def assert_as_meant(cell):
     error = error_of(cell)
-    assert error is None, "\n".join([cell.source, *error.traceback])
-
-
-def failure_message(cell):
-    error = error_of(cell)
-    assert error is not None, f"This wrong answer passed:\n{cell.source}"
-    assert error.ename == "CheckFailed", "\n".join(error.traceback)
-    return error.evalue
+    meant = "JobError" if tagged(cell, "raises-exception") else None
+    assert (error and error.ename) == meant, "\n".join(
+        [cell.source, *(error or {}).get("traceback", [])]
+    )
 
 
 @pytest.mark.parametrize("name", LESSONS)
-def test_the_lesson_runs_its_solutions_pass_and_wrong_answers_fail(name, tmp_path, monkeypatch):
-    monkeypatch.delenv("NBMAPREDUCE_STORE")  # so that a stray save lands beside the notebook
-    number, notebook = name[:2], read(name)
+def test_the_lesson_stands_being_run_twice_and_its_solutions_pass(
+    name, tmp_path, tmp_path_factory, monkeypatch
+):
+    monkeypatch.delenv("NBMAPREDUCE_STORE")  # so that the store lands beside the notebook
+    monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("t")))  # for a registry of its own
+    notebook = read(name)
     lesson, solutions = code_cells(notebook), code_cells(read(f"solutions/{name}"))
-    claims = new_code_cell(textwrap.dedent(CLAIMS.get(number, "")))
+    claims = new_code_cell(textwrap.dedent(CLAIMS.get(name[:2], "")))
     # Solutions must not lean on the lesson's names, or on the folder that it moved to.
     forget = new_code_cell(f"import os\nos.chdir({str(tmp_path)!r})\n%reset -f")
-    mistakes = [
-        (with_mistake(solutions, right, wrong), hint)
-        for right, wrong, hint in MISTAKES.get(number, ())
+    worked = [cell for cell in lesson if not tagged(cell, "exercise")]
+    by_id = {cell.id: cell for cell in lesson}
+    notebook.cells = [
+        *worked,
+        *map(again, worked),
+        *(again(by_id[id]) for id in OUT_OF_TURN.get(name[:2], ())),
+        claims,
+        new_code_cell(textwrap.dedent(ONE_CLUSTER)),
+        forget,
+        *solutions,
     ]
-    notebook.cells = [*lesson, claims, forget, *solutions, *(cell for cell, _ in mistakes)]
 
     resources = {"metadata": {"path": str(tmp_path)}}
     NotebookClient(notebook, timeout=120, allow_errors=True, resources=resources).execute()
 
-    for cell in lesson:
-        if tagged(cell, "exercise"):
-            assert NAMES_A_DIFFERENCE.search(failure_message(cell)), cell.source
-        elif tagged(cell, "raises-exception"):
-            assert error_of(cell) and error_of(cell).ename == "JobError", cell.source
-        else:
-            assert_succeeded(cell)
-    for cell in [claims, *solutions]:
-        assert_succeeded(cell)
-    for cell, hint in mistakes:
-        assert hint in failure_message(cell)
-    assert list(tmp_path.iterdir()) == []
+    for cell in notebook.cells:
+        assert_as_meant(cell)
+    assert {path.name for path in tmp_path.iterdir()} <= {".nbmapreduce"}

@@ -6,7 +6,7 @@ import re
 import nbformat
 import pytest
 
-from tests.course.expectations import CLAIMS, MISTAKES
+from tests.course.expectations import CLAIMS
 from tests.course.lessons import (
     COURSE,
     LESSONS,
@@ -28,7 +28,7 @@ def relative_links(text):
 
 def test_every_lesson_has_solutions_and_a_place_in_the_syllabus():
     assert [f"solutions/{name}" for name in LESSONS] == SOLUTIONS
-    assert {*CLAIMS, *MISTAKES} <= {name[:2] for name in LESSONS}
+    assert set(CLAIMS) <= {name[:2] for name in LESSONS}
     links = relative_links((COURSE / "README.md").read_text("utf-8"))
     assert [link for link in links if link.endswith(".ipynb")] == LESSONS
     assert all((COURSE / link).exists() for link in links)
