@@ -1,6 +1,7 @@
 """A batch of records, held in whichever form its producer had, and converted only on demand."""
 
 import dataclasses
+import functools
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -222,6 +223,42 @@ class Column(Batch):
         return [None if items is None else codec.decode(items[:GLIMPSED_ITEMS]) for items in lists]
 
 
+class TextSpans(Column):
+    """Strings that still lie in the text that they were cut from. Grouping reads them there."""
+
+    def __init__(self, data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> None:
+        self.data, self.starts, self.sizes = data, starts, sizes
+
+    @classmethod
+    def joined(cls, pieces: "list[TextSpans]") -> "TextSpans":
+        starts, row, shift = np.empty(sum(map(len, pieces)), np.int32), 0, 0
+        for piece in pieces:
+            np.add(piece.starts, shift, out=starts[row : row + len(piece)], casting="unsafe")
+            row, shift = row + len(piece), shift + len(piece.data)
+        data = np.concatenate([piece.data for piece in pieces])
+        return cls(data, starts, np.concatenate([piece.sizes for piece in pieces]))
+
+    @functools.cached_property
+    def _array(self) -> pa.Array:
+        return self.strings(np.s_[:])
+
+    def strings(self, rows: np.ndarray | slice) -> pa.Array:
+        starts = self.starts[rows]
+        return codec.text_of_spans(self.data, starts, starts + self.sizes[rows])
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def slice(self, start: int, stop: int) -> Batch:
+        return Column(self.strings(np.s_[start:stop]))
+
+    def memory(self) -> int:
+        return self.data.nbytes + self.starts.nbytes + self.sizes.nbytes
+
+    def is_integers(self) -> bool:
+        return False
+
+
 class Repeated(Batch):
     """One immutable value, many times: the ones of a job that counts."""
 
@@ -327,6 +364,8 @@ def concat(batches: Iterable[Batch]) -> Batch:
     forms = set(map(type, batches))
     if forms == {Pairs}:
         return concat_pairs(cast(list[Pairs], batches))
+    if forms == {TextSpans} and sum(batch.memory() for batch in batches) < 1 << 31:
+        return TextSpans.joined(cast(list[TextSpans], batches))
     if forms == {Repeated}:
         runs = cast(list[Repeated], batches)
         if all(run.value is runs[0].value for run in runs):

@@ -300,6 +300,16 @@ def text_array(offsets: np.ndarray, data: Any) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
 
 
+def text_of_spans(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
+    """A string array of copies of these spans, which may overlap."""
+    # Arrow copies every second value of an array whose others, the gaps, it never reads.
+    offsets = np.empty(2 * len(starts) + 2, np.int32)
+    offsets[0], offsets[-1] = 0, min(2 * (ends.sum() - starts.sum()), len(data))
+    offsets[1:-1:2], offsets[2:-1:2] = starts, ends
+    wanted = pa.array(np.arange(1, 2 * len(starts), 2, dtype=np.int32))
+    return text_array(offsets, data).take(wanted)
+
+
 def text_offsets(array: pa.Array) -> np.ndarray:
     """Where a string array's values start and end in its data. A slice's need not start at 0."""
     return np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, 4 * array.offset)

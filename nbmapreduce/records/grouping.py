@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from nbmapreduce.records import codec, short_text
-from nbmapreduce.records.batch import Batch, Column, Rows
+from nbmapreduce.records.batch import Batch, Column, Rows, TextSpans
 from nbmapreduce.records.hashing import compared_fields, equality_of, stable_hash
 
 _ALWAYS_KEYS = {str, int, bytes, bool, type(None)}
 _ANY_NAN = object()
 MANY = 8192  # fewer values are not worth a choice of method
+MANY_TEXTS = 160_000  # Arrow's table is the quicker one while it fits the CPU's cache
 DENSE = 4  # integers that span less than this many times their count are indexed, not hashed
 
 Codes = tuple[np.ndarray, int]  # numbers from zero, equal where the keys are, and a bound on them
@@ -68,6 +69,9 @@ def _sorted_with_positions(codes: np.ndarray, bits: int) -> np.ndarray:
 
 def group_keys(keys: Batch) -> Grouping:
     """Groups are numbered in an order that depends on the keys alone. Refuses what is no key."""
+    if isinstance(keys, TextSpans) and len(keys) >= MANY and _is_mostly_short(keys):
+        codes, distinct = _encode_text(keys)
+        return Grouping(codes, Column(distinct))
     array = keys.worthwhile_native()
     if array is not None and is_numpy_integers(array):
         codes, distinct = _encode(array.field(0))
@@ -97,11 +101,11 @@ def _encode(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
             if highest - lowest < DENSE * len(numbers):
                 codes, distinct = _number_dense(numbers - lowest, highest - lowest + 1)
                 return codes, pa.array(distinct + lowest)
-        elif array.type == pa.string() and _has_many_values(array):
+        elif array.type == pa.string() and len(array) >= MANY_TEXTS:
             offsets = codec.text_offsets(array)
-            sizes = np.diff(offsets)
-            if np.count_nonzero(sizes > short_text.LONGEST) < len(array) // 4:
-                return _encode_text(array, offsets[:-1], sizes)
+            data = np.frombuffer(array.buffers()[2] or b"", np.uint8)
+            if _is_mostly_short(texts := TextSpans(data, offsets[:-1], np.diff(offsets))):
+                return _encode_text(texts)
     return _encode_in_arrow(array)
 
 
@@ -144,25 +148,16 @@ def sorted_runs(codes: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
     return order, starts
 
 
-def _has_many_values(array: pa.Array) -> bool:
-    """Arrow's table is the quicker one while it fits the CPU's cache, or if nothing repeats."""
-    sample = 4 * MANY
-    return len(array) > 5 * sample and 0.2 < len(array[:sample].unique()) / sample < 0.9
+def _is_mostly_short(texts: TextSpans) -> bool:
+    sample = texts.sizes[:: len(texts) // 1024 | 1]
+    return int(np.count_nonzero(sample > short_text.LONGEST)) < len(sample) // 4
 
 
-def _encode_text(
-    array: pa.Array, starts: np.ndarray, sizes: np.ndarray
-) -> tuple[np.ndarray, pa.Array]:
-    long = np.flatnonzero(sizes > short_text.LONGEST)
-    if not len(long):
-        codes, rows = short_text.number_short(array, starts, sizes)
-        return codes, array.take(pa.array(rows))
-    short = np.flatnonzero(sizes <= short_text.LONGEST)
-    codes = np.empty(len(array), np.int32)
-    codes[short], rows = short_text.number_short(array, starts[short], sizes[short])
-    long_codes, long_values = _encode_in_arrow(array.take(pa.array(long)))
-    codes[long] = long_codes + len(rows)
-    return codes, pa.concat_arrays([array.take(pa.array(short[rows])), long_values])
+def _encode_text(texts: TextSpans) -> tuple[np.ndarray, pa.Array]:
+    codes, rows, others = short_text.number_short(texts.data, texts.starts, texts.sizes)
+    other_codes, other_values = _encode_in_arrow(texts.strings(others))
+    codes[others] = other_codes + len(rows)
+    return codes, pa.concat_arrays([texts.strings(rows), other_values])
 
 
 def first_rows(codes: np.ndarray, groups: int) -> np.ndarray:

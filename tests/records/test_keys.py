@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbmapreduce.records import codec
-from nbmapreduce.records.batch import FEW, Column, Rows
+from nbmapreduce.records.batch import FEW, Column, Rows, TextSpans, concat
 from nbmapreduce.records.grouping import group_keys
 from nbmapreduce.records.hashing import hash_keys, stable_hash
 from nbmapreduce.records.order import Order, order_key
@@ -63,6 +63,22 @@ def test_many_keys_group_exactly(longest, as_tuples):
     groups = group_keys(Column(codec.encode_native(keys)[3:]))
     assert len(groups.keys) == len(set(keys[3:]))
     assert groups.keys.take(groups.codes).rows() == keys[3:]
+
+
+def test_spans_group_where_they_lie():
+    rng = random.Random(0)
+    words = ["".join(rng.choices("\x00aé", k=rng.randint(0, 9))) for _ in range(9000)]
+    pieces, keys = [], []
+    for _ in range(2):
+        some = rng.choices(words, k=20_000)
+        sizes = np.array([len(word.encode()) for word in some])
+        data, starts = np.frombuffer(" ".join(some).encode(), np.uint8), np.cumsum(sizes + 1)
+        pieces.append(TextSpans(data, (starts - sizes - 1)[::-1], sizes[::-1].astype(np.int8)))
+        keys += some[::-1]
+    groups = group_keys(whole := concat(pieces))
+    assert "_array" not in vars(whole) and len(groups.keys) == len(set(keys))
+    assert groups.keys.take(groups.codes).rows() == keys == whole.rows()
+    assert whole.slice(5, 9).rows() == keys[5:9]
 
 
 NOON = dt.datetime(2020, 1, 1, 12, tzinfo=dt.UTC)

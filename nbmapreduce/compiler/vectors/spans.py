@@ -9,6 +9,8 @@ import pyarrow as pa
 from nbmapreduce.compiler.tree import TooLarge
 from nbmapreduce.compiler.vectors.vector import MAX_TEXT, Constant, Indexes, Taken, Texts, Vector
 from nbmapreduce.records import codec
+from nbmapreduce.records.batch import Column, TextSpans
+from nbmapreduce.records.grouping import MANY
 
 SHORT = 7
 _HEAD_MASKS = np.array([(1 << 8 * min(size, SHORT)) - 1 for size in range(SHORT + 2)], np.uint64)
@@ -81,12 +83,14 @@ class Spans(Vector):
     def _texts(self) -> Texts:
         if self.lengths.sum() > max(MAX_TEXT, len(self.data)):
             raise TooLarge
-        # Arrow copies every second value of an array whose others, the gaps, it never reads.
-        offsets = np.empty(2 * self.size + 2, np.int32)
-        offsets[0], offsets[-1] = 0, min(2 * self.lengths.sum(), len(self.data))
-        offsets[1:-1:2], offsets[2:-1:2] = self.starts, self.ends
-        wanted = pa.array(np.arange(1, 2 * self.size, 2, dtype=np.int32))
-        return Texts(codec.text_array(offsets, self.data).take(wanted))
+        return Texts(codec.text_of_spans(self.data, self.starts, self.ends))
+
+    def batch(self) -> Column:
+        """Many spans that cover most of their text, as its words do, leave without a copy."""
+        if self.size < MANY or not len(self.data) // 2 < self.lengths.sum() <= len(self.data):
+            return Column(self.arrow())
+        sizes = self.lengths.astype(np.int8 if self.lengths.max() < 1 << 7 else np.int32)
+        return TextSpans(self.data, self.starts.astype(np.int32), sizes)
 
     def objects(self) -> list[Any]:
         return self._texts.objects()
