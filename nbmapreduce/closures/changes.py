@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from types import BuiltinMethodType, CellType, MethodType, ModuleType
 from typing import Any
 
-from nbmapreduce.closures.digests import digest
 from nbmapreduce.closures.patches import assign
+from nbmapreduce.closures.spares import digest
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.introspect.bytecode import is_stateless
 

@@ -6,6 +6,7 @@ then hashes the calls. So none of the user's code runs, and what is hashed is wh
 
 import functools
 import io
+import itertools
 import marshal
 import pickle
 import weakref
@@ -21,6 +22,7 @@ from nbmapreduce.closures.loading.closure import Definition
 from nbmapreduce.closures.modules.discovery import compiled
 from nbmapreduce.closures.modules.importer import ShippedModule
 from nbmapreduce.core.gc_pause import collector_paused
+from nbmapreduce.core.mapping import BUFFER_HEADER
 from nbmapreduce.core.seams.stages import Blob
 from nbmapreduce.introspect.fingerprint import fingerprint
 from nbmapreduce.records import pickling, sentinels
@@ -34,7 +36,7 @@ def _name(function: Any) -> str:
 
 _CODE, _LARGE, _LOADS = map(_name, (rebuild.code, rebuild.large_value, pickle.loads))
 _TAKE_TOKENS = frozenset(map(_name, (rebuild.empty_class, rebuild.empty_enum, pickling.class_of)))
-_SENTINEL = _name(sentinels.named)
+_SENTINEL, _BUFFERS = map(_name, (sentinels.named, rebuild.with_buffers))
 _GUARD = "nbmapreduce.closures.lookups:guard"  # it lists every variable of the notebook
 
 
@@ -69,7 +71,7 @@ class _Call:
 
 class _Unpickler(pickle.Unpickler):
     def __init__(self, data: bytes) -> None:
-        super().__init__(io.BytesIO(data))
+        super().__init__(io.BytesIO(data), buffers=itertools.repeat(b""))
         self.made: list[_Call] = []
 
     def find_class(self, module: str, name: str) -> Any:
@@ -84,7 +86,7 @@ class _PythonUnpickler(pickle._Unpickler):
     stack: list[Any]
 
     def __init__(self, data: bytes) -> None:
-        super().__init__(io.BytesIO(data))
+        super().__init__(io.BytesIO(data), buffers=itertools.repeat(b""))
         self.made: list[_Call] = []
 
     def _new(self) -> None:
@@ -153,6 +155,8 @@ class _Hasher:
             return fingerprint(marshal.loads(args[1])).encode()
         if name == _LOADS:
             return self.of_pickle(args[0])
+        if name == _BUFFERS:  # the id of a buffer is the hash of its bytes
+            return self.of_pickle(args[0]) + self.of(args[1:])
         if name == _LARGE:
             return of_blob(self._blobs[args[0]], self._blobs)
         if name == _SENTINEL:  # its name is random
@@ -184,6 +188,8 @@ def of_blob(blob: Blob, blobs: Mapping[str, Blob]) -> bytes:
                 state = module.state.get("data")
                 code = module.name + fingerprint(compiled(module))
                 _known[blob] = code.encode() + (run(state) if state else b"")
+            case _ if blob.data.startswith(BUFFER_HEADER):
+                _known[blob] = blob.id.encode()
             case _:
                 _known[blob] = run(blob.data.removeprefix(VALUE_MARK))
     return _known[blob]

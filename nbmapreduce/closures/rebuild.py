@@ -19,12 +19,13 @@ from contextlib import ExitStack
 from contextvars import ContextVar
 from typing import Any
 
-from nbmapreduce.closures import classes
+from nbmapreduce.closures import classes, spares
 from nbmapreduce.closures.changes import Namespace
 from nbmapreduce.closures.digests import is_users_cache
 from nbmapreduce.closures.modules.places import Place, place_of
 from nbmapreduce.closures.scope import Loaded, current_scope, in_notebook
 from nbmapreduce.core.errors import UsageError
+from nbmapreduce.core.mapping import BUFFER_HEADER
 from nbmapreduce.introspect.bytecode import assigns, positional_defaults, receive_source
 from nbmapreduce.records import pickling
 
@@ -100,8 +101,19 @@ def large_value(blob_id: str, name: str) -> Any:
     loading.loaded.large.add(blob_id)
     with scope.job.lock:
         if blob_id not in scope.job.large:
-            scope.job.large[blob_id] = pickle.loads(memoryview(loading.fetch(blob_id))[1:])
+            value = spares.take_over(blob_id, scope.job)
+            if value is None:
+                value = pickle.loads(data := memoryview(loading.fetch(blob_id))[1:])
+                if not scope.in_notebook:  # where a spare would double the user's own value
+                    spares.offer(blob_id, scope.job, value, len(data))
+            scope.job.large[blob_id] = value
         return scope.job.large[blob_id]
+
+
+def with_buffers(data: bytes, *blob_ids: str) -> Any:
+    """A value whose large arrays lie in blobs of their own, and in place if those are mapped."""
+    views = [memoryview(_loading.get().fetch(each))[len(BUFFER_HEADER) :] for each in blob_ids]
+    return pickle.loads(data, buffers=[bytearray(v) if v.readonly else v for v in views])
 
 
 def module(name: str) -> types.ModuleType:

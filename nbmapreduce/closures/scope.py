@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from nbmapreduce.closures import spares
 from nbmapreduce.closures.changes import THOROUGH_TASKS, Namespace
 from nbmapreduce.closures.patches import Patch, assign
 from nbmapreduce.core.seams.stages import new_id
@@ -49,7 +50,19 @@ class JobValues:
         self.kept: dict[Hashable, list[Loaded]] = {}  # copies that no task is using
         self.repeatable: set[str] = set()  # functions that answer the same from a fresh copy
         self.searches: dict[str, int] = {}  # by function, the tasks spent looking for a rare change
+        self.running: set[TaskScope] = set()
         self.lock = threading.RLock()
+
+    def give_up(self, blob_id: str) -> bool:
+        """Let another job have a large value, unless a task may be using it."""
+        if not self.lock.acquire(blocking=False):
+            return False
+        try:
+            if not self.running and self.large.pop(blob_id, None) is not None:
+                self.kept.clear()
+            return not self.running and blob_id not in self.large
+        finally:
+            self.lock.release()
 
     def free_large_values(self) -> None:
         """A function and its globals form a cycle, which would hold them until a collection."""
@@ -196,13 +209,16 @@ def at_task_end(cleanup: Callable[[], object]) -> None:
 def forget_job(job_id: str) -> None:
     """Let go of what its tasks share in this process. A later task loads it again."""
     with _jobs_lock:
-        _jobs.pop(job_id, None)
+        if job := _jobs.pop(job_id, None):
+            spares.forget(job)
 
 
 @contextmanager
 def task_scope(job_id: str, in_notebook: bool) -> Iterator[TaskScope]:
     """Surrounds one task. `in_notebook` says that this process declared the job."""
     with _jobs_lock:
+        if job_id not in _jobs:
+            spares.job_began()
         job = _jobs.setdefault(job_id, JobValues())
         _jobs.move_to_end(job_id)
         if len(_jobs) > RECENT_JOBS:
@@ -211,6 +227,9 @@ def task_scope(job_id: str, in_notebook: bool) -> Iterator[TaskScope]:
                 oldest.free_large_values()
     with ExitStack() as cleanup:
         scope = TaskScope(job, in_notebook, cleanup)
+        with job.lock:
+            job.running.add(scope)
+        cleanup.callback(job.running.discard, scope)
         cleanup.callback(current_scope.reset, current_scope.set(scope))
         cleanup.callback(scope.release)
         try:

@@ -12,10 +12,13 @@ from nbmapreduce.closures import classes
 from nbmapreduce.closures.modules.places import Place, home_of, place_of
 from nbmapreduce.core.generators import reduce_generator
 from nbmapreduce.core.notebook_hash import reduce_hash
+from nbmapreduce.core.sizes import MB
 from nbmapreduce.introspect.bytecode import facts_of
 from nbmapreduce.records import pickling, sentinels
 
 VALUE_MARK = b"V"  # starts a large value's blob, which tells it from the other setup blobs
+# A larger buffer is a blob of its own. Each one that a task maps costs it an open file.
+BUFFER_FROM, MOST_BUFFERS = 4 * MB, 16
 Fragile = Callable[[type], bool]  # says which classes' instances must not be copied
 
 
@@ -24,6 +27,11 @@ class Packed(NamedTuple):
     classes: list[type]  # the notebook's, which it names by token
     modules: set[str]
     individuals: dict[int, object]
+    buffers: list[pickle.PickleBuffer]  # the bytes of large arrays, which `data` leaves out
+
+    @property
+    def size(self) -> int:
+        return len(self.data) + sum(buffer.raw().nbytes for buffer in self.buffers)
 
 
 def is_individual(value: object) -> bool:
@@ -39,8 +47,16 @@ def is_individual(value: object) -> bool:
 class _DataPickler(pickle.Pickler):
     """Gives up at anything that needs dill."""
 
-    def __init__(self, file: io.BytesIO, packed: Packed, fragile: Fragile | None) -> None:
-        super().__init__(file, pickling.PROTOCOL)
+    def __init__(
+        self, file: io.BytesIO, packed: Packed, fragile: Fragile | None, most_buffers: int
+    ) -> None:
+        def stays(buffer: pickle.PickleBuffer) -> bool:
+            if buffer.raw().nbytes < BUFFER_FROM or len(packed.buffers) >= most_buffers:
+                return True
+            packed.buffers.append(buffer)
+            return False
+
+        super().__init__(file, pickling.PROTOCOL, buffer_callback=stays)
         self._packed, self._fragile = packed, fragile
         self._individual_kinds: dict[type, bool] = {}
         self._functions: dict[tuple[types.CodeType, int], Any] = {}
@@ -103,12 +119,12 @@ def _stands_alone(function: types.FunctionType) -> bool:
     return all(place_of(home) is Place.INSTALLED for home in homes)
 
 
-def pack(value: object, fragile: Fragile | None) -> Packed | None:
+def pack(value: object, fragile: Fragile | None, most_buffers: int = MOST_BUFFERS) -> Packed | None:
     """None if the value holds code, or anything else that plain pickle cannot write."""
-    file, packed = io.BytesIO(), Packed(b"", [], set(), {})
+    file, packed = io.BytesIO(), Packed(b"", [], set(), {}, [])
     file.write(VALUE_MARK)
     try:
-        _DataPickler(file, packed, fragile).dump(value)
+        _DataPickler(file, packed, fragile, most_buffers).dump(value)
     except MemoryError:
         raise
     except Exception:

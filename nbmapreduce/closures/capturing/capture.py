@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from nbmapreduce.closures.capturing.large_values import forget_abandoned
 from nbmapreduce.closures.capturing.pickler import dump
 from nbmapreduce.closures.capturing.writer import PickleOptions, References
 from nbmapreduce.closures.loading.closure import (
@@ -20,6 +21,7 @@ from nbmapreduce.records import pickling
 
 def capture(obj: object, role: str) -> Closure:
     """Fix `obj` and all that it refers to. `role`, such as "the mapper", is for errors."""
+    forget_abandoned()
     options = PickleOptions(role, {})
     own = options._replace(private=obj if is_task_class(obj) else None)
     pickled = dump(obj, own)

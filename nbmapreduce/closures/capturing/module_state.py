@@ -15,10 +15,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from nbmapreduce.closures import classes
+from nbmapreduce.closures.capturing.large_values import one_copy
 from nbmapreduce.closures.capturing.pickler import (
     Variables,
     dump,
-    one_copy,
 )
 from nbmapreduce.closures.capturing.refusals import VariableRefused
 from nbmapreduce.closures.capturing.seals import Seal, seal

@@ -12,11 +12,10 @@ import pickle
 import sys
 import threading
 import types
-import weakref
 from typing import Any
 
 from nbmapreduce.closures import classes, rebuild
-from nbmapreduce.closures.capturing import bulk
+from nbmapreduce.closures.capturing import bulk, large_values
 from nbmapreduce.closures.capturing.class_pickling import save_class, save_type_variable
 from nbmapreduce.closures.capturing.function_pickling import Globals, save_function, save_module
 from nbmapreduce.closures.capturing.refusals import Refusal
@@ -24,7 +23,6 @@ from nbmapreduce.closures.capturing.writer import Pickled, PickleOptions, Python
 from nbmapreduce.closures.modules.places import home_of
 from nbmapreduce.core.generators import reduce_generator
 from nbmapreduce.core.notebook_hash import reduce_hash
-from nbmapreduce.core.seams.stages import Blob
 from nbmapreduce.core.sizes import KB, MB
 from nbmapreduce.introspect.bytecode import facts_of, source_of
 from nbmapreduce.records import pickling, sentinels
@@ -33,13 +31,6 @@ PACK_FROM = 2 * KB  # smaller data stays in the main pickle, where shared parts 
 LARGE_FROM = MB
 LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 CONTAINERS = (tuple, list, set, frozenset, str, bytes)
-
-_blobs: weakref.WeakValueDictionary[str, Blob] = weakref.WeakValueDictionary()
-
-
-def one_copy(blob: Blob) -> Blob:
-    """Each step captures a value anew, but while it is unchanged they share its blob."""
-    return _blobs.setdefault(blob.id, blob)
 
 
 class Variables(dict[str, object]):
@@ -183,7 +174,7 @@ class _Pickler(Writer):
 
     def _save_data(self, value: object) -> None:
         known = self.options.packed.get(id(value))
-        packed = known[0] if known else bulk.pack(value, self.options.fragile)
+        packed = known[0] if known else self._pack(value)
         if packed is None or self.options.private in packed.classes:
             self._save_in_parts(value)
             return
@@ -195,11 +186,16 @@ class _Pickler(Writer):
         hides_individuals = self._lists_individuals and packed.individuals
         if id(value) in self.memo:  # a method of one of those classes refers to it
             PythonPickler.save(self, value)
-        elif len(packed.data) < (LARGE_FROM if hides_individuals else PACK_FROM):
+        elif packed.size < (LARGE_FROM if hides_individuals else PACK_FROM):
             self._save_in_parts(value)
         else:
             self._save_packed(value, packed)
         self.packs, self._plain_will_do = True, False
+
+    def _pack(self, value: object) -> bulk.Packed | None:
+        if self.options.in_record:
+            return bulk.pack(value, self.options.fragile, most_buffers=0)
+        return large_values.unchanged(value) or bulk.pack(value, self.options.fragile)
 
     def _save_packed(self, value: object, packed: bulk.Packed) -> None:
         elsewhere = (self.memo, self._packed_individuals, self.options.references)
@@ -207,12 +203,12 @@ class _Pickler(Writer):
             raise _SharedIndividual
         self._packed_individuals.update(packed.individuals)
         self.result.modules |= packed.modules
-        if len(packed.data) < LARGE_FROM or self.options.in_record:
+        if packed.size < LARGE_FROM or self.options.in_record:
             self.save_reduce(pickle.loads, (packed.data[1:],), obj=value)
         else:
-            blob = Blob.of(packed.data)
-            self.result.large[blob.id] = one_copy(blob)
-            self.save_reduce(rebuild.large_value, (blob.id, self.variable), obj=value)
+            blobs = large_values.blobs_of(value, packed)
+            self.result.large |= {blob.id: blob for blob in blobs}
+            self.save_reduce(rebuild.large_value, (blobs[0].id, self.variable), obj=value)
 
     def _save_variables(self, values: Variables) -> None:
         self.save_reduce(dict, (), obj=values)

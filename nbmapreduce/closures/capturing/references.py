@@ -1,6 +1,7 @@
 """What a pickle refers to, found by reading it with none of its code run."""
 
 import io
+import itertools
 import marshal
 import pickle
 from collections.abc import Callable
@@ -30,7 +31,7 @@ class Inert(metaclass=_InertType):
 
 class _Reader(pickle.Unpickler):
     def __init__(self, data: bytes, found: set[str]) -> None:
-        super().__init__(io.BytesIO(data))
+        super().__init__(io.BytesIO(data), buffers=itertools.repeat(b""))
         self._found = found
         stand_ins: dict[Any, Callable[..., object]] = {
             pickle.loads: self._pickle,
@@ -40,6 +41,7 @@ class _Reader(pickle.Unpickler):
             rebuild.empty_class: self._name,
             rebuild.empty_enum: self._name,
             rebuild.large_value: self._name,
+            rebuild.with_buffers: self._with_buffers,
             rebuild.module: lambda name: self._name(MODULE_TOKEN + name),
             rebuild.namespace: lambda name, package: package,
             rebuild.code: lambda python, marshalled, source: marshalled,
@@ -59,6 +61,10 @@ class _Reader(pickle.Unpickler):
         if isinstance(data, bytes):
             self._found |= references(data)
         return Inert
+
+    def _with_buffers(self, data: bytes, *blob_ids: str) -> object:
+        self._found.update(blob_ids)
+        return self._pickle(data)
 
     def _function(self, marshalled: bytes, scope: object, *cells: object) -> object:
         imports = facts_of(marshal.loads(marshalled)).imports

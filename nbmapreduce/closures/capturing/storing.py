@@ -16,6 +16,7 @@ from nbmapreduce.closures.capturing.versions import merged, name_of, names_of, o
 from nbmapreduce.closures.loading.closure import MODULE_TOKEN, Definition, install, setup_blob
 from nbmapreduce.closures.modules.discovery import modules_used_by
 from nbmapreduce.closures.modules.importer import ShippedLoader, ShippedModule
+from nbmapreduce.core.mapping import BUFFER_HEADER
 from nbmapreduce.core.seams.stages import Blob
 from nbmapreduce.records import pickling
 
@@ -27,6 +28,8 @@ def _dependencies(blob: Blob) -> set[str]:
             return references(data)
         case ShippedModule() as module:
             return {MODULE_TOKEN + name for name in modules_used_by(module)}
+    if blob.data.startswith(BUFFER_HEADER):
+        return set()
     return references(blob.data.removeprefix(VALUE_MARK))
 
 

@@ -5,6 +5,7 @@ It sends the master what the master lacks, and after each welcome works out anew
 
 import dataclasses
 import pickle
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -14,8 +15,17 @@ from msgspec import msgpack
 from nbmapreduce.cluster.transport import protocol
 from nbmapreduce.core.errors import ClusterError
 from nbmapreduce.core.seams import events
-from nbmapreduce.core.seams.stages import JobSettings, Stage, TaskFailed, inputs_first
+from nbmapreduce.core.seams.stages import (
+    Blob,
+    JobSettings,
+    Stage,
+    TaskFailed,
+    TaskInput,
+    inputs_first,
+)
+from nbmapreduce.core.sizes import MB
 
+HELD_FROM = MB
 RECENT_CLOSES = 100
 
 Key = tuple[str, int]  # a stage's id, and one of its tasks
@@ -73,6 +83,7 @@ class Mirror:
         self._alive: set[str] = set()
         self._released: set[str] = set()
         self._blob_uses: Counter[str] = Counter()
+        self._holders: weakref.WeakKeyDictionary[Blob, Stage] = weakref.WeakKeyDictionary()
         self._unheard_closes: dict[str, protocol.CloseJob] = {}  # recent ones
         self._master_started: float | None = None
 
@@ -272,6 +283,19 @@ class Mirror:
         if stage.id not in self._alive:
             self._alive.add(stage.id)
             self._watch(stage)
+        for blob in stage.blobs:
+            if len(blob.data) >= HELD_FROM:
+                self._hold(blob)
+
+    def _hold(self, blob: Blob) -> None:
+        """Have the cluster keep a blob for as long as the notebook does, for its later jobs.
+
+        The cluster keeps what its stages need, so this adds one, which never runs.
+        """
+        named = Blob(blob.id, b"")
+        holder = self._holders.setdefault(blob, Stage("captured value", named, (), (TaskInput(),)))
+        if not self._is_sent(holder):
+            self._send_stage(holder)
 
     def _unsend(self, stage_id: str) -> None:
         sent = self._sent.pop(stage_id)

@@ -51,6 +51,7 @@ class Worker:
             self.http,
             self._send,
             lambda owner: [Slot(settings, n, self._folder, owner) for n in range(settings.slots)],
+            f"{os.path.dirname(settings.folder)}/blobs" if settings.embedded else None,
         )
         self.supervisor.pool.expect_work()  # a cluster is seldom started for nothing
         self._idle_seconds = site.idle_seconds()

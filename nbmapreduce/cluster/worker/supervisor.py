@@ -29,10 +29,11 @@ class Supervisor:
         http: Http,
         send: Callable[[protocol.Message, bool], None],
         make_slots: Callable[[Owner], list[Slot]],
+        masters_blobs: str | None = None,  # their folder, if it is on this machine
     ) -> None:
         """`send` takes a message for the master, and whether the master is waiting for it."""
         self._folder, self._http, self._send = folder, http, send
-        self._name = name
+        self._name, self._masters_blobs = name, masters_blobs
         self._slowdown = 1.0
         self._download_failed = False
         self.queue: dict[int, protocol.Assign] = {}
@@ -124,11 +125,19 @@ class Supervisor:
         elif blob.id not in self.blobs and blob.id not in self.downloads:
             self.downloads[blob.id] = asyncio.ensure_future(self._download(blob))
 
+    def _copy_blob(self, name: str | None, path: str) -> None:
+        """With a link, a machine has one copy in memory however many workers map it."""
+        if self._masters_blobs:
+            with suppress(OSError):  # it is on another disk
+                os.link(f"{self._masters_blobs}/{name}", path)
+                return
+        self._http.download(f"/blobs/{name}", path)
+
     async def _download(self, blob: protocol.BlobData) -> None:
         path = os.path.join(self._folder, f"{blob.file}.blob")
         trouble = None
         try:
-            await asyncio.to_thread(self._http.download, f"/blobs/{blob.file}", path)
+            await asyncio.to_thread(self._copy_blob, blob.file, path)
         except OSError as error:
             trouble = error
         if self.downloads.get(blob.id) is not asyncio.current_task():  # dropped meanwhile

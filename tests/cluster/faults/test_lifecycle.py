@@ -180,10 +180,12 @@ def test_an_upload_that_nobody_claims_is_removed_and_a_cache_keeps_its_own():
 
 def test_a_large_value_that_was_dropped_is_sent_again_to_the_same_process():
     with mr.start(workers=1, slots=1) as cluster:
-        table = os.urandom(2_000_000)
+        scratch = Path(cluster.embedded.scratch)
         for _ in range(3):
-            assert mr.from_items([7]).map(lambda i: table[i]).collect() == [table[7]]
-            until(lambda: not [*Path(cluster.embedded.scratch).rglob("*.blob")])
+            table = bytearray(range(200)) * 10_000
+            assert mr.from_items([7]).map(lambda i, table=table: table[i]).collect() == [7]
+            del table
+            until(lambda: gc.collect() is not None and not [*scratch.rglob("*.blob")])
 
 
 def test_a_task_process_that_outlives_its_worker_brings_no_folder_back(tmp_path):
