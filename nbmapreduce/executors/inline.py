@@ -20,7 +20,7 @@ from nbmapreduce.cluster.retries import MAX_IO_ERRORS
 from nbmapreduce.core.errors import JobCancelled
 from nbmapreduce.core.memory import default_slot_memory
 from nbmapreduce.core.seams.events import AttemptEnded, AttemptProgressed, AttemptStarted, Event
-from nbmapreduce.core.seams.frames import FrameWriter, read_frames
+from nbmapreduce.core.seams.frames import FrameWriter, PartTable, filled_parts, read_frames
 from nbmapreduce.core.seams.stages import JobSettings, Session, Stage, TaskFailed, needed_tasks
 from nbmapreduce.core.seams.tasks import Progress, Report, Suspect, TaskSpec
 from nbmapreduce.executors.base import BaseExecutor
@@ -106,6 +106,7 @@ class _Session:
         self._held: dict[str, set[int]] = {}  # each stage's finished tasks
         self._waiting = threading.Lock()  # so that `close` frees nothing under a running task
         self._requested: dict[str, set[int]] = {}  # of the stages with slow calls
+        self._tables: dict[str, PartTable] = {}  # by stage
         self._closed = False
 
     def request(self, stage: Stage, tasks: Sequence[int]) -> None:
@@ -215,6 +216,14 @@ class _Session:
         self._check_open()
         return read_frames(self._executor.path(stage.id, task), part)
 
+    def part_table(self, stage: Stage) -> PartTable:
+        """For a stage that has finished."""
+        if stage.id not in self._tables:
+            path = self._executor.path
+            table = PartTable(len(stage.tasks), lambda task: filled_parts(path(stage.id, task)))
+            self._tables[stage.id] = table
+        return self._tables[stage.id]
+
     def close(self, error: BaseException | None = None) -> None:
         self._closed = True
         if self._waiting.acquire(blocking=False):  # otherwise `wait` does this as it leaves
@@ -256,7 +265,10 @@ class KernelHost:
 
     def read(self, link: int, part: int) -> Iterator["Buffer"]:
         source = self.stage.links[link]
-        for task in source.sources(self.task):
+        tasks: Sequence[int] = source.sources(self.task)
+        if source.wide and tasks and isinstance(self.session, _Session):
+            tasks = self.session.part_table(source.stage).outputs_with(part)
+        for task in tasks:
             yield from self.session.read(source.stage, task, part)
 
     def mark(self, suspect: Suspect | None) -> None:

@@ -8,7 +8,7 @@ from nbmapreduce.cluster.transport.access import Access
 from nbmapreduce.cluster.transport.http_client import Http
 from nbmapreduce.cluster.transport.protocol import OutputLocation
 from nbmapreduce.cluster.transport.settings import HEARTBEAT_TIMEOUT
-from nbmapreduce.core.seams.frames import read_frames
+from nbmapreduce.core.seams.frames import filled_parts, read_frames
 
 FRAME_LENGTH = struct.Struct("<Q")  # comes before each frame in a response
 PATIENCE = HEARTBEAT_TIMEOUT + 2  # by then the master has given up on a silent worker too
@@ -25,11 +25,19 @@ class OutputReader:
 
     def frames(self, location: OutputLocation, attempt: int, part: int) -> Iterator[memoryview]:
         """Raises `OSError` if the output is gone. A worker's folder goes when the worker does."""
-        if location.folder not in self._in_sight:  # its name is random, so no other host has it
-            self._in_sight[location.folder] = os.access(location.folder, os.R_OK | os.X_OK)
-        if self._in_sight[location.folder]:
+        if self._is_in_sight(location):
             return read_frames(output_path(location.folder, attempt), part)
         return self._fetch(f"{location.url}/outputs/{attempt}/{part}")
+
+    def filled_parts(self, location: OutputLocation, attempt: int) -> bytes:
+        if self._is_in_sight(location):
+            return filled_parts(output_path(location.folder, attempt))
+        return self.http.fetch("GET", f"{location.url}/outputs/{attempt}")
+
+    def _is_in_sight(self, location: OutputLocation) -> bool:
+        if location.folder not in self._in_sight:  # its name is random, so no other host has it
+            self._in_sight[location.folder] = os.access(location.folder, os.R_OK | os.X_OK)
+        return self._in_sight[location.folder]
 
     def _fetch(self, url: str) -> Iterator[memoryview]:
         with self.http.open("GET", url) as response:

@@ -4,7 +4,7 @@ import copy
 import errno
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,13 +15,15 @@ from nbmapreduce.cluster.transport.http_client import Http
 from nbmapreduce.cluster.transport.outputs import OutputReader, output_path
 from nbmapreduce.cluster.worker.ipc import SharedPage, SlotSettings, StoodAside
 from nbmapreduce.cluster.worker.notebook_files import NotebookFiles
-from nbmapreduce.core.seams.frames import FrameWriter
+from nbmapreduce.core.mapping import read_blob
+from nbmapreduce.core.seams.frames import MANY_OUTPUTS, FrameWriter, PartTable
 from nbmapreduce.core.seams.tasks import InputLost, Progress, Suspect
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 _decode_sources = msgpack.Decoder(protocol.Sources).decode
+KEPT_TABLES = 4  # a join reads two stages, and two jobs may take turns
 
 
 class Stopped(BaseException):
@@ -44,6 +46,7 @@ class SlotHost:
         self._page = SharedPage(settings.page)
         self._http = Http(settings.worker.access)
         self._outputs = OutputReader(settings.worker.access)
+        self._kept_table = lru_cache(KEPT_TABLES)(self._part_table)
         self._files = NotebookFiles(self._http.access, settings.outputs)
 
     def given(self, assignment: protocol.Assign) -> "SlotHost":
@@ -71,7 +74,7 @@ class SlotHost:
         if blob.file is None:
             return blob.data or b""
         with open(blob.file, "rb") as file:
-            return file.read()
+            return read_blob(file)
 
     @property
     def has_large_blobs(self) -> bool:
@@ -80,15 +83,33 @@ class SlotHost:
     def read(self, link: int, part: int) -> Iterator["Buffer"]:
         if link not in self._assignment.inputs:
             return
-        sources = _decode_sources(self._assignment.inputs[link])
-        for index, (location, output) in enumerate(sources.outputs, sources.first):
-            self._check()
-            try:
-                yield from self._outputs.frames(sources.locations[location], output, part)
-            except OSError as error:
-                if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
-                    raise  # the trouble is here, and computing the input again would not end it
-                raise InputLost(sources.stage, index) from error
+        sources = _decode_sources(encoded := bytes(self._assignment.inputs[link]))
+        table = self._kept_table if len(sources.outputs) >= MANY_OUTPUTS else self._part_table
+        for position in table(encoded).outputs_with(part):
+            with self._reading(sources, position) as (location, output):
+                yield from self._outputs.frames(location, output, part)
+
+    def _part_table(self, encoded: bytes) -> PartTable:
+        sources = _decode_sources(encoded)
+
+        def filled_parts(position: int) -> bytes:
+            with self._reading(sources, position) as (location, output):
+                return self._outputs.filled_parts(location, output)
+
+        return PartTable(len(sources.outputs), filled_parts)
+
+    @contextmanager
+    def _reading(
+        self, sources: protocol.Sources, position: int
+    ) -> Iterator[tuple[protocol.OutputLocation, int]]:
+        self._check()
+        location, output = sources.outputs[position]
+        try:
+            yield sources.locations[location], output
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+                raise  # the trouble is here, and computing the input again would not end it
+            raise InputLost(sources.stage, sources.first + position) from error
 
     def write(self, part: int, frame: "Buffer") -> None:
         self._check()

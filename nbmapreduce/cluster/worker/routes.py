@@ -7,7 +7,7 @@ from tornado.web import HTTPError, RequestHandler
 
 from nbmapreduce.cluster.transport.outputs import FRAME_LENGTH, output_path
 from nbmapreduce.cluster.transport.web import Route, send_range
-from nbmapreduce.core.seams.frames import extents
+from nbmapreduce.core.seams.frames import extents, filled_parts
 
 
 class Outputs(RequestHandler):
@@ -33,6 +33,17 @@ class Outputs(RequestHandler):
         return None
 
 
+class FilledParts(RequestHandler):
+    def initialize(self, folder: str) -> None:
+        self._folder = folder
+
+    def get(self, attempt: str) -> None:
+        try:
+            self.write(filled_parts(output_path(self._folder, int(attempt))))
+        except FileNotFoundError:
+            raise HTTPError(404) from None
+
+
 class Sees(RequestHandler):
     """Whether a marker that a notebook has just made exists here too."""
 
@@ -41,4 +52,8 @@ class Sees(RequestHandler):
 
 
 def routes(folder: str) -> list[Route]:
-    return [(r"/outputs/(\d{1,20})/(\d{1,10})", Outputs, {"folder": folder}), (r"/sees", Sees, {})]
+    return [
+        (r"/outputs/(\d{1,20})/(\d{1,10})", Outputs, {"folder": folder}),
+        (r"/outputs/(\d{1,20})", FilledParts, {"folder": folder}),
+        (r"/sees", Sees, {}),
+    ]

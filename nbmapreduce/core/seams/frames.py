@@ -7,8 +7,9 @@ The index is read by position, so finding a part costs the same however many the
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import accumulate, chain
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, chain, compress
+from operator import ne
 from typing import TYPE_CHECKING, BinaryIO
 
 from nbmapreduce.core.mapping import mapped
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 ALIGNMENT = 8  # Arrow reads buffers in place only if they are aligned
+MANY_OUTPUTS = 32  # fewer are quicker to look into than to make a table of
 
 
 class FrameWriter:
@@ -37,19 +39,46 @@ class FrameWriter:
         self._file.write(struct.pack(f"<{len(numbers)}Q", *numbers))
 
 
+def _numbers(file: BinaryIO, from_end: int, count: int) -> tuple[int, ...]:
+    file.seek(-8 * from_end, 2)
+    return struct.unpack(f"<{count}Q", file.read(8 * count))
+
+
 def extents(file: BinaryIO, part: int) -> list[tuple[int, int]]:
     """The offset and length of each frame of `part`."""
-
-    def numbers(from_end: int, count: int) -> tuple[int, ...]:
-        file.seek(-8 * from_end, 2)
-        return struct.unpack(f"<{count}Q", file.read(8 * count))
-
-    total, parts = numbers(2, 2)
+    total, parts = _numbers(file, 2, 2)
     if part >= parts:
         return []
-    first, end = numbers(parts + 2 - part, 2)
-    flat = numbers(parts + 2 + 2 * (total - first), 2 * (end - first))
+    first, end = _numbers(file, parts + 2 - part, 2)
+    flat = _numbers(file, parts + 2 + 2 * (total - first), 2 * (end - first))
     return list(zip(flat[::2], flat[1::2], strict=True))
+
+
+def filled_parts(path: str) -> bytes:
+    """A byte for each part, which is 1 if it has a frame."""
+    with open(path, "rb") as file:
+        (parts,) = _numbers(file, 1, 1)
+        firsts = _numbers(file, parts + 2, parts + 1)
+    return bytes(map(ne, firsts, firsts[1:]))
+
+
+class PartTable:
+    """Which of a stage's outputs have something in each part.
+
+    The reduce tasks of one process share it, so that none of them opens an output in vain.
+    """
+
+    def __init__(self, outputs: int, filled_parts_of: Callable[[int], bytes]) -> None:
+        self._outputs = range(outputs)
+        rows = list(map(filled_parts_of, self._outputs)) if outputs >= MANY_OUTPUTS else []
+        self._width = max(map(len, rows), default=None)
+        self._filled = b"".join(row.ljust(self._width or 0, b"\0") for row in rows)
+
+    def outputs_with(self, part: int) -> Sequence[int]:
+        if self._width is None:
+            return self._outputs
+        column = self._filled[part :: self._width] if part < self._width else b""
+        return list(compress(self._outputs, column))
 
 
 def read_frames(path: str, part: int) -> Iterator[memoryview]:

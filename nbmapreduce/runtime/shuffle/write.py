@@ -95,9 +95,10 @@ def _scatter(
     workspace: Workspace, batch: Batch, partitions: np.ndarray, origin: Origin | None = None
 ) -> None:
     """Write record `i` to partition `partitions[i]` of the task's output."""
+    is_small = batch.memory() <= 4 * BATCH_BYTES  # then no piece need be measured
     for part, piece in by_number(batch, partitions):
         workspace.report.part_records[part] += len(piece)
         workspace.report.records_out += len(piece)
-        for frame in piece.pieces(4 * piece.batch_rows()):
+        for frame in [piece] if is_small else piece.pieces(4 * piece.batch_rows()):
             workspace.write(part, frame.at(origin))
     workspace.tick()

@@ -20,6 +20,7 @@ ROUTES = [
     "/files",
     "/storage/layout",
     "/outputs/1/0",
+    "/outputs/1",
     "/sees",
     "/volumes/0/chunks/../../../connection.json",
     "/no-such-route",
