@@ -63,7 +63,7 @@ class Kernel:
         self.manager.start_kernel(cwd=str(folder), **({} if env is None else {"env": env}))
         self.client = self.manager.client()
         self.client.start_channels()
-        self._cells = {}
+        self._cells, self._displayed_in = {}, {}
         try:
             self.client.wait_for_ready(PATIENCE)
         except BaseException:
@@ -85,7 +85,14 @@ class Kernel:
         """Until the cell ends or `until(cell)` holds. Late output still reaches earlier cells."""
         while not cell.done and not until(cell):
             message = self.client.get_iopub_msg(timeout=PATIENCE)
-            if owner := self._cells.get(message["parent_header"].get("msg_id")):
+            owner = self._cells.get(message["parent_header"].get("msg_id"))
+            # As in a front end, an update goes where its display is. An old kernel names no cell.
+            display_id = message["content"].get("transient", {}).get("display_id")
+            if message["msg_type"] == "update_display_data":
+                owner = self._displayed_in.get(display_id, owner)
+            elif display_id:
+                self._displayed_in[display_id] = owner
+            if owner:
                 owner.messages.append(message)
                 owner.done |= message["content"].get("execution_state") == "idle"
         return cell

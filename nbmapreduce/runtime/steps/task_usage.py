@@ -98,7 +98,8 @@ def _members(cls: type) -> list[Any]:
     return [*cls.__bases__] + [
         member
         for name, member in vars(cls).items()
-        if name != "__repr__" and type(member) is not MemberDescriptorType
+        if name not in ("__repr__", "__annotate_func__")
+        and type(member) is not MemberDescriptorType
         if not name.startswith("__") or isinstance(member, _METHODS)
     ]
 
@@ -107,12 +108,19 @@ def _members(cls: type) -> list[Any]:
 def _assigns_beyond_first_argument(code: CodeType) -> bool:
     """Whether it may assign an attribute of anything but its record, or its `self`."""
     return any(
-        not (part is code and code.co_argcount and (before.opname, before.arg) == ("LOAD_FAST", 0))
+        not (part is code and code.co_argcount and _local_loaded(before) == code.co_varnames[0])
         for part in nested(code)
         if dis.opmap["STORE_ATTR"] in part.co_code[::2]
         for before, step in pairwise(dis.get_instructions(part))
         if step.opname == "STORE_ATTR"
     )
+
+
+def _local_loaded(step: dis.Instruction) -> str | None:
+    """From Python 3.13, one instruction may name two variables. The second ends up on top."""
+    if "LOAD_FAST" not in step.opname:
+        return None
+    return str(step.argval[-1] if isinstance(step.argval, tuple) else step.argval)
 
 
 def _has_container(module: Any, names: frozenset[str]) -> bool:
