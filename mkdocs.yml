@@ -14,6 +14,7 @@ nav:
       - files.md
       - storage.md
       - keeping.md
+      - calls.md
       - streaming.md
       - closures.md
       - coming-from.md
