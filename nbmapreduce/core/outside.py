@@ -51,12 +51,18 @@ def stamp(path: str) -> str:
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
+def is_file(path: str) -> bool:
+    """Asked from here, it counts as no function's question."""
+    return os.path.isfile(path)
+
+
 class Watch:
     """What one task has used so far."""
 
     def __init__(self, scratch: str, task: Any = None) -> None:
         self.task = task  # its `TaskContext`, while it runs
         self.files: dict[str, str] = {}  # each with its stamp when it was first read
+        self.looked: dict[str, str] = {}  # the same for those that were only asked about
         self.written: set[str] = set()
         self.variables: dict[str, bool] = {}  # see `Outside.variables`
         self.uses: set[str] = set()  # see `Outside.uses`
@@ -76,11 +82,24 @@ class Watch:
             self._made.add(path)  # so it holds nothing but what the task puts there
         if flags & os.O_WRONLY or path in self._made:
             return
+        self._note_folder(name)
         if path.startswith(_DEVICES) and not os.path.getsize(path):
             self.uses.add("device")
         else:
             self.files[path] = ABSENT  # first, since listing a folder is an event too
             self.files[path] = stamp(path)
+
+    def looked_at(self, name: Any) -> None:
+        """Whether a file exists, or its size, can decide an answer too."""
+        path = os.path.abspath(os.fsdecode(name))
+        if path in self.looked or path.startswith((self.scratch, *_DEVICES)) or os.path.isdir(path):
+            return
+        self.looked[path] = stamp(path)
+        self._note_folder(name)
+
+    def _note_folder(self, name: Any) -> None:
+        if name is None or not os.path.isabs(name):
+            self.uses.add("working folder")
 
     def started(self, arguments: tuple[Any, ...]) -> None:
         """Another process cannot be watched, but may read the files that its command names."""
@@ -94,11 +113,21 @@ class Watch:
 
     def absorb(self, other: "Watch") -> None:
         self.files |= other.files.copy() | self.files
+        self.looked |= other.looked.copy() | self.looked
         self.variables |= {n: by for n, by in other.variables.copy().items() if by}
         self.variables |= other.variables.copy() | self.variables
         self.uses |= other.uses.copy()
 
+    def holds(self) -> bool:
+        """Whether the files that it read are as they were."""
+        read = (self.looked | self.files).items()
+        return all(stamp(path) == then for path, then in read if path not in self.written)
+
     def result(self) -> Outside | None:
+        # One that has changed since is the task's own work.
+        looked = self.looked.copy().items()
+        own = {p: then for p, then in looked if p not in self.written and stamp(p) == then}
+        self.files |= own | self.files
         if not (self.files or self.written or self.variables or self.uses):
             return None
         if len(self.files) > MOST_FILES:
@@ -142,14 +171,14 @@ def part_of_task() -> Iterator[Watch]:
         _active.remove(part)
         _current.reset(token)
         part.task = None
+        part.looked = {p: then for p, then in part.looked.items() if stamp(p) == then}
         whole.absorb(part)
         whole.written |= part.written
 
 
 def inherit(earlier: Watch) -> bool:
     """A task that takes over a memo depends on what filled it. False if a file has changed."""
-    read = earlier.files.copy().items()
-    if any(stamp(path) != then for path, then in read if path not in earlier.written):
+    if not earlier.holds():
         return False
     if watch := _current.get():
         watch.absorb(earlier)
@@ -224,6 +253,23 @@ def _variable_read(name: str) -> None:
                 watch.variables[name] = by_name
 
 
+def _noting(status_of: Any) -> Any:
+    """`os.stat` has no audit event, and is behind `exists`, `getsize` and their kin."""
+
+    @functools.wraps(status_of, assigned=("__name__", "__qualname__", "__doc__"))
+    def noting(path: Any, **options: Any) -> Any:
+        if _active and _is_for_user(sys._getframe().f_back) and options.get("dir_fd") is None:
+            for watch in _listening():
+                with suppress(OSError, TypeError, ValueError):  # such as a descriptor
+                    watch.looked_at(path)
+        return status_of(path, **options)
+
+    noting.__module__ = "os"  # where pickles must find it
+    for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        able.update([noting] if status_of in able else [])
+    return noting
+
+
 @functools.cache
 def _install() -> None:
     sys.addaudithook(_audit)  # it cannot be removed, so only processes that run tasks have it
@@ -238,6 +284,7 @@ def _install() -> None:
         return encoded
 
     members["encodekey"] = encode_and_note
+    os.stat = _noting(os.stat)
     start = threading.Thread.start
 
     @functools.wraps(start)

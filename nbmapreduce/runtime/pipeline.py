@@ -8,6 +8,7 @@ from nbmapreduce.plan.drafts import RUN_LENGTH
 from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.runtime import operators
+from nbmapreduce.runtime.named_files import noting_files
 from nbmapreduce.runtime.pacing import in_pieces
 from nbmapreduce.runtime.reporting.stopwatch import counted
 from nbmapreduce.runtime.reporting.tracing import observed
@@ -32,6 +33,9 @@ def records_of(workspace: Workspace, writer: op.Writer, project: bool) -> Iterat
     )
     batches = in_pieces(workspace, observed("head", batches))
     for position, segment in enumerate(segments):
+        batches = noting_files(
+            segment.steps if isinstance(segment, StepRun) else [segment], batches
+        )
         if isinstance(segment, StepRun):
             batches = segment(batches)
         elif isinstance(segment, Step):

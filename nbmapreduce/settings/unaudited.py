@@ -8,9 +8,11 @@ import functools
 import os
 import sys
 from collections.abc import Iterable
+from importlib.util import find_spec
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 
+from nbmapreduce.closures.modules.places import Place, place_of_spec
 from nbmapreduce.introspect.bytecode import facts_of, nested
 from nbmapreduce.settings.reach import SCALARS, is_users
 
@@ -50,11 +52,12 @@ _AUDITED = frozenset([*sys.stdlib_module_names, "numpy", "nbmapreduce"])
 class Unaudited(NamedTuple):
     possible: bool = False  # it may read the clock, entropy, or a file through compiled code
     libraries: tuple[str, ...] = ()  # the installed packages that it uses
-    paths: tuple[str, ...] = ()  # its strings that those might open as files
+    paths: tuple[str, ...] = ()  # its strings, which compiled code might open as files
+    reads_unheard: bool = False  # it has such code
 
 
 def unaudited(reached: Iterable[object]) -> Unaudited:
-    names, modules, texts = set[str](), set[str](), set[str]()
+    names, modules, imported, texts = set[str](), set[str](), set[str](), set[str]()
     for value in reached:
         kind = type(value)
         if isinstance(value, str | os.PathLike):
@@ -67,22 +70,34 @@ def unaudited(reached: Iterable[object]) -> Unaudited:
             attributes, constants = _mentioned(value.__code__)
             names |= attributes
             texts |= constants
-            modules.update(name for name, level, _ in facts_of(value.__code__).imports if not level)
+            imported.update(
+                name for name, level, _ in facts_of(value.__code__).imports if not level
+            )
         elif isinstance(value, type | FunctionType | BuiltinFunctionType):
             names.add(value.__name__)
             modules.add(value.__module__ or "builtins")
         else:
             modules.add(kind.__module__)
-    tops = {str(module).partition(".")[0] for module in modules}
-    libraries = tuple(sorted(top for top in tops - _AUDITED if not is_users(top)))
+    tops = {str(module).partition(".")[0] for module in modules | imported}
+    # Nothing is known of what a module that only tasks import goes on to use.
+    unseen = {name.partition(".")[0] for name in imported} - _AUDITED - sys.modules.keys()
+    installed = {top for top in tops - _AUDITED if not is_users(top)}
+    libraries = tuple(sorted(installed.union(filter(_is_installed, unseen))))
     possible = (
         not _OF_ANYTHING.isdisjoint(names)
-        or not _ALWAYS.isdisjoint(tops)
         or ("time" in tops and any(name[0] != "_" for name in names & _OF_TIME))
         or ("numpy" in tops and not texts.isdisjoint(["now", "today"]))
     )
-    paths = sorted(text for text in texts if len(text) < LONGEST_PATH) if libraries else []
-    return Unaudited(possible or bool(libraries), libraries, tuple(paths[:MOST_PATHS]))
+    # Even without a library, it may make a path for a later step that has one.
+    short = (text for text in texts if 0 < len(text) < LONGEST_PATH)
+    paths = sorted(short, key=lambda text: (os.sep not in text, "." not in text, text))
+    unheard = bool(libraries or unseen) or not _ALWAYS.isdisjoint(tops)
+    return Unaudited(possible or unheard, libraries, tuple(paths[:MOST_PATHS]), unheard)
+
+
+def _is_installed(name: str) -> bool:
+    spec = find_spec(name)
+    return spec is not None and place_of_spec(spec) is Place.INSTALLED
 
 
 @functools.lru_cache(maxsize=2048)

@@ -5,6 +5,7 @@ stops pinning the earlier ones, so a loop that caches every round keeps only wha
 """
 
 import threading
+import time
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -33,6 +34,7 @@ class Cache:
         self.interrupted = False
         self.inputs: dict[Node, int] = {}
         self.task_settings: object = None
+        self.planned_at = 0  # in ns
         # The tasks known to have finished, where it was last used. A cancelled job may leave more.
         self.outputs: dict[int, CachedPartition] = {}
         self.first_records: list[Any] = []  # for `repr`, which must never wait for a worker
@@ -41,6 +43,7 @@ class Cache:
 
     def use(self, sealed: SealedStage, executor: Executor) -> None:
         if self.sealed is None:
+            self.planned_at = time.time_ns()
             now, known = process.snapshot(), settings()
             self.settings = {stage: known.get(stage, now) for stage in _lineage(sealed)}
         self.sealed = sealed

@@ -18,7 +18,7 @@ from nbmapreduce.plan.drafts import SealedStage
 from nbmapreduce.settings.step import Declared
 
 # What a function may use and still give the same records again, under the same settings.
-REPEATABLE = frozenset(["random", "numpy.random", "partition", "hash"])
+REPEATABLE = frozenset(["random", "numpy.random", "partition", "hash", "working folder"])
 
 
 @dataclasses.dataclass

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import pickle
 from collections.abc import Callable, Sequence
 
@@ -10,7 +11,7 @@ from msgspec import structs
 from nbmapreduce import closures
 from nbmapreduce.api.job import caches
 from nbmapreduce.api.job.driver import Driver
-from nbmapreduce.api.job.histories import history
+from nbmapreduce.api.job.histories import functions_of, history
 from nbmapreduce.api.job.reuse import Reuse, input_version
 from nbmapreduce.api.job.services import splits_of
 from nbmapreduce.compiler import forced_tier
@@ -143,7 +144,18 @@ class JobPlanner:
             )
             and all(version(leaf) == then for leaf, then in cache.inputs.items())
             and not any(history(sealed.stage).has_stale_files() for sealed in stages)
+            and not _has_newer_named_file(stages, cache.planned_at)
         )
+
+
+def _has_newer_named_file(stages: list[SealedStage], since: int) -> bool:
+    from nbmapreduce.api.job.checkpoints.named import named_by
+
+    files, _ = named_by([function for sealed in stages for function in functions_of(sealed)])
+    used = (each for sealed in stages for each in history(sealed.stage).outside)
+    written = {os.fsdecode(path) for each in used for path in each.written}
+    unwritten = set(map(os.path.abspath, files)) - written
+    return any(os.stat(path).st_ctime_ns > since for path in unwritten)
 
 
 def _own_stages(cache: SealedStage) -> list[SealedStage]:

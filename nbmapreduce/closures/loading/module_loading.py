@@ -13,19 +13,21 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from nbmapreduce.closures import rebuild
-from nbmapreduce.closures.changes import Namespace
+from nbmapreduce.closures.changes import Namespace, Snapshot
 from nbmapreduce.closures.classes import attributes_of
 from nbmapreduce.closures.modules import importer
 from nbmapreduce.closures.modules.importer import ShippedModule
 from nbmapreduce.closures.patches import assign
 from nbmapreduce.closures.rebuild import Fetch
 from nbmapreduce.closures.scope import JobValues, Loaded, TaskScope, classes_lock, current_scope
+from nbmapreduce.core import outside
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.seams.stages import inputs_first
 
 # The way from a module to a value: attributes, and a dict's keys as tuples of one.
 Path = tuple[str | tuple[Any], ...]
 _ABSENT = object()
+FEW_FILES = 100  # so that every task can report them, in case a job's first is stopped
 
 
 class Unpicklable(NamedTuple):
@@ -57,20 +59,30 @@ class _Version:
         self.shipped, self.state = shipped, ModuleState(**shipped.state)
         self.loaded: Loaded | None = None  # its value is the module
         self.job: weakref.ref[JobValues] | None = None  # of its latest task
+        self.used = outside.Watch("")  # by the tasks that left something in its variables
+        self.reported_to: weakref.ref[JobValues] | None = None
 
     def is_intact(self, scope: TaskScope) -> bool:
         loaded = self.loaded
+        if self.is_new_in(scope.job) and not self.used.holds():
+            return False
         if loaded is None:
             return True
         if not (loaded.dirty or loaded.is_due() or self.ran(scope.job)):
             # The last job's last task went without a full comparison of large values.
-            held = [
-                each for space in loaded.namespaces.values() for each in space.variables.values()
-            ]
+            held = self.snapshots()
             loaded.dirty = any(each.large and each.differs(each.value, True) for each in held)
         if scope.in_notebook and not self.state.data:  # only tasks have imported it
             return not loaded.dirty and self.shipped.name not in sys.modules
         return not loaded.dirty and sys.modules.get(self.shipped.name) is loaded.value
+
+    def is_new_in(self, job: JobValues) -> bool:
+        return self.reported_to is None or self.reported_to() is not job
+
+    def snapshots(self) -> list[Snapshot]:
+        """A variable gets a new one when a change to it is accepted."""
+        spaces = self.loaded.namespaces.values() if self.loaded else ()
+        return [each for space in spaces for each in space.variables.values()]
 
     def ran(self, job: JobValues) -> bool:
         return self.job is not None and self.job() is job
@@ -103,7 +115,23 @@ def activate(modules: Mapping[str, ShippedModule], fetch: Fetch, scope: TaskScop
                     importlib.import_module(version.shipped.name)
     for version in versions:
         _apply(version, fresh, fetch, scope)
+        _follow_reads(version, scope)
     return _imports
+
+
+def _follow_reads(version: _Version, scope: TaskScope) -> None:
+    """Later jobs get the module's memos, and so depend on what was read to fill them."""
+    watch, before = outside.so_far(), version.snapshots()
+    if version.is_new_in(scope.job) or len(version.used.files) <= FEW_FILES:
+        watch.absorb(version.used)
+    version.reported_to = weakref.ref(scope.job)
+
+    def at_end() -> None:
+        if version.loaded is None or version.snapshots() != before:  # unwatched, or changed
+            version.used.absorb(watch)
+            version.used.written |= watch.written
+
+    scope.cleanup.callback(at_end)
 
 
 def _in_order(modules: Mapping[str, ShippedModule]) -> list[str]:

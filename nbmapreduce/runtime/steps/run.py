@@ -37,7 +37,7 @@ class StepRun:
     """
 
     def __init__(self, workspace: Workspace, steps: Sequence[Step], name: str) -> None:
-        self._workspace = workspace
+        self._workspace, self.steps = workspace, steps
         self._steps = [BoundStep(workspace, step, f"{name}.{i}") for i, step in enumerate(steps)]
         self._loops: dict[tuple[int, int], Loop] = {}
         self._on_reference = workspace.spec.careful or compiler.forced_tier() == "interpreter"

@@ -6,13 +6,15 @@ The names are found by watching the tasks. A later job works out each digest ane
 import hashlib
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 
 import xxhash
 
+from nbmapreduce.api.job.checkpoints import named
 from nbmapreduce.core import notebook_hash
-from nbmapreduce.core.outside import ABSENT, stamp
+from nbmapreduce.core.outside import ABSENT, MOST_FILES, stamp
 from nbmapreduce.core.seams.stages import new_id
 from nbmapreduce.core.seams.tasks import Outside
 from nbmapreduce.core.sizes import MB
@@ -64,8 +66,13 @@ def printable(path: str | bytes) -> str:
 
 
 class Dependencies:
-    def __init__(self, functions: Sequence[Declared], contents: Contents) -> None:
-        self._functions, self._contents = functions, contents
+    def __init__(
+        self, functions: Sequence[Declared], contents: Contents, ignored: Collection[str]
+    ) -> None:
+        """`ignored` are the plan's inputs and the store, which count as part of no folder."""
+        self._functions, self._contents, self._ignored = functions, contents, ignored
+        self._folders: set[str] = set()  # named, and with nothing in them that Python has used
+        self._seen: set[tuple[bytes, str]] = set()
         self._variables = process.own_environment()
         self._assigned = {
             name: now for name, (first, now) in process.snapshot().variables.items() if first != now
@@ -77,6 +84,12 @@ class Dependencies:
         match kind:
             case "file" | "named":
                 return self._contents.of(os.fsdecode(which.encode("latin-1")))
+            case "folder":
+                files = named.files_under(os.fsdecode(which.encode("latin-1")), self._ignored)
+                stamps = [(path, stamp(path)) for path in islice(files, MOST_FILES)]
+                return sealed(stamps) if len(stamps) < MOST_FILES else new_id()
+            case "working":
+                return sealed(os.getcwd())
             case "variable":
                 return sealed((which, self._variables.get(which)))
             case "assigned":
@@ -102,17 +115,38 @@ class Dependencies:
 
     def add_named_files(self) -> None:
         """Compiled libraries open files unheard, so those that a function names count too."""
-        for function in self._functions:
-            for text in function.settings.unaudited.paths:
-                if os.path.isfile(text):
-                    self._add([f"named {printable(os.path.abspath(text))}"])
+        files, folders = named.named_by(self._functions)
+        if not all(map(os.path.isabs, files | folders)):
+            self._add(["working folder"])
+        self._add(f"named {printable(os.path.abspath(path))}" for path in files)
+        self._folders = {printable(os.path.abspath(path)) for path in folders}
+        self._add(f"folder {folder}" for folder in self._folders)
+        for name in list(self.found):
+            self._explain(name.removeprefix("file "))
+
+    def _explain(self, path: str) -> None:
+        """A function that opens a folder's files through Python is taken to open them all so."""
+        for folder in [each for each in self._folders if path.startswith(each + os.sep)]:
+            self._folders.remove(folder)
+            del self.found[f"folder {folder}"]
+
+    def drop_outputs(self) -> None:
+        """A named folder that changes during the job is one that its functions write to."""
+        for folder in list(self._folders):
+            if self.found[f"folder {folder}"] != self._now(f"folder {folder}"):
+                self._explain(folder + os.sep)
 
     def add(self, used: Outside) -> None:
         for path, seen in used.files:
-            if (name := f"file {printable(path)}") not in self.found:
-                self.found[name] = self._contents.of(os.fsdecode(path), seen)
+            if (path, seen) not in self._seen:
+                self._seen.add((path, seen))
+                name, then = f"file {printable(path)}", self._contents.of(os.fsdecode(path), seen)
+                if self.found.setdefault(name, then) != then:
+                    self.found[name] = new_id()  # its tasks have read two versions of the file
+                self._explain(printable(path))
         for path in used.written:  # such as a log
             self.found.pop(f"named {printable(path)}", None)
+            self._explain(printable(path))
         self._add(f"{'variable' if by_name else 'assigned'} {n}" for n, by_name in used.variables)
         self._add(used.uses)
 
@@ -126,6 +160,11 @@ def _clause(name: str) -> str:
         case "file" | "named":
             path = which.encode("latin-1").decode(errors="replace")
             return f"{path} has changed, which a function reads"
+        case "folder":
+            path = which.encode("latin-1").decode(errors="replace")
+            return f"a file in {path} has changed, which a function's library may read"
+        case "working":
+            return "the working folder has changed, from which a function reads"
         case "variable" | "assigned":
             return f"the environment variable {which} has changed"
         case "process":

@@ -13,6 +13,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from nbmapreduce.api.job import caches
 from nbmapreduce.api.job.checkpoints.dependencies import Contents, sealed
 from nbmapreduce.closures import Closure
 from nbmapreduce.closures.fingerprint import of_blob, of_pickle
@@ -67,6 +68,10 @@ class Code:
             settings["pandas options"] = {k: v for k, v in options if not k.startswith("display.")}
         for name in sorted(settings.keys() - _NOT_SETTINGS):
             yield f"the notebook's {name}", sealed(_describe(settings[name]))
+        # A cache keeps the records that it made under the settings of that time.
+        earlier = [cache.settings for node in self.nodes if (cache := caches.caches.get(node))]
+        for then in (then for each in earlier for then in each.values() if then != now):
+            yield "a setting, after a cache was filled,", sealed(_describe(then))
         for name in sorted(libraries):
             yield f"the version of {name}", _version(name)
 
@@ -108,7 +113,11 @@ def _describe(value: Any) -> object:
         plain = [(name, data and of_pickle(data)) for name, data in values.items()]
         return _of_blobs([*value.blobs, *value.setup]), plain
     if isinstance(value, Step):
-        return value.kind, value.task_class, _describe(value.function)
+        # Slow calls each have their own generators, and so draw other numbers.
+        draws = (
+            value.calls and isinstance(value.function, Declared) and value.function.settings.draws
+        )
+        return value.kind, value.task_class, bool(draws), _describe(value.function)
     if isinstance(value, Struct):
         fields = structs.asdict(value)
         if any(op.closures_in([value])):
@@ -125,6 +134,7 @@ class Inputs:
     def __init__(self, last: SealedStage, contents: Contents) -> None:
         self._contents = contents
         self.problem = ""
+        self.files: set[str] = set()
         self._keys: dict[SealedStage, list[str]] = {}
         for stage in inputs_first(last, SealedStage.inputs, lambda stage: False):
             self._keys[stage] = list(self._of_stage(stage))
@@ -154,6 +164,7 @@ class Inputs:
         split: Split = pickle.loads(task.argument)
         versions = []
         for location, size, version in (file.identity for file in split.files):
+            self.files.add(location)
             if isinstance(version, int):
                 versions.append(self._contents.of(location, f"{size} {version}"))
             else:

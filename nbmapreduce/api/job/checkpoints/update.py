@@ -58,11 +58,12 @@ class _Update:
         self._code = Code(node)
         self._allowances = self._code.allowances()
         self._contents = Contents(self._old.contents)
-        self._dependencies = Dependencies(self._code.functions, self._contents)
         self._movable = _with_free_partitions(node)
         self._draft = plan(node.inputs[0], self._splits)
         self._sealed = self._draft.seal(op.Keep())  # it never runs: see `_compute`
         self._inputs = Inputs(self._sealed, self._contents)
+        ignored = {*self._inputs.files, str(getattr(driver.executor, "store_path", ""))}
+        self._dependencies = Dependencies(self._code.functions, self._contents, ignored)
         self._classes = names_of(self._sealed.draft.setup).keys()
         self._lineage = inputs_first(self._sealed, SealedStage.inputs, lambda stage: False)[:-1]
         self._arrived: deque[tuple[int, Report]] = deque()
@@ -238,6 +239,7 @@ class _Update:
         # Run again, they might divide the records otherwise than for the partitions that are kept.
         if any(_UNREPEATABLE & set(u.uses) for each in shared for u in history(each.stage).outside):
             self._dependencies.found["unrepeatable"] = ""
+        self._dependencies.drop_outputs()
         self._new.dependencies, self._new.contents = self._dependencies.found, self._contents.known
         self._catalog().change(self._node.tag, self._new.written_into)
         self._is_committed = True

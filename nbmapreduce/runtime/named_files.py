@@ -1,0 +1,38 @@
+"""Notes the files that records name, since a compiled library would open them unheard."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import PurePath
+
+from nbmapreduce.core import outside
+from nbmapreduce.plan.operators import closures_in
+from nbmapreduce.records.batch import Batch
+from nbmapreduce.settings.step import Declared
+
+SEEN_RECORDS, SEEN_PARTS = 4, 32  # of each batch, and of each record
+LONGEST_PATH = 1024
+
+
+def noting_files(operators: Iterable[object], batches: Iterator[Batch]) -> Iterator[Batch]:
+    functions = (each for each in closures_in(operators) if isinstance(each, Declared))
+    if not any(function.settings.unaudited.reads_unheard for function in functions):
+        return batches
+    return map(_noted, batches)
+
+
+def _noted(batch: Batch) -> Batch:
+    if any(_files_in(batch.glimpse(SEEN_RECORDS))):
+        watch = outside.so_far()
+        for path in _files_in(batch.rows()):
+            watch.looked_at(path)
+    return batch
+
+
+def _files_in(values: Iterable[object], depth: int = 2) -> Iterator[str]:
+    for value in values:
+        if isinstance(value, str | PurePath):
+            if len(path := str(value)) < LONGEST_PATH and outside.is_file(path):
+                yield path
+        elif depth and isinstance(value, tuple | list | dict):
+            parts = value.values() if isinstance(value, dict) else value
+            yield from _files_in(islice(parts, SEEN_PARTS), depth - 1)

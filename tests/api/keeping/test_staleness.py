@@ -1,0 +1,196 @@
+"""Ways in which a function's answer can change while its code does not."""
+
+import decimal
+import os
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import nbmapreduce as mr
+
+
+def by_record(folder):
+    return mr.from_items([{"path": str(folder / "1.parquet")}]).map(
+        lambda row: pq.read_table(row["path"])["x"][0].as_py()
+    )
+
+
+def by_template(folder):
+    template = f"{folder}/{{}}.parquet"
+    paths = mr.from_items([1]).map(lambda n: template.format(n))
+    return paths.map(lambda path: pq.read_table(path)["x"][0].as_py())
+
+
+def by_folder_and_name(folder):
+    return mr.from_items([1]).map(lambda n: pq.read_table(folder / "1.parquet")["x"][0].as_py())
+
+
+def by_query(folder):
+    query = f"SELECT x FROM '{folder}/*.parquet'"
+
+    def ask(n):
+        import duckdb
+
+        return duckdb.sql(query).fetchall()[0][0]
+
+    return mr.from_items([1]).map(ask)
+
+
+@pytest.mark.parametrize("declare", [by_record, by_template, by_folder_and_name, by_query])
+def test_a_file_that_compiled_code_reads_counts(inline, tmp_path, declare):
+    (folder := tmp_path / "tables").mkdir()
+    for value, is_reused in (1, False), (1, True), (22, False):
+        if not is_reused:
+            pq.write_table(pa.table({"x": [value]}), folder / "1.parquet")
+        assert declare(folder).checkpoint("read").collect() == [value]
+        assert bool(mr.last_job().summary.reused) == is_reused
+
+
+@pytest.mark.parametrize("through_python", [False, True])
+def test_a_folder_that_is_written_to_redoes_nothing(inline, tmp_path, through_python):
+    (folder := tmp_path / "out").mkdir()
+
+    def write(n):
+        path = folder / f"{n}.bin"
+        if not path.exists():
+            (open if through_python else pa.OSFile)(str(path), "wb").close()
+
+    for _ in range(2):
+        mr.from_items(range(4)).map(write).checkpoint("written").count()
+        (folder / "notes.txt").write_text("mine")
+    assert mr.last_job().summary.reused == ["4 of 4 partitions of checkpoint 'written'"]
+
+
+def test_a_new_input_in_a_named_folder_redoes_only_itself(inline, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    for name in "ab":
+        (folder / name).write_text(name)
+        lines = mr.read_text(folder).map(lambda line: pa.scalar(folder.name + line).as_py())
+        lines.checkpoint("lines").count()
+    assert mr.last_job().summary.reused == ["1 of 2 partitions of checkpoint 'lines'"]
+
+
+@pytest.mark.parametrize("exists", [os.path.exists, lambda path: Path(path).is_file()])
+def test_whether_a_file_exists_counts(executor, tmp_path, exists):
+    flag, name = str(tmp_path / "flag"), f"flag{abs(hash(tmp_path))}"
+
+    def run():
+        return mr.from_items([0]).map(lambda n: exists(flag)).checkpoint(name).collect()
+
+    assert run() == run() == [False] and mr.last_job().summary.reused
+    Path(flag).touch()
+    assert run() == [True]
+    os.remove(flag)
+    assert run() == [False]
+
+
+def test_a_relative_path_follows_the_working_folder(inline, tmp_path, monkeypatch):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "side.txt").write_text(name)
+        monkeypatch.chdir(tmp_path / name)
+        read = mr.from_items([0]).map(lambda n: Path("side.txt").read_text())
+        assert read.checkpoint("relative").collect() == [name]
+
+
+def test_a_file_that_changes_between_two_tasks_is_no_basis(inline, tmp_path):
+    side = tmp_path / "side"
+
+    def run(edits):
+        def edit(event):
+            if edits and getattr(event, "outcome", "") == "accepted":
+                side.write_text("edited")
+
+        side.write_text("first")
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("nbmapreduce.core.display.watch", lambda *_, **__: edit)
+            read = mr.from_items(range(2)).map(lambda n: side.read_text())
+            return read.checkpoint("mixed").collect()
+
+    assert run(edits=True) == ["first", "edited"]
+    assert run(edits=False) == ["first", "first"]
+
+
+LAZY = """
+_text = None
+def text():
+    global _text
+    if _text is None:
+        _text = open({!r}).read()
+    return _text
+"""
+
+
+@pytest.mark.filterwarnings("ignore:A function changed `lazy_side")
+@pytest.mark.parametrize("imported", [False, True])
+def test_a_modules_memo_from_an_earlier_job_counts(executor, tmp_path, monkeypatch, imported):
+    side, name = tmp_path / "side", f"memo{abs(hash(tmp_path))}"
+    (tmp_path / "lazy_side.py").write_text(LAZY.format(str(side)))
+    monkeypatch.syspath_prepend(tmp_path)
+    if imported:
+        __import__("lazy_side")
+
+    def read(n):
+        import lazy_side
+
+        return lazy_side.text()
+
+    try:
+        for text in "a", "bb":
+            side.write_text(text)
+            assert mr.from_items(range(8)).map(read).distinct().collect() == [text]
+            assert mr.from_items(range(2)).map(read).checkpoint(name).collect() == [text] * 2
+    finally:
+        sys.modules.pop("lazy_side", None)
+
+
+def test_no_shuffle_is_reused_after_a_module_that_only_tasks_import(cluster, tmp_path, monkeypatch):
+    (tmp_path / "only_in_tasks.py").write_text("from time import time_ns as stamp\n")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def stamped(n):
+        import only_in_tasks
+
+        return only_in_tasks.stamp()
+
+    stamps = mr.from_items([0]).map(stamped).distinct()
+    assert stamps.collect() != stamps.collect()
+
+
+def test_a_cache_from_other_settings_is_not_taken_for_a_fresh_run(inline):
+    def thirds():
+        return mr.from_items([decimal.Decimal(1)]).map(lambda n: str(n / 3))
+
+    with decimal.localcontext(prec=2):
+        (cached := thirds().cache()).count()
+    with decimal.localcontext(prec=4):
+        assert cached.checkpoint("thirds").collect() == ["0.33"]
+        assert thirds().checkpoint("thirds").collect() == ["0.3333"]
+
+
+def test_a_failed_cache_starts_again_when_a_library_has_a_new_file(inline, tmp_path):
+    path = str(tmp_path / "limit.parquet")
+    pq.write_table(pa.table({"x": [1]}), path)
+    cached = mr.from_items(range(2)).map(lambda n: 6 // (pq.read_table(path)["x"][0].as_py() - n))
+    with pytest.raises(mr.JobError):
+        cached.cache().count()
+    pq.write_table(pa.table({"x": [3]}), path)
+    assert cached.collect() == [2, 3]
+
+
+def test_a_readers_options_and_guessed_types_count(inline, tmp_path):
+    (folder := tmp_path / "rows").mkdir()
+    (folder / "a.csv").write_text("x\n1\n")
+
+    def check(**options):
+        kept = mr.read_csv(folder, **options).checkpoint("rows").collect()
+        assert repr(kept) == repr(mr.read_csv(folder, **options).collect())
+
+    check()
+    check(types={"x": float})
+    check()
+    (folder / "b.csv").write_text("x\nword\n")
+    check()
