@@ -1,5 +1,6 @@
 """Failures."""
 
+import re
 from collections import Counter
 from random import Random
 
@@ -8,7 +9,7 @@ from nbmapreduce.records.hashing import stable_hash
 
 Payment = tuple[int, str, int]
 
-_BAD = ["n/a", "", "error", "12,5", "-", "1.2.3", "13 C"]
+_BAD = ["n/a", "", "-", "error {}", "{},5", "1.{}.3", "{} C"]
 
 
 def users(random: Random) -> list[str]:
@@ -18,7 +19,8 @@ def users(random: Random) -> list[str]:
 def readings(random: Random) -> list[str]:
     numbers = [f"{sign * random.uniform(0.1, 30):.1f}" for sign in (1, 1, 1, -1)]
     numbers += ["0", str(random.randint(1, 30))]
-    return shuffled(random, numbers + _BAD + random.choices(numbers + _BAD, k=random.randrange(6)))
+    every = numbers + [form.format(random.randrange(1000)) for form in _BAD]
+    return shuffled(random, every + random.choices(every, k=random.randrange(6)))
 
 
 def log(random: Random) -> list[Payment]:
@@ -35,7 +37,7 @@ def groups(users: list[str]) -> dict[str, int]:
 
 
 def quality(readings: list[str]) -> dict[str, int]:
-    return Counter("bad" if reading in _BAD else "good" for reading in readings)
+    return Counter("good" if re.fullmatch(r"-?\d+(\.\d+)?", text) else "bad" for text in readings)
 
 
 def totals(log: list[Payment]) -> dict[str, int]:

@@ -26,6 +26,7 @@ def readings(random: Random) -> list[Reading]:
 def rows(random: Random) -> list[dict[str, str]]:
     cities = [*random.sample(_CITIES, 2), random.choice(_TWO_WORDS)]
     typed = [name for c in cities for name in (c, c.lower(), f"{c.upper()} ", f" {c}")]
+    typed += ["".join(random.choice([c.lower(), c.upper()]) for c in city) for city in cities]
     return [{"city": name} for name in shuffled(random, typed + random.choices(typed, k=4))]
 
 

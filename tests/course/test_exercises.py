@@ -170,3 +170,24 @@ def test_a_memorised_answer_fails_and_so_does_one_made_in_the_notebook(number, m
         with pytest.raises(mr.CheckFailed) as failure:
             check(in_the_notebook, records, expected, **options)
         assert_fits(failure, "notebook")
+
+
+@pytest.mark.parametrize(
+    "number, right, also_right",
+    [
+        (
+            "1.1",
+            "lines.map_reduce(mapper, reducer)",
+            "lines.flat_map(str.split).map(len).frequencies()",
+        ),
+        ("5.3", "mark * n // 101", "mark // 40"),
+        (
+            "6.2",
+            "mr.from_items(PRICES).distinct()",
+            "mr.from_items(mr.from_items(PRICES).distinct().collect())",
+        ),
+        ("12.2", 'word[:3]), ("right", word[3:]', 'word[::2]), ("right", word[1::2]'),
+    ],
+)
+def test_another_right_answer_passes(number, right, also_right):
+    run(number, edited(exercise(number)[2], [right, also_right]))
