@@ -223,7 +223,7 @@ def test_a_saved_notebook_reopens_untrusted_with_its_summary_and_markup_as_text(
         # Markdown is typeset by now, so the records would have been too.
         expect(lab.cell(index).locator(".jp-RenderedMarkdown mjx-container")).to_be_visible()
         expect(view.locator("img, script, mjx-container")).to_have_count(0)
-        assert view.locator(".nbmr-bar > div").bounding_box()["width"] > 50
+        assert view.locator(".nbmr-bar > div").first.bounding_box()["width"] > 50
         assert lab.page.evaluate("window.ran") is None
 
     run(lab, "markup")

@@ -187,12 +187,9 @@ def test_bad_records_are_skipped_and_shown(kernel):
     assert result(kernel) == [(1, 1), (3, 1)]
 
 
-def test_trace_is_a_player_for_a_person_and_static_for_a_program(kernel):
-    source = f"%%mapreduce lines --trace\n{MAPPER}{REDUCER}"
-    for interactive in (True, False):
-        shown = kernel.run(source, interactive=interactive).displays
-        assert ("application/vnd.jupyter.widget-view+json" in shown[0]) == interactive
-        assert any("nbmr-trace" in bundle.get("text/html", "") for bundle in shown)
+def test_a_trace_is_html_that_needs_no_kernel(kernel):
+    shown = kernel.run(f"%%mapreduce lines --trace\n{MAPPER}{REDUCER}", interactive=True).displays
+    assert set(shown[0]) == {"text/plain", "text/html"} and "nbmr-trace" in shown[0]["text/html"]
 
 
 def test_a_users_error_shows_the_cells_line_and_the_record(kernel):

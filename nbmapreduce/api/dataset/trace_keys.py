@@ -1,6 +1,7 @@
 """Which keys each traced record has, leads to or came from, so that a key can be followed."""
 
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,7 +10,6 @@ from nbmapreduce.core.brief import brief
 from nbmapreduce.records import pickling
 from nbmapreduce.records.batch import is_pair
 from nbmapreduce.records.copies.copying import copied
-from nbmapreduce.records.grouping import one_nan
 from nbmapreduce.records.hashing import all_hashable, equality_of
 from nbmapreduce.views.trace import TraceRecord
 
@@ -38,14 +38,16 @@ class KeyTracker:
 
     def name(self, key: Any) -> str:
         """The same text for equal keys, and for no others."""
-        if (key := one_nan(key)) not in self._names:
+        if (identity := _identity(key)) not in self._names:
             text = brief(key)
             self._uses[text] += 1
-            self._names[key] = text if self._uses[text] == 1 else f"{text} ({self._uses[text]})"
-        return self._names[key]
+            self._names[identity] = (
+                text if self._uses[text] == 1 else f"{text} ({self._uses[text]})"
+            )
+        return self._names[identity]
 
     def own(self, record: Any) -> Keys:
-        return (self.name(record[0]),) if is_pair(record) and all_hashable([record[0]]) else ()
+        return (self.name(record[0]),) if is_pair(record) else ()
 
     def moved(self, record: Any) -> Keys:
         """Of a record that an earlier stage gave, such as one that is being sorted."""
@@ -85,7 +87,7 @@ class KeyTracker:
     def _among(self, record: Any, in_task: Keys) -> Keys:
         """A record from `close` belongs to the key that it holds, or else to all of its task's."""
         for part in record if isinstance(record, tuple | list) else (record,):
-            if all_hashable([part]) and (name := self._names.get(one_nan(part))) in in_task:
+            if (name := self._names.get(_identity(part))) in in_task:
                 return (name,)
         return in_task
 
@@ -99,6 +101,8 @@ def _identity(record: Any) -> object:
     if isinstance(record, tuple | list):
         return tuple(map(_identity, record))
     if isinstance(record, dict):
-        return _identity([*record.items()])
+        return frozenset(map(_identity, record.items()))
     compares = equality_of(record) is not object.__eq__ and all_hashable([record])
-    return one_nan(record) if compares else pickling.dumps(record)
+    if not compares:
+        return pickling.dumps(record)
+    return record if record == record else math.nan  # one object for every NaN

@@ -64,5 +64,5 @@ def _call_combiner(workspace: Workspace, combiner: Any, pairs: Pairs) -> Pairs:
                 values.append(copied(pair[1]))
         except USER_ERRORS as error:
             raise StepFailed(original(error), "combiner", (key, members)) from None
-    workspace.tiers["interpreter"] += len(pairs)
+    workspace.ran("interpreter", len(pairs))
     return Pairs(shared(groups.keys).take(np.array(numbers, np.int64)), Rows(values))

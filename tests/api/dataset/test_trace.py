@@ -74,6 +74,11 @@ def test_a_key_is_found_in_every_phase(dataset, first, last):
     assert (way[0], way[-1]) == (first, last)
 
 
+def test_a_pair_is_traced_whatever_its_first_half():
+    assert mr.from_items([{"a": 1}, {"a": 1}]).distinct().trace().keys == ["{'a': 1}"]
+    assert len(mr.from_items([1, 2]).map(lambda n: (Ranking(), n)).trace().keys) == 1
+
+
 def test_keys_that_are_shortened_alike_stay_apart():
     keys = ["x" * 200 + middle + "x" * 200 for middle in "ab"]
     trace = mr.from_items(keys).frequencies().trace()
