@@ -152,7 +152,8 @@ class _Hasher:
         if args and type(args[0]) is type(call):  # the call of a call's result
             return self.of(args)
         if name == _CODE:
-            return fingerprint(marshal.loads(args[1])).encode()
+            code = marshal.loads(args[1])  # a function's `__name__` can end up in records
+            return ascii((fingerprint(code), code.co_qualname)).encode()
         if name == _LOADS:
             return self.of_pickle(args[0])
         if name == _BUFFERS:  # the id of a buffer is the hash of its bytes

@@ -181,6 +181,14 @@ def test_a_failed_cache_starts_again_when_a_library_has_a_new_file(inline, tmp_p
     assert cached.collect() == [2, 3]
 
 
+def test_a_functions_name_counts(inline):
+    for name in "first", "second":
+        exec(f"def {name}(n): return n", variables := {"__name__": "__main__"})
+        functions = [variables[name]]
+        named = mr.from_items([0]).map(lambda n, functions=functions: functions[0].__name__)
+        assert named.checkpoint("named").collect() == [name]
+
+
 def test_a_readers_options_and_guessed_types_count(inline, tmp_path):
     (folder := tmp_path / "rows").mkdir()
     (folder / "a.csv").write_text("x\n1\n")
