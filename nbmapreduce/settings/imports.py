@@ -41,3 +41,9 @@ def after_import(module: str, action: Action) -> None:
     _waiting[module] = action
     if not any(finder is _waiting for finder in sys.meta_path):
         sys.meta_path.insert(0, _waiting)
+
+
+def stop_waiting() -> None:
+    """Leave the import system as it was found."""
+    _waiting.clear()
+    sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not _waiting]

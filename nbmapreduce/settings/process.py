@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from nbmapreduce.core import generators
-from nbmapreduce.settings import environment, table
+from nbmapreduce.settings import environment, imports, table
 
 # Pickled values, by their installed module and their name in it. An empty one is only put back.
 ModuleValues = Mapping[tuple[str, str], bytes]
@@ -97,6 +97,7 @@ class _Process:
             environment.replace(own)
             environment.note_cells(None)
             table.write(self._values, table.read(_PER_PROCESS))
+            imports.stop_waiting()
 
     def _restore_modules(self) -> None:
         self._given.clear()
