@@ -26,11 +26,6 @@ def links_file(bench):
     return str(path)
 
 
-def link(line):
-    source, target = line.split()
-    return int(source), int(target)
-
-
 class Ours:
     def __init__(self, bench):
         import nbmapreduce as mr
@@ -40,7 +35,7 @@ class Ours:
         self.lines.count()
 
     def hits(self):
-        edges = self.lines.map(link)
+        edges = self.lines.map(lambda line: line.split()).map(lambda a: (int(a[0]), int(a[1])))
         backwards = edges.map(lambda edge: (edge[1], edge[0]))
         hubs = edges.keys().distinct().map(lambda page: (page, 1.0))
         for _ in range(ROUNDS):
@@ -57,7 +52,7 @@ class Spark:
         self.lines.count()
 
     def hits(self):
-        edges = self.lines.map(link)
+        edges = self.lines.map(lambda line: line.split()).map(lambda a: (int(a[0]), int(a[1])))
         backwards = edges.map(lambda edge: (edge[1], edge[0]))
         hubs = edges.keys().distinct().map(lambda page: (page, 1.0))
         for _ in range(ROUNDS):

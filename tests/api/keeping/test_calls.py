@@ -10,6 +10,7 @@ import time
 import pytest
 
 import nbmapreduce as mr
+from nbmapreduce.cluster.client.session import ClusterSession
 from nbmapreduce.runtime.calls import caller
 
 
@@ -193,3 +194,24 @@ def test_an_interrupt_ends_the_calls_that_are_under_way(inline, service):
 def test_bad_options_are_refused(options):
     with pytest.raises(mr.UsageError, match=next(iter(options))):
         mr.from_items([1]).map(abs, **options)
+
+
+def test_a_lost_worker_repeats_no_partition_that_a_checkpoint_has(service, tmp_path, monkeypatch):
+    receipts, read = threading.Semaphore(0), ClusterSession.read
+
+    def read_and_tell(*arguments):
+        yield from read(*arguments)
+        receipts.release()
+
+    monkeypatch.setattr(ClusterSession, "read", read_and_tell)
+    with mr.start(workers=2, slots=1, store=tmp_path) as cluster:
+
+        def kill_at_the_end(n):
+            if n == 7 and service.asked.count(n) == 1:
+                assert all(receipts.acquire(timeout=20) for _ in range(7))
+                name = mr.last_job().attempts[0].worker
+                next(worker for worker in cluster.workers if worker.name == name).kill()
+
+        service.hold = kill_at_the_end
+        assert mr.from_items(range(8)).map(service.fetch, 1).checkpoint("lost").sum() == 56
+    assert service.take() == [*range(8), 7]

@@ -175,3 +175,25 @@ def test_the_answer_is_a_fresh_runs_and_nothing_is_done_twice(
             notebook.check()
     finally:
         notebook.kernel.close()
+
+
+MAGIC = """%%mapreduce words.txt --checkpoint words -o counts
+def mapper(line):
+    for word in line.split():
+        yield word, 1
+
+def reducer(word, ones):
+    yield word, sum(ones)
+"""
+
+
+def test_the_magics_make_and_list_a_checkpoint(tmp_path):
+    (tmp_path / "words.txt").write_text("a b a\n")
+    with Kernel(tmp_path) as kernel:
+        kernel.run("%load_ext nbmapreduce\nimport nbmapreduce as mr\nexecutor = mr.inline()")
+        kernel.run(MAGIC)
+        shown = kernel.run(MAGIC)
+        assert "of checkpoint" in str(shown.displays) + shown.stdout + shown.stderr
+        assert kernel.value("sorted(counts.collect())") == [("a", 2), ("b", 1)]
+        listed = kernel.run("%mr ls")
+        assert "checkpoint:words" in listed.stdout + str(listed.displays)

@@ -19,7 +19,7 @@ from nbmapreduce.closures.capturing.versions import names_of
 from nbmapreduce.core.errors import MapReduceError, StoreError, UsageError
 from nbmapreduce.core.seams.events import Tally
 from nbmapreduce.core.seams.stages import Stage, inputs_first, new_id
-from nbmapreduce.core.seams.tasks import Report
+from nbmapreduce.core.seams.tasks import InputLost, Report
 from nbmapreduce.formats.files.splits import FileSource, Layout
 from nbmapreduce.plan import nodes
 from nbmapreduce.plan import operators as op
@@ -198,17 +198,26 @@ class _Update:
         self._sealed = self._draft.then(op.Write(sink, reported=True)).seal(op.Keep(columnar=False))
         self._dependencies.add_named_files()
         self._free_superseded()
-        committer = Committer(self._commit)
+        committer, stored, unread = Committer(self._commit), set[int](), deque[int]()
 
         def finished(task: int, report: Report) -> None:
             self._arrived.append((task, report))
+            stored.add(task)
+            unread.append(task)
             committer.wake()
 
         driver.on_finished(self._sealed.stage, finished)
         try:
             driver.check()
             driver.request(self._sealed.stage, missing, only_these=True)
-            driver.session.wait(self._sealed.stage, missing)
+            for task in missing:
+                if task not in stored:
+                    driver.session.wait(self._sealed.stage, [task])
+                # An output that has been read is not made again when its worker is lost.
+                with suppress(InputLost):
+                    while unread:
+                        list(driver.session.read(self._sealed.stage, unread[0], op.DATA))
+                        unread.popleft()
         finally:
             committer.close()
         driver.check()
