@@ -83,13 +83,15 @@ _BY_NAME = {
     "binascii": "crc32 hexlify unhexlify",
     "bisect": "bisect_left bisect_right",
     "calendar": "isleap monthrange weekday timegm",
+    "fnmatch": "fnmatchcase",
     "hashlib": "md5 sha1 sha224 sha256 sha384 sha512 sha3_256 blake2b blake2s",
     "heapq": "nlargest nsmallest",
     "html": "escape unescape",
-    "os.path": "basename dirname splitext",
+    "os.path": "basename dirname splitext split join normpath",
     "re": "escape",
     "statistics": "mean fmean median median_low median_high mode stdev pstdev variance pvariance",
     "string": "capwords",
+    "textwrap": "shorten wrap fill dedent",
     "unicodedata": "normalize category combining name",
     "urllib.parse": "quote unquote unquote_plus parse_qs parse_qsl urlparse urlsplit",
     "zlib": "crc32 adler32",
@@ -136,6 +138,10 @@ def is_immutable(value: Any) -> bool:
     return type(value) in IMMUTABLE
 
 
+class Declined(Exception):
+    """The function itself may well not raise here, but only it can go on."""
+
+
 def unpack(value: Any, count: int) -> tuple[Any, ...]:
     if len(value) != count:
         raise ValueError
@@ -157,14 +163,14 @@ def returned(value: Any) -> list[Any]:
 
 def immutable(value: Any) -> Any:
     if not is_fixed(type(value)) and type(value) is not tuple:
-        raise TypeError
+        raise Declined
     return value
 
 
 def field(value: Any, name: str) -> Any:
     """An attribute that is data. A method would be bound to a copy of the value."""
     if callable(found := getattr(value, name)):
-        raise TypeError
+        raise Declined
     return found
 
 
@@ -182,14 +188,14 @@ def add_up(items: list[Any], total: Any) -> Any:
 def looped(numbers: range) -> list[int]:
     """A range that is about to be looped over. A long one is left to the function itself."""
     if len(numbers) > MAX_RANGE:
-        raise OverflowError
+        raise Declined
     return list(numbers)
 
 
 def listed(iterator: Iterable[Any]) -> list[Any]:
     """The same for an iterator that may give far more than it takes."""
     if len(items := list(itertools.islice(iterator, MAX_LISTED))) == MAX_LISTED:
-        raise OverflowError
+        raise Declined
     return items
 
 
@@ -197,16 +203,19 @@ def unchanging(function: Callable[..., Any], *arguments: Any, **keywords: Any) -
     """A call that gets copies. If it changes one, the record is left to the function itself."""
     if is_immutable((*arguments, *keywords.values())):
         return function(*arguments, **keywords)
-    copies = pickle.loads(pickle.dumps((arguments, keywords)))
-    before, result = pickle.dumps(copies), function(*copies[0], **copies[1])
+    try:
+        copies = pickle.loads(pickle.dumps((arguments, keywords)))
+        before, result = pickle.dumps(copies), function(*copies[0], **copies[1])
+    except Exception:  # perhaps after a change, which a handler would see
+        raise Declined from None
     if pickle.dumps(copies) != before:
-        raise ValueError
+        raise Declined
     return result
 
 
 def with_field(instance: Any, name: str, value: Any) -> Any:
     """`instance.name = value`. Only its op can do that, and only to an instance not yet made."""
-    raise TypeError
+    raise Declined
 
 
 def overwritten(old: Any, new: Any) -> Any:
@@ -215,7 +224,7 @@ def overwritten(old: Any, new: Any) -> Any:
     With more than one axis, each item of the array would be a view that sees the change.
     """
     if (type(new), new.dtype, new.shape) != (type(old), old.dtype, (old.size,)):
-        raise TypeError
+        raise Declined
     return new
 
 
@@ -253,8 +262,8 @@ def _loop(operation: str, varying: tuple[bool, ...]) -> Callable[..., None]:
         f"    for {columns or '_'} in rows:\n"
         f"        try:\n"
         f"            results.append({operation.format(*names)})\n"
-        f"        except Exception:\n"
-        f"            failed.append(len(results) + len(failed))\n",
+        f"        except Exception as error:\n"
+        f"            failed[len(results) + len(failed)] = type(error)\n",
         namespace,
     )
     loop: Callable[..., None] = namespace["loop"]
@@ -269,6 +278,16 @@ def each(
     fixed = [value for value, varies in zip(arguments, varying, strict=True) if not varies]
     rows: Iterable[Any] = columns[0] if len(columns) == 1 else zip(*columns, strict=True)
     results: list[Any] = []
-    failed: list[int] = []
+    failed: dict[int, type] = {}
     _loop(operation, varying)(rows if columns else range(size), results, failed, *fixed)
-    return results, failed
+    return results, list(failed)
+
+
+def errors(operation: str, columns: Sequence[list[Any]]) -> list[type | None]:
+    """For each row, the class of its error, if the function itself would meet the same."""
+    failed: dict[int, type] = {}
+    rows = columns[0] if len(columns) == 1 else zip(*columns, strict=True)
+    _loop(operation, (True,) * len(columns))(rows, [], failed)
+    unsure = Declined, FloatingPointError, MemoryError, RecursionError
+    found = map(failed.get, range(len(columns[0])))
+    return [None if kind in unsure else kind for kind in found]

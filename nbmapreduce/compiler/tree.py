@@ -124,6 +124,14 @@ class Collect:
 
 
 @dataclass(slots=True)
+class Attempt:
+    """The tuple of a handler's number from one, or zero if nothing was raised, and the value."""
+
+    value: "Expression"
+    handlers: tuple[tuple[type[BaseException], ...], ...]  # what each one catches
+
+
+@dataclass(slots=True)
 class Assign:
     target: Local
     value: "Expression"
@@ -217,7 +225,9 @@ class Count:
     by: int
 
 
-Expression = Const | Local | Checked | Apply | Build | DefaultDict | Change | All | Value | Collect
+Expression = (
+    Const | Local | Checked | Apply | Build | DefaultDict | Change | All | Value | Collect | Attempt
+)
 Statement = Assign | If | For | While | Log | Emit | Exit | Break | Continue | Reject | Own | Count
 Block = list[Statement]
 

@@ -1,5 +1,6 @@
 """Random loops that carry variables and fill containers, on columns and in the reference."""
 
+import functools
 import os
 import re
 from collections import Counter, defaultdict
@@ -12,7 +13,19 @@ from tests.compiler import awkward
 from tests.compiler.harness import compare, define
 
 SEEDS = int(os.environ.get("NBMAPREDUCE_FUZZ_SEEDS", 6))
-START = """i, x, s, n = r['i'], r['x'], r['s'], r['n']
+CAPTURED = {"Counter": Counter, "defaultdict": defaultdict, "functools": functools}
+CAPTURED["TABLE"] = {"a": 1, "bb": 2, "é": 3, "abcdefgh1": 4}
+CAPTURED["PAIRS"] = {("a", 1): 5, ("bb", 2): 6}
+HELPER = """
+def helper(text):
+    try:
+        for c in text:
+            int(c)
+    except ValueError:
+        return -1
+    return 6 // len(text)"""
+START = """twice = lambda j: 2 * j
+i, x, s, n = r['i'], r['x'], r['s'], r['n']
 a, b, u, w, k, flag = 0, 1, 0, 'w', 2, False
 out, slots, grid = [], [0] * 4, [[0, 0] for _ in range(2)]
 seen, d, tally, sums = set(), {}, Counter(), defaultdict(int)
@@ -24,12 +37,15 @@ RESULTS = {"pairs": "dict(pairs)", "seen": "list(seen), len(seen)", "late": "lat
 # I is an int, F a number, S a text, K a key and B a test. Those that read what the loops assign
 # make them go turn by turn.
 VALUES = {
-    "I": "k; k; k; len(w); 1; 2; i; k % 3; k * i; 12 // k; int(w) if w.isdigit() else 0",
+    "I": "k; k; k; len(w); 1; 2; i; k % 3; k * i; 12 // k; int(w) if w.isdigit() else 0;"
+    "s.find('b', k); min(k, i, 2); sum(ord(c) for c in w); TABLE.get(S, 0); PAIRS.get((S, k), 0);"
+    "functools.reduce(lambda p, q: p * 2 + q, n, k); len(set(w)); twice(k)",
     "F": "I; x; k * 0.5; x / k",
-    "S": "w; w; w[:1]; 'a'; w.lower(); w[0]",
+    "S": "w; w; w[:1]; 'a'; w.lower(); w[0]; w[::-1]; s[k]; s[k:]; w.strip('bé'); max(w);"
+    "''.join(c for c in w if c != 'b'); ''.join(sorted(s)); f'{x:.2f}'; Counter(s).most_common(1)[0][0]",
     "K": "S; S; k % 3; (S, k % 2); k / 2; k if k % 2 else w; None",
     "B": "k > 1; k % 2; w; w < 'b'; len(w) > 2; I == I; not B; B and B; any(c == 'a' for c in w);"
-    "all(j < k for j in n)",
+    "all(j < k for j in n); S == S; S <= S; (S, k) < (w, i); S.endswith('b'); S in 'aé'; S in TABLE",
 }
 READS = {
     "I": "a; b; len(out); len(d); len(seen); d.get(K, 0); tally[K]; slots[k % 4]; sum(slots);"
@@ -49,7 +65,13 @@ STATEMENTS = """a += I; a = a + I; a = I; b *= I; b -= I; a, b = b, a + b; b = m
     lists.setdefault(S, [1]).extend(n); stripes[S][K] += 1; pairs[K][0] += I; pairs[w][1] += F
     yield S, I; yield K, F; mr.increment('turns'); assert k != 5
     try:\\ a += int(w)|except ValueError:\\ b += 1
-    try:\\ u = I / k|except (KeyError, ArithmeticError):\\ u = 0"""
+    try:\\ u = I / k|except (KeyError, ArithmeticError):\\ u = 0
+    try:\\ late = n[k]|\\ a += I|except IndexError:\\ continue|except ValueError:\\ break
+    try:\\ a, b = n|\\ out.append(int(S))|except ValueError as e:\\ yield 'bad', a|else:\\ b += 1
+    try:\\ d[S] += I|except KeyError:\\ d[S] = 1; try:\\ yield w.index('b'), F|except:\\ flag = 0
+    try:\\ d[w] += I|except KeyError:\\ d[w] = I; try:\\ late = d[K]|except LookupError:\\ d[k] = I
+    try:\\ late = sums[K]|except KeyError:\\ a += 1; try:\\ float(S)|except Exception:\\ return
+    try:\\ late = helper(S)|except ZeroDivisionError:\\ mr.increment('caught')"""
 JUMPS = ["break", "break", "continue", "return", "yield 'last', k|return"]
 LOOPS = """for k in n; for k in n; for w in s.split(); for k, w in enumerate(s.split()); for w in s
     for k in range(len(s) % 5); for k in range(len(n), -1, -2); for k in (1, 0, 3); for k in (i, 2)
@@ -103,14 +125,16 @@ class Writer:
             left = f"left{self.loops}"
             turn = [f"{left} -= 1", f"k = {left}", *body]
             lines = [f"{left} = len(s) % 6", f"while {left}:", *indented(turn)]
-        return lines + ["else:", *indented(self.simple(self.statements))] * (len(body) % 3 == 0)
+        last = self.simple(self.statements)
+        has_else = len(body) % 3 == 0 and not re.search("break|continue", "".join(last))
+        return lines + ["else:", *indented(last)] * has_else
 
     def function(self):
         loops = [line for _ in range(self.random.choice([1, 1, 2])) for line in self.loop(2)]
         words = set(re.findall(r"\w+", "\n".join(loops)))
         results = [result for name, result in RESULTS.items() if name in words]
         lines = [*START.splitlines(), *loops, f"yield {', '.join(results)},"]
-        return "\n".join(["def f(r):", *indented(lines)])
+        return "\n".join(["def f(r):", *indented(lines), HELPER])
 
 
 def indented(lines):
@@ -121,7 +145,9 @@ def records(random):
     is_tame = random.random() < 0.6
     integer = (lambda r: r.randrange(-1, 4)) if is_tame else awkward.integer
     real = (lambda r: r.randrange(-9, 9) / 10) if is_tame else awkward.real
-    words = ["a", "a", "bb", "Bb", "12", "é", "0"]
+    words = ["a", "a", "bb", "Bb", "12", "0", "abcdefgh1", "abcdefgh2"] + ["é"] * random.randrange(
+        2
+    )
     return [
         {
             "i": integer(random),
@@ -138,9 +164,12 @@ def test_loops_and_containers_give_the_same_values_orders_errors_and_counters(se
     random, counted, total = Random(seed), 0, 0
     for _ in range(25):
         source, rows = Writer(random).function(), records(random)
-        if re.search(r"w \+=|\*=", source) and source.count("for ") + source.count("while") > 3:
+        if (
+            re.search(r"w \+=|\*=", source)
+            and len(re.findall(r"^ *(for|while) ", source, re.M)) > 3
+        ):
             continue  # its values could grow without bound
-        function = define(source, Counter=Counter, defaultdict=defaultdict)
+        function = define(source, **CAPTURED)
         try:
             assert compiler.analyse("flat_map", function).tier == "kernels"
             counted += compare([("flat_map", function)], rows, tiers=["kernels"])["kernels"]

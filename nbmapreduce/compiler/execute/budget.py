@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from nbmapreduce.compiler.execute.dispatch import OP_GAIN, PATIENCE, Dispatcher
 from nbmapreduce.compiler.tiers import forced_tier
 from nbmapreduce.compiler.tree import Unsupported
 from nbmapreduce.compiler.vectors.keyed import Keyed
-from nbmapreduce.compiler.vectors.nested import Lists
-from nbmapreduce.compiler.vectors.vector import Vector
+from nbmapreduce.compiler.vectors.nested import Instances, Lists
+from nbmapreduce.compiler.vectors.vector import SCALARS, Mask, Vector
 
 THIN = 500  # a round costs about what Python takes for this many turns
 MOST_TURNS = 1 << 16  # taken one by one. A loop that goes on may be one that never ends
 RESTART = 20  # what giving a record to its function costs, in turns
-COPY_LOSS = 8  # nanoseconds for each item of a list that Python would change in place
+COPY_LOSS = 30  # nanoseconds for each item of a list that Python would change in place
 REGROUP_LOSS = 60  # and for each key of a dict or a set
 
 
@@ -38,14 +40,27 @@ class Budget:
         # Python starts a record afresh, so thin rounds go on until they have cost as much.
         return self._credit > 0 or (thin_rounds - 1) * THIN < turns * (taken + RESTART)
 
+    def check_rejected(self, rejected: Mask) -> None:
+        """Raises Unsupported once most of a batch is Python's anyway."""
+        if not self._forced and np.count_nonzero(rejected) > max(len(rejected) // 2, THIN):
+            raise Unsupported("leaves most records to the function")
+
     def abandon(self, turns: float) -> None:
         """What was done on the way to these turns was in vain."""
         self._dispatcher.gain -= int(4 * OP_GAIN * turns)
 
     def carry(self, variables: Iterable[Vector]) -> None:
         """Containers are copied, or searched whole, in each turn that changes them."""
-        for vector in variables:
-            if isinstance(vector := vector.resolve(), Keyed):
-                self._dispatcher.gain -= REGROUP_LOSS * int(vector.lists.lengths.sum())
-            elif isinstance(vector, Lists):
-                self._dispatcher.gain -= COPY_LOSS * int(vector.lengths.sum())
+        self._dispatcher.gain -= sum(map(_copying, variables))
+
+
+def _copying(vector: Vector) -> int:
+    if vector.kind in SCALARS:
+        return 0
+    if isinstance(vector := vector.resolve(), Instances):
+        return sum(map(_copying, vector.fields.values()))
+    if not isinstance(vector, Keyed | Lists):
+        return 0
+    if isinstance(vector, Keyed):
+        return REGROUP_LOSS * vector.lists.weight * vector.size
+    return COPY_LOSS * vector.weight * vector.size

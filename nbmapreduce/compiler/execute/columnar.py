@@ -135,9 +135,11 @@ class CompiledStep:
             dispatcher.gain -= REFUSAL_LOSS if len(records) == 1 else 0
             return None
         except (Unsupported, OverflowError, UnicodeError, pa.ArrowException):
-            dispatcher.gain = min(dispatcher.gain, before) - REFUSAL_LOSS
+            dispatcher.gain = before - abs(dispatcher.gain - before) - REFUSAL_LOSS  # all in vain
             return None
         self.rows = min(self.rows + self.rows // 8 + 1, MAX_ROWS)
+        in_vain = max(dispatcher.gain - before, 0) * len(result.rejected) // len(records)
+        dispatcher.gain -= 3 * in_vain // 2
         dispatcher.gain += len(records) * (CALL_GAIN + (0 if records.vector.boxed else INPUT_GAIN))
         dispatcher.gain += 0 if result.output.boxed else OUTPUT_GAIN * result.output.size
         dispatcher.gain -= REJECTION_LOSS * len(result.rejected)

@@ -14,8 +14,10 @@ from nbmapreduce.compiler.ops import TABLE, Op
 from nbmapreduce.compiler.ops.table import TYPES
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
 from nbmapreduce.compiler.vectors.arrays import Arrays
+from nbmapreduce.compiler.vectors.captured import made_once
 from nbmapreduce.compiler.vectors.convert import holds_nan, merge, other_rows, repeated, typed
 from nbmapreduce.compiler.vectors.documents import JsonFields
+from nbmapreduce.compiler.vectors.keyed import Keyed
 from nbmapreduce.compiler.vectors.lazy import Objects
 from nbmapreduce.compiler.vectors.letters import Letters
 from nbmapreduce.compiler.vectors.nested import Lists, Mixed, Records
@@ -30,6 +32,7 @@ from nbmapreduce.compiler.vectors.vector import (
     Texts,
     Vector,
     is_constant,
+    pick,
 )
 from nbmapreduce.records.batch import Rows
 
@@ -38,6 +41,7 @@ from nbmapreduce.records.batch import Rows
 OP_GAIN = 30  # for each value
 PYTHON_LOSS = 45
 CONVERSION_LOSS = 35
+RAISE_LOSS = 400
 CALL_LOSS = 12_000  # for each operation on a batch
 JSON_GAIN = 1_000
 NUMPY_GAIN = 300
@@ -54,8 +58,9 @@ _FOLDS = ("sum(", "add_up(", "math.prod(")
 # On Python objects, these are quicker than converting them for an op.
 _QUICK = ("bool({})", "{} is None", "immutable({})", "str.__str__({})")
 _NUMBERS = frozenset({int, float, bool})
-_READY = (Numbers, Constant, Texts, Spans, Records)
+_READY = (Numbers, Constant, Texts, Spans, Letters, Records)
 _READY_KINDS = _NUMBERS | {str, tuple, dict, python.NoneType}
+_FITTING: dict[tuple[object, ...], list[Op]] = {}
 _FIRST_OPS: dict[tuple[object, ...], Op | None] = {}
 
 
@@ -103,7 +108,8 @@ class Dispatcher:
         ready, size, is_fixed = [], arguments[0].size, True
         for argument in arguments:
             if type(argument) is Taken and argument.base.size >= size:
-                argument = argument.resolve() if argument.kind is not str else argument
+                is_text = argument.kind is str
+                argument = (Spans.of(argument) or argument) if is_text else argument.resolve()
             key += type(argument), argument.kind
             ready.append(argument)
             is_fixed = is_fixed and type(argument) is Constant
@@ -136,14 +142,9 @@ class Dispatcher:
         if size >= len(rows) or any(t.rows is not rows or t.base.size != size for t in taken):
             return None
         bases = [a.base if isinstance(a, Taken) else a.take(rows[:size]) for a in arguments]
-        if isinstance(taken[0], Letters) and operation in TABLE:
-            before, result = self.gain, self.apply(operation, bases)
-            if result.kind in _NUMBERS or result.kind is str:  # no letter has failed
-                self.gain += OP_GAIN * len(rows)
-                if not isinstance(result := result.resolve(), Texts):
-                    return result.take(rows).resolve()
-                return Letters(result, rows)
-            self.gain = before
+        if isinstance(taken[0], Letters) and (table := self._for_letters(operation, bases)):
+            self.gain += OP_GAIN * len(rows)
+            return Letters(table, rows) if isinstance(table, Texts) else table.gather(rows)
         used = np.zeros(size, bool)
         used[rows] = True
         if not used.all():  # an `if` may have kept the others from something endless
@@ -152,6 +153,31 @@ class Dispatcher:
         result = self.apply(operation, bases)
         self.gain += OP_GAIN * len(rows)
         return result.take(rows) if _can_share(result, operation) else None
+
+    def _for_letters(self, operation: str, arguments: list[Vector]) -> Numbers | Texts | None:
+        """The result for a whole alphabet, unless some letter fails. Loops ask again and again."""
+
+        def make() -> Numbers | Texts | None:
+            before, table = self.gain, typed(self.apply(operation, arguments))
+            self.gain = before
+            return table if isinstance(table, Numbers | Texts) else None
+
+        given = [a.value if isinstance(a, Constant) else a for a in arguments]
+        return made_once(operation, given, make) if operation in TABLE else None
+
+    def raised(self, operation: str, arguments: Sequence[Vector]) -> list[type | None]:
+        """For each row, the class of the error that Python gives, if that is sure."""
+        if not all(python.is_plain(kind) for a in arguments for kind in a.kinds):
+            return [None] * arguments[0].size
+        size, arguments = arguments[0].size, [argument.resolve() for argument in arguments]
+        if all(isinstance(argument, Constant) for argument in arguments):
+            chosen, kinds = np.zeros(1, np.intp), np.zeros(size, np.intp)
+        else:
+            chosen, kinds = distinct_rows(arguments) or (np.arange(size), np.arange(size))
+        self.gain -= len(chosen) * RAISE_LOSS
+        with np.errstate(all="raise", under="ignore"):
+            errors = python.errors(operation, [a.take(chosen).objects() for a in arguments])
+        return pick(errors, kinds)
 
     def _by_part(self, operation: str, arguments: list[Vector], position: int) -> Vector:
         mixed = arguments[position]
@@ -172,9 +198,7 @@ class Dispatcher:
             return None
         if self._futile and _site(operation, arguments) in self._futile:
             return None
-        for entry in TABLE.get(operation, ()):
-            if not entry.accepts(arguments):
-                continue
+        for entry in _fitting(operation, arguments):
             fresh = sum(isinstance(a, Objects) and not a.is_encoded for a in arguments)
             self.gain -= CONVERSION_LOSS * size * fresh
             converted = list(map(_converted, entry.signature, arguments))
@@ -251,13 +275,24 @@ class Dispatcher:
         return merge([(other_rows(size, failed), Objects(results))], size)
 
 
+def _fitting(operation: str, arguments: Sequence[Vector]) -> list[Op]:
+    """The ops that accept the operands. Mostly their classes and kinds decide that."""
+    form = operation, *[(type(a), a.kind) for a in arguments]
+    if (found := _FITTING.get(form)) is None:
+        found = [entry for entry in TABLE.get(operation, ()) if entry.accepts(arguments)]
+        if all(a.kind in _READY_KINDS or isinstance(a, Lists | Keyed) for a in arguments):
+            _FITTING[form] = found
+    return found
+
+
 def _first_op(operation: str, arguments: Sequence[Vector]) -> Op | None:
     """The op that is tried first, if it takes any vectors of these classes and kinds unchanged."""
     if not all(type(a) in _READY and a.kind in _READY_KINDS for a in arguments):
         return None
     entry = next((each for each in TABLE.get(operation, ()) if each.accepts(arguments)), None)
     pairs = zip(entry.signature if entry else (), arguments, strict=False)
-    return entry if all(name == "spans" or type(a) is not Spans for name, a in pairs) else None
+    forms = {Spans: "spans", Letters: "letters"}
+    return entry if all(forms.get(type(a), name) == name for name, a in pairs) else None
 
 
 def _of_numbers(operation: str, constants: Sequence[Any]) -> Vector | None:

@@ -20,6 +20,7 @@ from nbmapreduce.compiler.execute.loops import Loop
 from nbmapreduce.compiler.execute.repeats import can_share, distinct_rows
 from nbmapreduce.compiler.execute.turns import Turns, counting_over, turns_over
 from nbmapreduce.compiler.tree import Unsupported
+from nbmapreduce.compiler.vectors.captured import conversions
 from nbmapreduce.compiler.vectors.convert import Piece, interleave, merge, typed
 from nbmapreduce.compiler.vectors.failures import failures
 from nbmapreduce.compiler.vectors.keyed import Dicts, DictType, Keyed
@@ -33,6 +34,8 @@ from nbmapreduce.compiler.vectors.vector import (
     Vector,
     where,
 )
+
+Handlers = tuple[tuple[type[BaseException], ...], ...]
 
 # Most tests and updates go through these, which give values of these kinds as they are.
 _UNCHANGED: dict[str, tuple[type, ...]] = {"bool({})": (bool,), "immutable({})": SCALARS}
@@ -51,7 +54,8 @@ def evaluate(body: tree.Block, records: Vector, path: str | None, dispatcher: Di
     frame = Frame(records.size)
     frame.variables = {tree.RECORD.number: records, tree.PATH.number: Constant(path, records.size)}
     run = _Run(dispatcher, records.size)
-    with np.errstate(all="ignore"):
+    run.is_outermost = True
+    with np.errstate(all="ignore"), conversions():
         sources, output = in_order(run.emitted(body, frame))
     if run.lambdas and not _can_be_made(output):
         raise Unsupported("gives a defaultdict that has a lambda")
@@ -72,10 +76,15 @@ class _Run:
         self.rejected, self.rejections = np.zeros(records, bool), 0
         self.counted: list[tuple[tree.Count, Frame]] = []
         self.lambdas: list[DictType] = []  # the types of defaultdict that cannot be made
+        self.handlers: Handlers = ()  # of the `Attempt` that this run is for
+        self.handled = NO_ROWS  # and the number of each record's
+        self.is_outermost = False
 
     def reject(self, records: Indexes) -> None:
         self.rejected[records] = True
         self.rejections += len(records)
+        if self.is_outermost and 2 * self.rejections > len(self.rejected):
+            self.budget.check_rejected(self.rejected)
 
     def fold(self, fold: tree.Fold, start: Vector, entries: Lists, records: Indexes) -> Vector:
         if self.rejections and (rejected := self.rejected[records]).any():
@@ -83,14 +92,18 @@ class _Run:
         return Folder(self.dispatcher, self.reject).fold(fold, start, entries, records)
 
     def value(self, node: tree.Expression, frame: Frame) -> Vector:
+        # Each turn of a loop comes here many times, and `match` takes several times as long.
+        if type(node) is tree.Local:
+            return frame.get(node.number)
+        if type(node) is tree.Const:
+            return Constant(node.value, frame.size)
+        if type(node) is tree.Apply:
+            values = [self.value(argument, frame) for argument in node.arguments]
+            return self._apply(node.operation, values, frame)
+        return self._composite(node, frame)
+
+    def _composite(self, node: tree.Expression, frame: Frame) -> Vector:
         match node:
-            case tree.Local():
-                return frame.get(node.number)
-            case tree.Const():
-                return Constant(node.value, frame.size)
-            case tree.Apply():
-                values = [self.value(argument, frame) for argument in node.arguments]
-                return self._apply(node.operation, values, frame)
             case tree.Checked(variable):
                 return self._checked(frame.get(variable.number), frame)
             case tree.Build(kind, items, keys):
@@ -107,6 +120,14 @@ class _Run:
             case tree.Change(start, fold, entry):
                 entries = Lists.of(np.ones(frame.size, np.int64), self.value(entry, frame))
                 return self.fold(fold, self.value(start, frame), entries, frame.records)
+            case tree.Attempt(value, handlers):
+                run, inner = self._apart(frame, None)
+                run.handlers, run.handled = handlers, np.zeros(frame.size, np.int64)
+                tried = run.value(value, inner)
+                if not run.rejections:
+                    return Records([Constant(0, frame.size), tried], None, frame.size)
+                self.reject(frame.records[run.rejected & (run.handled == 0)])
+                return Records([Numbers(run.handled), tried], None, frame.size)
             case tree.All():
                 return Numbers(self.test(node, frame))
             case tree.Value() | tree.Collect():
@@ -116,6 +137,7 @@ class _Run:
                     return [gathered(run.emitted(node.body, rows), rows.size)]
 
                 return (self._once_each(node.inputs, frame, result) or result(self, frame))[0]
+        raise AssertionError(node)
 
     def _apart(self, frame: Frame, rows: Indexes | None) -> tuple["_Run", Frame]:
         """A run in which these rows, or all, are the records, so that each can fail on its own."""
@@ -165,10 +187,17 @@ class _Run:
     def _apply(self, operation: str, values: list[Vector], frame: Frame) -> Vector:
         if not values:
             raise Unsupported("calls a function without arguments")
-        if values[0].kind in _UNCHANGED.get(operation, ()):
+        if operation in _UNCHANGED and values[0].kind in _UNCHANGED[operation]:
             return values[0]
         result = self.dispatcher.apply(operation, values)
-        return result if type(result) is Numbers else self._checked(result, frame)
+        if type(result) is Numbers or (failed := failures(result)) is None:
+            return result
+        if self.handlers and len(rows := where(failed & ~self.rejected[frame.records])):
+            raised = self.dispatcher.raised(operation, [value.take(rows) for value in values])
+            numbers = {kind: _handler_of(kind, self.handlers) for kind in set(raised)}
+            self.handled[frame.records[rows]] = list(map(numbers.__getitem__, raised))
+        self.reject(frame.records[failed])
+        return result
 
     def _checked(self, values: Vector, frame: Frame) -> Vector:
         if (failed := failures(values)) is not None:
@@ -180,7 +209,9 @@ class _Run:
             return _truths(self.value(node, frame))
         passed = self.test(node.tests[0], frame).copy()
         for test in node.tests[1:]:
-            if len(rows := where(passed)):
+            if len(rows := where(passed)) == frame.size:
+                passed = self.test(test, frame).copy()
+            elif len(rows):
                 passed[rows] = self.test(test, frame.narrow(rows))
         return passed
 
@@ -198,7 +229,8 @@ class _Run:
                 case tree.Assign(target, value):
                     frame.variables[target.number] = result = self.value(value, frame)
                     is_copy = isinstance(value, tree.Local)  # perhaps of what is not yet assigned
-                    if not is_copy and (failed := failures(result)) is not None:
+                    may_fail = not is_copy and type(result) is not Numbers
+                    if may_fail and (failed := failures(result)) is not None:
                         self.reject(frame.records[failed])
                         frame = frame.narrow(where(~failed))
                 case tree.If():
@@ -254,6 +286,11 @@ class _Run:
         if len(not_iterable):
             self.reject(frame.records[not_iterable])
         return turns
+
+
+def _handler_of(kind: type | None, handlers: Handlers) -> int:
+    fitting = (number for number, each in enumerate(handlers, 1) if kind and issubclass(kind, each))
+    return next(fitting, 0)
 
 
 def _default(node: tree.Expression, dispatcher: Dispatcher, size: int) -> Vector:

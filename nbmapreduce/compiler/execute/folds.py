@@ -11,6 +11,7 @@ from nbmapreduce.compiler.execute.dispatch import OP_GAIN, Dispatcher
 from nbmapreduce.compiler.execute.frames import as_logs
 from nbmapreduce.compiler.ops.arrays import with_elements
 from nbmapreduce.compiler.ops.keyed import are_keys
+from nbmapreduce.compiler.ops.numbers import SAFE, magnitude
 from nbmapreduce.compiler.tree import Fold, Missing, TooLarge, Unsupported
 from nbmapreduce.compiler.vectors.convert import append, as_lists, interleave, merge, typed
 from nbmapreduce.compiler.vectors.failures import failures
@@ -74,7 +75,7 @@ class Folder:
         pairwise = "{} + {}" if adds else fold.action + "({}, {})"
         if entries.flat.size == entries.size:
             return apply(pairwise, [start, entries.flat])
-        kinds = typed(start).kind, typed(entries.flat).kind
+        kinds = tuple(v.kind if v.kind is str else typed(v).kind for v in (start, entries.flat))
         if adds and kinds in ((int, int), (int, bool)):
             return apply(pairwise, [start, apply("sum({})", [entries])])
         if adds and kinds == (str, str):
@@ -183,6 +184,10 @@ class Folder:
             self.reject(records[parents[outside]])
             kept = np.flatnonzero(~outside)
             parents, indexes, rest = parents[kept], indexes[kept], rest.take(kept)
+        if inner in (Fold("+"), Fold("+=")):
+            places = _packed_starts(start)[parents] + indexes
+            if (sums := _added_at(typed(items), places, typed(rest))) is not None:
+                return Lists.of(start.lengths, sums)
         groups = group(parents, Numbers(indexes))
         owners = parents[groups.firsts]
         places = _packed_starts(start)[owners] + indexes[groups.firsts]
@@ -225,6 +230,17 @@ class Folder:
         return Dicts.of(lengths, keys.take(firsts[order]), values.take(order), start.type)
 
 
+def _added_at(items: Vector, places: Indexes, amounts: Vector) -> Numbers | None:
+    """Counts in a list need no grouping, since the order of their additions cannot matter."""
+    if items.kind is not int or amounts.kind is not int:
+        return None
+    if magnitude(items) + magnitude(amounts) * amounts.size >= SAFE:
+        return None
+    sums = items.numbers().copy()
+    np.add.at(sums, places, np.ascontiguousarray(amounts.numbers()))
+    return Numbers(sums)
+
+
 def _by_name(names: Vector, entries: Lists, rest: Vector) -> Iterator[tuple[Constant, Lists]]:
     """The log of each attribute, in the order in which they are first changed."""
     if isinstance(names, Constant):
@@ -250,8 +266,8 @@ def _packed_starts(lists: Lists) -> Indexes:
 
 def _joined(a: Lists, b: Lists) -> Lists:
     """`a + b`."""
-    if not a.flat.size or not b.flat.size:
-        return b if b.flat.size else a
+    if not a.lengths.any() or not b.lengths.any():
+        return b if b.lengths.any() else a
     if a.flat.size + b.flat.size > 4 * MAX_ITEMS:
         raise TooLarge
     starts = np.column_stack([_packed_starts(a), a.flat.size + _packed_starts(b)]).ravel()

@@ -18,9 +18,7 @@ from nbmapreduce.compiler.vectors.vector import (
     Vector,
     where,
 )
-from nbmapreduce.records.grouping import stable_order
 
-FEW_PIECES = 4
 EMITTED = -1  # the log of a block's own output. The others are named by their variables
 
 
@@ -123,12 +121,28 @@ def in_order(pieces: Sequence[Piece]) -> Piece:
     """Pieces that were written one after another, by row and then as Python would write them."""
     if len(pieces) <= 1:
         return pieces[0] if pieces else (NO_ROWS, Constant(None, 0))
-    rows = np.concatenate([rows for rows, _ in pieces])
-    # Each piece is in order, so a few of them are quickest merged, as NumPy's stable sort does.
-    order = np.argsort(rows, kind="stable") if len(pieces) <= FEW_PIECES else stable_order(rows)
-    return rows[order], append([entries for _, entries in pieces]).take(order)
+    lengths, entries = _by_row(pieces, max(int(rows.max(initial=-1)) for rows, _ in pieces) + 1)
+    return np.repeat(np.arange(len(lengths)), lengths), entries
+
+
+def _by_row(pieces: Sequence[Piece], size: int) -> tuple[Indexes, Vector]:
+    """How many entries each row has, and the entries. Each piece is in order, so none is sorted."""
+    lengths = np.bincount(np.concatenate([rows for rows, _ in pieces]), minlength=size)
+    if len(pieces) == 1:
+        return lengths, pieces[0][1]
+    entries = append([entries for _, entries in pieces])
+    if isinstance(entries, Constant):
+        return lengths, entries
+    free, order, taken = np.cumsum(lengths) - lengths, np.empty(entries.size, np.int64), 0
+    for rows, _ in pieces:
+        places, steps = free.take(rows), np.arange(len(rows))
+        if (repeats := rows[1:] == rows[:-1]).any():
+            places += steps - np.maximum.accumulate(steps * np.append(True, ~repeats))
+        order[places] = steps + taken
+        np.maximum.at(free, rows, places + 1)
+        taken += len(rows)
+    return lengths, entries.take(order)
 
 
 def as_logs(pieces: Sequence[Piece], size: int) -> Lists:
-    rows, entries = in_order(pieces)
-    return Lists.of(np.bincount(rows, minlength=size), entries)
+    return Lists.of(*_by_row(pieces or [in_order(pieces)], size))

@@ -7,10 +7,11 @@ import numpy as np
 
 from nbmapreduce.compiler.execute.columnar import CompiledStep, VectorBatch
 from nbmapreduce.compiler.execute.evaluate import Result
-from nbmapreduce.compiler.vectors.convert import append, from_batch
+from nbmapreduce.compiler.vectors.convert import append, from_batch, table
 from nbmapreduce.compiler.vectors.vector import Indexes, Vector
 from nbmapreduce.plan.steps import KINDS
 from nbmapreduce.records.batch import Batch, Origin
+from nbmapreduce.records.copies.copying import all_immutable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +59,9 @@ class Splice:
         """Gives the output so far, once enough has gathered to be worth a batch."""
         assert isinstance(batch.origin, _Traced)
         sources = np.array(list(map(batch.origin.row_of, range(len(batch)))))
-        self._inserted.append((from_batch(batch), sources))
+        # As objects, these few would turn the whole output into objects.
+        joins = not self._result.output.boxed and all_immutable(batch.rows())
+        self._inserted.append((table(batch.rows()) if joins else from_batch(batch), sources))
         if sum(len(rows) for _, rows in self._inserted) * 2 >= batch.batch_rows():
             yield self._before(int(sources[-1]))
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nbmapreduce.compiler import python
-from nbmapreduce.compiler.ops.numbers import SAFE, magnitude
+from nbmapreduce.compiler.ops.numbers import EXACT, SAFE, magnitude
 from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.vectors.arrays import as_numbers
 from nbmapreduce.compiler.vectors.convert import as_lists, merge, typed
@@ -213,8 +213,19 @@ def add_up(a: Lists, start: float) -> Outcome:
     return None
 
 
-@op("sum({})", "list")
-def total(a: Lists) -> Outcome:
+@op("statistics.mean({})", "list")
+def mean(a: Lists) -> Outcome:
+    """Of ints, which is an int where it is whole."""
+    if (items := typed(a.flat)).kind is not int:
+        return None
+    sums, counts = _reduce(np.add, a, items.numbers()), np.maximum(a.lengths, 1)
+    means = with_default(Numbers(sums // counts), sums % counts != 0, Numbers(sums / counts))
+    return means, (a.lengths == 0) | (a.lengths * float(magnitude(items)) >= EXACT)
+
+
+@op("sum({})", "list", "tuple")
+def total(values: Vector) -> Outcome:
+    a = as_lists(values)[0]
     # From 3.12, `sum` carries the rounding error of floats along.
     return None if sys.version_info >= (3, 12) and typed(a.flat).kind is float else add_up(a, 0)
 
@@ -230,7 +241,7 @@ op("any({})", "list")(partial(_quantify, np.logical_or))
 op("all({})", "list")(partial(_quantify, np.logical_and))
 
 
-def _first_by(function: np.ufunc, a: Lists, keys: Lists | None = None) -> Outcome:
+def first_by(function: np.ufunc, a: Lists, keys: Lists | None = None) -> Outcome:
     flat = as_numbers(typed((keys or a).flat))
     if flat.kind not in (int, float) or not np.array_equal(a.lengths, (keys or a).lengths):
         return None
@@ -245,7 +256,7 @@ def _first_by(function: np.ufunc, a: Lists, keys: Lists | None = None) -> Outcom
 
 _extreme: Callable[..., Outcome]
 for _name, _function in ("min", np.minimum), ("max", np.maximum):
-    _extreme = op(_name + "({})", "list")(partial(_first_by, _function))
+    _extreme = op(_name + "({})", "list")(partial(first_by, _function))
     op(f"first_by({_name}, {{}}, {{}})", "list, list")(_extreme)
 
 

@@ -4,34 +4,43 @@ from collections import Counter
 
 import numpy as np
 
-from nbmapreduce.compiler.ops.containers import unpack, with_default
-from nbmapreduce.compiler.ops.ordering import sort_distinct, sort_items
+from nbmapreduce.compiler.ops.containers import list_slice, unpack, with_default
+from nbmapreduce.compiler.ops.ordering import sort_by, sort_distinct, sort_items
+from nbmapreduce.compiler.ops.sequences import equal_items
 from nbmapreduce.compiler.ops.table import FORMS, Outcome, op
 from nbmapreduce.compiler.vectors.convert import append, as_lists, holds_nan, merge, typed
 from nbmapreduce.compiler.vectors.groups import group
 from nbmapreduce.compiler.vectors.keyed import COUNTER, Dicts, Keyed, Sets
 from nbmapreduce.compiler.vectors.nested import Lists, Records
-from nbmapreduce.compiler.vectors.vector import SCALARS, Constant, Indexes, Numbers, Texts, Vector
+from nbmapreduce.compiler.vectors.vector import (
+    MAX_ITEMS,
+    SCALARS,
+    Constant,
+    Indexes,
+    Numbers,
+    Vector,
+)
 
 FORMS.update(dicts=Dicts, sets=Sets)
 
 
 def are_keys(items: Vector) -> bool:
     """Whether they are scalars or tuples of scalars, none of them NaN."""
-    items = typed(items)
-    if isinstance(items, Records):
+    if items.kind is str:
+        return True
+    if isinstance(items := typed(items), Records):
         return items.keys is None and all(map(are_keys, items.fields))
     return not items.size or (items.kind in SCALARS and not holds_nan(items, inside=True))
 
 
-@op("set({})", "list", "str")
-def to_set(values: Lists | Texts) -> Outcome:
+@op("set({})", "list", "spans")
+def to_set(values: Vector) -> Outcome:
     a = as_lists(values)[0]
     return Sets(a) if are_keys(a.flat) else None
 
 
-@op("collections.Counter({})", "list", "str")
-def tally(values: Lists | Texts) -> Outcome:
+@op("collections.Counter({})", "list", "spans")
+def tally(values: Vector) -> Outcome:
     if not are_keys((a := as_lists(values)[0]).flat):
         return None
     groups = group(a.parents, a.flat)
@@ -69,8 +78,17 @@ op("{} is None", "dicts", "sets")(lambda a: Constant(False, a.size))
 op("isinstance({}, (dict,))", "dict", "dicts")(lambda a: Constant(True, a.size))
 
 
+@op("{}.most_common()", "dicts")
+@op("{}.most_common({})", "dicts, =int")
+def most_common(a: Dicts, count: int | None = None) -> Outcome:
+    ordered = sort_by(a.lists, a.values, True) if a.type.maker is Counter else None
+    if not isinstance(ordered, Lists):
+        return None
+    return ordered if count is None else list_slice(ordered, None, max(count, 0))
+
+
 @op("len({})", "sets")
-def count_members(a: Sets) -> Outcome:
+def count_members(a: Sets) -> Numbers:
     parents = a.lists.parents
     return Numbers(np.bincount(parents[group(parents, a.lists.flat).firsts], minlength=a.size))
 
@@ -78,6 +96,12 @@ def count_members(a: Sets) -> Outcome:
 def _find(a: Keyed, wanted: Vector) -> Indexes:
     """Where among `a.lists.items` each row's container has its key, or -1."""
     keys = a.keys if isinstance(a, Dicts) else a.lists
+    is_short = keys.lengths.sum() <= min(max(4 * a.size, keys.items.size), MAX_ITEMS)
+    if is_short and (equal := equal_items(keys, wanted)) is not None:
+        places, found = np.full(a.size, -1), np.flatnonzero(equal)
+        rows = keys.parents[found]
+        places[rows] = found + (keys.starts + keys.lengths - np.cumsum(keys.lengths))[rows]
+        return places
     # In a loop, many rows ask of one container. It is known by its start, and is read once.
     owners = np.where(keys.lengths > 0, keys.starts, keys.items.size)
     lengths = np.zeros(keys.items.size + 1, np.int64)

@@ -8,54 +8,90 @@ import pyarrow.compute as pc
 
 from nbmapreduce.compiler.ops.containers import with_default
 from nbmapreduce.compiler.ops.table import Outcome, op
-from nbmapreduce.compiler.vectors.convert import table
+from nbmapreduce.compiler.vectors.captured import made_once
+from nbmapreduce.compiler.vectors.convert import append, table, typed
 from nbmapreduce.compiler.vectors.documents import Documents
+from nbmapreduce.compiler.vectors.groups import key_codes
+from nbmapreduce.compiler.vectors.lazy import Stored
+from nbmapreduce.compiler.vectors.nested import Records
 from nbmapreduce.compiler.vectors.spans import SHORT, Spans
 from nbmapreduce.compiler.vectors.vector import (
     Constant,
     Indexes,
     Mask,
     Numbers,
-    Texts,
     Vector,
     where,
 )
 from nbmapreduce.records import codec
 from nbmapreduce.records.codec import to_numpy
 
-_FEW = 6  # keys, which are quicker compared one by one than hashed
+_FEW = 12  # keys, which are quicker compared one by one than hashed
 
 
 def _is_small(captured: Any, a: Vector) -> bool:
-    """Converting a table for a batch pays only if the batch is much the longer."""
-    return len(captured) <= max(a.size // 4, 256)
+    """Converting a table for a batch pays only if the batch is the longer."""
+    return len(captured) <= max(a.size // (1 if isinstance(a, Records) else 2), 256)
 
 
 def _positions(captured: Any, a: Vector) -> Indexes | None:
     """Where each value is among the table's keys, or -1."""
-    if not _is_small(captured, a) or set(map(type, captured)) != {a.kind}:
+    if not _is_small(captured, a):
         return None
-    if (keys := codec.encode_native(list(captured))) is None:
+    known = made_once("keys", [captured], lambda: _keys(captured))
+    if known is None or known.kind is not a.kind:
         return None
-    if not isinstance(a, Spans) or not (known := Spans.of(Texts(keys))):
-        return _index_in(a.arrow(), keys)
-    positions = _index_in(pa.array(a.heads), pa.array(known.heads))
+    if isinstance(a, Records):
+        return _among_tuples(a, known)
+    if not isinstance(a, Spans) or not isinstance(known, Spans):
+        return _index_in(a.numbers(), known.numbers())
+    positions = _index_in(a.heads, known.heads)
     if known.lengths.max() > SHORT and len(rows := where((positions >= 0) & (a.lengths > SHORT))):
-        positions = positions.copy()
-        positions[rows] = _index_in(a.gather(rows).arrow(), keys)
+        found = pc.index_in(a.gather(rows).arrow(), known.arrow())
+        positions[rows] = to_numpy(found.fill_null(pa.scalar(-1, pa.int32())))
     return positions
 
 
-def _index_in(values: pa.Array, keys: pa.Array) -> Indexes:
-    if len(keys) > _FEW or keys.type == pa.string():
-        return to_numpy(pc.index_in(values, keys).fill_null(pa.scalar(-1, pa.int32())))
-    numbers, positions = to_numpy(values), np.full(len(values), -1, np.int32)
-    for position, key in enumerate(to_numpy(keys)):
-        np.putmask(positions, numbers == key, position)
+def _keys(captured: Any) -> Vector | None:
+    is_alike = set(map(type, captured)) in ({int}, {str}, {tuple})
+    if not is_alike or (array := codec.encode_native(list(captured))) is None:
+        return None
+    return Spans.of(keys := Stored(array).resolve()) or keys
+
+
+def _among_tuples(a: Records, keys: Vector) -> Indexes | None:
+    if _types(a) is None or _types(a) != _types(keys):
+        return None
+    codes, width = key_codes(append([keys, a]))
+    positions = np.full(width, -1)
+    positions[codes[: keys.size]] = np.arange(keys.size)
+    return positions.take(codes[keys.size :])
+
+
+def _types(tuples: Vector) -> list[type] | None:
+    """Of the fields, if each is an int or a text."""
+    if not isinstance(tuples := tuples.resolve(), Records):
+        return None
+    kinds = [str if field.kind is str else typed(field).kind for field in tuples.fields]
+    return kinds if kinds and set(kinds) <= {int, str} else None
+
+
+def _index_in(values: np.ndarray, keys: np.ndarray) -> Indexes:
+    if len(keys) > _FEW:
+        found = pc.index_in(pa.array(np.ascontiguousarray(values)), pa.array(keys))
+        return to_numpy(found.fill_null(pa.scalar(-1, pa.int32()))).astype(np.intp)
+    positions = np.full(len(values), -1)
+    for position, key in enumerate(keys):
+        positions[where(values == key)] = position
     return positions
 
 
-@op("{} in {}", "spans, =container", "int, =container")
+def _values(captured: Any, *first: Any) -> Vector:
+    values = captured.values() if isinstance(captured, dict) else captured
+    return made_once("values", [captured, *first], lambda: table([*first, *values]))
+
+
+@op("{} in {}", "spans, =container", "int, =container", "tuple, =container")
 def is_member(a: Vector, captured: Any) -> Outcome:
     positions = _positions(captured, a)
     return None if positions is None else Numbers(positions >= 0)
@@ -64,14 +100,14 @@ def is_member(a: Vector, captured: Any) -> Outcome:
 def _look_up(captured: dict[Any, Any], a: Vector) -> tuple[Vector, Mask] | None:
     if (positions := _positions(captured, a)) is None:
         return None
-    return table(list(captured.values())).take(np.maximum(positions, 0)), positions < 0
+    return _values(captured).take(np.maximum(positions, 0)), positions < 0
 
 
-op("{}[{}]", "=dict, spans", "=dict, int")(_look_up)
+op("{}[{}]", "=dict, spans", "=dict, int", "=dict, tuple")(_look_up)
 
 
-@op("{}.get({})", "=dict, spans", "=dict, int")
-@op("{}.get({}, {})", "=dict, spans, any", "=dict, int, any")
+@op("{}.get({})", "=dict, spans", "=dict, int", "=dict, tuple")
+@op("{}.get({}, {})", "=dict, spans, any", "=dict, int, any", "=dict, tuple, any")
 def get(captured: dict[Any, Any], a: Vector, default: Vector | None = None) -> Outcome:
     default = default or Constant(None, a.size)
     if not isinstance(default, Constant) or default.kind not in (int, float, bool):
@@ -79,19 +115,17 @@ def get(captured: dict[Any, Any], a: Vector, default: Vector | None = None) -> O
         return found and with_default(*found, default)
     if (positions := _positions(captured, a)) is None:
         return None
-    return table([default.value, *captured.values()]).take(positions + 1)
+    return _values(captured, default.value).take(positions + 1)
 
 
 @op("{}[{}]", "=list, int", "=tuple, int")
 def captured_item(captured: Any, index: Vector) -> Outcome:
-    if not _is_small(captured, index):
+    if not captured or not _is_small(captured, index):
         return None
     places = index.numbers()
     missing = (places < -len(captured)) | (places >= len(captured))
-    if not captured:
-        return None
     places = np.where(missing, 0, places) if missing.any() else places
-    return table(list(captured)).take(places + len(captured) * (places < 0)), missing
+    return _values(captured).take(places + len(captured) * (places < 0)), missing
 
 
 @op("{}[{}]", "documents, =str")

@@ -56,8 +56,15 @@ def floats(vector: Vector) -> np.ndarray:
     return vector.numbers().astype(np.float64, copy=False)
 
 
+def _operands(a: Vector, b: Vector) -> tuple[Any, Any]:
+    """NumPy is quicker with a Python number than with an array that repeats it."""
+    if type(b) is Constant:
+        return a.numbers(), b.value
+    return a.value if type(a) is Constant else a.numbers(), b.numbers()
+
+
 def _arithmetic(function: Callable[[Any, Any], Any], a: Vector, b: Vector) -> Outcome:
-    result = Numbers(function(a.numbers(), b.numbers()))
+    result = Numbers(function(*_operands(a, b)))
     bound = operator.mul if function is operator.mul else operator.add
     if result.kind is float:
         return result
@@ -67,7 +74,7 @@ def _arithmetic(function: Callable[[Any, Any], Any], a: Vector, b: Vector) -> Ou
 
 
 def _compare(function: Callable[[Any, Any], Any], a: Vector, b: Vector) -> Outcome:
-    result = Numbers(function(a.numbers(), b.numbers()))
+    result = Numbers(function(*_operands(a, b)))
     return result if a.kind is b.kind else (result, inexact(a, b))
 
 
@@ -93,7 +100,6 @@ def divide(a: Vector, b: Vector) -> Outcome:
 
 @op("{} // {}", "int, =int")
 def floor_divide_by(a: Vector, divisor: int) -> Numbers | None:
-    """NumPy multiplies where the divisor is one number, but not to find a remainder."""
     return Numbers(a.numbers() // divisor) if divisor > 0 else None
 
 
@@ -101,15 +107,16 @@ def floor_divide_by(a: Vector, divisor: int) -> Numbers | None:
 def divide_by(a: Vector, divisor: int) -> Records | None:
     if (quotient := floor_divide_by(a, divisor)) is None:
         return None
-    return Records(
-        [quotient, Numbers(a.numbers() - quotient.values * divisor, divisor)], None, a.size
-    )
+    rest = Numbers(a.numbers() - quotient.values * divisor, divisor)
+    return Records([quotient, rest], None, a.size)
 
 
 @op("{} % {}", "int, =int")
 def remainder_by(a: Vector, divisor: int) -> Outcome:
-    both = divide_by(a, divisor)
-    return both and both.fields[1]
+    if divisor <= 0:
+        return None
+    is_power_of_two = not divisor & divisor - 1
+    return Numbers(a.numbers() & divisor - 1 if is_power_of_two else a.numbers() % divisor, divisor)
 
 
 @op("{} // {}", "number, number")

@@ -1,16 +1,18 @@
 """Sorting the items of each list, and so finding and counting its distinct ones."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow.compute as pc
 
-from nbmapreduce.compiler.ops.containers import sequence
-from nbmapreduce.compiler.ops.numbers import magnitude
+from nbmapreduce.compiler.ops.containers import first_by, sequence
+from nbmapreduce.compiler.ops.numbers import COMPARISONS, EXACT, magnitude
 from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.vectors.arrays import as_numbers
-from nbmapreduce.compiler.vectors.convert import as_lists, typed
+from nbmapreduce.compiler.vectors.convert import append, as_lists, merge, typed
 from nbmapreduce.compiler.vectors.groups import sorted_stably
 from nbmapreduce.compiler.vectors.nested import Lists, Records
-from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Numbers, Taken, Vector
+from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Numbers, Taken, Vector, where
 from nbmapreduce.records.codec import to_numpy
 
 _WIDEST = 2**60
@@ -35,7 +37,11 @@ def sort_by(a: Lists, keys: Lists, reverse: bool) -> Outcome:
 
 def _in_order(a: Lists, ranks: Indexes) -> tuple[Indexes, Indexes]:
     """A stable order of the items by list and rank, and numbers that differ where those do."""
-    bits = len(ranks).bit_length()
+    bits, width = len(ranks).bit_length(), int(ranks.max(initial=0)) + 1
+    if width <= 1 << 16 and a.size <= 1 << 16:  # NumPy sorts narrow ints by radix
+        order = np.argsort(ranks.astype(np.min_scalar_type(width - 1)), kind="stable")
+        order = order.take(np.argsort(a.parents.astype(np.uint16).take(order), kind="stable"))
+        return order, a.parents * width + ranks.take(order)
     if (int(ranks.max(initial=0)) + 1) * a.size << bits >= 2**63:
         ranks = _dense(ranks)
     combined = a.parents * (int(ranks.max(initial=0)) + 1) + ranks
@@ -72,6 +78,42 @@ def _ranks(keys: Vector) -> Indexes | None:
     if keys.kind in (int, float) and not np.isnan(keys.numbers()).any():
         return _dense(keys.numbers())
     return None
+
+
+def _extreme(function: np.ufunc, values: Vector, keys: Lists | None = None) -> Outcome:
+    """`min` or `max` of whatever can be sorted."""
+    a = as_lists(values)[0]
+    keys = keys or a
+    ranks = _ranks(keys.flat)
+    return None if ranks is None else first_by(function, a, Lists.of(keys.lengths, Numbers(ranks)))
+
+
+def _compare(symbol: str, a: Records, b: Vector | tuple[object, ...]) -> Outcome:
+    ranks = _ranks(append([a, b if isinstance(b, Vector) else Constant(b, a.size)]))
+    return None if ranks is None else Numbers(COMPARISONS[symbol](ranks[: a.size], ranks[a.size :]))
+
+
+for _name, _function in ("min", np.minimum), ("max", np.maximum):
+    op(_name + "({})", "list", "tuple", "spans")(partial(_extreme, _function))
+    op(f"first_by({_name}, {{}}, {{}})", "list, list")(partial(_extreme, _function))
+for _symbol in COMPARISONS:
+    op(f"{{}} {_symbol} {{}}", "tuple, tuple", "tuple, =tuple")(partial(_compare, _symbol))
+
+
+@op("statistics.median({})", "list")
+def median(a: Lists) -> Outcome:
+    if typed(a.flat).kind not in (int, float) or not a.flat.size:
+        return None
+    if not isinstance(ordered := sort_items(a), Lists):
+        return None
+    middles = ordered.starts + a.lengths // 2
+    low, high = (
+        typed(ordered.items).numbers().take(middles - back, mode="clip") for back in (1, 0)
+    )
+    odd, even = where(a.lengths % 2 == 1), where(a.lengths % 2 == 0)
+    halves = (low[even] + high[even]) / 2
+    doubtful = (a.lengths == 0) | ~(np.abs(low * 1.0) + np.abs(high * 1.0) < EXACT)
+    return merge([(odd, Numbers(high[odd])), (even, Numbers(halves))], a.size), doubtful
 
 
 @op("len(set({}))", "list", "spans")

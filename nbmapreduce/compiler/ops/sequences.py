@@ -7,18 +7,18 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from nbmapreduce.compiler import python
 from nbmapreduce.compiler.ops.containers import list_slice, sequence
 from nbmapreduce.compiler.ops.numbers import SAFE, floats
 from nbmapreduce.compiler.ops.ordering import sort_by
 from nbmapreduce.compiler.ops.table import Outcome, op
+from nbmapreduce.compiler.ops.text.methods import compare
 from nbmapreduce.compiler.tree import TooLarge
 from nbmapreduce.compiler.vectors.convert import as_lists, merge, typed
 from nbmapreduce.compiler.vectors.nested import Lists, Records, ranges
+from nbmapreduce.compiler.vectors.spans import Spans
 from nbmapreduce.compiler.vectors.vector import MAX_ITEMS, Constant, Indexes, Mask, Numbers, Vector
-from nbmapreduce.records.codec import to_numpy
 
 WIDEST = 8  # items in each tuple that `combinations` or `product` gives
 
@@ -77,23 +77,23 @@ def count_by(start: Vector, stop: Vector, step: Vector) -> Outcome:
     return Lists.of(lengths, Numbers(firsts + _turns(lengths) * steps)), doubtful
 
 
-def _equal_items(a: Lists, wanted: Vector) -> Mask | None:
-    items, wanted = typed(a.flat), typed(wanted)
-    if not items.size:
+def equal_items(a: Lists, wanted: Vector) -> Mask | None:
+    """For each item, whether it equals what its row wants."""
+    if not a.flat.size:
         return np.zeros(0, bool)
+    items, wanted = (each if each.kind is str else typed(each) for each in (a.flat, wanted))
     if items.kind is not wanted.kind or items.kind not in (int, str):
         return None
     if items.kind is int:
         return np.asarray(items.numbers() == np.repeat(wanted.numbers(), a.lengths))
-    is_fixed = isinstance(wanted, Constant)
-    others = wanted.take(np.zeros(1, int) if is_fixed else a.parents).arrow()
-    assert others is not None
-    return to_numpy(pc.equal(items.arrow(), others[0] if is_fixed else others))
+    other = wanted.value if isinstance(wanted, Constant) else Spans.of(wanted.take(a.parents))
+    texts = Spans.of(items)
+    return None if texts is None or other is None else compare("==", texts, other).values
 
 
 @op("{}.count({})", "list, any")
 def count(a: Lists, wanted: Vector) -> Numbers | None:
-    found = _equal_items(a, wanted)
+    found = equal_items(a, wanted)
     return None if found is None else Numbers(np.bincount(a.parents[found], minlength=a.size))
 
 
@@ -105,7 +105,7 @@ def contains(wanted: Vector, a: Lists) -> Outcome:
 
 @op("{}.index({})", "list, any")
 def index(a: Lists, wanted: Vector) -> Outcome:
-    if (found := _equal_items(a, wanted)) is None:
+    if (found := equal_items(a, wanted)) is None:
         return None
     firsts = np.cumsum(a.lengths) - a.lengths
     places = np.append(np.flatnonzero(found), len(found))

@@ -10,6 +10,7 @@ from nbmapreduce.compiler import python
 from nbmapreduce.compiler.tree import (
     Apply,
     Assign,
+    Attempt,
     Block,
     Build,
     Collect,
@@ -50,6 +51,7 @@ class Builder:
         self._held: dict[int, Expression] = {}
         self.classes: list[type] = []  # whose instances the job has made so far
         self.by_row: list[str] = []  # the helpers that are called as written
+        self.recasts = 0  # so far: the places where a row's error is not the one that Python gives
         self.has_effects = False
         self.changes = False
         self._numbers = itertools.count(2)
@@ -70,6 +72,19 @@ class Builder:
         block.append(Assign(target := self.variable(), value))
         self._held[target.number] = value
         return target
+
+    def attempt(
+        self, attempt: Attempt, block: Block
+    ) -> tuple[Expression, Callable[[Block], Expression]]:
+        """The number of the handler, and a way to get the value in a block for the other rows."""
+        both = self.hold(attempt, block)
+
+        def value(rest: Block) -> Expression:
+            rest.append(Assign(target := self.variable(), Apply("{}[{}]", [both, Const(1)])))
+            self._held[target.number] = attempt.value
+            return target
+
+        return self.hold(Apply("{}[{}]", [both, Const(0)]), block), value
 
     def each(self, items: Expression, function: Callable[[Expression], Expression]) -> Expression:
         item = self.variable()

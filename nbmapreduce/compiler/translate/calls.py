@@ -115,6 +115,10 @@ class Calls(Iterators):
             arguments = [Build(list, [])]
         if function is abs and len(arguments) == 1 and not keywords:
             return self.operate("abs({})", *arguments)
+        if among(function, (min, max)) and len(arguments) > 2 and not keywords:
+            self.builder.recasts += 1
+            pair = functools.partial(self.apply, function.__name__ + "({}, {})")
+            return functools.reduce(pair, arguments)
         if among(function, python.FUNCTIONS):
             return self._operation(python.FUNCTIONS[function], [], arguments, keywords)
         if among(function, _OPERATORS) and not keywords:
@@ -218,6 +222,7 @@ class Calls(Iterators):
             raise refuse(node, "spreads")
         count = method.__code__.co_argcount - len(first) - (method is not function)
         block: Block = []
+        self.builder.recasts += 1
         whole = self.apply("unpack({}, {})", self.iterable(node), Const(count))
         whole = self.builder.hold(whole, block)
         rest = [self.apply("{}[{}]", whole, Const(position)) for position in range(count)]

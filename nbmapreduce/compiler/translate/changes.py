@@ -117,7 +117,21 @@ class Edits:
         for field in "body", "orelse", "handlers":
             if isinstance(inner := getattr(node, field, None), list):
                 setattr(node, field, self.block(inner))
-        return [_first_or_next(node) or _extreme(node) or node]
+        return [_first_or_next(node) or self._next_or_first(node) or _extreme(node) or node]
+
+    def _next_or_first(self, node: ast.stmt) -> ast.stmt | None:
+        """`try: d[k] += 1`, `except KeyError: d[k] = 1`."""
+        match node:
+            case ast.Try(
+                [Edit() as edit], [ast.ExceptHandler(kind, None, [Edit() as start])], [], []
+            ):
+                is_dict = self.is_always(edit.target.id, ast.Dict) and len(start.levels) == 1
+                asks = (
+                    edit.levels and edit.levels[0].missing == Missing.ASK and edit.action != "store"
+                )
+                if is_dict and asks and (kind is None or self._callee(kind) is KeyError):
+                    return edit if _set_missing(edit, start, Missing.INSTEAD) else None
+        return None
 
     def _own_method(self, node: ast.stmt) -> Edit | None:
         match node:

@@ -2,6 +2,7 @@
 
 import ast
 import csv
+import functools
 import heapq
 import io
 import itertools
@@ -13,6 +14,7 @@ from nbmapreduce.compiler.translate.expressions import refuse
 from nbmapreduce.compiler.translate.objects import Objects
 from nbmapreduce.compiler.tree import (
     Apply,
+    Assign,
     Block,
     Build,
     Collect,
@@ -104,6 +106,8 @@ class Iterators(Objects):
                     together,
                     lambda row: callback(*(self.apply("{}[{}]", row, Const(i)) for i in places)),
                 )
+            case [merge, items, *start] if function is functools.reduce and not named:
+                return self._reduced(merge, items, start) if len(start) < 2 else None
             case [count, items] if among(function, _BEST) and set(named) <= {"key"}:
                 return self._best(function, self.expression(count), items, named.get("key"))
             case [items] if among(function, (min, max, sorted)) and named:
@@ -126,6 +130,18 @@ class Iterators(Objects):
         item = self.builder.variable()
         keep = If(self.builder.truth(callback(item)), [Emit(item)], [])
         return Collect([For(item, self.iterable(node), [keep])])
+
+    def _reduced(self, merge: ast.expr, node: ast.expr, start: list[ast.expr]) -> Expression:
+        block: Block = []
+        total, item, items = self.builder.variable(), self.builder.variable(), self.iterable(node)
+        if start:
+            first = self.expression(start[0])
+        else:
+            items = self.builder.hold(self.builder.each(items, lambda each: each), block)
+            first = self.apply("{}[{}]", items, Const(0))
+            items = self.apply("{}[{}:{}]", items, Const(1), Const(None))
+        turn: Block = [Assign(total, self._callback(merge, False)(total, item))]
+        return Value([*block, Assign(total, first), For(item, items, turn), Emit(total)])
 
     def _keyed(self, node: ast.expr, key: ast.expr | None, block: Block) -> list[Expression]:
         """The items as a list, and their keys if there is a function for those."""

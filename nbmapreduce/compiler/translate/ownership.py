@@ -81,10 +81,9 @@ class Ownership:
             case ast.For() | ast.While():
                 return self._loop(node, claims)
             case ast.Try(body, handlers, otherwise):
-                # A handler never runs on columns, but must not change a captured value either.
-                for handler in handlers:
-                    self._block(handler.body, _both([claims, self._block(body, claims)]) or {})
-                return self._block(body + otherwise, claims)
+                meanwhile = _both([self._block(body[:n], claims) for n in range(len(body) + 1)])
+                ends = [self._block(handler.body, meanwhile or {}) for handler in handlers]
+                return _both([self._block(body + otherwise, claims), *ends])
             case ast.Break() | ast.Continue():
                 self._jumps.append(claims)
                 return None

@@ -6,10 +6,11 @@ import importlib
 import sys
 from collections import Counter
 from collections.abc import Callable
-from types import FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from nbmapreduce.compiler.tree import Unsupported
+from nbmapreduce.introspect.source import Finder
 
 
 def _mentions(body: list[ast.stmt], *contexts: type) -> Counter[str]:
@@ -31,6 +32,39 @@ def without_imports(
     variables = function.__globals__ | imported
     twin = FunctionType(function.__code__, variables, closure=function.__closure__)
     return twin, body, set(imported)
+
+
+def without_helpers(
+    function: FunctionType, body: list[ast.stmt], find: Finder
+) -> tuple[FunctionType, list[ast.stmt], set[str]]:
+    """The same for the functions that it defines, if they read none of its other variables."""
+    code, rest, helpers = function.__code__, list[ast.stmt](), dict[str, FunctionType]()
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    for statement in body:
+        match statement:
+            case ast.FunctionDef(name, decorator_list=[]) as node:
+                stores = 0
+            case ast.Assign([ast.Name(name)], ast.Lambda() as node):
+                stores = 1
+            case _:
+                rest.append(statement)
+                continue
+        parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        is_rebound = _mentions(body, ast.Store, ast.Del)[name] > stores or name in helpers
+        is_fixed = not is_rebound and name not in parameters and not _mentions(rest, ast.Load)[name]
+        inner = (each for each in code.co_consts if isinstance(each, CodeType))
+        found = next((c for c in inner if (d := find(c)) and ast.dump(d) == ast.dump(node)), None)
+        has_defaults = node.args.defaults or any(node.args.kw_defaults)
+        if not found or not is_fixed or has_defaults or set(found.co_freevars) - cells.keys():
+            rest.append(statement)  # which will be refused
+            continue
+        closure = tuple(cells[each] for each in found.co_freevars)
+        helpers[name] = FunctionType(found, function.__globals__, closure=closure)
+        cells[name] = CellType(helpers[name])
+    if not helpers:
+        return function, body, set()
+    twin = FunctionType(code, function.__globals__ | helpers, closure=function.__closure__)
+    return twin, rest, set(helpers)
 
 
 def _imported(statement: ast.stmt) -> dict[str, Any] | None:

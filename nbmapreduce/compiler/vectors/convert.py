@@ -43,6 +43,8 @@ def to_batch(vector: Vector, columnar: bool) -> Batch:
     """Python objects stay as they are unless Arrow is wanted and is already at hand."""
     if not columnar and vector.boxed and not isinstance(vector, Constant):
         return Rows(vector.objects())
+    if isinstance(vector, Spans):
+        return vector.batch()
     if not isinstance(vector, Stored):
         vector = vector.resolve()
     if isinstance(vector, Records) and vector.keys is None and len(vector.fields) == 2:
@@ -110,11 +112,22 @@ def _scattered(pieces: Sequence[Piece], size: int, kind: type) -> Vector:
 def _unmixed(pieces: Sequence[Piece]) -> Iterator[Piece]:
     for rows, vector in pieces:
         if len(rows):
-            vector = vector.resolve()
+            vector = _opened(vector)
             if isinstance(vector, Mixed):
                 yield from _unmixed([(rows[inner], part) for inner, part in vector.pieces()])
             else:
                 yield rows, vector
+
+
+def _opened(vector: Vector) -> Vector:
+    """Resolved, and a constant tuple as its fields, so that it can join other tuples."""
+    if vector.kind is str:
+        return vector
+    vector = vector.resolve()
+    fields = vector.value if isinstance(vector, Constant) else None
+    if type(fields) is tuple and 0 < len(fields) <= codec.MAX_WIDTH and python.is_immutable(fields):
+        return Records([Constant(field, vector.size) for field in fields], None, vector.size)
+    return vector
 
 
 def _form(vector: Vector) -> Hashable:
@@ -171,6 +184,8 @@ def concatenate(vectors: Sequence[Vector]) -> Vector:
 
 
 def _concatenate_texts(vectors: Sequence[Vector]) -> Vector:
+    if uncopied := _uncopied(vectors):
+        return uncopied
     arrays, rows, start = [], [], 0
     for vector in vectors:
         fixed = isinstance(vector, Constant)
@@ -188,7 +203,7 @@ def append(vectors: Sequence[Vector]) -> Vector:
         return filled[0]
     if texts := _uncopied(filled):
         return texts
-    filled = [vector.resolve() for vector in filled]
+    filled = list(map(_opened, filled))
     if len(set(map(_form, filled))) == 1 and not any(isinstance(v, Mixed) for v in filled):
         return concatenate(filled)
     ends = np.cumsum([vector.size for vector in vectors])

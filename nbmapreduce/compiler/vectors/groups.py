@@ -10,7 +10,13 @@ from nbmapreduce.compiler.tree import Unsupported
 from nbmapreduce.compiler.vectors.convert import holds_nan, typed
 from nbmapreduce.compiler.vectors.nested import Records
 from nbmapreduce.compiler.vectors.spans import SHORT, Spans
-from nbmapreduce.compiler.vectors.vector import FAILED, Constant, Indexes, Taken, Vector
+from nbmapreduce.compiler.vectors.vector import (
+    FAILED,
+    Constant,
+    Indexes,
+    Taken,
+    Vector,
+)
 from nbmapreduce.records.batch import Column
 from nbmapreduce.records.codec import to_numpy
 from nbmapreduce.records.grouping import compacted, group_keys
@@ -19,7 +25,7 @@ _NARROW = 1 << 20  # ints that span less than this are their own codes
 
 
 class Groups(NamedTuple):
-    """Group g is `order[starts[g] : starts[g] + sizes[g]]`. Both go by row, then as they came."""
+    """Group g is `order[starts[g] : starts[g] + sizes[g]]`. Its items are as they came."""
 
     order: Indexes
     starts: Indexes
@@ -41,7 +47,13 @@ def group(rows: Indexes, keys: Vector) -> Groups:
     if not keys.size:
         return Groups(rows, rows, rows)
     codes, width = key_codes(keys)
-    order, combined = sorted_stably(rows * width + codes)
+    combined = rows * width + codes
+    if width <= 1 << 16 and (rows[1:] >= rows[:-1]).all():
+        # NumPy sorts narrow ints by radix. Equal keys stay in the order of their rows.
+        order = np.argsort(codes.astype(np.min_scalar_type(width - 1)), kind="stable")
+        combined = combined.take(order)
+    else:
+        order, combined = sorted_stably(combined)
     starts = np.flatnonzero(np.append(True, combined[1:] != combined[:-1]))
     return Groups(order, starts, np.append(starts[1:], keys.size) - starts)
 
@@ -65,9 +77,8 @@ def key_codes(keys: Vector) -> tuple[Indexes, int]:
         return codes[keys.rows], width
     if isinstance(keys, Constant) and python.is_immutable(keys.value) and not holds_nan(keys, True):
         return np.zeros(keys.size, np.int64), 1
-    if keys.kind is str and (texts := Spans.of(keys)) and texts.lengths.max() <= SHORT:
-        coded = pa.array(texts.heads).dictionary_encode()
-        return to_numpy(coded.indices), len(coded.dictionary)
+    if keys.size and keys.kind is str and (texts := Spans.of(keys)):
+        return _text_codes(texts)
     keys = typed(keys)
     if isinstance(keys, Records) and keys.keys is None:
         codes, width = np.zeros(keys.size, np.int64), 1
@@ -86,6 +97,14 @@ def key_codes(keys: Vector) -> tuple[Indexes, int]:
         groups = group_keys(Column(keys.arrow()))
         return groups.codes, len(groups.keys)
     return _object_codes(keys)
+
+
+def _text_codes(texts: Spans) -> tuple[Indexes, int]:
+    if texts.lengths.max() <= SHORT:
+        coded = pa.array(texts.heads).dictionary_encode()
+        return to_numpy(coded.indices), len(coded.dictionary)
+    groups = group_keys(texts.batch())
+    return groups.codes, len(groups.keys)
 
 
 def _object_codes(keys: Vector) -> tuple[Indexes, int]:

@@ -42,7 +42,7 @@ TEXTS = {  # for operations that take only certain constants
     "{}.format({}, {})": TEMPLATES[6:],
     "{}.format({}, {}, {})": TEMPLATES[6:],
     "{}.strftime({})": FORMATS,
-    "format({}, {})": [*FORMATS, "03d", "03d", "4", "d"],
+    "format({}, {})": [*FORMATS, "03d", "03d", "4", "d", ".2f", ".1f", ".9f"],
 }
 ANY = {"{} + {}": ["list"], "{} in {}": ["int", "str", "tuple"]}
 Point = namedtuple("Point", "a b")
@@ -62,13 +62,13 @@ def scalar_maker(random, name="scalar"):
 
 def constant(random, name):
     words = [random.choice(awkward.WORDS + awkward.UNICODE[:3]) for _ in range(3)]
-    keys = random.choice([words, [1, 2, 7], ["a", 1]])
+    keys = random.choice([words, [1, 2, 7], ["a", 1], [(0, "a"), (2, "b"), (7, "a")]])
     options = {
         "int": [0, 1, 2, 2, 3, -1, -2, 2**40],
         "bound": [None, 0, 1, 3, -1, -2, 2**40],
         "bool": [True, False],
         "str": ["a", "b", "a", " ", ",", "", "03d", *words],
-        "tuple": [tuple(words), (1, 2.5, "a")],
+        "tuple": [tuple(words), (1, 2.5, "a"), (1, 2), ("a", "b")],
         "list": [words, [(1.0, 2.0), (3.0, 4.0)]],
         "dict": [dict(zip(keys, values, strict=False)) for values in (words, [1, 2, 3], [1, None])],
         "container": [set(keys), keys, tuple(keys), dict.fromkeys(keys)],
@@ -106,6 +106,13 @@ def argument(random, name, lengths, operation, of_arrays=False):
         name = random.choice(["array", "array", "int", "float"]) if of_arrays else name
     if name == "array":
         return array_argument(random, operation)
+    if (
+        name == "tuple"
+        and re.search(r" in |get|^\{\}\[\{\}\]$", operation)
+        and random.random() < 0.5
+    ):
+        values = [(random.randrange(3), random.choice("ab")) for _ in range(SIZE)]
+        return Stored(codec.encode(values)).resolve(), values
     if name == "letters":
         values = random.choices("abB 1", k=SIZE)
         codes = Stored(pa.array(list(map(ord, values))))
@@ -178,7 +185,10 @@ ENTRIES = [entry for entry in ENTRIES if getattr(entry.function, "__name__", "")
 def test_an_op_agrees_with_python_wherever_its_guard_passes(entry):
     random, checked = Random(entry.operation), 0
     of_arrays = "array" in entry.signature or entry.operation.startswith("numpy.")
-    choosy = "=pattern" in entry.signature or re.search("join|format|%|csv|index", entry.operation)
+    choosy = "=pattern" in entry.signature or re.search(
+        "join|format|%|csv|index|mean", entry.operation
+    )
+    choosy = choosy or {"=container", "=tuple", "=dict"} & {*entry.signature}
     choosy = choosy or (of_arrays and ("=" in "".join(entry.signature) or "[" in entry.operation))
     for _ in range(120 if choosy else 25):
         lengths = [random.choice([0, 1, 2, 2, 2, 2, 5]) for _ in range(SIZE)]

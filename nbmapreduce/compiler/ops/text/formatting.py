@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nbmapreduce.compiler.ops.numbers import floats
 from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.ops.text.characters import rows_with
 from nbmapreduce.compiler.ops.text.methods import join_fields
@@ -29,6 +30,22 @@ def padded_digits(a: Vector, specification: str) -> Outcome:
         return None
     padded = pc.ascii_lpad(digits(a).array, int(parts[2] or 0), parts[1] or " ")
     return Texts(padded), a.numbers() < 0
+
+
+@op("format({}, {})", "number, =str")
+def fixed_point(a: Vector, specification: str) -> Outcome:
+    if (parts := re.fullmatch(r"\.([1-9])f", specification)) is None:
+        return None
+    places = int(parts[1])
+    scaled = np.abs(floats(a)) * 10.0**places
+    nearest = np.rint(scaled)
+    # Near a tie, the rounding in `scaled` could decide what the exact value should.
+    certain = (scaled < 2**40) & (np.abs(scaled - nearest) < 0.499)
+    whole = digits(Numbers(np.where(certain, nearest, 0).astype(np.int64))).array
+    text = pc.binary_replace_slice(pc.ascii_lpad(whole, places + 1, "0"), -places, -places, ".")
+    if (negative := np.signbit(floats(a))).any():
+        text = pc.if_else(pa.array(negative), pc.binary_replace_slice(text, 0, 0, "-"), text)
+    return Texts(text), ~certain
 
 
 @op("{} % {}", "=str, tuple", "=str, str", "=str, int")

@@ -6,7 +6,7 @@ The ops of patterns.py, which are quicker where they apply, are tried before the
 import dataclasses
 import functools
 import re
-from itertools import islice, takewhile
+from itertools import takewhile
 from re import _parser
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from nbmapreduce.compiler.ops.containers import with_default
 from nbmapreduce.compiler.ops.table import FORMS, Outcome, op
+from nbmapreduce.compiler.ops.text.characters import is_at, occurrences
 from nbmapreduce.compiler.ops.text.methods import join_items
 from nbmapreduce.compiler.ops.text.patterns import UnsupportedPattern, ungrouped
 from nbmapreduce.compiler.ops.text.regex_engine import BEGINNING, BOUNDARY, Attempts, Scanner, first
@@ -79,14 +80,19 @@ def _candidates(scanner: Scanner) -> tuple[Indexes, Indexes, Mask | None]:
             elif not texts.is_ascii:
                 mask &= data & 0xC0 != 0x80
             places = np.flatnonzero(mask)
-    if not scanner.pattern.flags & re.IGNORECASE:
-        prefix = takewhile(lambda item: item[0] is _parser.LITERAL and item[1] < 128, items)
-        for distance, (_, code) in islice(enumerate(prefix), 1, None):
-            places = places[data.take(places + distance, mode="clip") == code]
+    if len(prefix := _prefix(scanner)) > 1:
+        places = places[is_at(texts, prefix, places)]
     if len(places) * len(items) > _STEPS_FOR_A_BYTE * len(data) + _STEPS_FOR_A_ROW * texts.size:
         raise UnsupportedPattern
     counts = np.diff(np.searchsorted(places, scanner.offsets))
     return np.repeat(np.arange(texts.size), counts), places, run
+
+
+def _prefix(scanner: Scanner) -> bytes:
+    """The ASCII text with which any match begins."""
+    items = () if scanner.pattern.flags & re.IGNORECASE else ungrouped(scanner.items)
+    literals = takewhile(lambda item: item[0] is _parser.LITERAL and item[1] < 128, items)
+    return bytes(code for _, code in literals)
 
 
 def _first_matches(method: str, scanner: Scanner) -> tuple[Attempts, Mask]:
@@ -99,9 +105,16 @@ def _first_matches(method: str, scanner: Scanner) -> tuple[Attempts, Mask]:
             attempts.alive &= attempts.place == attempts.stops
         return attempts, attempts.had_choice & ~attempts.alive
     stops = scanner.offsets[1:]
-    places = np.minimum(scanner.next(first(items[items[:1] == [BOUNDARY] :]), True, starts), stops)
-    attempts = Attempts(scanner, rows, places)
-    doubtful = ~attempts.alive & (places < stops)
+    if prefix := _prefix(scanner):
+        found = np.append(occurrences(scanner.texts, prefix), stops[[-1, -1]])
+        firsts = np.searchsorted(found, starts)
+        attempts = Attempts(scanner, rows, np.minimum(found[firsts], stops))
+        doubtful = ~attempts.alive & (attempts.had_choice | (found[firsts + 1] < stops))
+    else:
+        item = first(items[items[:1] == [BOUNDARY] :])
+        places = np.minimum(scanner.next(item, True, starts), stops)
+        attempts = Attempts(scanner, rows, places)
+        doubtful = ~attempts.alive & (places < stops)
     if np.count_nonzero(doubtful) * _FEW <= len(rows):
         return attempts, doubtful
     within, places, _ = _candidates(scanner)

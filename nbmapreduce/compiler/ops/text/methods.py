@@ -35,7 +35,7 @@ def _operand(vector: Vector) -> Any:
     return text_scalar(vector.value) if isinstance(vector, Constant) else vector.arrow()
 
 
-def _compare(symbol: str, a: Spans, b: Spans | str) -> Outcome:
+def compare(symbol: str, a: Spans, b: Spans | str) -> Numbers:
     """By their heads. Only the longer texts that begin alike are copied, for Arrow to compare."""
     other = Spans.of(Constant(b, 1)) if isinstance(b, str) else b
     assert other is not None
@@ -55,7 +55,7 @@ _ARROW_NAMES = {"==": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal
 _ARROW_NAMES |= {">": "greater", ">=": "greater_equal"}
 for _symbol in COMPARISONS:
     op(f"{{}} {_symbol} {{}}", "letters, letters")(partial(_compare_letters, _symbol))
-    op(f"{{}} {_symbol} {{}}", "spans, =str", "spans, spans")(partial(_compare, _symbol))
+    op(f"{{}} {_symbol} {{}}", "spans, =str", "spans, spans")(partial(compare, _symbol))
 
 
 @op("{} + {}", "str, =str", "=str, str", "str, str")
@@ -194,8 +194,13 @@ def _has_affix(at_end: bool, a: Spans, affixes: str | Sequence[Any]) -> Outcome:
         if Constant(affix, 1).kind is not str:
             return None
         size = len(needle := affix.encode())
-        places = np.maximum(a.ends - size, 0) if at_end else a.starts
-        found |= is_at(a.source, needle, places) & (a.lengths >= size)
+        if not size or not len(a.data):
+            found |= not size
+            continue
+        places = a.ends - size if at_end else a.starts
+        rows = where(a.data.take(places, mode="clip") == needle[0])
+        rows = rows[a.ends[rows] - a.starts[rows] >= size]
+        found[rows[is_at(a.source, needle, places[rows])]] = True
     return Numbers(found)
 
 
