@@ -42,10 +42,12 @@ VALUES = {
     "functools.reduce(lambda p, q: p * 2 + q, n, k); len(set(w)); twice(k)",
     "F": "I; x; k * 0.5; x / k",
     "S": "w; w; w[:1]; 'a'; w.lower(); w[0]; w[::-1]; s[k]; s[k:]; w.strip('bé'); max(w);"
-    "''.join(c for c in w if c != 'b'); ''.join(sorted(s)); f'{x:.2f}'; Counter(s).most_common(1)[0][0]",
+    "''.join(c for c in w if c != 'b'); ''.join(sorted(s)); f'{x:.2f}';"
+    "Counter(s).most_common(1)[0][0]",
     "K": "S; S; k % 3; (S, k % 2); k / 2; k if k % 2 else w; None",
     "B": "k > 1; k % 2; w; w < 'b'; len(w) > 2; I == I; not B; B and B; any(c == 'a' for c in w);"
-    "all(j < k for j in n); S == S; S <= S; (S, k) < (w, i); S.endswith('b'); S in 'aé'; S in TABLE",
+    "all(j < k for j in n); S == S; S <= S; (S, k) < (w, i);"
+    "S.endswith('b'); S in 'aé'; S in TABLE",
 }
 READS = {
     "I": "a; b; len(out); len(d); len(seen); d.get(K, 0); tally[K]; slots[k % 4]; sum(slots);"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nbmapreduce.compiler import python
-from nbmapreduce.compiler.ops.numbers import EXACT, SAFE, magnitude
+from nbmapreduce.compiler.ops.numbers import EXACT, SAFE, floats, magnitude
 from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.vectors.arrays import as_numbers
 from nbmapreduce.compiler.vectors.convert import as_lists, merge, typed
@@ -220,7 +220,7 @@ def mean(a: Lists) -> Outcome:
         return None
     sums, counts = _reduce(np.add, a, items.numbers()), np.maximum(a.lengths, 1)
     means = with_default(Numbers(sums // counts), sums % counts != 0, Numbers(sums / counts))
-    return means, (a.lengths == 0) | (a.lengths * float(magnitude(items)) >= EXACT)
+    return means, (a.lengths == 0) | (_reduce(np.add, a, np.abs(floats(items))) >= EXACT)
 
 
 @op("sum({})", "list", "tuple")

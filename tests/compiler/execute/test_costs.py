@@ -55,16 +55,15 @@ def test_a_long_text_is_not_copied_for_each_of_its_words(monkeypatch):
 
     monkeypatch.setattr(Texts, "__init__", measured)
     function, (text,) = define("lambda s: [(w, s.find(w)) for w in s.split()]"), lines(1, 12_000)
-    run("kernels", [("flat_map", function)], ["a b"])  # imports
+    assert run("kernels", [("flat_map", function)], ["a b"]).tiers["kernels"] == 1
     tracemalloc.start()
     try:
         result = run("kernels", [("flat_map", function)], [text], keep=False)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert result.tiers["kernels"] == 1
     assert [pair for batch in result.batches for pair in batch.rows()] == function(text)
-    assert peak + sum(sizes) < 100 * len(text)
+    assert len(text) <= sum(sizes) and peak + sum(sizes) < 100 * len(text)
 
 
 def test_a_loop_over_a_word_runs_once_for_each_distinct_word(work):
