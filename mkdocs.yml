@@ -23,6 +23,7 @@ nav:
       - performance.md
       - compiler.md
       - scaling.md
+      - hub.md
   - Inside:
       - tour.md
       - architecture.md

@@ -54,7 +54,7 @@ def test_what_is_written_reads_back_equal(tmp_path, kind, source):
     assert parts == sorted(map(str, out.glob(f"part-*.{kind}")))
     assert repr(getattr(mr, f"read_{kind}")(out).collect()) == repr(ROWS)
     in_pandas, in_polars = {
-        "csv": (pd.read_csv, pl.read_csv),
+        "csv": (lambda p: pd.read_csv(p, float_precision="round_trip"), pl.read_csv),
         "jsonl": (lambda p: pd.read_json(p, lines=True, precise_float=True), pl.read_ndjson),
         "parquet": (pd.read_parquet, pl.read_parquet),
     }[kind]
