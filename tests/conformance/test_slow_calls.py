@@ -138,3 +138,10 @@ def test_a_cached_loader_runs_once_in_a_process_across_jobs(executor, tmp_path):
     assert numbers.map(lambda n: model()["factor"], concurrency=16).sum() == 192
     loads = (tmp_path / "loads").read_text().split()
     assert len(loads) == len(set(loads))
+
+
+def test_finished_work_is_not_repeated_on_dask(dask, calls):
+    from tests.api.keeping import test_reuse
+
+    test_reuse.test_a_loop_with_an_action_in_each_round_computes_each_round_once(dask, calls)
+    test_reuse.test_reuse_keeps_counters_and_skips_and_is_shown(dask)
