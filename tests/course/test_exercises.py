@@ -135,7 +135,9 @@ def test_the_starting_code_fails(number):
         for index, (kind, *edits) in enumerate(answers)
     ],
 )
-def test_a_wrong_answer_fails_with_fitting_advice(number, kind, edits):
+def test_a_wrong_answer_fails_with_fitting_advice(number, kind, edits, monkeypatch):
+    if kind != "order":  # no other advice needs a small input, and finding one takes most runs
+        monkeypatch.setattr(diagnosis, "SHRINKING_RUNS", 0)
     with pytest.raises(mr.CheckFailed) as failure:
         run(number, edited(exercise(number)[2], edits))
     assert_fits(failure, kind)
