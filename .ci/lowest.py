@@ -9,6 +9,7 @@ project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text
 extras = [names for extra, names in project["optional-dependencies"].items() if extra != "bench"]
 for requirement in sum(extras, project["dependencies"]):
     # import-linter runs in no test, and needs a later rich than the package does.
-    if not requirement.startswith(("nbmapreduce", "import-linter")):
+    # The `lab` extra's ipywidgets would hide Colab's.
+    if not requirement.startswith(("nbmapreduce", "import-linter", "ipywidgets>=8")):
         print(requirement.replace(">=", "==", 1))
 print("ipython==7.34.0")  # Colab's

@@ -54,4 +54,5 @@ jobs:
         run: python -m pip install --editable ".[dev]"
       - if: ${{ matrix.lowest }}
         run: python .ci/lowest.py > lowest.txt && python -m pip install --editable . --requirement lowest.txt
-      - run: python -m pytest --numprocesses=logical
+      # JupyterLab 4 cannot draw the widgets of ipywidgets 7.
+      - run: python -m pytest --numprocesses=logical ${{ matrix.lowest && '--ignore=tests/notebook/test_lab.py' || '' }}
