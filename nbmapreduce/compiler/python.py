@@ -112,9 +112,9 @@ _RESULTS = {
 
 def library_name(function: Any) -> str | None:
     """What an operation calls one of the functions that are known by name."""
-    for module, names in _BY_NAME.items():
+    for module, names in _BY_NAME.items() if callable(function) else ():
         for name in names.split() if module in sys.modules else ():
-            if getattr(sys.modules[module], name, None) is function and callable(function):
+            if getattr(sys.modules[module], name, None) is function:
                 return f"{module}.{name}"
     return None
 

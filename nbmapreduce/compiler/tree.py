@@ -7,7 +7,7 @@ down: each batch brings its own.
 import enum
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 
 class Unsupported(Exception):
@@ -231,7 +231,7 @@ Expression = (
 Statement = Assign | If | For | While | Log | Emit | Exit | Break | Continue | Reject | Own | Count
 Block = list[Statement]
 
-_NODES = Expression | Statement
+_NODES = frozenset(get_args(Expression | Statement))
 
 RECORD = Local(0)
 PATH = Local(1)
@@ -241,15 +241,21 @@ def children(node: object) -> "list[Expression | Statement]":
     """The nodes directly below a node or in a block."""
     if isinstance(node, Const):
         return []
-    parts = [node] if isinstance(node, list) else [getattr(node, n) for n in node.__slots__]  # type: ignore[attr-defined]
-    items = (item for part in parts for item in (part if isinstance(part, list) else [part]))
-    return [item for item in items if isinstance(item, _NODES)]
+    found = []
+    for part in [node] if type(node) is list else map(node.__getattribute__, node.__slots__):  # type: ignore[attr-defined]
+        if type(part) is list:
+            found += part
+        elif type(part) in _NODES:
+            found.append(part)
+    return found
 
 
 def walk(node: object) -> "Iterator[Expression | Statement]":
-    for child in children(node):
-        yield child
-        yield from walk(child)
+    """All the nodes below it, each before those below itself."""
+    pending = children(node)[::-1]
+    while pending:
+        yield (found := pending.pop())
+        pending += children(found)[::-1]
 
 
 def negate(test: Expression) -> Expression:

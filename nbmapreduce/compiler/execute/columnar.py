@@ -11,6 +11,7 @@ import pyarrow as pa
 from nbmapreduce.compiler.execute.dispatch import PATIENCE, Dispatcher
 from nbmapreduce.compiler.execute.evaluate import Result, evaluate
 from nbmapreduce.compiler.tiers import COLUMNAR
+from nbmapreduce.compiler.translate.flow import copies_containers
 from nbmapreduce.compiler.translate.step import Translation
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
 from nbmapreduce.compiler.vectors.convert import from_batch, to_batch
@@ -30,6 +31,7 @@ INPUT_GAIN = 35  # for each one that it would first have to make into an object
 OUTPUT_GAIN = 60  # for each that it would have left as an object, to be taken apart later
 REJECTION_LOSS = 400
 REFUSAL_LOSS = 300_000
+TRIAL_ROWS = 2048  # the first records of a step that is likely to lose
 
 
 @dataclasses.dataclass
@@ -111,7 +113,8 @@ class CompiledStep:
         self._translation, self._emits_pairs = translation, step.emits_pairs
         self._dispatcher = Dispatcher(wanted)
         self.kind, self.spreads = step.kind, translation.spreads
-        self.rows = MAX_ROWS  # how many records to take at once
+        self._is_on_trial = copies_containers(translation.body)
+        self.rows = TRIAL_ROWS if self._is_on_trial else MAX_ROWS  # how many to take at once
 
     @property
     def pays(self) -> bool:
@@ -131,13 +134,15 @@ class CompiledStep:
             if self._keeps_links and self._may_lose_a_link(records.vector, result.output):
                 raise Unsupported("may give a record that holds one list or dict twice")
         except TooLarge:
-            self.rows = max(len(records) // 4, 1)
+            self.rows, self._is_on_trial = max(len(records) // 4, 1), False
             dispatcher.gain -= REFUSAL_LOSS if len(records) == 1 else 0
             return None
         except (Unsupported, OverflowError, UnicodeError, pa.ArrowException):
             dispatcher.gain = before - abs(dispatcher.gain - before) - REFUSAL_LOSS  # all in vain
             return None
         self.rows = min(self.rows + self.rows // 8 + 1, MAX_ROWS)
+        if self._is_on_trial:
+            self.rows, self._is_on_trial = MAX_ROWS, False
         in_vain = max(dispatcher.gain - before, 0) * len(result.rejected) // len(records)
         dispatcher.gain -= 3 * in_vain // 2
         dispatcher.gain += len(records) * (CALL_GAIN + (0 if records.vector.boxed else INPUT_GAIN))

@@ -190,6 +190,8 @@ class Dispatcher:
 
     def _by_op(self, operation: str, arguments: list[Vector]) -> Vector | None:
         size = arguments[0].size
+        if operation == "immutable({})" and all(map(python.is_fixed, arguments[0].kinds)):
+            return arguments[0]
         if (
             operation in _QUICK
             and isinstance(arguments[0], Objects)

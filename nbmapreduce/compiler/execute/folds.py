@@ -29,6 +29,9 @@ from nbmapreduce.compiler.vectors.vector import (
     is_constant,
 )
 
+FOLD_LOSS = 100_000  # nanoseconds, however few its entries
+LONG_TEXT = 128  # characters, beyond which copying a piece costs more than a turn in Python
+
 
 @dataclasses.dataclass
 class Folder:
@@ -54,7 +57,7 @@ class Folder:
                 for rows, part in start.pieces()
             ]
             return merge(pieces, start.size)
-        self.dispatcher.gain += OP_GAIN * entries.flat.size
+        self.dispatcher.gain += OP_GAIN * entries.flat.size - FOLD_LOSS
         if is_constant(start, FAILED):
             result = start
         elif fold.depth:
@@ -75,6 +78,8 @@ class Folder:
         pairwise = "{} + {}" if adds else fold.action + "({}, {})"
         if entries.flat.size == entries.size:
             return apply(pairwise, [start, entries.flat])
+        if adds and start.kind is str and _are_long_texts(entries.flat):
+            raise Unsupported("builds long texts, which Python does in place")
         kinds = tuple(v.kind if v.kind is str else typed(v).kind for v in (start, entries.flat))
         if adds and kinds in ((int, int), (int, bool)):
             return apply(pairwise, [start, apply("sum({})", [entries])])
@@ -228,6 +233,11 @@ class Folder:
             order = order[np.argsort(owners[order], kind="stable")]
         lengths = np.bincount(owners, minlength=start.size)
         return Dicts.of(lengths, keys.take(firsts[order]), values.take(order), start.type)
+
+
+def _are_long_texts(pieces: Vector) -> bool:
+    sample = pieces.take(np.arange(0, pieces.size, pieces.size // 64 + 1))
+    return Objects(sample.objects()).mean_length > LONG_TEXT
 
 
 def _added_at(items: Vector, places: Indexes, amounts: Vector) -> Numbers | None:

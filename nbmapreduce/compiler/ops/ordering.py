@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from nbmapreduce.compiler.ops.containers import first_by, sequence
 from nbmapreduce.compiler.ops.numbers import COMPARISONS, EXACT, magnitude
 from nbmapreduce.compiler.ops.table import Outcome, op
-from nbmapreduce.compiler.vectors.arrays import as_numbers
+from nbmapreduce.compiler.vectors.arrays import Arrays, as_numbers
 from nbmapreduce.compiler.vectors.convert import append, as_lists, merge, typed
 from nbmapreduce.compiler.vectors.groups import sorted_stably
 from nbmapreduce.compiler.vectors.nested import Lists, Records
@@ -88,8 +88,16 @@ def _extreme(function: np.ufunc, values: Vector, keys: Lists | None = None) -> O
     return None if ranks is None else first_by(function, a, Lists.of(keys.lengths, Numbers(ranks)))
 
 
+def _has_numpy(values: Vector) -> bool:
+    """NumPy's scalars compare to its own bools."""
+    if isinstance(values := values if values.kind is str else typed(values), Records):
+        return any(map(_has_numpy, values.fields))
+    return isinstance(values, Arrays)
+
+
 def _compare(symbol: str, a: Records, b: Vector | tuple[object, ...]) -> Outcome:
-    ranks = _ranks(append([a, b if isinstance(b, Vector) else Constant(b, a.size)]))
+    both = append([a, b if isinstance(b, Vector) else Constant(b, a.size)])
+    ranks = None if _has_numpy(both) else _ranks(both)
     return None if ranks is None else Numbers(COMPARISONS[symbol](ranks[: a.size], ranks[a.size :]))
 
 

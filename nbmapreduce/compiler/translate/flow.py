@@ -56,6 +56,12 @@ def plan(body: Block) -> None:
             node.plan.inputs = tuple(_Liveness(False).before([node], frozenset(node.plan.results)))
 
 
+def copies_containers(body: Block) -> bool:
+    """Whether some planned loop needs a container as each turn has changed it."""
+    loops = (node for node in walk(body) if isinstance(node, For | While) and not node.plan.at_once)
+    return any(isinstance(node, Change) for loop in loops for node in walk(loop))
+
+
 def _only_assigns(loop: For | While) -> bool:
     statements = [statement for block in _blocks([loop]) for statement in block]
     logs = {v for each in statements if isinstance(each, For | While) for v in each.plan.logs}

@@ -10,6 +10,7 @@ import re
 
 from nbmapreduce.compiler import tree
 from nbmapreduce.compiler.translate.changes import Callee, Edit, Edits
+from nbmapreduce.compiler.tree import Missing
 
 Catches = tuple[type[BaseException], ...]
 
@@ -31,12 +32,15 @@ def catches(handler: ast.ExceptHandler, callee: Callee) -> Catches | None:
 def first_value(statement: ast.stmt, edits: Edits) -> ast.expr | None:
     """The expression that a statement works out before it can fail in any other way."""
     match statement:
+        case ast.Assign([ast.Name("<result>")]):  # of `pop`, which only a list has in this form
+            return None
         case ast.Expr(ast.Yield(value)) | ast.Return(value) | ast.Assign([_], value):
             return value
         case ast.Expr(ast.Call() as value) | ast.AugAssign(ast.Name(), _, value):
             return value
-        case Edit(action="store") if not statement.is_of_array:
-            return statement.value
+        case Edit(action="store"):  # with a default, it stands for several statements
+            is_one = all(each.missing in (Missing.ASK, Missing.FIELD) for each in statement.levels)
+            return statement.value if is_one else None
         case Edit(action="append", levels=[]) if edits.is_always(statement.target.id, ast.List):
             return statement.value
     return None

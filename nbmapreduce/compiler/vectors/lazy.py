@@ -12,6 +12,7 @@ from nbmapreduce.compiler.vectors.keyed import from_lists
 from nbmapreduce.compiler.vectors.nested import Lists, Mixed, Records
 from nbmapreduce.compiler.vectors.times import Times
 from nbmapreduce.compiler.vectors.vector import (
+    MAX_TEXT,
     SCALARS,
     Constant,
     Indexes,
@@ -48,6 +49,8 @@ class Objects(Vector):
         kinds = self.kinds - {NoneType}
         if len(kinds) != 1 or (kind := next(iter(kinds))) not in SCALARS:
             return None
+        if kind is str and self.mean_length * self.size > MAX_TEXT:
+            return None  # Python's rows may share their texts
         try:
             array = pa.array(self.values, codec.SCALAR_TYPES[kind])
         except (OverflowError, UnicodeEncodeError, pa.ArrowException):
@@ -58,6 +61,12 @@ class Objects(Vector):
             if isinstance(array, pa.ChunkedArray) or (kind is float and has_nan(array))
             else array
         )
+
+    @property
+    def mean_length(self) -> float:
+        """Of a sample of its texts."""
+        sample = self.values[:: self.size // 64 + 1]
+        return sum(len(text) for text in sample if type(text) is str) / max(len(sample), 1)
 
     @property
     def is_encoded(self) -> bool:

@@ -66,6 +66,16 @@ def test_a_long_text_is_not_copied_for_each_of_its_words(monkeypatch):
     assert len(text) <= sum(sizes) and peak + sum(sizes) < 100 * len(text)
 
 
+def test_long_pieces_of_text_are_joined_by_python(work):
+    function = define(
+        "def f(n):\n    text = ''\n    for _ in range(50):\n        text += str(n) * 100\n"
+        "    return text.count('7')"
+    )
+    result = run(None, [("map", function)], list(range(2000)))
+    assert result.records == list(map(function, range(2000)))
+    assert work and not result.tiers["kernels"]
+
+
 def test_a_loop_over_a_word_runs_once_for_each_distinct_word(work):
     function = define("lambda line: [sum(ord(c) % 5 for c in w) for w in line.split()]")
     records = lines(2000, 20, WORDS[:700])

@@ -237,6 +237,17 @@ def test_text_kernels_on_every_character_of_the_basic_plane_that_has_a_case_or_i
     assert found == python.each(operation, [values], (True,), len(values))[0]
 
 
+@pytest.mark.parametrize("symbol", ["==", "<", ">="])
+@pytest.mark.parametrize("longest", [9, 22, 60])
+def test_texts_that_begin_alike_are_compared_to_their_ends(symbol, longest):
+    texts = [("aé\0" * 20)[:size] + end for size in range(longest) for end in ("", "\0", "b")]
+    left, right = (Random(seed).choices(texts, k=3000) for seed in (0, 1))
+    operation, column = f"{{}} {symbol} {{}}", Stored(pa.array(left))
+    for other in Stored(pa.array(right)), Constant(texts[-3], 3000):
+        found = Dispatcher(JsonFields()).apply(operation, [column, other]).objects()
+        assert found == python.each(operation, [left, other.objects()], (True, True), 3000)[0]
+
+
 @pytest.mark.parametrize(
     "operation",
     ["{} ** 2", "{} ** 0.37", "math.log({})", "math.exp({})", "round({}, 2)", "{} % 0.7"],

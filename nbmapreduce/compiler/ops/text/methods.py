@@ -25,7 +25,15 @@ from nbmapreduce.compiler.vectors.convert import typed
 from nbmapreduce.compiler.vectors.letters import ASCII, Letters
 from nbmapreduce.compiler.vectors.nested import Lists, Records
 from nbmapreduce.compiler.vectors.spans import SHORT, Spans
-from nbmapreduce.compiler.vectors.vector import MAX_TEXT, Constant, Numbers, Texts, Vector, where
+from nbmapreduce.compiler.vectors.vector import (
+    MAX_TEXT,
+    Constant,
+    Mask,
+    Numbers,
+    Texts,
+    Vector,
+    where,
+)
 from nbmapreduce.records.codec import text_offsets, text_scalar, to_numpy
 
 _WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
@@ -36,15 +44,25 @@ def _operand(vector: Vector) -> Any:
 
 
 def compare(symbol: str, a: Spans, b: Spans | str) -> Numbers:
-    """By their heads. Only the longer texts that begin alike are copied, for Arrow to compare."""
+    """By their heads, and those that begin alike by what follows."""
     other = Spans.of(Constant(b, 1)) if isinstance(b, str) else b
     assert other is not None
-    found = COMPARISONS[symbol](a.heads, other.heads)
-    if len(rows := where((a.heads == other.heads) & (a.lengths > SHORT))):
-        right = text_scalar(b) if isinstance(b, str) else b.gather(rows).arrow()
-        operands = [(a if len(rows) == a.size else a.gather(rows)).arrow(), right]
-        found[rows] = to_numpy(pc.call_function(_ARROW_NAMES[symbol], operands))
-    return Numbers(found)
+    return Numbers(_compare_bytes(symbol, a, other))
+
+
+def _compare_bytes(symbol: str, a: Spans, b: Spans) -> Mask:
+    """`b` may have one row for all."""
+    found: Mask = COMPARISONS[symbol](a.heads, b.heads)
+    if not len(rows := where((a.heads == b.heads) & (a.lengths > SHORT))):
+        return found
+    a, b = (v if v.size in (1, len(rows)) else v.gather(rows) for v in (a, b))
+    if a.lengths.max() <= 4 * SHORT:
+        rests = (Spans(v.source, v.starts + SHORT, v.ends) for v in (a, b))
+        found[rows] = _compare_bytes(symbol, *rests)
+    else:
+        right = b.arrow()[0] if b.size == 1 else b.arrow()
+        found[rows] = to_numpy(pc.call_function(_ARROW_NAMES[symbol], [a.arrow(), right]))
+    return found
 
 
 def _compare_letters(symbol: str, a: Letters, b: Letters) -> Outcome:
