@@ -25,7 +25,7 @@ from nbmapreduce.compiler.merge_terms import (
     is_part,
     narrowed,
 )
-from nbmapreduce.compiler.translate.changes import Edit, Edits, Level, Unchangeable
+from nbmapreduce.compiler.translate.syntax.changes import Edit, Edits, Level, Unchangeable
 from nbmapreduce.compiler.tree import Missing
 from nbmapreduce.compiler.usage import plain_definition
 from nbmapreduce.introspect.source import parameters_of, resolve, statements_of

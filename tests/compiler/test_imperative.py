@@ -195,7 +195,7 @@ def test_loops_and_containers_give_the_same_values_orders_errors_and_counters(se
         "x = any(int(c) for c in '1' + s)",
         "x = min(s, 1, int(s))",
         "x, y = map(int, [s, s, s])",
-        "x = (np.float64(len(s)),) < (np.float64(2),)",
+        "x = (np.sqrt(len(s)),) < (np.sqrt(len(s) + 1),)",
     ],
 )
 @pytest.mark.parametrize("caught", ["ValueError", "TypeError"])

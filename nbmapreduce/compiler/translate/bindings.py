@@ -8,8 +8,8 @@ from typing import Any
 from nbmapreduce.compiler import python
 from nbmapreduce.compiler.translate.builder import Builder
 from nbmapreduce.compiler.translate.calls import Calls
-from nbmapreduce.compiler.translate.changes import Edit, Unchangeable, call
 from nbmapreduce.compiler.translate.expressions import Names, refuse
+from nbmapreduce.compiler.translate.syntax.changes import Edit, Unchangeable, call
 from nbmapreduce.compiler.tree import (
     Assign,
     Block,

@@ -5,31 +5,28 @@ import dataclasses
 import inspect
 import logging
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from types import FunctionType
 from typing import Literal
 
-from nbmapreduce.compiler.translate import handlers as trying
 from nbmapreduce.compiler.translate.arguments import Keywords, bind_arguments, is_short
-from nbmapreduce.compiler.translate.bindings import Bindings
+from nbmapreduce.compiler.translate.branches import Branches, Context, Use
 from nbmapreduce.compiler.translate.builder import Builder, settled
-from nbmapreduce.compiler.translate.changes import Edit, Edits, augmented
 from nbmapreduce.compiler.translate.expressions import Names, refuse
-from nbmapreduce.compiler.translate.ownership import Ownership
-from nbmapreduce.compiler.translate.prologue import (
+from nbmapreduce.compiler.translate.refusals import note_line
+from nbmapreduce.compiler.translate.syntax.changes import Edit, Edits, augmented
+from nbmapreduce.compiler.translate.syntax.ownership import Ownership
+from nbmapreduce.compiler.translate.syntax.prologue import (
     giving,
     simplified,
     without_helpers,
     without_imports,
 )
-from nbmapreduce.compiler.translate.refusals import note_line
 from nbmapreduce.compiler.tree import (
     Assign,
-    Attempt,
     Block,
     Break,
-    Checked,
     Collect,
     Const,
     Continue,
@@ -39,7 +36,6 @@ from nbmapreduce.compiler.tree import (
     Expression,
     For,
     If,
-    Local,
     Own,
     Reject,
     Unsupported,
@@ -54,26 +50,8 @@ MAX_INLINED = 8
 _REPORTERS: tuple[object, ...] = (print, increment, accumulate, warnings.warn)
 _REPORTERS += (logging.info, logging.warning, logging.error)
 
-# What becomes of a function's result: it is used, looped over, tested, or a mapper's output.
-# Or it is dropped for the "receiver" of a method, as the method leaves that.
-Use = Literal["value", "iterable", "condition", "mapper", "pair_mapper", "receiver"]
 
-
-@dataclasses.dataclass
-class Context:
-    """What surrounds a statement, which decides what its `return` and its effects mean."""
-
-    use: Use | Literal["generator"]
-    broke: ast.Name | None = None  # set by `break`, for a loop that has an `else`
-    always: bool = True  # every record gets here
-
-
-# Adds one side of a branch to a block. False if nothing gets past it.
-Side = Callable[[Block, Context], bool]
-
-
-class Translator(Bindings):
-    edits: Edits | None = None
+class Translator(Branches):
     over_dicts: Collection[ast.For] = ()  # loops that may go only over a dict
 
     def inline(
@@ -182,7 +160,7 @@ class Translator(Bindings):
                 self.builder.recasts += 1
                 for handler in handlers:
                     self._check_handler(handler, context)
-                return self._try(body, handlers, otherwise, block, context)
+                return self.tried(body, handlers, otherwise, block, context)
             case _:
                 raise refuse(node)
         return True
@@ -219,85 +197,7 @@ class Translator(Bindings):
     def _if(self, node: ast.If, block: Block, context: Context) -> bool:
         test = self.condition(self._hoist_walrus(node.test, block))
         sides = partial(self.block, node.body), partial(self.block, node.orelse)
-        return self._branch(test, *sides, block, context)
-
-    def _branch(
-        self, test: Expression, then: Side, otherwise: Side, block: Block, context: Context
-    ) -> bool:
-        block.append(branch := If(test, [], []))
-        before = self.names
-        survivors: list[tuple[Names, Block]] = []
-        for side, body in (then, branch.then), (otherwise, branch.otherwise):
-            self.names = dict(before)
-            if side(body, dataclasses.replace(context, always=False)):
-                survivors.append((self.names, body))
-        context.always = context.always and len(survivors) == 2
-        self.join(before, survivors)
-        return bool(survivors)
-
-    def _try(
-        self,
-        body: list[ast.stmt],
-        handlers: list[ast.ExceptHandler],
-        otherwise: list[ast.stmt],
-        block: Block,
-        context: Context,
-    ) -> bool:
-        """Each statement that can be attempted branches to the handlers, or on to the rest."""
-        if not body:
-            return self.block(otherwise, block, context)
-        first, *rest = body
-        if (attempt := self._attempt(first, handlers)) is None:
-            goes_on = self.block([first], block, context)
-            return goes_on and self._try(rest, handlers, otherwise, block, context)
-        number, value = self.builder.attempt(attempt, block)
-
-        def go_on(block: Block, _: Context) -> bool:
-            self.names["<tried>"] = value(block)
-            statement = trying.with_value(first, ast.Name("<tried>", ast.Load()))
-            goes_on = self._statement(statement, block, context)
-            self.names.pop("<tried>")
-            return goes_on and self._try(rest, handlers, otherwise, block, context)
-
-        def handle(place: int, block: Block, context: Context) -> bool:
-            if place == len(handlers):
-                return self._handler(handlers[-1], block, context)
-            test = self.apply("{} == {}", number, Const(place))
-            sides = partial(self._handler, handlers[place - 1]), partial(handle, place + 1)
-            return self._branch(test, *sides, block, context)
-
-        return self._branch(self.builder.truth(number), partial(handle, 1), go_on, block, context)
-
-    def _attempt(self, statement: ast.stmt, handlers: list[ast.ExceptHandler]) -> Attempt | None:
-        node = self.edits and trying.first_value(statement, self.edits)
-        caught = [kinds for each in handlers if (kinds := trying.catches(each, self.callee))]
-        if not node or len(caught) < len(handlers):
-            return None
-        target = getattr(statement, "target", None)  # which is read before the value
-        if target and isinstance(self.names.get(target.id), Checked | None):
-            return None
-        recasts = self.builder.recasts
-        try:
-            value = self.expression(node)
-        except Unsupported:  # it may be one that only a loop or a statement can take
-            return None
-        match statement:
-            case ast.Assign([ast.Tuple(parts)]) if all(type(p) is ast.Name for p in parts):
-                value = self.apply("unpack({}, {})", value, Const(len(parts)))
-        is_exact = recasts == self.builder.recasts and trying.fails_as_written(value)
-        can_fail = not isinstance(value, Const | Local)
-        return Attempt(value, tuple(caught)) if is_exact and can_fail else None
-
-    def _handler(self, handler: ast.ExceptHandler, block: Block, context: Context) -> bool:
-        """One that reads its exception, or cannot be translated here, rejects its rows."""
-        state = self.names, self.registers
-        if not handler.name or self.names.get(handler.name) is None:
-            try:
-                return self.block(handler.body, block, context)
-            except Unsupported:
-                self.names, self.registers = state
-        block[:] = [Reject()]
-        return False
+        return self.branch(test, *sides, block, context)
 
     def _loop(self, node: ast.For | ast.While, block: Block, context: Context) -> bool:
         assigned = _assigned(node)

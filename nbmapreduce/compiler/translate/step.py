@@ -8,9 +8,10 @@ from typing import Any
 
 from nbmapreduce.closures import is_task_class
 from nbmapreduce.compiler import classes
+from nbmapreduce.compiler.translate.branches import Use
 from nbmapreduce.compiler.translate.builder import Builder
 from nbmapreduce.compiler.translate.flow import plan
-from nbmapreduce.compiler.translate.statements import Translator, Use, translate_call
+from nbmapreduce.compiler.translate.statements import Translator, translate_call
 from nbmapreduce.compiler.tree import (
     PATH,
     RECORD,

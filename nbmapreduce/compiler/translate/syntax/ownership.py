@@ -12,9 +12,9 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from nbmapreduce.compiler import classes, python
-from nbmapreduce.compiler.translate.changes import Callee, Edit, is_new_array, same
 from nbmapreduce.compiler.translate.expressions import refuse
 from nbmapreduce.compiler.translate.refusals import note_line
+from nbmapreduce.compiler.translate.syntax.changes import Callee, Edit, is_new_array, same
 from nbmapreduce.compiler.tree import Unsupported
 
 # These give a new object, which holds at most the items of their argument.

@@ -1,0 +1,1 @@
+"""Passes over a function's syntax tree, before it is translated."""
