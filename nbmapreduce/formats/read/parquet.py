@@ -34,6 +34,10 @@ from nbmapreduce.records.ports import JobServices, Reading, needed_fields
 # A piece that begins inside a row group decodes the rows before it, so large groups stay whole.
 LARGEST_GROUP_TO_CUT = 16 * MB
 FEW_FOOTERS = 64  # so many local files' columns are quicker to read here than as a stage
+REMEMBERED_INPUTS = 16
+
+ColumnLists = dict[tuple[str, ...], str]  # each distinct one, with the first file that has it
+_remembered: dict[object, ColumnLists] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,13 +61,7 @@ class Parquet(Reader):
 
     def _with_every_column(self, pieces: list[Piece], driver: JobServices) -> "Parquet":
         """A reader that gives None for a column that a file lacks and another has."""
-        if len(pieces) <= FEW_FOOTERS and all(piece.file.is_local for piece in pieces):
-            found = [_column_lists(pieces)]
-        else:
-            found = driver.parallel("read Parquet columns", _column_lists, pack(pieces, None))
-        paths: dict[tuple[str, ...], str] = {}
-        for names, path in (entry for some in found for entry in some.items()):
-            paths.setdefault(names, path)
+        paths = _find_column_lists(pieces, driver)
         every = dict.fromkeys(itertools.chain(*paths))
         wanted = self._names(list(every), "The input")
         lacking: set[str] = set()
@@ -149,9 +147,25 @@ def _columns(
     return set(stored), ranges, tuple(dict.fromkeys([*stored, *ranges, *piece.detail]))
 
 
-def _column_lists(pieces: Sequence[Piece]) -> dict[tuple[str, ...], str]:
-    """Each distinct list of columns, with the first file that has it."""
-    found: dict[tuple[str, ...], str] = {}
+def _find_column_lists(pieces: list[Piece], driver: JobServices) -> ColumnLists:
+    """From every file's footer, and remembered while the files are unchanged."""
+    key = tuple((piece.file.identity, piece.file.path, tuple(piece.detail)) for piece in pieces)
+    if (found := _remembered.get(key)) is None:
+        if len(pieces) <= FEW_FOOTERS and all(piece.file.is_local for piece in pieces):
+            groups = [_column_lists(pieces)]
+        else:
+            groups = driver.parallel("read Parquet columns", _column_lists, pack(pieces, None))
+        found = {}
+        for names, path in (entry for group in groups for entry in group.items()):
+            found.setdefault(names, path)
+        if len(_remembered) >= REMEMBERED_INPUTS:
+            _remembered.clear()
+        _remembered[key] = found
+    return found
+
+
+def _column_lists(pieces: Sequence[Piece]) -> ColumnLists:
+    found: ColumnLists = {}
     for piece in pieces:
         with open_parquet(piece.file) as parquet:
             found.setdefault(_columns(parquet, piece)[2], piece.file.path)

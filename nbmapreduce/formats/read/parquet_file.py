@@ -24,20 +24,35 @@ SMALL_GROUP_BYTES = 16 * KB  # batches of a thousand rows are safe without a loo
 MOST_BATCH_ROWS = 1 << 16
 
 
-class ParquetFile(pq.ParquetFile):  # type: ignore[misc]
-    """With its source, for opening it again with other options."""
+class ParquetFile:
+    """pyarrow's reader, without the work that `pq.ParquetFile` does for each file and each look."""
 
-    def __init__(self, source: Any, **options: Any) -> None:
-        super().__init__(
-            source,
+    def __init__(self, source: Any) -> None:
+        self._source = source
+        self._encoded: dict[tuple[int, ...], pq.ParquetReader] = {}
+        self.reader = self._open()
+        self.metadata = self.reader.metadata
+        self.schema_arrow = self.reader.schema_arrow
+
+    def with_dictionaries(self, leaves: Sequence[int]) -> pq.ParquetReader:
+        """A second reader, which gives these columns as dictionaries."""
+        if (key := tuple(leaves)) not in self._encoded:
+            self._encoded[key] = self._open(metadata=self.metadata, read_dictionary=leaves)
+        return self._encoded[key]
+
+    def _open(self, **options: Any) -> pq.ParquetReader:
+        reader = pq.ParquetReader()
+        reader.open(
+            self._source,
             # In nanoseconds, Spark's INT96 times would wrap around outside the years 1678 to 2262.
             coerce_int96_timestamp_unit="us",
             buffer_size=MB,
             pre_buffer=False,
             page_checksum_verification=True,
+            arrow_extensions_enabled=True,
             **options,
         )
-        self.source = source
+        return reader
 
 
 def doubtful_times(parquet: ParquetFile, names: list[str]) -> list[str]:
@@ -45,7 +60,7 @@ def doubtful_times(parquet: ParquetFile, names: list[str]) -> list[str]:
     timed = set(time_columns(parquet.schema_arrow)) & set(names)
     doubtful: list[str] = []
     for leaf, path in enumerate(parquet.reader.column_paths if timed else ()):
-        column = parquet.schema.column(leaf)
+        column = parquet.metadata.schema.column(leaf)
         is_time = (
             column.logical_type.type in ("DATE", "TIMESTAMP") or column.physical_type == "INT96"
         )
@@ -63,7 +78,7 @@ def doubtful_times(parquet: ParquetFile, names: list[str]) -> list[str]:
 
 
 def row_groups(parquet: ParquetFile) -> list[Any]:
-    return list(map(parquet.metadata.row_group, range(parquet.num_row_groups)))
+    return list(map(parquet.metadata.row_group, range(parquet.metadata.num_row_groups)))
 
 
 def first_rows(groups: Sequence[Any]) -> list[int]:
@@ -114,7 +129,7 @@ def _runs(parquet: ParquetFile, start: int, stop: int) -> Iterator[tuple[int, li
 
 def _rows_that_fit(parquet: ParquetFile, groups: list[int], leaves: list[int]) -> int:
     """A file's sizes say little of memory: a few bytes can repeat a long value a million times."""
-    columns = {leaf: parquet.schema.column(leaf) for leaf in leaves}
+    columns = {leaf: parquet.metadata.schema.column(leaf) for leaf in leaves}
     varying = [
         leaf
         for leaf, column in columns.items()
@@ -135,8 +150,8 @@ def _widest_row(parquet: ParquetFile, index: int, leaves: list[int]) -> int:
     """About the bytes of a row of the longest values. A first row brings whole dictionaries."""
 
     def first_row(encoded: list[int]) -> pa.RecordBatch:
-        again = ParquetFile(parquet.source, metadata=parquet.metadata, read_dictionary=encoded)
-        return next(again.reader.iter_batches(1, [index], leaves, use_threads=False))
+        reader = parquet.with_dictionaries(encoded)
+        return next(reader.iter_batches(1, [index], leaves, use_threads=False))
 
     # `group.column` comes only after a read: damage that the read reports would end the process.
     group = parquet.metadata.row_group(index)

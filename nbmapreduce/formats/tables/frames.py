@@ -38,8 +38,10 @@ def from_frame(frame: Any) -> pa.Table | list[dict[str, Any]]:
 
 def _cells(series: Any) -> Values:
     """Whatever pandas takes as missing becomes None."""
+    from pandas.api.types import infer_dtype
+
     cells = None
-    if series.dtype == object:
+    if series.dtype == object and infer_dtype(series) != "string":
         cells = _with_none(series)
         kinds = codec.types_of(cells) - {type(None)}
         if len(kinds) != 1 or kinds.pop() not in _EXACT_IN_ARROW:

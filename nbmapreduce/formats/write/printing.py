@@ -7,7 +7,7 @@ import json
 import os
 import sys
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from itertools import chain
 from typing import Any
@@ -17,6 +17,7 @@ import numpy as np
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import OutputError
 from nbmapreduce.formats.tables.inference import named_fields
+from nbmapreduce.records.codec import types_of
 
 _PLAIN = frozenset([str, int, float, bool, type(None)])
 # The protocols by which an object says that it is an array or a table.
@@ -28,17 +29,33 @@ def in_full() -> AbstractContextManager[Any]:
     return np.printoptions(threshold=sys.maxsize, linewidth=sys.maxsize, floatmode="unique")
 
 
-def text_lines(records: Sequence[Any], kinds: set[type]) -> Iterable[str]:
-    """Each record's `str`, with tabs between the fields of a tuple."""
-    if kinds <= _PLAIN:
-        return map(str, records)
-    if kinds == {tuple} and set(map(type, chain.from_iterable(records))) <= _PLAIN:
-        return ["\t".join(map(str, record)) for record in records]
+def text_lines(records: Sequence[Any]) -> str:
+    """Each record's `str`, with tabs between the fields of a tuple, and LFs between records."""
     with in_full():
-        return [
-            "\t".join(map(_printed, record)) if isinstance(record, tuple) else _printed(record)
-            for record in records
-        ]
+        # Nearly always `str` is all that is needed, which the text of the whole batch then shows.
+        if not _has_arrays(records[:1]):
+            text = "\n".join(
+                ["\t".join(map(str, r)) if isinstance(r, tuple) else str(r) for r in records]
+            )
+            if not _may_be_preview(text, len(records)) and not (
+                "[" in text and _has_arrays(records)
+            ):
+                return text
+        return "\n".join(
+            "\t".join(map(_printed, r)) if isinstance(r, tuple) else _printed(r) for r in records
+        )
+
+
+def _has_arrays(records: Sequence[Any]) -> bool:
+    kinds = types_of(records)
+    if any(issubclass(kind, tuple) for kind in kinds):
+        tuples = records if len(kinds) == 1 else [r for r in records if isinstance(r, tuple)]
+        kinds |= set(map(type, chain.from_iterable(tuples)))
+    return np.ndarray in kinds
+
+
+def _may_be_preview(text: str, lines: int = 1) -> bool:
+    return text.count("\n") >= lines or "..." in text or "\u2026" in text
 
 
 def cell_text(value: Any, holder: str) -> str:
@@ -56,7 +73,7 @@ def _printed(value: Any) -> str:
     if type(value) is str:
         return value
     text = str(_listed(value) if type(value) is np.ndarray else value)
-    if "\n" in text or "..." in text or "\u2026" in text:
+    if _may_be_preview(text):
         _refuse_previews(value, set())
     return text
 

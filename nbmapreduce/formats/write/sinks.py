@@ -147,7 +147,7 @@ class FileSink:
     def _guards(self, notes: Notes, shape: Any) -> Iterator[str]:
         if not isinstance(self.writer, CsvWriter) or self.writer.spreadsheet is not None:
             return
-        headers = Counter({name: self.writer.guarded([name])[1] for name in shape})
+        headers = Counter(filter(self.writer.is_guarded, shape))
         if guarded := headers + notes.guarded:
             count, columns = guarded.total(), ", ".join(map(repr, list(guarded)[:5]))
             yield (

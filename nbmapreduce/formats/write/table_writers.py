@@ -36,9 +36,10 @@ from nbmapreduce.formats.write.printing import cell_text, in_full
 from nbmapreduce.formats.write.writers import Notes, Opener, Written, copy_segment, encoded
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.coalescing import runs
-from nbmapreduce.records.codec import text_offsets, text_scalar
+from nbmapreduce.records.codec import SCALAR_TYPES, text_offsets, text_scalar
 
 ROW_GROUP_BYTES = 16 * MB
+SAMPLED_ROWS = 4096
 FORMULA_STARTS = "=+-@\t\r"
 _LIKE_FORMULA = r"^[=+\-@\t\r]"
 _HARMLESS = r"^[+\-]?[\d.,]*(\d[eE][+\-]?\d+)?%?$"  # a number in text, or a lone dash
@@ -81,7 +82,7 @@ class CsvWriter:
                 absent = pa.nulls(len(batch))
                 cells = []
                 for name in names:
-                    column, guarded = self.guarded(columns.get(name, absent))
+                    column, guarded = self._guarded(columns.get(name, absent))
                     notes.guarded[name] += guarded
                     cells.append(self._quoted(column, also))
                 output.write(self._lines(cells))
@@ -90,11 +91,21 @@ class CsvWriter:
     def common_shape(self, shapes: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(chain(self.columns, *shapes)))
 
+    def is_guarded(self, name: str) -> bool:
+        if self.spreadsheet is False or not re.match(_LIKE_FORMULA, name):
+            return False
+        return bool(self.spreadsheet or not re.fullmatch(_HARMLESS, name, re.ASCII))
+
     def _header(self, names: Sequence[str]) -> bytes:
+        """Without Arrow, whose first conversion would import pandas into the notebook."""
         # Quoted wherever a reader could take a character for the delimiter.
-        cells = [self._quoted(self.guarded([name])[0], DELIMITERS) for name in names]
-        line = self._lines(cells).to_pybytes() if names else b""
-        return codecs.BOM_UTF8 * bool(self.spreadsheet) + bytes(line)
+        special = set(f'"\r\n{self.delimiter}{DELIMITERS}')
+        cells = ["'" * self.is_guarded(name) + name for name in names]
+        cells = [
+            c if c and special.isdisjoint(c) else '"' + c.replace('"', '""') + '"' for c in cells
+        ]
+        line = self.delimiter.join(cells) + "\n" * bool(names)
+        return codecs.BOM_UTF8 * bool(self.spreadsheet) + encoded(line)
 
     def _lines(self, cells: list[pa.Array]) -> pa.Buffer:
         # Readers pass over blank lines and rows of bare delimiters, so such a row gets quotes.
@@ -103,7 +114,7 @@ class CsvWriter:
             cells = [pc.if_else(blank, text_scalar('""'), cells[0]), *cells[1:]]
         return lines_of([fill(column, "") for column in cells], self.delimiter)
 
-    def guarded(self, values: Values) -> tuple[pa.Array, int]:
+    def _guarded(self, values: Values) -> tuple[pa.Array, int]:
         """A column as text, and how many cells got a ' so that they do not run as formulas."""
         cells = None if isinstance(values, list) else printed(values)
         if cells is None:
@@ -123,7 +134,7 @@ class CsvWriter:
         if self.spreadsheet is None:
             risky = pc.and_not(risky, pc.match_substring_regex(cells, _HARMLESS))
         if isinstance(values, list):
-            risky = pc.and_not(risky, pa.array([isinstance(value, Number) for value in values]))
+            risky = pc.and_not(risky, pa.array([isinstance(v, Number) for v in values], pa.bool_()))
         return pc.if_else(risky, joined(["'", cells]), cells), risky.true_count
 
     def _quoted(self, cells: pa.Array, also: str) -> pa.Array:
@@ -171,6 +182,7 @@ class ParquetWriter:
     """A segment's shape is its schema."""
 
     compression: str | None = "snappy"
+    one_file: bool = False  # every segment is then written again, so it is first written plainly
     columns: tuple[str, ...] = ()  # in the schema, even if there are no records
     suffix = ".parquet"
 
@@ -182,40 +194,62 @@ class ParquetWriter:
         with ExitStack() as segment:
             for table in _row_groups(map(batch_table, filter(len, batches))):
                 schema = unify([*shapes[-1:], table.schema])
+                table = conform(table, schema)
                 if [schema] != shapes[-1:]:
                     segment.close()
                     stream = segment.enter_context(new_segment())
-                    writer = segment.enter_context(self._writer(stream, schema))
+                    writer = segment.enter_context(self._writer(stream, table, self.one_file))
                     shapes.append(schema)
-                writer.write_table(conform(table, schema))
+                writer.write_table(table)
         return shapes
 
     def common_shape(self, shapes: Sequence[pa.Schema]) -> pa.Schema:
         return unify(shapes or [pa.schema((name, pa.null()) for name in self.columns)])
 
     def merge(self, segments: Written, shape: pa.Schema, output: IO[bytes]) -> None:
-        import pyarrow.parquet as pq
+        tables = (conform(table, shape) for opener, _ in segments for table in _read_back(opener))
+        first = next(tables, None)
+        with self._writer(output, shape.empty_table() if first is None else first) as writer:
+            for table in () if first is None else chain([first], tables):
+                writer.write_table(table)
 
-        with self._writer(output, shape) as writer:
-            for opener, _ in segments:
-                with opener() as stream:
-                    segment = pq.ParquetFile(stream, pre_buffer=False)
-                    for group in range(segment.num_row_groups):
-                        table = segment.read_row_group(group, use_threads=False)
-                        writer.write_table(conform(table, shape))
-
-    def _writer(self, stream: IO[bytes], schema: pa.Schema) -> Any:
+    def _writer(self, stream: IO[bytes], first: pa.Table, plainly: bool = False) -> Any:
         import pyarrow.parquet as pq
 
         try:
-            compression = self.compression or "none"
             return pq.ParquetWriter(
-                stream, schema, compression=compression, write_page_checksum=True
+                stream,
+                first.schema,
+                compression=None if plainly else self.compression,
+                use_dictionary=not plainly and _repetitive_columns(first),
+                write_statistics=not plainly,
+                write_page_checksum=True,
             )
         except pa.ArrowNotImplementedError as error:
             raise OutputError(
                 f"Parquet cannot hold these records: {error}. Use write_jsonl or save."
             ) from None
+
+
+def _read_back(opener: Opener) -> Iterator[pa.Table]:
+    import pyarrow.parquet as pq
+
+    with opener() as stream:
+        segment = pq.ParquetFile(stream, pre_buffer=False)
+        for group in range(segment.num_row_groups):
+            yield segment.read_row_group(group, use_threads=False)
+
+
+def _repetitive_columns(table: pa.Table) -> list[str] | bool:
+    """Those worth a dictionary, or True for all. One of distinct values only costs time."""
+    if table.num_rows < SAMPLED_ROWS or any(field.type.num_fields for field in table.schema):
+        return True
+    sample = table.slice(0, SAMPLED_ROWS)
+    return [
+        name
+        for name, column in zip(sample.schema.names, sample.columns, strict=True)
+        if column.type not in SCALAR_TYPES.values() or len(column.unique()) < 0.95 * SAMPLED_ROWS
+    ]
 
 
 def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -122,11 +122,10 @@ class TextWriter:
         kinds = set(map(type, rows))
         if kinds == {bytes}:
             return b"\n".join(rows) + b"\n"
-        lines = rows if kinds == {str} else text_lines(rows, kinds)
         if any(issubclass(kind, bytes) for kind in kinds):
-            both = zip(rows, lines, strict=True)
-            return b"\n".join(r if isinstance(r, bytes) else encoded(t) for r, t in both) + b"\n"
-        return encoded("\n".join(lines) + "\n")
+            lines = (row if isinstance(row, bytes) else encoded(text_lines([row])) for row in rows)
+            return b"\n".join(lines) + b"\n"
+        return encoded(("\n".join(rows) if kinds == {str} else text_lines(rows)) + "\n")
 
 
 def _text_cells(batch: Batch) -> list[pa.Array] | None:

@@ -100,7 +100,7 @@ def test_a_dictionary_expands_a_little_at_a_time(tmp_path, nested, store_schema)
     options = {"compression": "zstd", "write_statistics": False, "store_schema": store_schema}
     pq.write_table(pa.table({"s": column}), path, **options)
     assert path.stat().st_size < 2000
-    sizes = [len(batch) for _, batch in batches(ParquetFile(path), ["s"], 0, len(column))]
+    sizes = [len(batch) for _, batch in batches(ParquetFile(str(path)), ["s"], 0, len(column))]
     assert sum(sizes) == len(column)
     assert max(sizes) * (3 if nested else 1) * 100_000 <= MOST_DECODED_BYTES
 

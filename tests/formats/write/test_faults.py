@@ -29,8 +29,8 @@ class Holder:
 
 @pytest.mark.parametrize("array", [VECTOR, VECTOR.reshape(3, -1)])
 def test_an_array_is_written_whole(tmp_path, array):
-    mr.from_items([array, ("k", array)], 1).write_text(tmp_path / "a.txt")
-    lines = (tmp_path / "a.txt").read_text().splitlines()
+    mr.from_items([0, array, ("k", array)], 1).write_text(tmp_path / "a.txt")
+    lines = (tmp_path / "a.txt").read_text().splitlines()[1:]
     assert [ast.literal_eval(line.removeprefix("k\t")) for line in lines] == [array.tolist()] * 2
     mr.from_items([{"v": array}]).write_csv(tmp_path / "a.csv")
     assert json.loads(pd.read_csv(tmp_path / "a.csv")["v"][0]) == array.tolist()

@@ -4,6 +4,8 @@ import os
 import duckdb
 import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import nbmapreduce as mr
@@ -104,3 +106,12 @@ def test_text_parts_whatever_the_suffix(tmp_path):
     ragged()._write_text_parts(tmp_path / "all.txt")
     ragged()._write_text_parts(tmp_path / "lazy.txt", empty_parts=False)
     assert [len(list((tmp_path / n).glob("part-*"))) for n in ("all.txt", "lazy.txt")] == [3, 2]
+
+
+def test_a_parquet_file_of_distinct_and_of_repeated_values(tmp_path):
+    table = pa.table({"id": range(10_000), "kind": ["a", "b"] * 5000})
+    mr.from_arrow(table, 2).write_parquet(tmp_path / "a.parquet")
+    assert pq.read_table(tmp_path / "a.parquet") == table
+    group = pq.read_metadata(tmp_path / "a.parquet").row_group(0)
+    assert [group.column(leaf).has_dictionary_page for leaf in (0, 1)] == [False, True]
+    assert group.column(0).compression == "SNAPPY"
