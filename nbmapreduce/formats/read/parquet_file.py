@@ -92,6 +92,7 @@ def batches(
     # By index, since pyarrow would take the name "a.b" to mean a field of "a" as well.
     paths, wanted = parquet.reader.column_paths, set(names)
     leaves = [leaf for leaf, path in enumerate(paths) if path[0] in wanted]
+    starts = first_rows(row_groups(parquet))
     for row, indices, size in _runs(parquet, start, stop):
         size = min(size, _rows_that_fit(parquet, indices, leaves))
         for batch in parquet.reader.iter_batches(size, indices, leaves, use_threads=False):
@@ -101,6 +102,8 @@ def batches(
             row += batch.num_rows
             if row >= stop:
                 return
+        if row != starts[indices[-1] + 1]:
+            raise pa.ArrowInvalid("a column has fewer rows than the file says")
 
 
 def _runs(parquet: ParquetFile, start: int, stop: int) -> Iterator[tuple[int, list[int], int]]:
