@@ -2,12 +2,9 @@
 
 import copy
 import dataclasses
-import html.entities
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
-from typing import Any
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 from xml.parsers import expat
 
@@ -17,11 +14,10 @@ from nbmapreduce.formats.files.signatures import refuse_binary
 from nbmapreduce.formats.files.splits import Cutter, Piece, Reader, whole
 from nbmapreduce.formats.read.blocks import parsed_limit, too_long
 from nbmapreduce.formats.read.documents import NumberedOrigin, chunks_of
+from nbmapreduce.formats.read.xml_prolog import with_checked_prolog
 from nbmapreduce.records.batch import Batch, Rows
 from nbmapreduce.records.ports import JobServices, Reading
 
-LONGEST_ENTITY = 256  # characters. With no entity inside another, that bounds the expansion
-_REFERENCE = re.compile(r"&(?!#|(?:amp|lt|gt|quot|apos);)")
 _tag = attrgetter("tag")
 
 
@@ -54,55 +50,25 @@ def _elements(
     if not (first := next(chunks, b"")):
         return
     refuse_binary(first, file.path)
-    parser, prolog = XMLParser(target=tree.builder), _Prolog(file)
-    # A DTD is never fetched. Those of dumps such as DBLP's define the letters as HTML does.
-    parser.entity.update(html.entities.entitydefs)
+    parser = XMLParser(target=tree.builder)
     held, limit = 0, parsed_limit()
-    for chunk in itertools.chain([first], chunks, [b""]):
-        try:
-            prolog.check(chunk)
+    try:
+        chunks = with_checked_prolog(file, itertools.chain([first], chunks))
+        for chunk in itertools.chain(chunks, [b""]):
             parser.feed(chunk) if chunk else parser.close()
-        except (ParseError, expat.ExpatError, ValueError, LookupError) as error:
-            raise InputError(
-                f"{file.path} is not well-formed XML, in UTF-8 or an encoding of one byte that it "
-                f"declares: {error}. Correct the file, or get it again."
-            ) from None
-        elements, has_dropped = tree.take(has_ended=not chunk)
-        if elements:
-            yield elements
-        held = 0 if has_dropped else held + len(chunk)
-        if held > limit:
-            raise too_long(file.path, "Give the tag of a smaller element inside it.", limit)
-
-
-class _Prolog:
-    """Looks at the entities that a file declares, before the parser that would expand them."""
-
-    def __init__(self, file: InputFile) -> None:
-        self._file, self._has_ended = file, False
-        self._parser = expat.ParserCreate()
-        self._parser.EntityDeclHandler = self._declared
-        self._parser.StartElementHandler = self._end
-
-    def check(self, chunk: bytes) -> None:
-        for start in range(0, len(chunk), 4096):
-            if self._has_ended:
-                return
-            self._parser.Parse(chunk[start : start + 4096])
-
-    def _end(self, *_: Any) -> None:
-        self._has_ended = True
-
-    def _declared(self, name: str, is_parameter: bool, value: str | None, *_: Any) -> None:
-        # One with no value is external. The parser does not fetch it, and fails where it is used.
-        if value is None or is_parameter:
-            return
-        if len(value) > LONGEST_ENTITY or _REFERENCE.search(value):
-            raise InputError(
-                f"{self._file.path} declares the entity {name!r}, which holds another or is over "
-                f"{LONGEST_ENTITY} characters, so it could fill the memory. If you trust the "
-                "file, expand its entities first, as with xmllint --noent."
-            )
+            elements, has_dropped = tree.take(has_ended=not chunk)
+            if elements:
+                yield elements
+            held = 0 if has_dropped else held + len(chunk)
+            if held > limit:
+                raise too_long(file.path, "Give the tag of a smaller element inside it.", limit)
+    except InputError:
+        raise
+    except (ParseError, expat.ExpatError, ValueError, LookupError) as error:
+        raise InputError(
+            f"{file.path} is not well-formed XML, in UTF-8, UTF-16 or an encoding of one byte that "
+            f"it declares: {error}. Correct the file, or get it again."
+        ) from None
 
 
 class _GrowingTree:
