@@ -23,7 +23,7 @@ from nbmapreduce.formats.files.remote import is_web
 from nbmapreduce.formats.files.stored import check_local, damaged, decompressed, open_file
 
 IDLE_SECONDS = 1  # for which an archive stays open, in case its next member is asked for
-_SUFFIX = r"\.(zip|tgz|tar(\.(gz|bz2|xz|zstd?|lz4))?)"
+_SUFFIX = r"\.(zip|tgz|tbz2|txz|tar(\.(gz|bz2|xz|zstd?|lz4))?)"
 _ARCHIVE = re.compile(_SUFFIX + "$", re.IGNORECASE)
 _INSIDE = re.compile(_SUFFIX + "(?=/)", re.IGNORECASE)
 
@@ -37,7 +37,7 @@ def input_files(paths: Paths, only_named: bool = False) -> list[InputFile]:
     patterns = [_outer_pattern(paths, pattern, inner) for pattern in paths.patterns]
     listed = dataclasses.replace(paths, patterns=tuple(patterns)).files()
     names = "\0".join(map(attrgetter("path"), listed)).lower()  # one search, for a million files
-    if not any(suffix in names for suffix in (".zip", ".tgz", ".tar")):
+    if not any(suffix in names for suffix in (".zip", ".tgz", ".tbz2", ".txz", ".tar")):
         return listed
     files: list[InputFile] = []
     for file in listed:
@@ -55,7 +55,10 @@ def input_files(paths: Paths, only_named: bool = False) -> list[InputFile]:
 def _outer_pattern(paths: Paths, pattern: str, inner: dict[str, list[str]]) -> str:
     """Of "logs.zip/*.txt", "logs.zip". The rest is added to `inner`."""
     found = _INSIDE.search(pattern.replace(os.sep, "/"))
-    if not found or is_web(pattern) or "::" in pattern:
+    if not found or "::" in pattern:
+        return pattern
+    # A server may have a file at "a.zip/b.csv", but none at "a.zip/*.csv".
+    if is_web(pattern) and ("?" in pattern or "*" not in pattern[found.end() :]):
         return pattern
     outer, rest = pattern[: found.end()], pattern[found.end() + 1 :].replace(os.sep, "/")
     if not is_url(outer) and os.path.isdir(os.path.join(paths.folder, outer)):

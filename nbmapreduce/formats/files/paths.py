@@ -30,6 +30,8 @@ _COMPRESSIONS = {
     ".zst": "zstd",
     ".zstd": "zstd",
     ".tgz": "gzip",
+    ".tbz2": "bz2",
+    ".txz": "xz",
     ".deflate": "deflate",
     ".snappy": "snappy",
     ".lz4": "lz4",

@@ -149,7 +149,7 @@ class FileSource:
         self, driver: JobServices, earlier: Layout | None
     ) -> tuple[Layout, Sequence[Split]]:
         """Splits that stay the same while other files come, go and change."""
-        files = self.paths.files()
+        files = input_files(self.paths, self.only_named_archives)
         layout = fresh = Layout(sum(map(_size, files)), max(len(files) // STEADY_SPLITS, 1))
         if earlier and earlier.suits(fresh, len(files)):
             layout = earlier

@@ -16,7 +16,7 @@ from nbmapreduce.api.dataset.readers import reader_for
 from nbmapreduce.formats.files import archives
 
 pytestmark = pytest.mark.usefixtures("inline")
-KINDS = ["zip", "tar", "tar.gz", "TGZ", "tar.xz"]
+KINDS = ["zip", "tar", "tar.gz", "TGZ", "tar.xz", "tbz2"]
 # Three lines, as Spark 4 writes them.
 FROM_SPARK = {
     "deflate": "789ccbc9cc4b5530e0ca01518610ca880b004816060a",
@@ -32,7 +32,7 @@ def packed(kind, members):
             for name, contents in members.items():
                 archive.writestr(name, contents)
         return data.getvalue()
-    mode = {"tar": "w", "tar.xz": "w:xz"}.get(kind, "w:gz")
+    mode = {"tar": "w", "tar.xz": "w:xz", "tbz2": "w:bz2"}.get(kind, "w:gz")
     with tarfile.open(fileobj=data, mode=mode) as archive:
         for name, contents in members.items():
             info = tarfile.TarInfo(name)
@@ -65,6 +65,13 @@ def test_any_reader_reads_an_archive(write, kind, suffix):
     data = {"csv": b"v\n1\n", "parquet": parquet.getvalue()}.get(suffix, b'{"v": 1}')
     path = write(f"a.{kind}", packed(kind, {f"k={k}/a.{suffix}": data for k in (1, 2)}))
     assert reader_for(path).collect() == [{"v": 1, "k": 1}, {"v": 1, "k": 2}]
+
+
+def test_an_archive_under_a_checkpoint(write, tmp_path):
+    path = write("a.zip", packed("zip", {"a.txt": b"a", "b.md": b"b"}))
+    for number, (name, lines) in enumerate([(path, ["A", "B"]), (f"{path}/*.txt", ["A"])]):
+        shouted = mr.read_text(name).map(str.upper).checkpoint(f"lines{number}")
+        assert shouted.collect() == lines
 
 
 def test_the_members_of_a_compressed_tar_are_read_in_one_pass(write, monkeypatch):

@@ -108,7 +108,9 @@ def test_a_status_is_named(host, status, method):
         mr.read_text(f"http://{host}/{status}/{method}/999/a").count()
 
 
-@pytest.mark.parametrize("path", ["429/ANY/4/a", "503/GET/4/a", "encoded.gz", "encoded", "a.zip"])
+@pytest.mark.parametrize(
+    "path", ["429/ANY/4/a", "503/GET/4/a", "encoded.gz", "encoded", "a.zip", "a.zip/*.txt"]
+)
 def test_busy_servers_encodings_and_archives_are_read(host, path):
     assert mr.read_text(f"http://{host}/{path}").collect() == ["a", "b"]
 
