@@ -83,6 +83,16 @@ def test_a_delta_table_is_refused_by_name(tmp_path, inner, remote):
     assert "glob" not in str(error.value)
 
 
+def test_an_iceberg_table_is_refused_and_another_metadata_folder_is_not(tmp_path, write):
+    write("metadata/schema.json", "{}")
+    (tmp_path / "data").mkdir()
+    pq.write_table(pa.table({"a": [1]}), tmp_path / "data" / "a.parquet")
+    assert mr.read_parquet(tmp_path / "data").collect() == [{"a": 1}]
+    write("metadata/00001-5e1f.metadata.json", "{}")
+    with pytest.raises(mr.MapReduceError, match="Iceberg table"):
+        mr.read_parquet(tmp_path / "data").count()
+
+
 def test_folder_markers_are_left_out(tmp_path, write):
     write("day=3_$folder$", "")
     (tmp_path / "day=3").mkdir()
