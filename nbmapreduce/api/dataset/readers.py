@@ -185,24 +185,28 @@ def read_xml(
 
 def read_excel(
     paths: PathNames,
-    sheet: int | str = 0,
+    sheet: int | str | None = None,
     skip_rows: int | None = None,
     *,
+    keep_rows: bool = False,
     split_size: int | str | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset[Row]:
     """A dict per row of one sheet, given by its position or name, of .xlsx workbooks.
 
-    `skip_rows` is the number of rows above the header. By default titles are found and reported.
+    sheet: by default the first, and any others are pointed out.
+    skip_rows: the number of rows above the header. By default titles are found and reported.
+    keep_rows: True keeps rows that repeat the header, and a last row that totals the others.
     """
     from nbmapreduce.formats.read.excel import Excel, check_installed
 
-    if type(sheet) not in (int, str):
+    if sheet is not None and type(sheet) not in (int, str):
         raise UsageError(f"sheet is one sheet's position or name, not {sheet!r}.")
     if skip_rows is not None and (type(skip_rows) is not int or skip_rows < 0):
         raise UsageError(f"skip_rows is a whole number from 0 up, not {skip_rows!r}.")
     check_installed()
-    return _read("read_excel", paths, storage_options, Excel(sheet, skip_rows), split_size)
+    workbooks = Excel(sheet, skip_rows, bool(keep_rows))
+    return _read("read_excel", paths, storage_options, workbooks, split_size)
 
 
 def read_parquet(

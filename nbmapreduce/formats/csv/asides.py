@@ -18,7 +18,7 @@ from nbmapreduce.formats.tables.convert import Values
 
 # The label only makes a row worth checking. The sums decide.
 _LABEL = r"(?:grand |overall )?(?:totals?|totale|totaal|sum|summe|somme|gesamt|gesamtsumme)"
-_TOTAL = re.compile(rf"\W*{_LABEL}\b.{{0,20}}", re.IGNORECASE)
+TOTAL = re.compile(rf"\W*{_LABEL}\b.{{0,20}}", re.IGNORECASE)
 _LONGEST_TOTAL = 64_000  # bytes at the end of a file in which its last row is looked for
 Sums = dict[tuple[str, str], float]  # by column and decimal mark
 
@@ -72,11 +72,11 @@ def total_line(data: bytes, layout: CsvLayout) -> bytes:
     end = len(tail.rstrip(b" \r\n" + layout.dialect.separator.encode()))
     start = max(tail.rfind(b"\n", 0, end), tail.rfind(b"\r", 0, end)) + 1
     line = tail[start:].splitlines()[0] if end else b""
-    if not _TOTAL.match(line[:200].decode(errors="replace")):
+    if not TOTAL.match(line[:200].decode(errors="replace")):
         return b""
     label, *others = [cell for cell in _cells(line, layout) if cell.strip(" -")] or [""]
     has_numbers = others and all(re.search(r"\d", cell) for cell in others)
-    if not has_numbers or not is_utf8(line) or not _TOTAL.fullmatch(label):
+    if not has_numbers or not is_utf8(line) or not TOTAL.fullmatch(label):
         return b""
     return b"" if layout.dialect.quoting(data[: data.rfind(line)]) is Quoting.OPEN else line
 

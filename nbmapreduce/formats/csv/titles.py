@@ -40,7 +40,7 @@ def sample_rows(lines: Sequence[str], dialect: Dialect, offset: int = 0) -> list
 def count_titles(rows: Sequence[Row]) -> int:
     """Rows above the header. When in doubt there are none, and a misfit row is then an error."""
     if len({len(row.cells) for row in rows} | {rows[0].used}) == 1 and not rows[1].after_gap:
-        return 0  # the usual table, and there may be thousands
+        return int(_names_groups(rows))  # the usual table, and there may be thousands
     wide = [row for row in rows if row.used > 1]
     count = 0
     if wide:
@@ -54,7 +54,15 @@ def count_titles(rows: Sequence[Row]) -> int:
     following = rows[count + 1 : count + 3]
     set_apart = [row.after_gap for row in following] == [True, False]
     is_title = set_apart and not is_names(rows[count]) and heads_numbers(rows[count + 1 :])
-    return count + is_title
+    return count + (is_title or _names_groups(rows[count:]))
+
+
+def _names_groups(rows: Sequence[Row]) -> bool:
+    """Whether the first row spans the names below it, as `2023,,2024,` does with merged cells."""
+    if "" not in rows[0].cells[1:] or len(rows) < 3:
+        return False
+    is_full = all(rows[1].cells) and len(rows[1].cells) == len(rows[0].cells)
+    return is_full and heads_numbers(rows[1:])
 
 
 def is_names(row: Row) -> bool:

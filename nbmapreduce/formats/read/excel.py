@@ -3,27 +3,30 @@
 import dataclasses
 import importlib.util
 import itertools
+import re
 import shutil
 import tempfile
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeAlias
+from typing import Any
 
-from nbmapreduce.core.errors import InputError, MapReduceWarning, UsageError
+from nbmapreduce.core.errors import InputError, UsageError
 from nbmapreduce.formats.files.hive import folder_columns
 from nbmapreduce.formats.files.paths import InputFile
 from nbmapreduce.formats.files.splits import EXPANSION, Cutter, Piece, Reader
 from nbmapreduce.formats.files.stored import decompressed
 from nbmapreduce.formats.files.streams import open_stored
-from nbmapreduce.formats.read.documents import NumberedOrigin
+from nbmapreduce.formats.read.documents import CHUNK, NumberedOrigin
 from nbmapreduce.formats.read.jsonl import add_folder_columns
+from nbmapreduce.formats.read.sheet_tables import NumberedRow, SheetTable, notify
 from nbmapreduce.records.batch import Batch, Rows
 from nbmapreduce.records.ports import JobServices, Reading
 
-BATCH_CELLS = 20_000
-MOST_TITLE_ROWS = 10
-NumberedRow: TypeAlias = tuple[int, Sequence[Any]]
+LONGEST_CELL = 64_000  # bytes of XML, for a formula of the 8,192 characters that Excel allows
+# A formula's cell that is not text, and whose result is absent or 0.
+_FORMULA = re.compile(
+    rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*>[^<]*</f>(?:<v ?/>|<v>(0?)</v>)?</c>'
+)
 
 
 def check_installed() -> None:
@@ -33,8 +36,9 @@ def check_installed() -> None:
 
 @dataclasses.dataclass(frozen=True)
 class Excel(Reader):
-    sheet: int | str
+    sheet: int | str | None
     skip_rows: int | None
+    keep_rows: bool
 
     def plan(
         self, files: Sequence[InputFile], cutter: Cutter, driver: JobServices
@@ -52,48 +56,46 @@ class Excel(Reader):
             reading.advance(piece.size)
 
     def _tables(self, file: InputFile, workbook: Any) -> Iterator[tuple[list[int], list[Any]]]:
-        rows = _filled_rows(file, self._sheet(file, workbook), self.skip_rows or 0)
-        if not (first := list(itertools.islice(rows, 2 * MOST_TITLE_ROWS))):
-            return
-        titles = _count_titles(first) if self.skip_rows is None else 0
-        (number, header), *body = first[titles:]
-        if titles:
-            warnings.warn(
-                f"{file.path}: row {number} is taken as the header, and the rows above it as "
-                "titles. skip_rows= says otherwise.",
-                MapReduceWarning,
-                stacklevel=1,
+        sheet = self._sheet(file, workbook)
+        with _parsing(file):
+            cell = _uncalculated(workbook, sheet)
+        if cell:
+            raise InputError(
+                f"{file.path}, cell {cell}: the formula was never calculated, so the file lacks "
+                "its value. Open the workbook in a spreadsheet, recalculate it and save it."
             )
-        # Margins, which have neither a name nor values, are no columns.
-        used = {at for _, row in first[titles:] for at in _filled(row)}
-        names = _names(header, used)
-        rows, width = itertools.chain(body, rows), max(used) + 1
-        margins = [at for at in range(width) if at not in used]
-        while some := list(itertools.islice(rows, BATCH_CELLS // width + 1)):
-            records = []
-            for number, row in some:
-                if len(row) != width or margins:
-                    if extra := set(_filled(row)) - used:
-                        raise InputError(
-                            f"{file.path}, row {number}: column {min(extra) + 1} has a value but "
-                            "no name. Give it one in the header, or clear the cell."
-                        )
-                    row = [row[at] if at < len(row) else None for at in sorted(used)]
-                records.append(dict(zip(names, row, strict=True)))
-            yield [number for number, _ in some], records
+        rows = _filled_rows(file, sheet, self.skip_rows or 0)
+        return SheetTable(file.path, self.skip_rows is None, self.keep_rows).batches(rows)
 
     def _sheet(self, file: InputFile, workbook: Any) -> Any:
         sheets = workbook.worksheets
+        titles = [sheet.title for sheet in sheets]
+        if self.sheet is None and len(sheets) > 1:
+            notify(f"{file.path}: only the first of the sheets {titles} is read. sheet= chooses.")
+        wanted = 0 if self.sheet is None else self.sheet
         for position, sheet in enumerate(sheets):
-            if self.sheet in (position, position - len(sheets), sheet.title):
+            if wanted in (position, position - len(sheets), sheet.title):
                 sheet.reset_dimensions()  # some programs store too small a size
                 return sheet
-        titles = [sheet.title for sheet in sheets]
-        raise InputError(f"{file.path} has no sheet {self.sheet!r}. Its sheets are {titles}.")
+        raise InputError(f"{file.path} has no sheet {wanted!r}. Its sheets are {titles}.")
 
 
-def _filled(row: Sequence[Any]) -> list[int]:
-    return [at for at, cell in enumerate(row) if cell is not None]
+def _uncalculated(workbook: Any, sheet: Any) -> str | None:
+    """The first cell whose formula has no result, which openpyxl would give as an empty one.
+
+    XlsxWriter stores 0 in its place, and asks the spreadsheet to calculate on loading.
+    """
+    archive, tail = workbook._archive, b""
+    books = [name for name in archive.namelist() if name.endswith("workbook.xml")]
+    is_stale = any(b'fullCalcOnLoad="1"' in archive.read(name) for name in books)
+    with sheet._get_source() as xml:
+        while chunk := xml.read(CHUNK):
+            text = tail + chunk
+            for cell, zero in _FORMULA.findall(text) if b"</f>" in text else ():
+                if is_stale or not zero:
+                    return str(cell.decode())
+            tail = text[-LONGEST_CELL:]
+    return None
 
 
 def _filled_rows(file: InputFile, sheet: Any, skipped: int) -> Iterator[NumberedRow]:
@@ -104,34 +106,6 @@ def _filled_rows(file: InputFile, sheet: Any, skipped: int) -> Iterator[Numbered
         if not some:
             return
         yield from (row for row in some if row[1].count(None) < len(row[1]))
-
-
-def _count_titles(rows: Sequence[NumberedRow]) -> int:
-    """Rows of one cell, above a wider row of text that begins no further left."""
-    for count, (_, row) in enumerate(rows[:MOST_TITLE_ROWS]):
-        if len(cells := _filled(row)) > 1:
-            is_header = 2 * sum(isinstance(row[at], str) for at in cells) > len(cells)
-            # Over two columns, a cell in the second is a name, beside an unnamed index.
-            is_name = count == 1 and len(cells) == 2 and _filled(rows[0][1]) == cells[1:]
-            return count if is_header and not is_name else 0
-    return 0
-
-
-def _names(header: Sequence[Any], used: set[int]) -> list[str]:
-    """As for CSV: a missing name is `column_3`, and a repeated one `name_2`."""
-    cells = dict(enumerate(header))
-    labels = ["" if cells.get(at) is None else str(cells[at]).strip() for at in sorted(used)]
-    taken, repeats, names = set(labels), dict[str, int](), []
-    for position, label in enumerate(labels, 1):
-        name = stem = label or f"column_{position}"
-        if stem in repeats or not label:
-            while name in taken:
-                repeats[stem] = repeats.get(stem, 1) + 1
-                name = f"{stem}_{repeats[stem]}"
-        repeats.setdefault(stem, 1)
-        taken.add(name)
-        names.append(name)
-    return names
 
 
 @contextmanager

@@ -4,6 +4,9 @@ import datetime
 import gzip
 import json
 import random
+import re
+import warnings
+import zipfile
 from xml.etree import ElementTree
 
 import openpyxl
@@ -155,6 +158,24 @@ def test_xml_in_its_own_encoding_with_letters_from_a_dtd(write):
     assert mr.read_xml(write("a.xml", text.encode("latin-1")), "r").first().text == "éü"
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("declaration", ["", "<?xml version='1.0' standalone='no' ?>\n"])
+def test_entities_in_attributes_are_never_dropped(write, encoding, declaration):
+    def names(doctype, name):
+        text = f'{declaration}<!DOCTYPE r {doctype}><r><a name="{name}">{name}</a></r>'
+        elements = mr.read_xml(write("a.xml", text.encode(encoding)), "a").collect()
+        return [(element.get("name"), element.text) for element in elements]
+
+    outside = '<!ENTITY % letters SYSTEM "letters.ent"> %letters;'
+    for doctype in 'SYSTEM "dblp.dtd"', f"[{outside}]\n":
+        assert names(doctype, "M&uuml;ller é") == [("Müller é", "Müller é")]
+    assert names('SYSTEM "a.dtd" [<!ENTITY uuml "ue">]', "&uuml;") == [("ue", "ue")]
+    with pytest.raises(mr.MapReduceError, match="undefined entity"):
+        mr.read_xml(write("b.xml", '<!DOCTYPE r SYSTEM "a.dtd"><r><a k="A&co;"/></r>')).collect()
+    with pytest.raises(mr.MapReduceError, match="declares the entity 'b'"):
+        names(f'[{outside}<!ENTITY a "x"><!ENTITY b "&a;&a;">]', "&b;")
+
+
 def workbook(path, rows):
     book = openpyxl.Workbook()
     book.active.append(["other"]), book.active.append([1])
@@ -174,7 +195,8 @@ def test_a_workbook_keeps_its_types(tmp_path, shown):
     ]
     path = workbook(tmp_path / "a.xlsx", rows)
     assert repr(mr.read_excel(path, "Sales").collect()) == repr(expected)
-    assert reader_for(path).collect() == [{"other": 1}]
+    with pytest.warns(mr.MapReduceWarning, match="only the first of the sheets.*Sales"):
+        assert reader_for(path).collect() == [{"other": 1}]
     titled = workbook(tmp_path / "b.xlsx", [["Report"], [], *rows])
     assert mr.read_excel(titled, 1, skip_rows=2).collect() == expected
     with pytest.warns(mr.MapReduceWarning, match="row 3 is taken as the header"):
@@ -183,9 +205,48 @@ def test_a_workbook_keeps_its_types(tmp_path, shown):
         mr.read_excel(path, 1).map(lambda row: int(row["zip"])).collect()
 
 
+@pytest.mark.parametrize(
+    ("above", "below", "is_data", "notice"),
+    [
+        ([["Details", None, "Values"]], [], False, "row 2 is taken as the header"),
+        ([], [["Total", None, 6]], False, "row 5: left out the total"),
+        ([], [["Total", None, 7]], True, "row 5: .* is read as data"),
+        ([], [["firm", "city", "n"]], False, r"left out the rows \[5\]"),
+        ([], [["d", "x", "4"], ["e", "x", 5]], True, "row 5: the column 'n' is mostly numbers"),
+    ],
+)
+def test_what_surrounds_a_sheets_table(tmp_path, above, below, is_data, notice):
+    names, body = ["firm", "city", "n"], [["a", "x", 1], ["b", "x", 2], ["c", "y", 3]]
+    path = workbook(tmp_path / "a.xlsx", [*above, names, *body, *below])
+    records = [dict(zip(names, row, strict=True)) for row in body + below]
+    with pytest.warns(mr.MapReduceWarning, match=notice):
+        assert mr.read_excel(path, 1).collect() == (records if is_data else records[:3])
+    if below and not is_data:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            assert mr.read_excel(path, 1, keep_rows=True).collect() == records
+
+
+@pytest.mark.parametrize(
+    ("stored", "asks", "value"),
+    [("<v/>", True, None), ("<v>0</v>", True, None), ("<v>0</v>", False, 0), ("<v>2</v>", True, 2)],
+)
+def test_a_formula_gives_its_result_or_is_refused(tmp_path, stored, asks, value):
+    plain, path = workbook(tmp_path / "a.xlsx", [["a", "b"], [1, "=A2*2"]]), tmp_path / "b.xlsx"
+    with zipfile.ZipFile(plain) as source, zipfile.ZipFile(path, "w") as copy:
+        for name in source.namelist():
+            xml = re.sub("</f>.*?</c>", f"</f>{stored}</c>", source.read(name).decode())
+            copy.writestr(name, xml if asks else xml.replace('fullCalcOnLoad="1"', ""))
+    if value is None:
+        with pytest.raises(mr.MapReduceError, match="cell B2: the formula was never calculated"):
+            mr.read_excel(path, 1).collect()
+    else:
+        assert mr.read_excel(path, 1).collect() == [{"a": 1, "b": value}]
+
+
 def test_bad_workbooks(write, tmp_path):
-    path = workbook(tmp_path / "a.xlsx", [["a"], *[[1]] * 30, [1, 2]])
-    for sheet, message in [("sales", "sheets are.*'Sales'"), (1, "row 32: column 2 has a value")]:
+    path = workbook(tmp_path / "a.xlsx", [["a"], *[[1]] * 70, [1, 2]])
+    for sheet, message in [("sales", "sheets are.*'Sales'"), (1, "row 72: column 2 has a value")]:
         with pytest.raises(mr.MapReduceError, match=message):
             mr.read_excel(path, sheet).collect()
     with pytest.raises(mr.MapReduceError, match="not an .xlsx workbook"):
