@@ -3,7 +3,7 @@
 | Folder | Holds |
 |---|---|
 | `files/` | Paths, streams and compression, and the cutting of files into a task's splits |
-| `read/`, `csv/` | A reader for each format |
+| `read/`, `csv/`, `workbooks/` | A reader for each format |
 | `tables/` | Arrow tables to and from records |
 | `write/` | A writer for each format, and the sink that commits their files |
 

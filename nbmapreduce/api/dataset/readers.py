@@ -198,7 +198,7 @@ def read_excel(
     skip_rows: the number of rows above the header. By default titles are found and reported.
     keep_rows: True keeps rows that repeat the header, and a last row that totals the others.
     """
-    from nbmapreduce.formats.read.excel import Excel, check_installed
+    from nbmapreduce.formats.workbooks.reader import Excel, check_installed
 
     if sheet is not None and type(sheet) not in (int, str):
         raise UsageError(f"sheet is one sheet's position or name, not {sheet!r}.")

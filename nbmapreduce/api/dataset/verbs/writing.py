@@ -121,7 +121,7 @@ class WritingVerbs(Recipe[T]):
         storage_options: StorageOptions = None,
     ) -> list[str]:
         """Write one workbook, such as "a.xlsx", with a row per record. Text stays text."""
-        from nbmapreduce.formats.read.excel import check_installed
+        from nbmapreduce.formats.workbooks.reader import check_installed
         from nbmapreduce.formats.write.excel import ExcelWriter
 
         check_installed()

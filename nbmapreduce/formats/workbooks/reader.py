@@ -18,7 +18,7 @@ from nbmapreduce.formats.files.stored import decompressed
 from nbmapreduce.formats.files.streams import open_stored
 from nbmapreduce.formats.read.documents import CHUNK, NumberedOrigin
 from nbmapreduce.formats.read.jsonl import add_folder_columns
-from nbmapreduce.formats.read.sheet_tables import NumberedRow, SheetTable, notify
+from nbmapreduce.formats.workbooks.tables import NumberedRow, SheetTable, notify
 from nbmapreduce.records.batch import Batch, Rows
 from nbmapreduce.records.ports import JobServices, Reading
 

@@ -1,0 +1,1 @@
+"""Reading a sheet of a workbook as a table."""
