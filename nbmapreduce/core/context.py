@@ -21,6 +21,7 @@ class TaskContext:
     path: str | None = None  # the file being read
     counters: dict[str, int | float] = dataclasses.field(default_factory=dict, repr=False)
     accumulated: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    warnings: list[str] = dataclasses.field(default_factory=list, repr=False)  # for the notebook
     # Called while waiting on something slow, so that the task reports progress and can be stopped.
     tick: Callable[[], None] = dataclasses.field(default=lambda: None, repr=False)
 

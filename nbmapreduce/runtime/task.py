@@ -134,7 +134,7 @@ def _captured_values(workspace: Workspace, program: StageProgram) -> Iterator[No
     with opened() as scope:
         yield
         recorders = workspace.recorders
-        workspace.report.warnings = closures.check_state(scope, recorders, workspace.unobserved)
+        workspace.report.warnings += closures.check_state(scope, recorders, workspace.unobserved)
 
 
 def _settings_of_steps(pipeline: Pipeline, program: StageProgram) -> list[StepSettings]:

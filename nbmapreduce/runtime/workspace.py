@@ -59,7 +59,9 @@ class Workspace:
         attempt_id = f"{spec.job}-{spec.stage}-{spec.index}-{spec.attempt}"
         self.context = TaskContext(spec.index, spec.attempt, attempt_id, host, tick=self.tick)
         self.tiers: Counter[str] = Counter()
-        self.report = Report(counters=self.context.counters, tiers=self.tiers)
+        self.report = Report(
+            counters=self.context.counters, tiers=self.tiers, warnings=self.context.warnings
+        )
         self.stopwatch = Stopwatch()
         self.reading = self.stopwatch.part(READER_NAMES.get(type(pipeline.head), "read"))
         self.prints = Prints(self.tick)

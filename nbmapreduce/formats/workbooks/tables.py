@@ -2,13 +2,13 @@
 
 import itertools
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from nbmapreduce.core.brief import brief
-from nbmapreduce.core.errors import InputError, MapReduceWarning
+from nbmapreduce.core.context import task
+from nbmapreduce.core.errors import InputError
 from nbmapreduce.formats.csv.asides import TOTAL
 from nbmapreduce.formats.csv.titles import Row, count_titles, is_label
 
@@ -19,7 +19,7 @@ _NUMBERS = (int, float)
 
 
 def notify(text: str) -> None:
-    warnings.warn(text, MapReduceWarning, stacklevel=1)
+    task().warnings.append(text)
 
 
 class SheetTable:

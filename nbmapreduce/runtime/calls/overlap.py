@@ -95,7 +95,7 @@ class Overlap:
             if succeeded and self._scope:
                 recorders = list(self._recorders.values())
                 warnings = closures.check_state(self._scope, recorders, workspace.unobserved)
-                workspace.report.warnings = warnings
+                workspace.report.warnings += warnings
         finally:
             try:
                 self._context.run(self._undo.close)

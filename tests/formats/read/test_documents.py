@@ -244,6 +244,13 @@ def test_a_formula_gives_its_result_or_is_refused(tmp_path, stored, asks, value)
         assert mr.read_excel(path, 1).collect() == [{"a": 1, "b": value}]
 
 
+def test_each_job_on_workers_points_out_other_sheets(tmp_path, cluster):
+    path = workbook(tmp_path / "a.xlsx", [["a"], [1]])
+    for _ in range(2):
+        with pytest.warns(mr.MapReduceWarning, match="only the first of the sheets"):
+            assert mr.read_excel(path).first() == {"other": 1}
+
+
 def test_bad_workbooks(write, tmp_path):
     path = workbook(tmp_path / "a.xlsx", [["a"], *[[1]] * 70, [1, 2]])
     for sheet, message in [("sales", "sheets are.*'Sales'"), (1, "row 72: column 2 has a value")]:
