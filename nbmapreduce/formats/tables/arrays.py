@@ -1,6 +1,5 @@
 """Arrow text arrays straight from bytes, and back."""
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +14,6 @@ def texts(values: Sequence[str | None]) -> pa.Array:
     return single(pa.array(values, codec.SCALAR_TYPES[str]))
 
 
-@functools.lru_cache(maxsize=1024)
 def is_utf8(data: bytes) -> bool:
     if data.isascii():
         return True

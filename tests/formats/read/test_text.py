@@ -7,6 +7,7 @@ import lzma
 import os
 import sys
 import time
+import tracemalloc
 from unittest.mock import Mock
 
 import pyarrow as pa
@@ -263,3 +264,15 @@ def test_the_reader_is_chosen_by_suffix(write, tmp_path):
     assert reader_for(write("y/a.log", "[1]")).collect() == ["[1]"]
     with pytest.raises(mr.MapReduceError, match="several formats"):
         reader_for(tmp_path / "y")
+
+
+def test_a_block_that_has_been_read_is_not_kept(inline, tmp_path):
+    (tmp_path / "a.txt").write_text("".join(f"line {n:95}\n" for n in range(80_000)))
+    lengths = mr.read_text(tmp_path / "a.txt").map(lambda line: len(line))
+    mr.from_items(["a"] * 2000, 1).map(lambda line: len(line)).sum()  # for its imports
+    tracemalloc.start()
+    try:
+        assert lengths.sum() == 8_000_000
+        assert tracemalloc.get_traced_memory()[0] < 4_000_000
+    finally:
+        tracemalloc.stop()
