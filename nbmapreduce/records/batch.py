@@ -252,6 +252,9 @@ class TextSpans(Column):
     def slice(self, start: int, stop: int) -> Batch:
         return Column(self.strings(np.s_[start:stop]))
 
+    def glimpse(self, count: int) -> list[Any]:
+        return self.slice(0, count).rows()
+
     def memory(self) -> int:
         return self.data.nbytes + self.starts.nbytes + self.sizes.nbytes
 

@@ -54,9 +54,9 @@ def _accumulated(
 
     def flushed() -> Pairs:
         whole = concat_pairs(held)
-        several = len(held) > 1
+        may_shrink = max(map(len, held)) < USELESS_SHARE * len(whole)  # no key repeats within one
         held.clear()
-        return merge(whole) if merge and several and not useless else whole
+        return merge(whole) if merge and may_shrink and not useless else whole
 
     for pairs in buffers:
         count = len(pairs)

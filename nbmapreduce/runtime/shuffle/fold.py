@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property, reduce
 from operator import length_hint
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,16 @@ from nbmapreduce.plan.merges import KnownMerge, Whole
 from nbmapreduce.plan.operators import Fold
 from nbmapreduce.plan.steps import Allowance
 from nbmapreduce.records import codec
-from nbmapreduce.records.batch import FEW, Batch, Column, Pairs, Rows, concat, concat_pairs
+from nbmapreduce.records.batch import (
+    FEW,
+    Batch,
+    Column,
+    Pairs,
+    Repeated,
+    Rows,
+    concat,
+    concat_pairs,
+)
 from nbmapreduce.records.copies.copying import IMMUTABLE, all_immutable, copied, copied_all
 from nbmapreduce.records.copies.ownership import is_only_reference
 from nbmapreduce.records.grouping import Grouping, group_keys
@@ -113,7 +122,10 @@ class Aggregator:
             return pairs
         # A fast path: a merge such as `operator.add` runs in NumPy, where that is exact.
         if known == "count" or (known and self._workspace.settings.compile):
-            merged = aggregate(_ADD if known == "count" else known, groups, _as_array(pairs.values))
+            known = _ADD if known == "count" else known
+            if known == _ADD and _is_one_small_int(values := pairs.values):  # as in a word count
+                return self._from_kernels(groups, pa.array(groups.sizes * values.value))
+            merged = aggregate(known, groups, _as_array(pairs.values))
             if merged is not None:
                 return self._from_kernels(groups, merged)
         self._trial.on_groups(groups, pairs.values)
@@ -189,6 +201,12 @@ class Aggregator:
 
     def _record(self, keys: Batch, group: int, value: Any) -> Any:
         return (keys.slice(group, group + 1).rows()[0], value) if self._fold.keyed else value
+
+
+def _is_one_small_int(values: Batch) -> TypeGuard[Repeated]:
+    return (
+        isinstance(values, Repeated) and type(values.value) is int and abs(values.value) < 1 << 31
+    )
 
 
 def _as_array(values: Batch) -> pa.Array | None:
