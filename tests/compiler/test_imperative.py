@@ -204,3 +204,22 @@ def test_a_handler_takes_only_the_errors_that_python_meets(body, caught):
     source = "\n".join(["def f(s):", *indented([*lines, "    return 'caught', d", "return x, d"])])
     assert compiler.analyse("map", function := define(source, np=np)).tier == "kernels"
     compare([("map", function)], ["a", "7", "", "b"])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = {'a', 'e', 'i'}|return sum(c in t for c in s)",
+        "t = set('aei')|return [c for c in s if c not in t]",
+        "t = {'a': -1, 'b': (2, 3)}|return t.get(s), t[s]",
+        "t = ['a', 'b']|return [c + s for c in t], t.index(s)",
+        "t = ['a', 'b']|t.append(s)|return s in t, t",
+        "t = ['a', 'b']|u = t[:]|u.append(s)|return s in t, u",
+        "t = {'a': [1]}|t['a'].append(s)|return t['a']",
+        "if s:|    t = {'a', 'b', 'c'}|return s in t",
+        "d = {}|for c in s:|    if c not in d.keys():|        d[c] = 0|    d[c] += 1|return d",
+    ],
+)
+def test_tables_that_a_function_writes_out(body):
+    function = define("\n".join(["def f(s):", *indented(body.split("|"))]))
+    assert compare([("map", function)], ["a", "bab", "", "b", "tie"])["kernels"] >= 2

@@ -23,6 +23,7 @@ from nbmapreduce.compiler.translate.syntax.prologue import (
     without_helpers,
     without_imports,
 )
+from nbmapreduce.compiler.translate.syntax.tables import with_tables
 from nbmapreduce.compiler.tree import (
     Assign,
     Block,
@@ -363,9 +364,9 @@ def translate_call(
     builder.inlining.append(code)
     try:
         translator.meet_classes(body, translator.callee)
-        body = simplified(body, translator.is_iterator)
-        body = giving(code.co_varnames[0], body) if use == "receiver" else body
         parameters = parameters_of(node)
+        body = simplified(with_tables(body, list(bound), translator.callee), translator.is_iterator)
+        body = giving(code.co_varnames[0], body) if use == "receiver" else body
         translator.edits = Edits(names, translator.callee, parameters, body, translator.may_change)
         body = translator.edits.block(body)
         if any(isinstance(part, Edit) for part in own_nodes(body)):

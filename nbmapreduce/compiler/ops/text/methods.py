@@ -230,6 +230,8 @@ op("{}.endswith({})", "spans, =str", "spans, =tuple")(partial(_has_affix, True))
 def contains(part: str, a: Texts) -> Outcome:
     if not (needle := part.encode()):
         return Constant(True, a.size)
+    if len(needle) == 1:
+        return Numbers(rows_with(a, a.bytes[1] == needle[0]))
     places, offsets = occurrences(a, needle), a.bytes[0]
     rows = np.searchsorted(offsets, places, "right") - 1
     found = np.zeros(a.size, bool)
