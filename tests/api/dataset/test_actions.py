@@ -243,6 +243,8 @@ def test_a_finished_job_lets_go_of_what_it_captured(inline, fails):
             if fails:  # the last job keeps its traceback, for the debugger
                 mr.from_items([1]).count()
                 gc.collect()
+            else:  # a large value waits for a next step, which finds that nothing else holds it
+                mr.from_items([1]).map(lambda n: n)
             assert tracemalloc.get_traced_memory()[0] < 4_000_000
     finally:
         tracemalloc.stop()
