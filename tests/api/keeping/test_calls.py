@@ -1,6 +1,7 @@
 """What slow calls mean, where the executor makes no difference."""
 
 import asyncio
+import itertools
 import random
 import signal
 import sys
@@ -173,7 +174,8 @@ def test_tasks_overlap_with_a_function_from_a_local_module(
 
 def test_an_interrupt_ends_the_calls_that_are_under_way(inline, service):
     fetch, main = service.fetch, threading.get_ident()
-    service.hold = lambda n: len(service.times) == 30 and signal.pthread_kill(main, signal.SIGINT)
+    requests = itertools.count()
+    service.hold = lambda n: next(requests) == 30 and signal.pthread_kill(main, signal.SIGINT)
 
     def poll(n):
         while True:
