@@ -102,6 +102,11 @@ class MapPartitions(Struct, frozen=True):
     label: str
     function: Closure
     indexed: bool = False  # the function gets the partition's number before its records
+    on_list: Step | None = None  # what the compiler makes of it, given the partition as a list
+
+    @property
+    def compiles(self) -> bool:
+        return self.on_list is not None and self.on_list.analysis.tier == "kernels"
 
 
 class MapBatches(Struct, frozen=True):

@@ -92,7 +92,9 @@ def _wants_columns(segments: list[Segment]) -> bool:
     first = next((s for s in segments if not isinstance(s, op.SampleRecords | op.Pad)), None)
     if isinstance(first, StepRun):
         return first.fast is not None and first.fast.columnar
-    return not isinstance(first, op.MapPartitions | Step)
+    if isinstance(first, op.MapPartitions):
+        return first.compiles
+    return not isinstance(first, Step)
 
 
 def _may_ask_path(segments: list[Segment], writer: op.Writer) -> bool:

@@ -15,7 +15,7 @@ from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.seams.stages import new_id
 from nbmapreduce.plan import nodes
-from nbmapreduce.plan.operators import CombinedReduce, Fold, KeyLines, Summarise
+from nbmapreduce.plan.operators import CombinedReduce, Fold, KeyLines, MapPartitions, Summarise
 from nbmapreduce.plan.setup import with_current_setup
 from nbmapreduce.plan.steps import KINDS, Calls, Kind, Step
 from nbmapreduce.settings.step import Declared, declared, settings_of
@@ -100,6 +100,16 @@ def step(
         calls=calls,
         **flags,
     )
+
+
+def map_partitions(function: Any) -> MapPartitions:
+    from nbmapreduce.compiler.partitions import analyse_partitions
+
+    label, closure = labelled("map_partitions", function), shipped(function, "map_partitions")
+    if closure.settings.draws:
+        return MapPartitions(label, closure)
+    whole = Step("flat_map", label, analysis=analyse_partitions(function))
+    return MapPartitions(label, closure, on_list=whole)
 
 
 def _classes_made(node: nodes.Node | None) -> tuple[type, ...]:

@@ -100,8 +100,8 @@ def shown_operators(branches: Sequence[Branch]) -> list[op.Operator]:
 
 
 def _alike(one: op.Operator, other: op.Operator) -> bool:
-    # The planner gives each side its own copy of these two, and of a step with a function.
-    if isinstance(one, op.SampleRecords | op.BroadcastJoin):
+    # The planner gives each side its own copy of these, and of a step with a function.
+    if isinstance(one, op.SampleRecords | op.BroadcastJoin) or getattr(one, "indexed", False):
         return one.label == other.label
     return _declaration(one) is _declaration(other)
 
@@ -124,6 +124,8 @@ def _input(branch: Branch, numbers: dict[SealedStage, int]) -> str:
 
 
 def _step(operator: op.Operator) -> StepOutline:
+    if isinstance(operator, op.MapPartitions) and operator.on_list:
+        operator = operator.on_list
     if not isinstance(operator, Step) or operator.analysis is None:
         return StepOutline(operator.label)
     if not current_options().compile:

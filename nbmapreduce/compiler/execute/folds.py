@@ -223,9 +223,7 @@ class Folder:
         skipped = firsts < held
         skipped[new[ways == Missing.INSTEAD]] = True
         sizes = groups.sizes - skipped
-        order = (
-            groups.order[ranges(groups.starts + skipped, sizes)] if skipped.any() else groups.order
-        )
+        order = np.delete(groups.order, groups.starts[skipped]) if skipped.any() else groups.order
         before = merge([piece for piece in pieces if len(piece[0])], len(firsts))
         values = self.fold(inner, before, Lists.of(sizes, rest.take(order - held)), records[owners])
         order = groups.by_appearance()

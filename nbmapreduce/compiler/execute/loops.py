@@ -36,6 +36,7 @@ class Runner(Protocol):
     budget: Budget
     rejected: Mask
     rejections: int
+    counted: list[tuple[tree.Count, Frame]]
 
     def block(self, body: tree.Block, frame: Frame, outcome: Outcome) -> Frame: ...
 
@@ -62,6 +63,7 @@ class Loop:
         self._values = {number: self.base.get(number) for number in self._folds}
         self._gone: list[Indexes] = []  # those that returned, or were rejected
         self._rejections, self._thin = self.run.rejections, 0
+        self._most_turns = ROUND
 
     def execute(self, outcome: Outcome) -> Frame:
         """Gives the rows that go on after the loop."""
@@ -127,7 +129,8 @@ class Loop:
             left = turns.lengths[rows] - turn
             width = self._width(left, turn)
             counts = np.minimum(left, width)
-            if (fit := self._still_fit(rows, turn, int(counts.sum()))) is not None:
+            taken = turn if self._most_turns == ROUND else turn // self._most_turns
+            if (fit := self._still_fit(rows, taken, int(counts.sum()))) is not None:
                 rows = rows[fit]
                 continue
             owners = rows if width == 1 else np.repeat(rows, counts)
@@ -136,8 +139,17 @@ class Loop:
             frame.variables = {n: Constant(FAILED, frame.size) for n in self._plan.carried}
             items = turns.one(rows, turn) if width == 1 else turns.several(rows, turn, counts)
             frame.variables[self.node.target.number] = items
-            going = left > width
-            if (stopped := self._round(frame, owners)) is not None:
+            going, outcome, counted = left > width, Outcome(), len(self.run.counted)
+            try:
+                end = self.run.block(self.node.body, frame, outcome)
+            except TooLarge:
+                if self.base.size > 1 or frame.size == 1:
+                    raise
+                # There are no fewer rows to take, so the one row takes fewer turns.
+                self._most_turns = max(frame.size // 4, 1)
+                del self.run.counted[counted:]
+                continue
+            if (stopped := self._end_round(frame, end, outcome, owners)) is not None:
                 going &= ~stopped[rows]
             rows, turn = rows[going], turn + width
 
@@ -146,15 +158,15 @@ class Loop:
         assert self.turns is not None
         if self.turns.are_alike and len(left) >= ALIKE:
             return 1
+        most = self._most_turns
         if self._plan.leaves:  # at most half of the turns taken are then in vain
-            return max(min(WIDE // len(left), turn), 1)
-        longest = int(left.max())
-        return longest if left.sum(dtype=float) <= ROUND else max(ROUND // len(left), 1)
+            return max(min(min(WIDE, most) // len(left), turn), 1)
+        return int(left.max()) if left.sum(dtype=float) <= most else max(most // len(left), 1)
 
-    def _round(self, frame: Frame, owners: Indexes) -> Mask | None:
+    def _end_round(
+        self, frame: Frame, end: Frame, outcome: Outcome, owners: Indexes
+    ) -> Mask | None:
         """Each row of the frame is a turn. Gives the rows of `base` that have left the loop."""
-        outcome = Outcome()
-        end = self.run.block(self.node.body, frame, outcome)
         for part in end, *outcome.continues, *outcome.breaks:
             for number in self._plan.carried if part.size else ():
                 value, assigned = part.get(number), part

@@ -157,8 +157,7 @@ class ElementwiseVerbs(Recipe[T]):
 
     def map_partitions(self, function: Callable[[Iterator[T]], Iterable[U]]) -> Dataset[U]:
         """What `function` yields, given an iterator over each partition's records."""
-        label = declare.labelled("map_partitions", function)
-        return self._apply(op.MapPartitions(label, declare.shipped(function, "map_partitions")))
+        return self._apply(declare.map_partitions(function))
 
     def map_batches(
         self, function: Function, batch_size: int | None = None, format: op.BatchFormat = "arrow"
