@@ -19,6 +19,8 @@ from nbmapreduce.formats.tables.convert import Values
 # The label only makes a row worth checking. The sums decide.
 _LABEL = r"(?:grand |overall )?(?:totals?|totale|totaal|sum|summe|somme|gesamt|gesamtsumme)"
 TOTAL = re.compile(rf"\W*{_LABEL}\b.{{0,20}}", re.IGNORECASE)
+MOST_FOOTNOTES = 5  # lines of one cell, such as "Source: ...", that may follow a total
+_QUOTED_CELL = re.compile(rb'"[^"]*"')
 _LONGEST_TOTAL = 64_000  # bytes at the end of a file in which its last row is looked for
 Sums = dict[tuple[str, str], float]  # by column and decimal mark
 
@@ -67,10 +69,14 @@ def _cells(line: bytes, layout: CsvLayout) -> list[str]:
 
 
 def total_line(data: bytes, layout: CsvLayout) -> bytes:
-    """The last line of a block, if it holds a label such as `Total`, and numbers."""
-    tail = data[-_LONGEST_TOTAL:]
-    end = len(tail.rstrip(b" \r\n" + layout.dialect.separator.encode()))
-    start = max(tail.rfind(b"\n", 0, end), tail.rfind(b"\r", 0, end)) + 1
+    """The last line of a block above any footnotes, if it holds a label such as `Total`."""
+    tail, separator = data[-_LONGEST_TOTAL:], layout.dialect.separator.encode()
+    start = len(tail)
+    for _ in range(MOST_FOOTNOTES + 1):
+        end = len(tail[:start].rstrip(b" \r\n" + separator))
+        start = max(tail.rfind(b"\n", 0, end), tail.rfind(b"\r", 0, end)) + 1
+        if separator in tail[start:end] and not _QUOTED_CELL.fullmatch(tail, start, end):
+            break
     line = tail[start:].splitlines()[0] if end else b""
     if not TOTAL.match(line[:200].decode(errors="replace")):
         return b""

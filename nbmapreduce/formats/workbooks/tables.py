@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.context import task
 from nbmapreduce.core.errors import InputError
-from nbmapreduce.formats.csv.asides import TOTAL
+from nbmapreduce.formats.csv.asides import MOST_FOOTNOTES, TOTAL
 from nbmapreduce.formats.csv.titles import Row, count_titles, is_label
 
 BATCH_CELLS = 20_000
@@ -44,15 +44,20 @@ class SheetTable:
         rows = itertools.chain(body, self._fitted(rows, used))
         if not self._keep_rows and len(names) > 1:
             rows = self._without_header(rows, header)
-        size = BATCH_CELLS // len(names) + 1
+        size = BATCH_CELLS // len(names) + MOST_FOOTNOTES + 1
         some = list(itertools.islice(rows, size))
         while some:
             following = list(itertools.islice(rows, size))
+            if len(following) < size:  # a total and its footnotes stay together
+                some, following = some + following, []
             if following or self._keep_rows:
                 self._tally(names, some)
             else:
-                self._tally(names, some[:-1])
-                some = some[:-1] if self._is_total(names, *some[-1]) else some
+                at = _above_footnotes(some)
+                self._tally(names, some[:at])
+                if self._is_total(names, *some[at]):
+                    del some[at]
+                self._tally(names, some[at:])
             if some:
                 records = [dict(zip(names, row, strict=True)) for _, row in some]
                 yield [number for number, _ in some], records
@@ -138,6 +143,11 @@ class SheetTable:
 
 def _filled(row: Sequence[Any]) -> list[int]:
     return [at for at, cell in enumerate(row) if cell is not None]
+
+
+def _above_footnotes(rows: Sequence[NumberedRow]) -> int:
+    last = range(len(rows))[::-1][: MOST_FOOTNOTES + 1]
+    return next((at for at in last if len(_filled(rows[at][1])) > 1), last[0])
 
 
 def _as_text(rows: Sequence[NumberedRow]) -> list[Row]:

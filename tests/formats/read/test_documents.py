@@ -1,7 +1,9 @@
 """JSON documents, XML, workbooks, records of several lines, and lines that end with CR."""
 
+import csv
 import datetime
 import gzip
+import io
 import json
 import random
 import re
@@ -242,6 +244,19 @@ def test_a_formula_gives_its_result_or_is_refused(tmp_path, stored, asks, value)
             mr.read_excel(path, 1).collect()
     else:
         assert mr.read_excel(path, 1).collect() == [{"a": 1, "b": value}]
+
+
+@pytest.mark.parametrize("count", [3, 10_004])
+def test_a_total_above_footnotes(tmp_path, write, shown, count):
+    notes = [["Source: us, 2024", None], ["Provisional", None]]
+    rows = [["firm", "n"], *[["a", 2]] * count, ["Total", 2 * count], [], *notes]
+    csv.writer(text := io.StringIO()).writerows(rows)
+    expected = [2] * count + [None, None]
+    assert [row["n"] for row in mr.read_csv(write("a.csv", text.getvalue()))] == expected
+    assert "left out 1 total line" in shown()
+    with pytest.warns(mr.MapReduceWarning, match="left out the total"):
+        records = mr.read_excel(workbook(tmp_path / "a.xlsx", rows), 1).collect()
+    assert [row["n"] for row in records] == expected
 
 
 def test_each_job_on_workers_points_out_other_sheets(tmp_path, cluster):
