@@ -114,7 +114,7 @@ class Cluster(BaseExecutor):
         return ClusterSession(self.client, job, emit)
 
     def release(self, stage: Stage) -> None:
-        self.client.post(self.client.mirror.release, stage)
+        self.client.post(self.client.mirror.release, stage, now=False)
 
     def shares_folder(self, folder: str) -> bool:
         own = self.embedded.all_names if self.embedded else []

@@ -21,8 +21,9 @@ from xxhash import xxh3_64_intdigest
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.records import codec
-from nbmapreduce.records.batch import FEW, Batch, Column, Pairs
+from nbmapreduce.records.batch import FEW, Batch, Column, Pairs, Rows
 
+_FEWEST_FOR_NUMPY = 32  # keys
 _MASK = (1 << 64) - 1
 _INT_MODULUS = (1 << 61) - 1  # sys.hash_info.modulus
 _NUMBERS = {kind.__eq__ for kind in (int, float, complex, Decimal, Fraction)}
@@ -37,6 +38,8 @@ def stable_hash(key: Any) -> int:
 
 def hash_keys(keys: Batch) -> np.ndarray:
     """`stable_hash` of each key."""
+    if isinstance(keys, Rows) and len(keys) < _FEWEST_FOR_NUMPY:
+        return np.array(list(map(stable_hash, keys.rows())), np.uint64)
     return np.asarray(_mix(_structures(keys)) >> 1)
 
 

@@ -153,7 +153,7 @@ class Driver:
 
     def wait(self, stage: Stage, tasks: Sequence[int] | None = None) -> None:
         tasks = range(len(stage.tasks)) if tasks is None else tasks
-        self.request(stage, tasks)
+        self.announce(stage, tasks)
         self.session.wait(stage, tasks)
         self.check()
 

@@ -22,7 +22,7 @@ from msgspec import msgpack
 from nbmapreduce.cluster.client.mirror import Mirror
 from nbmapreduce.cluster.transport import protocol
 from nbmapreduce.cluster.transport.access import Access
-from nbmapreduce.cluster.transport.channel import Outbox, Uplink
+from nbmapreduce.cluster.transport.channel import LINGER, Outbox, Uplink
 from nbmapreduce.cluster.transport.http_client import BLOCK, Http, Refused
 from nbmapreduce.cluster.transport.outputs import OutputReader
 from nbmapreduce.cluster.transport.versions import own_versions
@@ -60,6 +60,8 @@ class Client:
         self._changed = threading.Condition()
         self._calls: dict[int, tuple[protocol.Call, Future[bytes]]] = {}
         self._call_ids = itertools.count()
+        self._posted: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
+        self._lingers = False  # a timer will see to what is posted
         self._outbox: Outbox | None = None
         self._backlog: deque[protocol.Message] = deque()  # waits behind an upload
         self._uploading: asyncio.Task[None] | None = None
@@ -73,11 +75,18 @@ class Client:
     # From any thread
 
     def post(self, action: Callable[..., None], *arguments: Any, now: bool = True) -> None:
-        """Run `action` on the I/O thread, then send whatever it has to say."""
-        if self.inherited:
+        """Run `action` on the I/O thread, in its turn, then send whatever it has to say.
+
+        Unless `now`, it may wait a moment for company, since waking the thread is the larger cost.
+        """
+        if self.inherited or self._loop.is_closed():
             return
+        self._posted.append((action, arguments))
         with suppress(RuntimeError):  # the loop has ended, and has failed all that waited
-            self._loop.call_soon_threadsafe(self._perform, action, arguments, now)
+            if now:
+                self._loop.call_soon_threadsafe(self._perform)
+            elif not self._lingers:
+                self._loop.call_soon_threadsafe(self._linger)
 
     def call(self, service: str, payload: bytes) -> bytes:
         answer: Future[bytes] = Future()
@@ -163,10 +172,21 @@ class Client:
         except Exception as error:
             self._fail(ClusterError(f"The connection to the master broke down: {error!r}"))
 
-    def _perform(self, action: Callable[..., None], arguments: tuple[Any, ...], now: bool) -> None:
+    def _linger(self) -> None:
+        if not self._lingers:
+            self._lingers = True
+            self._loop.call_later(LINGER, self._end_lingering)
+
+    def _end_lingering(self) -> None:
+        self._lingers = False  # first, so that what is posted from here on asks for a new turn
+        self._perform()
+
+    def _perform(self) -> None:
         try:
-            action(*arguments)
-            self._flush(now)
+            while self._posted:
+                action, arguments = self._posted.popleft()
+                action(*arguments)
+            self._flush()
         except Exception as error:
             self._fail(ClusterError(f"The connection to the master broke down: {error!r}"))
             self._running.cancel()
@@ -242,7 +262,7 @@ class Client:
                 if isinstance(message, protocol.ClientWelcome):
                     self.mirror.outgoing += [call for call, _ in self._calls.values()]
                     self.welcomes += 1
-        self._flush(True)
+        self._flush()
 
     def _answered(self, message: protocol.Answer) -> None:
         if pending := self._calls.pop(message.id, None):
@@ -252,7 +272,7 @@ class Client:
             else:
                 pending[1].set_result(message.payload)
 
-    def _flush(self, now: bool) -> None:
+    def _flush(self) -> None:
         if not self.mirror.outgoing or self._outbox is None:
             return
         self._backlog += self.mirror.outgoing
@@ -261,7 +281,7 @@ class Client:
             if any(_large_blobs(message) for message in self._backlog):
                 self._uploading = self._spawn(self._drain_backlog(self._outbox))
             else:
-                self._outbox.send(self._backlog, now)
+                self._outbox.send(self._backlog)
                 self._backlog.clear()
 
     async def _drain_backlog(self, outbox: Outbox) -> None:

@@ -77,8 +77,7 @@ class Aggregator:
     ) -> None:
         self._workspace, self._fold, self._allowance = workspace, fold, allowance
         self._shares = False  # a function may give one object as several keys' total
-        merge = workspace.recorder(fold.merge) if fold.merge else None
-        self._merge = self._to_call(merge) if merge else int.__add__
+        self._merge_recorder = merge = workspace.recorder(fold.merge) if fold.merge else None
         self._merge_as_written = merge and merge.function
         self._step = self._to_call(workspace.recorder(fold.step)) if fold.step else None
         # Halving regroups the merges, which is sound only for a function that passes the trial.
@@ -87,6 +86,11 @@ class Aggregator:
         self._zero = workspace.load(fold.zero) if fold.zero else None
         self._group = group_rows if fold.of_records else group_keys
         self._trial = Trial(workspace, fold, map_side)
+
+    @cached_property
+    def _merge(self) -> Any:
+        """Many tasks never call it: kernels merge, or no key repeats."""
+        return self._to_call(self._merge_recorder) if self._merge_recorder else int.__add__
 
     def _to_call(self, recorder: CallRecorder) -> Any:
         if keeps_nothing(recorder):

@@ -12,6 +12,7 @@ import numpy as np
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import (
     BATCH_BYTES,
+    FEW,
     Batch,
     Column,
     Pairs,
@@ -51,6 +52,11 @@ def grouped_lists(groups: Grouping, values: Batch) -> Iterator[list[list[Any]]]:
     """A list of values per group, a batch of groups at a time."""
     if len(groups.keys) == 1:  # as in `reduce` and `aggregate`
         return iter([[list(values.rows())]])
+    if isinstance(values, Rows) and len(values) < FEW:
+        lists: list[list[Any]] = [[] for _ in range(len(groups.keys))]
+        for code, value in zip(groups.codes.tolist(), values.rows(), strict=True):
+            lists[code].append(value)
+        return iter([lists])
     offsets = groups.offsets()
     if _all_the_same(values):  # as when counting, so they need no sorting
         value, cuts = values.slice(0, 1).rows(), spans(offsets, 8 * len(values))
