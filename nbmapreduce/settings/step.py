@@ -41,15 +41,11 @@ class Declared(Closure):
     settings: StepSettings = dataclasses.field(repr=False, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return declared, (Closure(**_fields(self)), self.settings)
-
-
-def _fields(closure: Closure) -> dict[str, Any]:
-    return {field.name: getattr(closure, field.name) for field in dataclasses.fields(Closure)}
+        return declared, (Closure(self.id, self.stateful), self.settings)
 
 
 def declared(closure: Closure, settings: StepSettings) -> Declared:
-    return Declared(**_fields(closure), settings=settings)
+    return Declared(**vars(closure) | {"settings": settings})
 
 
 def settings_of(function: object, role: str) -> StepSettings:

@@ -1,7 +1,8 @@
 """Fixing a function, a value or the classes of some records, with all that they refer to."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
+from nbmapreduce.closures.capturing.function_pickling import stand_alone_key
 from nbmapreduce.closures.capturing.large_values import forget_abandoned
 from nbmapreduce.closures.capturing.pickler import dump
 from nbmapreduce.closures.capturing.writer import PickleOptions, References
@@ -18,10 +19,26 @@ from nbmapreduce.closures.modules.discovery import local_modules
 from nbmapreduce.core.seams.stages import Blob
 from nbmapreduce.records import pickling
 
+MOST_KEPT = 256
+
+_stand_alone: dict[Hashable, Closure] = {}  # a loop declares the same functions again and again
+
 
 def capture(obj: object, role: str) -> Closure:
     """Fix `obj` and all that it refers to. `role`, such as "the mapper", is for errors."""
     forget_abandoned()
+    if (key := stand_alone_key(obj)) is None:
+        return _capture(obj, role)
+    if (closure := _stand_alone.get(key)) is None:
+        closure = _capture(obj, role)
+        if len(_stand_alone) >= MOST_KEPT:
+            _stand_alone.clear()
+        if not closure.setup:
+            _stand_alone[key] = closure
+    return closure
+
+
+def _capture(obj: object, role: str) -> Closure:
     options = PickleOptions(role, {})
     own = options._replace(private=obj if is_task_class(obj) else None)
     pickled = dump(obj, own)

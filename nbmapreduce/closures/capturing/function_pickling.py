@@ -6,14 +6,15 @@ The function is written empty and then filled, so functions may refer to each ot
 import builtins
 import re
 import sys
-from types import FunctionType, ModuleType
+from collections.abc import Hashable
+from types import BuiltinFunctionType, FunctionType, ModuleType
 
 from nbmapreduce.closures import classes, lookups, rebuild
 from nbmapreduce.closures.capturing import bulk
 from nbmapreduce.closures.capturing.writer import Writer
 from nbmapreduce.closures.modules import discovery
 from nbmapreduce.closures.modules.places import Place, home_of, module_of, place_of
-from nbmapreduce.introspect.bytecode import facts_of
+from nbmapreduce.introspect.bytecode import facts_of, source_of
 
 
 class Globals:
@@ -58,6 +59,23 @@ def save_function(writer: Writer, function: FunctionType) -> None:
     for name, value in _attributes(function).items():
         label = f"{function.__name__}.{name}" if name.endswith("defaults__") else None
         writer.assign(label, setattr, function, name, value)
+
+
+def stand_alone_key(value: object) -> Hashable | None:
+    """All that decides the pickle of a function that holds and uses nothing but its own code.
+
+    None for anything else. Most lambdas are such functions, and so is `operator.add`.
+    """
+    if type(value) is BuiltinFunctionType and type(value.__self__) is ModuleType:
+        return value
+    if type(value) is not FunctionType or value.__closure__ or _attributes(value):
+        return None
+    facts, variables = facts_of(value.__code__), value.__globals__
+    imports = facts.imports or not lookups.IMPORTING.isdisjoint(facts.names)
+    if imports or _needs_globals(value) or home_of(value):
+        return None
+    source = source_of(value.__code__)
+    return facts.marshalled, source, variables.get("__name__"), variables.get("__package__")
 
 
 def save_module(writer: Writer, module: ModuleType) -> None:
