@@ -45,7 +45,7 @@ class Declared(Closure):
 
 
 def declared(closure: Closure, settings: StepSettings) -> Declared:
-    return Declared(**vars(closure) | {"settings": settings})
+    return Declared(closure.id, closure.stateful, closure.blobs, closure.setup, settings=settings)
 
 
 def settings_of(function: object, role: str) -> StepSettings:

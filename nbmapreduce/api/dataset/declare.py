@@ -8,6 +8,7 @@ from msgspec import structs
 
 from nbmapreduce import compiler
 from nbmapreduce.api.dataset import lint
+from nbmapreduce.api.dataset.findings import found
 from nbmapreduce.closures import capture, is_task_class
 from nbmapreduce.compiler.merges import known_merge, known_step, on_neighbours
 from nbmapreduce.core.arguments import whole_number
@@ -85,8 +86,10 @@ def step(
     if calls:
         reason = f"It makes slow calls, {calls.concurrency:,} at a time in the whole job."
         analysis = compiler.Analysis("fused", reason)
+    elif met := _classes_made(after):
+        analysis = compiler.analyse(kind, function, met)
     else:
-        analysis = compiler.analyse(kind, function, _classes_made(after))
+        analysis = found(closure, kind, lambda: compiler.analyse(kind, function))
     if closure.settings.draws and not calls:  # its task calls it through a wrapper
         analysis = type(analysis)("fused", "It draws random numbers.")
     summary = _summary(compiler.reducer_uses(function, kind))
@@ -156,8 +159,11 @@ def _in_role(kind: Kind, function: Any, role: str, **flags: Any) -> Step:
 
 
 def fold(verb: str, merge: Any, keyed: bool = True, of_records: bool = False) -> Fold:
-    label, closure, known = labelled(verb, merge), shipped(merge, verb), known_merge(merge)
-    analysis = None if known else compiler.analyse("map", on_neighbours(merge))
+    label, closure = labelled(verb, merge), shipped(merge, verb)
+    known, analysis = found(closure, known_merge, lambda: known_merge(merge)), None
+    if not known:
+        on_pairs = on_neighbours(merge)
+        analysis = found(closure, on_neighbours, lambda: compiler.analyse("map", on_pairs))
     compiled = Step("map", label, analysis=analysis) if analysis and analysis.pure else None
     return Fold(label, closure, known, keyed=keyed, of_records=of_records, on_neighbours=compiled)
 

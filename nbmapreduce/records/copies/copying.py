@@ -56,6 +56,8 @@ def copied(record: T) -> T:
     """An equal record that shares nothing mutable with this one."""
     if (kind := type(record)) in IMMUTABLE:
         return record
+    if kind is tuple and _all_immutable(map(type, record)):  # type: ignore[call-overload]
+        return record
     if kind is dict and _all_immutable(map(type, get_referents(record))):
         return record.copy()  # type: ignore[attr-defined, no-any-return]
     try:
