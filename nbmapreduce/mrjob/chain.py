@@ -4,6 +4,7 @@ import dataclasses
 import sys
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from nbmapreduce.api.dataset import declare
@@ -11,14 +12,16 @@ from nbmapreduce.api.dataset.dataset import Dataset, from_items
 from nbmapreduce.api.streaming.inputs import read_records
 from nbmapreduce.api.streaming.job import job_variables, shuffled
 from nbmapreduce.api.streaming.properties import Properties, java_class
+from nbmapreduce.compiler import Analysis
 from nbmapreduce.core.errors import UsageError
-from nbmapreduce.formats.files.paths import Paths
+from nbmapreduce.formats.files.paths import InputFile, Paths
 from nbmapreduce.mrjob import protocol, tasks
 from nbmapreduce.mrjob.step import MRStep
-from nbmapreduce.plan.operators import CombinedReduce, MapPartitions
+from nbmapreduce.plan.operators import MapPartitions
 from nbmapreduce.plan.steps import Kind, Step
 from nbmapreduce.runtime.commands.job_files import JobFiles, named_path
 from nbmapreduce.runtime.commands.streaming import KeySplit
+from nbmapreduce.runtime.merging.ways import EncodedReduce
 
 # With these, the lines that share a first field are exactly those that share a key.
 _KEYED = (protocol.JSONProtocol, protocol.ReprProtocol, protocol.TextProtocol)
@@ -54,9 +57,13 @@ class Chain:
 
     def input(self, paths: Sequence[str]) -> Dataset[Any]:
         """The files' lines, or for a `mapper_raw` their paths."""
+        found = [Paths.declare(path).files() for path in paths]
         if not self._steps[0]["mapper_raw"]:
-            return read_records("mrjob", paths, self._properties(self._steps[0]))
-        files = Paths.declare(paths).files()
+            given = self._properties(self._steps[0])
+            runs = _sorted_runs(paths, found)
+            first, *others = (read_records("mrjob", run, given, any_cr=False) for run in runs)
+            return first.union(*others) if others else first
+        files = [file for of_path in found for file in of_path]
         if not all(file.is_local for file in files):
             raise UsageError("mapper_raw opens local files. Download the input first.")
         return from_items([file.location for file in files], partitions=len(files))
@@ -90,16 +97,18 @@ class Chain:
                 f"Step {number + 1} has a {roles[-1]}, but its jobconf has 0 reducers."
             )
         read = roles and self._job.pick_protocols(number, roles[0])[0]
-        by_group = split == KeySplit() and type(getattr(read, "__self__", None)) in _KEYED
-        combined = None
-        if by_group and len(roles) == 2 and not (step["combiner_init"] or step["combiner_final"]):
+        reader = type(getattr(read, "__self__", None))
+        by_group = split == KeySplit() and reader in _KEYED
+        plain = len(roles) == 2 and not (step["combiner_init"] or step["combiner_final"])
+        combiner = tried = None
+        if by_group and plain and reader is protocol.JSONProtocol:
             # Any other combiner gets a shuffle of its own, as if the job had one map task.
             label, roles = _label(step, "combiner"), ["reducer"]
             combiner = declare.step("pair_mapper", tasks.Combiner(setup).combine, label=label)
-            combined = CombinedReduce(combiner, _reducer(setup, step, "reducer"), None)
+            tried = _tried(setup, step)
         for role in roles:
             pairs = lines._map_stream("", partial(tasks.split_lines, split), grows=False)
-            groups = shuffled(pairs, reducers, routing, order, combined)
+            groups = shuffled(pairs, reducers, routing, order, combiner, tried)
             if by_group:
                 lines = groups._apply(_reducer(setup, step, role))
             else:
@@ -114,13 +123,34 @@ class Chain:
         return Properties({name: _text(v) for name, v in given.items() if v is not None})
 
 
+def _sorted_runs(paths: Sequence[str], found: list[list[InputFile]]) -> list[list[str]]:
+    """A source reads its files once each and sorted, but mrjob reads them as they are named."""
+    runs = [[paths[0]]]
+    for path, (before, files) in zip(paths[1:], pairwise(found), strict=True):
+        if files[0].location <= before[-1].location:
+            runs.append([])
+        runs[-1].append(path)
+    return runs
+
+
 def _task(kind: Kind, make: Any, label: str) -> Step:
     """A step whose function each task makes for itself."""
-    return dataclasses.replace(declare.step(kind, make, label=label), task_class=True)
+    analysis = Analysis("fused", "It is part of an MRJob, whose records are its protocols' lines.")
+    return Step(kind, label, declare.shipped(make, label), analysis, task_class=True)
 
 
 def _reducer(setup: tasks.Setup, step: MRStep, role: str) -> Step:
     return _task("pair_mapper", partial(tasks.Reducer, setup, role), _label(step, role))
+
+
+def _tried(setup: tasks.Setup, step: MRStep) -> EncodedReduce:
+    combine = tasks.Combiner(setup).combine_decoded
+    return EncodedReduce(
+        declare.step("pair_mapper", combine, label=_label(step, "combiner")),
+        _task("pair_mapper", partial(tasks.TriedReducer, setup), _label(step, "reducer")),
+        None,
+        declare.step("pair_mapper", tasks.decoded, label="JSONProtocol"),
+    )
 
 
 def _label(step: MRStep, role: str) -> str:

@@ -37,12 +37,12 @@ class MRJob:
     HADOOP_INPUT_FORMAT: str | None = None
     HADOOP_OUTPUT_FORMAT: str | None = None
     SORT_VALUES: bool | None = None
+    _task_options: Mapping[str, Any] = {}  # in a task: its step, and the names of its files
 
     def __init__(self, args: Sequence[str] | None = None) -> None:
         self._cl_args = sys.argv[1:] if args is None else list(map(os.fspath, args))
         self._file_arg_dests: list[str] = []
         self._streams: dict[str, BinaryIO] = {}
-        self._step_number = 0  # a task sets it
         parser = argparse.ArgumentParser if args is None else _Parser
         self.arg_parser = parser(usage="%(prog)s [options] [input files]")
         self.configure_args()
@@ -55,6 +55,7 @@ class MRJob:
 
     def load_args(self, args: Sequence[str]) -> None:
         self.options = self.arg_parser.parse_intermixed_args(args)
+        vars(self.options).update({"step_num": 0, **self._task_options})
 
     def add_passthru_arg(self, *names: str, **options: Any) -> None:
         self.arg_parser.add_argument(*names, **options)
@@ -144,7 +145,7 @@ class MRJob:
             raise TypeError(f"amount must be an integer, not {amount!r}")
         names = [str(name).replace(",", ";") for name in (group, counter)]
         if self.is_task():  # a test may call a mapper by itself
-            increment(f"step {self._step_number + 1}, {names[0]}, {names[1]}", amount)
+            increment(f"step {self.options.step_num + 1}, {names[0]}, {names[1]}", amount)
 
     def set_status(self, msg: object) -> None:
         print(f"status: {msg}", file=sys.stderr)

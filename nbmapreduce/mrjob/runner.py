@@ -28,6 +28,8 @@ def add_runner_arguments(parser: argparse.ArgumentParser) -> None:
     add("-q", "--quiet", action="store_true", help="do not print the counters")
     add("-v", "--verbose", action="store_true", help="has no effect")
     add("--no-conf", action="store_true", help="has no effect: mrjob.conf is never read")
+    add("--num-cores", type=int, help="has no effect")
+    add("--bootstrap-mrjob", action=argparse.BooleanOptionalAction, help="has no effect")
     for *flags, name, purpose in [
         ("-D", "--jobconf", "jobconf", "a Hadoop property, as NAME=VALUE"),
         ("--cmdenv", "cmdenv", "an environment variable, as NAME=VALUE"),

@@ -17,6 +17,7 @@ from nbmapreduce.core.brief import brief
 from nbmapreduce.core.context import task
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.mrjob.protocol import JSONProtocol, Pair
+from nbmapreduce.mrjob.shared_state import leave_nothing_shared
 from nbmapreduce.records.batch import FEW, Batch, Pairs, Rows
 from nbmapreduce.runtime.commands.job_files import JobFiles
 from nbmapreduce.runtime.commands.streaming import KeySplit
@@ -49,9 +50,9 @@ class Setup:
             os.chdir(folder)
 
     def job(self) -> Any:
-        job = self.job_class(list(self.args))
-        vars(job.options).update(self.file_options)
-        job._step_number = self.step
+        job = self.job_class.__new__(self.job_class)
+        job._task_options = {**self.file_options, "step_num": self.step}  # `__init__` may read them
+        job.__init__(list(self.args))
         return job
 
 
@@ -60,7 +61,7 @@ class _Role:
 
     def __init__(self, setup: Setup, role: str) -> None:
         job = setup.job()
-        self.step, self._role = job.steps()[setup.step], role
+        self._job, self.step, self._role = job, job.steps()[setup.step], role
         self.function = self.step[role] or (_same_pair if role == "mapper" else _each_value)
         self.read, self._write = job.pick_protocols(setup.step, role)
         self._reads_json = type(getattr(self.read, "__self__", None)) is JSONProtocol
@@ -78,6 +79,10 @@ class _Role:
         """What the `_init` or the `_final` method gives."""
         if method := self.step[self._role + part]:
             yield from self.lines(method())
+
+    def final_lines(self) -> Iterator[bytes]:
+        yield from self.lines_of("_final")
+        leave_nothing_shared(self._job, self._role)
 
     def pairs(self, lines: Iterator[bytes]) -> Iterator[Pair]:
         if not self._reads_json:
@@ -133,6 +138,7 @@ class Mapper:
         if self._role is None and not self._path:  # it had no input
             yield from self._start("")
         yield from self._finish()
+        leave_nothing_shared(self._setup.job(), "mapper")
 
     def _from_next_file(self, path: str, line: Any) -> Iterator[bytes]:
         yield from self._finish()
@@ -195,6 +201,30 @@ class Combiner:
             written, tab, value = line.partition(b"\t")
             yield key if written == key else written, tab + value  # the same object is not checked
 
+    def combine_decoded(self, key: Any, values: Sequence[Any]) -> Iterator[Pair]:
+        """For the merge trial."""
+        role = self._role
+        return role.pairs(role.lines(role.function(key, iter(values))))
+
+
+def decoded(key: bytes, rests: Sequence[bytes]) -> tuple[Any, list[Any]]:
+    parsed, *values = _parsed((key, *rests))
+    return parsed, values
+
+
+class TriedReducer:
+    """For the merge trial: from a decoded group to the pairs themselves."""
+
+    def __init__(self, setup: Setup) -> None:
+        setup.enter()
+        self._role = _Role(setup, "reducer")
+
+    def __call__(self, key: Any, values: Sequence[Any]) -> Iterator[Pair]:
+        step = self._role.step
+        yield from (step["reducer_init"] or tuple)() or ()
+        yield from self._role.function(key, iter(values)) or ()
+        yield from (step["reducer_final"] or tuple)() or ()
+
 
 class Reducer:
     """For a shuffle whose groups are the job's keys."""
@@ -209,7 +239,7 @@ class Reducer:
         yield from self._role.reduced(key, rests)
 
     def close(self) -> Iterator[bytes]:
-        return chain(self._first, self._role.lines_of("_final"))
+        return chain(self._first, self._role.final_lines())
 
 
 def reduce_lines(setup: Setup, name: str, groups: Iterator[Group]) -> Iterator[bytes]:
@@ -220,7 +250,7 @@ def reduce_lines(setup: Setup, name: str, groups: Iterator[Group]) -> Iterator[b
     yield from role.lines_of("_init")
     for key, run in groupby(role.pairs(lines), itemgetter(0)):
         yield from role.lines(role.function(key, map(itemgetter(1), run)))
-    yield from role.lines_of("_final")
+    yield from role.final_lines()
 
 
 def output_parser(setup: Setup) -> Callable[[bytes], Pair]:

@@ -226,5 +226,38 @@ class WholeFiles(MRJob):
         yield name, sum(sizes)
 
 
+class FileOptionInInit(MRJob):
+    def __init__(self, args):
+        super().__init__(args)
+        with open(self.options.names) as names:
+            self.names = dict(csv.reader(names))
+
+    def configure_args(self):
+        super().configure_args()
+        self.add_file_arg("--names")
+
+    def steps(self):
+        return [MRStep(mapper=self.renamed, reducer=self.distinct)] * 2
+
+    def distinct(self, key, lines):
+        return [(key, line) for line in sorted(set(lines))]
+
+    def renamed(self, step, line):
+        yield [step, self.options.step_num], self.names.get(line, line)
+
+
+class CombinerOfFloatsAndSets(MRJob):
+    def mapper(self, _, line):
+        yield len(line) % 3, (len(line) / 7, line.split())
+
+    def combiner(self, key, values):
+        sizes, words = zip(*values, strict=True)
+        yield key, (sum(sizes), list(set().union(*words)))
+
+    def reducer(self, key, values):
+        [(_, (size, words))] = self.combiner(key, values)
+        yield key, (round(size, 3), sorted(words))
+
+
 if __name__ == "__main__":
     Counting.run()

@@ -28,7 +28,7 @@ def course(tmp_path, monkeypatch):
     words = ["the", "cat", "Cat", "café", "it's", '"a', "b\\", "a", "a!", "10", "9", "x\ty", ""]
     lines = [" ".join(rng.choices(words, k=rng.randrange(5))) for _ in range(6000)]
     Path("in/a.txt").write_text("\n".join(lines) + "\n")
-    Path("in/b.txt").write_bytes(b"the cat\r\nlatin caf\xe9\nno end")
+    Path("in/b.txt").write_bytes(b"the cat\r\nlatin caf\xe9\nlone\rCR\nno end")
     monkeypatch.syspath_prepend(tmp_path)
     yield
     for name in ("ours", "theirs"):
@@ -49,7 +49,7 @@ def outcome(module, name, args):
     [name for name, job in vars(jobs).items() if jobs.MRJob in getattr(job, "__mro__", ())[1:]],
 )
 def test_a_job_gives_what_mrjob_gives(course, cluster, name):
-    args = OPTIONS if name == "Options" else []
+    args = {"Options": OPTIONS, "FileOptionInInit": OPTIONS[2:4]}.get(name, [])
     expected = outcome("theirs", name, args)
     assert expected[0] or any(expected[2])
     assert outcome("ours", name, args) == expected
@@ -58,6 +58,12 @@ def test_a_job_gives_what_mrjob_gives(course, cluster, name):
 def test_files_and_variables_on_each_executor(course, executor):
     assert outcome("ours", "Options", OPTIONS) == outcome("theirs", "Options", OPTIONS)
     assert Path("ours.py").exists()  # the working folder is back
+
+
+def test_inputs_are_read_in_the_order_and_as_often_as_they_are_named(course, inline):
+    more = ["stop.txt", "lists", "in/b.txt"]
+    assert outcome("ours", "ThroughText", more) == outcome("theirs", "ThroughText", more)
+    assert outcome("ours", "MapOnly", more) == outcome("theirs", "MapOnly", more)
 
 
 def test_a_script_prints_what_mrjob_prints(course):

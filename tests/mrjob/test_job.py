@@ -1,4 +1,5 @@
 import io
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -93,6 +94,66 @@ def test_a_combiner_that_changes_the_answer_is_refused(inline):
 
     with pytest.raises(mr.MapReduceError, match="combiner changes the reducer's answer"):
         mr.from_items(LINES, 2).mrjob(Lengths).collect()
+
+
+def test_a_combiner_may_change_the_rounding(executor):
+    class Total(Words):
+        def mapper(self, _, line):
+            yield "total", 1 / int(line)
+
+    totals = mr.from_items(map(str, range(1, 100)), 3).mrjob(Total).to_dict()
+    assert totals == {"total": pytest.approx(sum(1 / n for n in range(1, 100)))}
+
+
+def test_each_task_starts_with_the_class_attributes_as_declared(executor):
+    class InMapper(MRJob):
+        counts, unit = Counter(), {}
+
+        def mapper_init(self):
+            self.unit["size"] = 1
+
+        def mapper(self, _, line):
+            self.counts.update(line.split())
+
+        def mapper_final(self):
+            return self.counts.items()
+
+        def reducer_init(self):
+            self.unit["size"] = 1000
+
+        def reducer(self, word, counts):
+            yield word, sum(counts) / self.unit["size"]
+
+    assert mr.from_items(LINES, 6).mrjob(InMapper).to_dict() == {"the": 6, "cat": 3, "dog": 3}
+
+
+def test_a_reducer_that_counts_on_what_a_mapper_left_is_refused(executor):
+    total = Counter()
+
+    class Shares(Words):
+        lines = 0
+
+        def mapper(self, _, line):
+            Shares.lines += 1
+            yield line, 1
+
+        def reducer(self, line, counts):
+            yield line, self.share(sum(counts))
+
+        def share(self, count):
+            return count / max(self.lines, 1)
+
+    class ThroughACell(Words):
+        def mapper(self, _, line):
+            total["lines"] += 1
+            yield line, 1
+
+        def reducer(self, line, counts):
+            yield line, total["lines"]
+
+    for job, message in [(Shares, "`lines`, and share uses"), (ThroughACell, "`total`, and red")]:
+        with pytest.raises(mr.JobError, match=f"mapper of step 1 changes {message}"):
+            mr.from_items(LINES, 2).mrjob(job).collect()
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from nbmapreduce.api.dataset.dataset import Dataset
 from nbmapreduce.closures import Closure
 from nbmapreduce.core.brief import brief
 from nbmapreduce.plan import nodes
-from nbmapreduce.runtime.merging.ways import Combining
+from nbmapreduce.runtime.merging.ways import Combining, EncodedReduce
 from nbmapreduce.runtime.reporting.failures import USER_ERRORS
 from nbmapreduce.runtime.watchdog import calls_limited_to
 
@@ -53,6 +53,9 @@ def _probes(group: nodes.Group, comparer: Comparer) -> Iterator["_Probe"]:
     if group.tried:
         ways = Combining(group.tried, _load)
         groups = Dataset(group.inputs[0]).group_by_key().top(KEYS, key=_size)
+        if isinstance(group.tried, EncodedReduce):
+            decode = _load(group.tried.decoder.function)
+            groups = [decode(key, values[:VALUES]) for key, values in groups]
         for key, values in groups:
             yield _Probe(ways, key, values[:VALUES], comparer)
 

@@ -30,9 +30,12 @@ def _without_braces(text: str) -> Iterator[str]:
         yield from _without_braces(text[: braces.start()] + choice + text[braces.end() :])
 
 
-def read_records(label: str, paths: Sequence[str], given: Properties) -> Dataset[bytes]:
+def read_records(
+    label: str, paths: Sequence[str], given: Properties, any_cr: bool = True
+) -> Dataset[bytes]:
     largest = given.number("mapreduce.input.fileinputformat.split.maxsize", SPLIT_SIZE, least=1)
     smallest = given.number("mapreduce.input.fileinputformat.split.minsize", 0, least=0)
     delimiter = given.separator("textinputformat.record.delimiter", default="")
-    reader = DelimitedRecords(delimiter) if delimiter else RawLines("utf-8", max(smallest, largest))
+    lines = RawLines("utf-8", max(smallest, largest), any_cr)
+    reader = DelimitedRecords(delimiter) if delimiter else lines
     return Dataset._from_source(FileSource(label, Paths.declare(paths), reader))

@@ -13,6 +13,7 @@ from nbmapreduce.api.streaming.inputs import input_paths, read_records
 from nbmapreduce.api.streaming.properties import Properties, java_class
 from nbmapreduce.plan import nodes
 from nbmapreduce.plan.operators import CombinedReduce
+from nbmapreduce.plan.steps import Step
 from nbmapreduce.runtime.commands.aggregate import aggregate
 from nbmapreduce.runtime.commands.job_files import JobFiles
 from nbmapreduce.runtime.commands.key_fields import KeyFields
@@ -100,11 +101,12 @@ def shuffled(
     count: int,
     routing: KeyFields | None,
     order: KeyFields | None,
-    combined: CombinedReduce | None = None,
+    combiner: Step | None = None,
+    tried: CombinedReduce | None = None,
 ) -> Dataset[Any]:
     """Each key with its values, in the partition and the order that the key's fields say."""
     route = routing.partition if routing and count > 1 else None
-    return _grouped(pairs, count, route, order and order.rank, combined)
+    return _grouped(pairs, count, route, order and order.rank, combiner, tried)
 
 
 def _shuffled_as_numbered(pairs: Dataset[Any], count: int, order: KeyFields | None) -> Dataset[Any]:
@@ -115,12 +117,17 @@ def _shuffled_as_numbered(pairs: Dataset[Any], count: int, order: KeyFields | No
 
 
 def _grouped(
-    pairs: Dataset[Any], count: int, route: Any, rank: Any, combined: CombinedReduce | None = None
+    pairs: Dataset[Any],
+    count: int,
+    route: Any,
+    rank: Any,
+    combiner: Step | None = None,
+    tried: CombinedReduce | None = None,
 ) -> Dataset[Any]:
     key_order = declare.step("map", rank, label="comparator") if rank else None
-    combiner, routing = combined.combiner if combined else None, declare.partitioner_step(route)
+    routing = declare.partitioner_step(route)
     return pairs._derive(
-        nodes.Group((pairs._node,), count, "sort", combiner, routing, key_order, tried=combined)
+        nodes.Group((pairs._node,), count, "sort", combiner, routing, key_order, tried=tried)
     )
 
 

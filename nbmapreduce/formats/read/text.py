@@ -68,9 +68,10 @@ class Text(Reader):
 
 @dataclasses.dataclass(frozen=True)
 class RawLines(Text):
-    """Lines as bytes, ended by LF, CRLF or CR as in Hadoop. Smaller files are not cut."""
+    """Lines as bytes, ended by LF or CRLF. Files smaller than `split_size` are not cut."""
 
     split_size: int
+    any_cr: bool = True  # a lone CR ends a line too, as in Hadoop
 
     def plan(
         self, files: Sequence[InputFile], cutter: Cutter, driver: JobServices
@@ -78,7 +79,7 @@ class RawLines(Text):
         return super().plan(files, Cutter(cutter.total, self.split_size), driver)
 
     def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
-        for data, position in line_blocks(pieces, self.encoding, reading, any_cr=True):
+        for data, position in line_blocks(pieces, self.encoding, reading, self.any_cr):
             yield raw_lines(data).at(LineOrigin(position.path, position))
 
 

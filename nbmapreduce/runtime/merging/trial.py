@@ -16,7 +16,7 @@ from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.plan.merges import Entries, KnownMerge, merges_within
 from nbmapreduce.plan.operators import CombinedReduce, Fold
-from nbmapreduce.records.batch import Batch, Pairs
+from nbmapreduce.records.batch import Batch, Pairs, Rows
 from nbmapreduce.records.grouping import Grouping
 from nbmapreduce.runtime.agreement import Agreement, equal, shown
 from nbmapreduce.runtime.merging.samples import (
@@ -26,7 +26,7 @@ from nbmapreduce.runtime.merging.samples import (
     samples_of,
     some_of,
 )
-from nbmapreduce.runtime.merging.ways import Aggregating, Combining, Merging, Ways
+from nbmapreduce.runtime.merging.ways import Aggregating, Combining, EncodedReduce, Merging, Ways
 from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed
 from nbmapreduce.runtime.workspace import Workspace
 
@@ -70,7 +70,12 @@ class Trial:
         fewest = 1 if self._map_side and not only_merges else 2
         thorough = self._map_side and workspace.spec.index == 0
         limits = (FIRST_TASK_GROUPS, FIRST_TASK_VALUE_BYTES) if thorough else (GROUPS, VALUE_BYTES)
-        samples = samples_of(largest_groups(groups, values, fewest), *limits)
+        largest = largest_groups(groups, values, fewest)
+        if isinstance(how, EncodedReduce):
+            decode = self._load(how.decoder.function)
+            decoded = (decode(key, members.rows()) for key, members in largest)
+            largest = ((key, Rows(members)) for key, members in decoded)
+        samples = samples_of(largest, *limits)
         if not samples:
             return
         # In a scope of its own, what the functions do to their captured values is thrown away.
@@ -83,10 +88,11 @@ class Trial:
             if found:
                 raise self._refusal(how, ways, found)
 
-    def _ways(self, how: Fold | CombinedReduce) -> Ways:
-        def load(closure: Any) -> Any:
-            return closure.load(self._workspace.host.blob)
+    def _load(self, closure: Any) -> Any:
+        return closure.load(self._workspace.host.blob)
 
+    def _ways(self, how: Fold | CombinedReduce) -> Ways:
+        load = self._load
         if isinstance(how, CombinedReduce):
             return Combining(how, load)
         return Aggregating(how, load) if how.step and self._map_side else Merging(how, load)

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from nbmapreduce.closures import Closure
 from nbmapreduce.plan.operators import CombinedReduce, Fold
+from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.copies.copying import copied
 from nbmapreduce.records.order import order_key
 from nbmapreduce.runtime.steps import contracts
@@ -15,6 +16,12 @@ from nbmapreduce.runtime.steps import contracts
 MOST_RECORDS = 10_000  # that are taken from one call of a combiner or reducer
 
 Load = Callable[[Closure | None], Any]
+
+
+class EncodedReduce(CombinedReduce, frozen=True):
+    """Its groups are shuffled encoded, and tried decoded: text would hide what is only rounding."""
+
+    decoder: Step  # from a key and its values to those that the combiner and the reducer take
 
 
 class Ways(Protocol):
