@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
+from nbmapreduce.closures.digests import is_users_cache
 from nbmapreduce.closures.scope import current_scope
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.introspect.bytecode import facts_of
@@ -21,7 +22,8 @@ def leave_nothing_shared(job: Any, role: str) -> None:
         return
     for loaded in scope.loaded:
         for namespace in scope.namespaces_of(loaded):
-            if names := namespace.changed(thorough=loaded.is_due()):
+            values, names = namespace.read(), namespace.changed(thorough=loaded.is_due())
+            if names := [name for name in names if not is_users_cache(values.get(name))]:
                 changed.update(names)
                 scope.discard(loaded)
     if changed:

@@ -216,7 +216,6 @@ class TriedReducer:
     """For the merge trial: from a decoded group to the pairs themselves."""
 
     def __init__(self, setup: Setup) -> None:
-        setup.enter()
         self._role = _Role(setup, "reducer")
 
     def __call__(self, key: Any, values: Sequence[Any]) -> Iterator[Pair]:

@@ -1,3 +1,4 @@
+import functools
 import io
 from collections import Counter
 from pathlib import Path
@@ -125,6 +126,19 @@ def test_each_task_starts_with_the_class_attributes_as_declared(executor):
             yield word, sum(counts) / self.unit["size"]
 
     assert mr.from_items(LINES, 6).mrjob(InMapper).to_dict() == {"the": 6, "cat": 3, "dog": 3}
+
+
+def test_a_mapper_and_a_reducer_may_share_a_cached_function(inline):
+    size = functools.cache(lambda word: len(word))
+
+    class Sizes(MRJob):
+        def mapper(self, _, line):
+            yield line, size(line)
+
+        def reducer(self, line, sizes):
+            yield size(line), sum(sizes)
+
+    assert mr.from_items(["ab", "ab"]).mrjob(Sizes).collect() == [(2, 4)]
 
 
 def test_a_reducer_that_counts_on_what_a_mapper_left_is_refused(executor):
