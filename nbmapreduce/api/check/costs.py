@@ -2,24 +2,33 @@
 
 import dataclasses
 from itertools import zip_longest
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from nbmapreduce.api.check.runs import Run
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
+from nbmapreduce.plan import operators as op
+from nbmapreduce.views.summary import StageSummary
 from nbmapreduce.views.text import plural
+
+_BROADCAST_ADVICE = (
+    "A product, or a join with a small side, copies that whole side to every task. "
+    "Choose keys that bring together only the records that need to meet."
+)
 
 
 class Costs(NamedTuple):
     records: int  # of the input
     rounds: int  # the longest chain of shuffles
-    shuffled: int  # records, over all shuffles
-    load: int  # the most records that a shuffle brings to one task
+    shuffled: int  # records, over all shuffles and broadcasts
+    load: int  # the most records that a shuffle or a broadcast brings to one task
     merged: int  # records that combining saved
+    broadcast: int  # those of `shuffled` that are copies of a join's small side
 
     def __str__(self) -> str:
         if not self.rounds:
-            return "It needs no shuffle."
+            copies = f", but broadcasts {plural(self.broadcast, 'record')}" * bool(self.broadcast)
+            return f"It needs no shuffle{copies}."
         return (
             f"It takes {plural(self.rounds, 'round')}, and shuffles "
             f"{plural(self.shuffled, 'record')} for an input of {self.records:,}."
@@ -29,16 +38,27 @@ class Costs(NamedTuple):
 def costs_of(run: Run) -> Costs:
     stages = {stage.id: stage for stage in run.stages}
     rounds: dict[str, int] = {}
-    load = 0
+    load = broadcast = 0
     for stage in run.stages:  # each comes after its inputs
         before = (rounds.get(link.source, 0) + link.shuffles for link in stage.links)
         rounds[stage.id] = max(before, default=0)
         senders = [stages[k.source] for k in stage.links if k.shuffles and k.source in stages]
         parts = zip_longest(*(sender.part_records for sender in senders), fillvalue=0)
         load = max([load, *map(sum, parts)])
-    shuffled = sum(sum(stage.part_records) for stage in run.stages)
+        for link in stage.links:
+            if link.part == op.DATA and _holds_records(side := stages.get(link.source)):
+                broadcast += side.records_out * len(link.readers)
+                load = max(load, side.records_out)
+    shuffled = broadcast + sum(sum(stage.part_records) for stage in run.stages)
     merged = sum(s.records_before_combine - s.records_after_combine for s in run.stages)
-    return Costs(len(run.records), max(rounds.values(), default=0), shuffled, load, merged)
+    return Costs(
+        len(run.records), max(rounds.values(), default=0), shuffled, load, merged, broadcast
+    )
+
+
+def _holds_records(stage: StageSummary | None) -> TypeGuard[StageSummary]:
+    """Unlike a stage that makes a sort's bounds, or each partition's first index, from notes."""
+    return stage is not None and all(link.part != op.NOTES for link in stage.links)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +95,9 @@ class Limits:
             return (
                 f"one reduce task gets {plural(costs.load, 'record')} {of_input} "
                 f"{self.max_load:g} for each input record.",
-                "The other tasks would wait for that one. "
+                _BROADCAST_ADVICE
+                if costs.broadcast
+                else "The other tasks would wait for that one. "
                 + (
                     "Have the partitioner give each task about the same share."
                     if any(group.partitioner for group in run.groups)
@@ -86,6 +108,8 @@ class Limits:
 
 
 def _ways_to_shuffle_less(run: Run, costs: Costs, limit: float) -> str:
+    if costs.broadcast:
+        return _BROADCAST_ADVICE
     if costs.merged:
         return f"Combining saves {plural(costs.merged, 'record')} already, so yield fewer pairs."
     if any(group.tried for group in run.groups):

@@ -81,6 +81,19 @@ def test_too_much_shuffling_fails(inline):
     assert "shuffles 40 records for an input of 40" in message(counted, max_shuffled=0.99)
 
 
+@pytest.mark.parametrize("limit", [{"max_shuffled": 0.99}, {"max_load": 0.9}])
+def test_a_broadcast_counts_as_communication(inline, limit):
+    def all_pairs(data):
+        return counted(data.union(data.product(data).flat_map(lambda pair: [])), combiner=add)
+
+    assert "copies that whole side" in message(all_pairs, **limit)
+
+
+def test_a_sorts_bounds_are_no_broadcast(inline):
+    passed = mr.check(lambda data: data.sort(), numbers, sorted, max_shuffled=1)
+    assert repr(passed).endswith("shuffles 40 records for an input of 40.")
+
+
 def test_rounds_are_shuffles_in_a_row(inline):
     def side_by_side(data):
         return counted(data.filter(lambda n: n % 3)).union(
