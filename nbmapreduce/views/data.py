@@ -52,7 +52,7 @@ class Head(View, list[T]):
         return "\n".join(filter(None, [_wrapped(table.columns, table.rows), table.note]))
 
     def html(self) -> str:
-        return self._table().html()
+        return render("head.html", table=self._table())
 
     def _table(self) -> Table:
         rows = [as_fields(record) for record in self[:SHOWN_ROWS]]
@@ -60,7 +60,9 @@ class Head(View, list[T]):
         names = every[:SHOWN_COLUMNS]
         width = max(TABLE_WIDTH // max(len(names), 2), CELL_WIDTH)
         cells = [[_cell(row[n], width) if n in row else "" for n in names] for row in rows]
-        note = f"The first {plural(len(self), 'record')}" if self else "No records"
+        note = {0: "No records", 1: "The first record"}.get(
+            len(self), f"The first {len(self):,} records"
+        )
         if len(rows) < len(self):
             note += f", of which {len(rows)} are shown"
         if len(names) < len(every):

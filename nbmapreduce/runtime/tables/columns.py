@@ -63,24 +63,51 @@ def all_names(some: tuple[Any, ...], more: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(some + more))
 
 
+class _Naming:
+    """Names the right side's columns, each the same way in every row."""
+
+    def __init__(self, on: Sequence[str]) -> None:
+        self.on = on
+        self.left_columns: Container[Any] = ()  # of all the left rows, where the join lists them
+        self._given: dict[Any, Any] = {}
+
+    def beside(self, left: dict[Any, Any], right: dict[Any, Any]) -> dict[Any, Any]:
+        row = dict(left)
+        for name, value in right.items():
+            if name in self.on:
+                continue
+            free = name
+            while free in row or free in self.left_columns or (free != name and free in right):
+                free = f"{free}{CLASH_SUFFIX}"
+            if (given := self._given.setdefault(name, free)) != free:
+                raise UsageError(
+                    f"The other side's {name!r} would be {given!r} in some joined rows and "
+                    f"{free!r} in others, since the rows differ in their keys. Rename it first, "
+                    "or give all rows the same keys."
+                )
+            row[free] = value
+        return row
+
+
 def merged(on: Sequence[str], outer: bool, batches: Iterable[Batch]) -> Iterator[Batch]:
     """One dict of each `(left row, right row)`.
 
     In an `outer` join each comes paired with the result of `names_in`, since a row that has no
     partner gets None in all of the other side's columns.
     """
+    naming = _Naming(on)
     for batch in filter(len, batches):
         known = []
         if outer:
             batch, names = halves(batch)
             known = names.slice(0, 1).rows()[0]
         blanks = [{name: None for side, name in known if side == own} for own in (LEFT, RIGHT)]
-        sides = halves(batch)
-        yield _merged_columns(on, sides, blanks) or _merged_rows(on, sides, blanks)
+        sides, naming.left_columns = halves(batch), blanks[LEFT]
+        yield _merged_columns(naming, sides, blanks) or _merged_rows(naming, sides, blanks)
 
 
 def _merged_columns(
-    on: Sequence[str], sides: Sequence[Batch], blanks: list[dict[Any, None]]
+    naming: _Naming, sides: Sequence[Batch], blanks: list[dict[Any, None]]
 ) -> Batch | None:
     """The fast path of `_merged_rows`, where both sides are in Arrow with all their columns."""
     import pyarrow.compute as pc
@@ -92,33 +119,22 @@ def _merged_columns(
             return None
         tables.append(dict(zip(array.type.names, array.flatten(), strict=True)))
     left, right = tables
-    for name in on if blanks[LEFT] else ():
+    for name in naming.on if blanks[LEFT] else ():
         if left[name].type != right[name].type or pa.types.is_nested(left[name].type):
             return None
         left[name] = pc.coalesce(left[name], right[name])
-    return dict_batch(_beside(left, right, on), len(sides[LEFT]))
+    return dict_batch(naming.beside(left, right), len(sides[LEFT]))
 
 
-def _merged_rows(on: Sequence[str], sides: Sequence[Batch], blanks: list[dict[Any, None]]) -> Batch:
+def _merged_rows(naming: _Naming, sides: Sequence[Batch], blanks: list[dict[Any, None]]) -> Batch:
     rows = []
     for left, right in zip(sides[LEFT].rows(), sides[RIGHT].rows(), strict=True):
         if left is None:
-            left = blanks[LEFT] | {name: right[name] for name in on}
+            left = blanks[LEFT] | {name: right[name] for name in naming.on}
         rows.append(
-            _beside(_checked(left), blanks[RIGHT] if right is None else _checked(right), on)
+            naming.beside(_checked(left), blanks[RIGHT] if right is None else _checked(right))
         )
     return Rows(rows)
-
-
-def _beside(left: dict[Any, Any], right: dict[Any, Any], on: Container[str]) -> dict[Any, Any]:
-    row = dict(left)
-    for name, value in right.items():
-        if name not in on:
-            free = name
-            while free in row or (free != name and free in right):
-                free = f"{free}{CLASH_SUFFIX}"
-            row[free] = value
-    return row
 
 
 def _struct(rows: Batch) -> pa.Array | None:

@@ -96,6 +96,16 @@ def test_join_on_is_pandas_merge(table, how):
     assert Counter(tuple(r.items()) for r in joined) == Counter(tuple(r.items()) for r in wanted)
 
 
+def test_a_clashing_column_has_one_name_though_some_left_rows_lack_it(inline):
+    left, right = [{"k": 1, "v": 1}, {"k": 2}], mr.from_items([{"k": k, "v": -k} for k in (1, 2)])
+    for how in ("right", "outer"):
+        joined = mr.from_items(left, 2).join(right, how, on="k").sort("k").collect()
+        assert joined == [{"k": 1, "v": 1, "v_right": -1}, {"k": 2, "v_right": -2}]
+    for how in ("inner", "left"):
+        with pytest.raises(mr.MapReduceError, match="differ in their keys"):
+            mr.from_items(left, 1).join(right, how, 1, on="k").collect()
+
+
 def test_describe_and_histogram_are_pandas_and_numpys(table):
     rows, data = table
     found = data.describe()
@@ -207,6 +217,7 @@ def test_views_keep_text_as_text(inline):
         assert "<script>" not in view.html() and "<b><b>" not in view.html()
         assert "\x1b" not in repr(view)
     assert "&lt;script&gt;" in data.head().html()
+    assert 'white-space:pre">&#39;a  b' in mr.from_items(["a  b"]).head().html()
 
 
 @pytest.mark.parametrize(
@@ -217,6 +228,7 @@ def test_views_keep_text_as_text(inline):
         (lambda data: data.value_counts, "most_common"),
         (lambda data: data.show, "head"),
         (lambda data: data.compute, "collect"),
+        (lambda data: data.subtract, "anti"),
         (lambda data: data.colect, "Did you mean collect"),
         (lambda data: data.histogram("a"), "key='a'"),
         (lambda data: data.histogram(), "takes numbers"),
