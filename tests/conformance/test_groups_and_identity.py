@@ -370,3 +370,12 @@ def test_instances_may_be_edited_and_be_told_apart_where_that_is_right():
     assert records.map(lambda node: (str(node), origin.number)).count() == N
     groups = records.key_by(lambda node: node.number % 2).group_by_key()
     assert groups.values().map(lambda group: len(set(group))).sum() == N
+
+
+def test_a_refusal_keeps_its_reason_in_a_merge():
+    nodes = [Node(n) for n in range(10)]
+    chosen = set(nodes[:2])
+    pairs = mr.from_items([(0, (node, 1)) for node in nodes] * 60, 2)
+    counted = pairs.reduce_by_key(lambda a, b: (a[0], a[1] + b[1] * (b[0] in chosen)))
+    message = refusal(counted.collect)
+    assert "compares by identity" in message and "StepFailed" not in message

@@ -36,6 +36,8 @@ class StepFailed(Exception):
         ]
         if where:
             self.context.append(f"From {where}")
+        if isinstance(error, StepFailed):  # such as a refusal, raised around the function's call
+            self.error, self.giver, self.context = error.error, error.giver, error.context
 
 
 def set_up(task_class: Any, label: str) -> Any:
