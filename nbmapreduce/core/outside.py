@@ -19,6 +19,7 @@ from typing import Any
 import xxhash
 
 from nbmapreduce.core.seams.tasks import Outside, Report
+from nbmapreduce.core.wrappers import Wrappers
 
 ABSENT = "absent"
 MOST_FILES = 50_000  # of one task's report
@@ -40,10 +41,15 @@ _EVENTS = _FILE_EVENTS | _PROCESS_EVENTS | _SOCKET_EVENTS
 
 
 def stamp(path: str) -> str:
-    """Text that changes when a file does, or a folder's list of names."""
+    """Text that changes when a file does, or a folder's list of names.
+
+    With a separator at the end of the path, it tells only whether the folder exists.
+    """
     try:
         status = os.stat(path)
         if stat.S_ISDIR(status.st_mode):
+            if path.endswith(os.sep):
+                return "folder"
             names = "\0".join(sorted(os.listdir(path)))
             return "folder " + xxhash.xxh3_64_hexdigest(os.fsencode(names))
     except (OSError, ValueError):
@@ -92,9 +98,11 @@ class Watch:
     def looked_at(self, name: Any) -> None:
         """Whether a file exists, or its size, can decide an answer too."""
         path = os.path.abspath(os.fsdecode(name))
-        if path in self.looked or path.startswith((self.scratch, *_DEVICES)) or os.path.isdir(path):
+        if path in self.looked or path.startswith((self.scratch, *_DEVICES)):
             return
-        self.looked[path] = stamp(path)
+        if os.path.isdir(path):
+            path = os.path.join(path, "")
+        self.looked.setdefault(path, stamp(path))
         self._note_folder(name)
 
     def _note_folder(self, name: Any) -> None:
@@ -253,59 +261,63 @@ def _variable_read(name: str) -> None:
                 watch.variables[name] = by_name
 
 
-def _noting(status_of: Any) -> Any:
-    """`os.stat` has no audit event, and is behind `exists`, `getsize` and their kin."""
+def _noting_status(status_of: Any) -> Any:
+    """`os.stat` and its kin are behind `exists`, `isdir`, `getsize` and the like."""
 
-    @functools.wraps(status_of, assigned=("__name__", "__qualname__", "__doc__"))
-    def noting(path: Any, **options: Any) -> Any:
+    def noting(path: Any, *arguments: Any, **options: Any) -> Any:
         if _active and _is_for_user(sys._getframe().f_back) and options.get("dir_fd") is None:
             for watch in _listening():
                 with suppress(OSError, TypeError, ValueError):  # such as a descriptor
                     watch.looked_at(path)
-        return status_of(path, **options)
+        return status_of(path, *arguments, **options)
 
-    noting.__module__ = "os"  # where pickles must find it
-    for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-        able.update([noting] if status_of in able else [])
     return noting
 
 
-@functools.cache
-def _install() -> None:
-    sys.addaudithook(_audit)  # it cannot be removed, so only processes that run tasks have it
-    members: dict[str, Any] = vars(os.environ)
-    encode = members["encodekey"]
+def _noting_variable(encode: Any) -> Any:
+    """Every look-up in `os.environ` encodes the name."""
 
     def encode_and_note(name: str) -> Any:
-        """Every look-up in `os.environ` encodes the name. There is no audit event for it."""
         encoded = encode(name)
         if _active:
             _variable_read(name)
         return encoded
 
-    members["encodekey"] = encode_and_note
-    os.stat = _noting(os.stat)
-    start = threading.Thread.start
+    return encode_and_note
 
-    @functools.wraps(start)
+
+def _noting_starter(start: Any) -> Any:
     def note_and_start(thread: threading.Thread) -> None:
-        """Python 3.11 has no audit event for this either."""
         starter = _current.get() or _starters.get(threading.current_thread())
         if starter and _is_for_user(sys._getframe().f_back):
             _starters[thread] = starter
         start(thread)
 
-    threading.Thread.start = note_and_start  # type: ignore[method-assign, assignment]
+    return note_and_start
+
+
+# These calls raise no audit event.
+_wrapped = Wrappers(
+    *((os, name, _noting_status) for name in ("stat", "lstat", "access")),
+    (os.environ, "encodekey", _noting_variable),
+    (threading.Thread, "start", _noting_starter),
+)
+
+
+@functools.cache
+def _add_hook() -> None:
+    sys.addaudithook(_audit)  # it cannot be removed, so only processes that run tasks have it
 
 
 @contextmanager
 def watched(scratch: str, report: Report, task: Any) -> Iterator[None]:
     """Surrounds one task, whose spill files are under `scratch`. It fills in `report.outside`."""
-    _install()
+    _add_hook()
     token = _current.set(watch := Watch(scratch, task))
     _active.append(watch)
     try:
-        yield
+        with _wrapped.in_place():
+            yield
     finally:
         _active.remove(watch)
         _current.reset(token)
