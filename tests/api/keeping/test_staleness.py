@@ -2,6 +2,7 @@
 
 import decimal
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -202,3 +203,64 @@ def test_a_readers_options_and_guessed_types_count(inline, tmp_path):
     check()
     (folder / "b.csv").write_text("x\nword\n")
     check()
+
+
+def first_value(path):
+    return pq.read_table(path)["x"][0].as_py()
+
+
+def in_query(n):
+    import duckdb
+
+    return duckdb.sql("SELECT x FROM '*.parquet'").fetchall()[0][0]
+
+
+def beside_a_file_of_pythons(n):
+    return first_value(f"tables/{n}.parquet") + len(Path("tables/notes.txt").read_text())
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("1.parquet", lambda n: first_value(f"{n}.parquet")),
+        ("01_x.parquet", lambda n: first_value("%02d_x.parquet" % n)),  # noqa: UP031
+        ("1.parquet", lambda n: first_value(".".join([str(n), "parquet"]))),
+        ("1/1.parquet", lambda n: first_value(os.path.join(str(n), f"{n}.parquet"))),
+        ("shard1", lambda n: first_value(f"shard{n}")),
+        ("1", lambda n: first_value(str(n))),
+        ("1.parquet", in_query),
+        ("tables/1.parquet", beside_a_file_of_pythons),
+    ],
+)
+def test_a_name_that_is_put_together_counts(inline, tmp_path, monkeypatch, name, read):
+    (working := tmp_path / "working").mkdir()
+    monkeypatch.chdir(working)
+    for path in map(Path, [name, "tables/notes.txt"]):
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    for value, is_reused in (1, False), (1, True), (22, False):
+        if is_reused:
+            Path("lesson.ipynb").write_text("saved")
+            Path("results.csv").write_text("saved")
+        else:
+            pq.write_table(pa.table({"x": [value]}), name)
+        assert mr.from_items([1]).map(read).checkpoint("read").collect() == [value]
+        assert bool(mr.last_job().summary.reused) == is_reused
+
+
+@pytest.mark.parametrize(
+    "exists", [os.path.isdir, os.path.lexists, lambda path: os.access(path, os.R_OK)]
+)
+def test_whether_a_folder_exists_counts(inline, tmp_path, exists):
+    folder = tmp_path / "flag"
+
+    def run():
+        return mr.from_items([0]).map(lambda n: exists(folder)).checkpoint("flag").collect()
+
+    assert run() == [False]
+    folder.mkdir()
+    assert run() == [True]
+    (folder / "file").touch()
+    assert run() == [True] and mr.last_job().summary.reused
+    shutil.rmtree(folder)
+    assert run() == [False]

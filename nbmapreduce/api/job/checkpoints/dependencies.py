@@ -60,6 +60,11 @@ class Contents:
         return digest
 
 
+def _sealed_files(files: Iterable[str]) -> str:
+    stamps = [(path, stamp(path)) for path in islice(files, MOST_FILES)]
+    return sealed(stamps) if len(stamps) < MOST_FILES else new_id()
+
+
 def printable(path: str | bytes) -> str:
     """JSON can hold this, whatever bytes the path has."""
     return os.fsencode(path).decode("latin-1")
@@ -72,6 +77,7 @@ class Dependencies:
         """`ignored` are the plan's inputs and the store, which count as part of no folder."""
         self._functions, self._contents, self._ignored = functions, contents, ignored
         self._folders: set[str] = set()  # named, and with nothing in them that Python has used
+        self._families: dict[str, tuple[str, str]] = {}  # likewise, with folder and extension
         self._seen: set[tuple[bytes, str]] = set()
         self._variables = process.own_environment()
         self._assigned = {
@@ -85,9 +91,11 @@ class Dependencies:
             case "file" | "named":
                 return self._contents.of(os.fsdecode(which.encode("latin-1")))
             case "folder":
-                files = named.files_under(os.fsdecode(which.encode("latin-1")), self._ignored)
-                stamps = [(path, stamp(path)) for path in islice(files, MOST_FILES)]
-                return sealed(stamps) if len(stamps) < MOST_FILES else new_id()
+                folder = os.fsdecode(which.encode("latin-1"))
+                return _sealed_files(named.files_under(folder, self._ignored))
+            case "family":
+                extension, _, folder = os.fsdecode(which.encode("latin-1")).partition(" ")
+                return _sealed_files(named.family(folder, extension, self._ignored))
             case "working":
                 return sealed(os.getcwd())
             case "variable":
@@ -121,8 +129,18 @@ class Dependencies:
         self._add(f"named {printable(os.path.abspath(path))}" for path in files)
         self._folders = {printable(os.path.abspath(path)) for path in folders}
         self._add(f"folder {folder}" for folder in self._folders)
-        for name in list(self.found):
-            self._explain(name.removeprefix("file "))
+        for folder, extension in named.families_of(self._functions, self._ignored):
+            name = "family " + printable(f"{extension} {folder}")
+            self._families[name] = printable(os.path.join(os.path.abspath(folder), "")), extension
+        self._add(self._families)
+        for name, then in list(self.found.items()):
+            if name.startswith("file "):
+                self._heard_of(name.removeprefix("file "), then)
+
+    def _heard_of(self, path: str, then: str) -> None:
+        if then != ABSENT and not path.endswith(os.sep):
+            self._explain(path)
+            self._explain_family(path)
 
     def _explain(self, path: str) -> None:
         """A function that opens a folder's files through Python is taken to open them all so."""
@@ -130,8 +148,17 @@ class Dependencies:
             self._folders.remove(folder)
             del self.found[f"folder {folder}"]
 
+    def _explain_family(self, path: str) -> None:
+        """The same for the files with one extension. Those with another may be a library's."""
+        for name, (folder, extension) in list(self._families.items()):
+            if path.startswith(folder) and named.extension_of(path) == extension:
+                del self._families[name], self.found[name]
+
     def drop_outputs(self) -> None:
-        """A named folder that changes during the job is one that its functions write to."""
+        """Named files that change during the job are those that its functions write."""
+        for name in list(self._families):
+            if self.found[name] != self._now(name):
+                del self._families[name], self.found[name]
         for folder in list(self._folders):
             if self.found[f"folder {folder}"] != self._now(f"folder {folder}"):
                 self._explain(folder + os.sep)
@@ -143,10 +170,11 @@ class Dependencies:
                 name, then = f"file {printable(path)}", self._contents.of(os.fsdecode(path), seen)
                 if self.found.setdefault(name, then) != then:
                     self.found[name] = new_id()  # its tasks have read two versions of the file
-                self._explain(printable(path))
+                self._heard_of(printable(path), seen)
         for path in used.written:  # such as a log
             self.found.pop(f"named {printable(path)}", None)
             self._explain(printable(path))
+            self._explain_family(printable(path))
         self._add(f"{'variable' if by_name else 'assigned'} {n}" for n, by_name in used.variables)
         self._add(used.uses)
 
@@ -163,6 +191,10 @@ def _clause(name: str) -> str:
         case "folder":
             path = which.encode("latin-1").decode(errors="replace")
             return f"a file in {path} has changed, which a function's library may read"
+        case "family":
+            extension, _, path = which.encode("latin-1").decode(errors="replace").partition(" ")
+            files = os.path.join(os.path.abspath(path), f"*{extension}")
+            return f"a file like {files} has changed, which a function's library may read"
         case "working":
             return "the working folder has changed, from which a function reads"
         case "variable" | "assigned":

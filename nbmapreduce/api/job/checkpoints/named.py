@@ -4,20 +4,28 @@ import os
 import re
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice
 
+from nbmapreduce.core.outside import MOST_FILES
 from nbmapreduce.settings.step import Declared
 
 _WORD = re.compile(r"""[^\s'"(),;=]+""")  # as a path in an SQL query is
+_BLANK = re.compile(r"[*?]|\{[^{}]*\}|%[-\d.]*[a-z]|[/\\]")  # of a pattern or a template
+_EXTENSION = re.compile(r"\.[A-Za-z]\w{0,9}")
+
+
+def _texts(functions: Sequence[Declared]) -> set[str]:
+    """Empty unless a function has compiled code."""
+    if not any(function.settings.unaudited.reads_unheard for function in functions):
+        return set()
+    texts = {text for function in functions for text in function.settings.unaudited.paths}
+    words = {word for text in texts for word in _WORD.findall(text)}
+    return {"", *texts, *(word for word in words if os.sep in word or "." in word)}
 
 
 def named_by(functions: Sequence[Declared]) -> tuple[set[str], set[str]]:
     """Files, and folders for whose files there is no name, as the functions would spell them."""
-    if not any(function.settings.unaudited.reads_unheard for function in functions):
-        return set(), set()
-    texts = {text for function in functions for text in function.settings.unaudited.paths}
-    texts |= {
-        word for text in texts for word in _WORD.findall(text) if os.sep in word or "." in word
-    }
+    texts = _texts(functions)
     files = set(filter(os.path.isfile, texts))
     folders = set()
     for folder in filter(_is_narrow, set(map(_folder_in, texts - files))):
@@ -26,6 +34,48 @@ def named_by(functions: Sequence[Declared]) -> tuple[set[str], set[str]]:
         if inside <= texts:
             folders.add(folder)
     return files, folders
+
+
+def families_of(functions: Sequence[Declared], ignored: Collection[str]) -> set[tuple[str, str]]:
+    """Each folder and extension of the files whose names a function may put together.
+
+    A name such as f"{n}.h5" is nowhere in the plan, but its fixed part is.
+    """
+    if not (texts := _texts(functions)):
+        return set()
+    texts = {text for text in texts if not os.path.isfile(text)}
+    pieces = {piece for text in texts for piece in _BLANK.split(text) if piece}
+    spelt = tuple(pieces)
+
+    def is_spelt(name: str) -> bool:
+        if extension := extension_of(name):
+            ends = (name[start:] for start in range(len(name) - len(extension) + 2))
+            return not pieces.isdisjoint(ends)
+        return name.isdigit() or name.startswith(spelt) or name.endswith(spelt)
+
+    families = set()
+    for folder in filter(os.path.isdir, {os.curdir, *map(_folder_in, texts)}):
+        names = map(os.path.basename, islice(_near(folder, ignored), MOST_FILES))
+        extensions = {extension_of(name) for name in names if is_spelt(name)}
+        extensions.update(filter(_EXTENSION.fullmatch, pieces))  # such a file may yet appear
+        families |= {(folder, extension) for extension in extensions}
+    return families
+
+
+def family(folder: str, extension: str, ignored: Collection[str]) -> Iterator[str]:
+    return (path for path in _near(folder, ignored) if extension_of(path) == extension)
+
+
+def extension_of(path: str) -> str:
+    extension = os.path.splitext(path)[1]
+    return extension if _EXTENSION.fullmatch(extension) else ""
+
+
+def _near(folder: str, ignored: Collection[str]) -> Iterator[str]:
+    """A busy folder may hold a whole disk, so only its top is searched."""
+    is_working = os.path.abspath(folder) == os.getcwd()
+    levels = None if _is_narrow(folder) else 2 if is_working else 1
+    return files_under(folder, ignored, levels)
 
 
 def _folder_in(text: str) -> str:
@@ -40,13 +90,15 @@ def _is_narrow(folder: str) -> bool:
     return os.path.isdir(folder) and not any(path.startswith(whole) for path in busy)
 
 
-def files_under(folder: str, ignored: Collection[str]) -> Iterator[str]:
+def files_under(folder: str, ignored: Collection[str], levels: int | None = None) -> Iterator[str]:
     """In a fixed order, without hidden ones."""
 
     def wanted(parent: str, names: Iterable[str]) -> list[str]:
         shown = (name for name in names if not name.startswith((".", "__pycache__")))
         return sorted(name for name in shown if os.path.join(parent, name) not in ignored)
 
-    for parent, folders, files in os.walk(os.path.abspath(folder)):
-        folders[:] = wanted(parent, folders)
+    top = os.path.abspath(folder)
+    for parent, folders, files in os.walk(top):
+        is_last = parent.removeprefix(top).count(os.sep) + 1 == levels
+        folders[:] = [] if is_last else wanted(parent, folders)
         yield from (os.path.join(parent, name) for name in wanted(parent, files))
