@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, reduce
+from itertools import chain
 from operator import length_hint
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, TypeGuard
@@ -37,7 +38,7 @@ from nbmapreduce.runtime.shuffle.read import input_pairs
 from nbmapreduce.runtime.shuffle.spill import KeyRanges, buffered
 from nbmapreduce.runtime.shuffle.value_lists import grouped_lists
 from nbmapreduce.runtime.spool import Spool
-from nbmapreduce.runtime.steps.task_usage import keeps_nothing
+from nbmapreduce.runtime.steps.task_usage import is_stateless, keeps_nothing
 from nbmapreduce.runtime.steps.tiers import FEWEST_BYTES
 from nbmapreduce.runtime.workspace import Workspace
 
@@ -77,9 +78,8 @@ class Aggregator:
     ) -> None:
         self._workspace, self._fold, self._allowance = workspace, fold, allowance
         self._shares = False  # a function may give one object as several keys' total
-        self._merge_recorder = merge = workspace.recorder(fold.merge) if fold.merge else None
-        self._merge_as_written = merge and merge.function
-        self._step = self._to_call(workspace.recorder(fold.step)) if fold.step else None
+        self._merge = workspace.recorder(fold.merge) if fold.merge else None
+        self._step = workspace.recorder(fold.step) if fold.step else None
         # Halving regroups the merges, which is sound only for a function that passes the trial.
         settings = workspace.settings
         self._may_halve = fold.on_neighbours and settings.compile and settings.check_merges
@@ -87,13 +87,12 @@ class Aggregator:
         self._group = group_rows if fold.of_records else group_keys
         self._trial = Trial(workspace, fold, map_side)
 
-    @cached_property
-    def _merge(self) -> Any:
-        """Many tasks never call it: kernels merge, or no key repeats."""
-        return self._to_call(self._merge_recorder) if self._merge_recorder else int.__add__
-
-    def _to_call(self, recorder: CallRecorder) -> Any:
-        if keeps_nothing(recorder):
+    def _to_call(self, recorder: CallRecorder, lists: list[list[Any]]) -> Any:
+        """For these values. Built-in ones lead to no class that could keep an object."""
+        if keeps_nothing(recorder) or (
+            is_stateless(recorder.function)
+            and all_immutable([self._zero, *chain.from_iterable(lists)])
+        ):
             return recorder.function
         self._shares = True
         return _giving_own_totals(recorder.to_call())
@@ -141,8 +140,8 @@ class Aggregator:
     def _halver(self) -> "Halver":
         from nbmapreduce.runtime.shuffle.halving import Halver  # a small job never needs the ops
 
-        assert self._fold.on_neighbours is not None
-        return Halver(self._fold.on_neighbours, self._merge_as_written)
+        assert self._fold.on_neighbours is not None and self._merge is not None
+        return Halver(self._fold.on_neighbours, self._merge.function)
 
     def _by_halving(self, groups: Grouping, array: pa.Array) -> Batch:
         """Python finishes the groups that still have several values."""
@@ -172,7 +171,7 @@ class Aggregator:
         return Rows(copied_all(results) if self._shares else results)
 
     def _reduce(self, lists: list[list[Any]], keys: Batch) -> list[Any]:
-        merge = self._merge
+        merge = self._to_call(self._merge, lists) if self._merge else int.__add__
         fold: Any = _reduce_by_loop if isinstance(merge, FunctionType) else reduce
         totals: list[Any] = []
         try:
@@ -189,8 +188,8 @@ class Aggregator:
         return totals
 
     def _accumulate(self, lists: list[list[Any]], keys: Batch) -> list[Any]:
-        step, fresh = self._step, _copier(self._zero)
-        assert step is not None
+        assert self._step is not None
+        step, fresh = self._to_call(self._step, lists), _copier(self._zero)
         totals: list[Any] = []
         for members in lists:
             total = fresh()
