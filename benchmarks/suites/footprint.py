@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from operator import add
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 
@@ -17,10 +18,11 @@ import nbmapreduce as mr
 from benchmarks.engines import start_nbmapreduce
 from benchmarks.suite import Figure
 from benchmarks.suites._kernel import running_kernel
+from nbmapreduce.cluster.transport.settings import RESTING_PACE
 
 WORKERS, SLOTS_EACH = 4, 8
 KERNELS = 20
-IDLE_SECONDS, WATCHED_SECONDS = 3, 130  # long enough for a resting cluster's heartbeat
+IDLE_SECONDS, WATCHED_SECONDS = 5, 3
 LESSON = Path(__file__).parents[2] / "notebooks" / "01-word-count.ipynb"
 
 
@@ -43,6 +45,13 @@ def processor_seconds(processes):
         for process in processes
         for file in Path(f"/proc/{process.pid}/task").glob("*/schedstat")
     )
+
+
+def share_of_a_core():
+    processes = [psutil.Process(), *descendants()]
+    before = processor_seconds(processes)
+    time.sleep(WATCHED_SECONDS)
+    return (processor_seconds(processes) - before) / WATCHED_SECONDS
 
 
 def tiny_job():
@@ -73,16 +82,22 @@ def one_cluster(bench):
 
 
 def idle_cluster(bench):
-    os.environ["NBMAPREDUCE_IDLE_SECONDS"] = str(IDLE_SECONDS)
-    with start_nbmapreduce(bench, workers=WORKERS, slots=SLOTS_EACH), mr.options(progress=False):
+    """A resting cluster's heartbeats and checks are minutes apart, so they are timed before it
+    rests, when it does the same `RESTING_PACE` times as often."""
+    with (
+        patch.dict(os.environ, NBMAPREDUCE_IDLE_SECONDS=str(IDLE_SECONDS)),
+        start_nbmapreduce(bench, workers=WORKERS, slots=SLOTS_EACH),
+        mr.options(progress=False),
+    ):
         tiny_job()
         mr.from_items(range(1000)).save("numbers")  # a master also looks after its store
-        time.sleep(3 * IDLE_SECONDS)
-        processes = [psutil.Process(), *descendants()]
-        before = processor_seconds(processes)
-        time.sleep(WATCHED_SECONDS)
-        share = (processor_seconds(processes) - before) / WATCHED_SECONDS
-        yield Figure("An idle cluster's share of one core", 100 * share, at_most=0.2, unit="%")
+        time.sleep(1)
+        awake = 100 * share_of_a_core()
+        time.sleep(IDLE_SECONDS)
+        resting = 100 * share_of_a_core()
+        detail = f"{resting:.3f}% at rest, and 1/{RESTING_PACE} of {awake:.2f}% for heartbeats"
+        share = resting + awake / RESTING_PACE
+        yield Figure("An idle cluster's share of one core", share, 0.2, unit="%", detail=detail)
         yield held("An idle cluster")
         started = time.perf_counter()
         tiny_job()
@@ -98,6 +113,9 @@ def word_count_cells():
 
 
 def classroom(bench):
+    def start(stack):
+        return stack.enter_context(running_kernel(bench, "nbmapreduce"))
+
     def study(kernel):
         for cell in word_count_cells():
             kernel.run(cell)
@@ -105,13 +123,14 @@ def classroom(bench):
 
     with running_kernel(bench):
         plain = megabytes()
-    with ExitStack() as running, ThreadPoolExecutor(KERNELS) as students:
-        kernels = [running.enter_context(running_kernel(bench, "nbmapreduce"))]
+    stacks = [ExitStack() for _ in range(KERNELS)]
+    with ThreadPoolExecutor(KERNELS) as students, ExitStack() as running:
+        running.callback(lambda: list(students.map(ExitStack.close, stacks)))
+        kernels = [start(stacks[0])]
         detail = f"{megabytes():.0f} MB against {plain:.0f} MB"
         name = "The MapReduce kernel before its first job, against a plain one"
         yield Figure(name, megabytes() / plain, at_most=1.2, detail=detail)
-        for _ in range(KERNELS - 1):
-            kernels.append(running.enter_context(running_kernel(bench, "nbmapreduce")))
+        kernels += students.map(start, stacks[1:])
         yield held(f"{KERNELS} kernels before their first job")
         counts, peak = [students.submit(study, kernel) for kernel in kernels], 0
         while wait(counts, timeout=0.5).not_done:
