@@ -8,10 +8,13 @@ No replay may repeat a write. A call ends where it would reach outside the proce
 connection or file that a variable holds, and then it shows nothing.
 """
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from types import ModuleType
 from typing import Any
 
+from nbmapreduce.closures.changes import UNCHANGING
 from nbmapreduce.closures.digests import digest, is_users_cache, same
 from nbmapreduce.closures.memos.checkpoint import Checkpoint
 from nbmapreduce.closures.memos.fast_forward import fast_forwarded
@@ -253,7 +256,9 @@ class Replay:
             was_blocked |= any(answer is BLOCKED for answer in fresh)
             if differ := {n for used in self._used for n in _differing(fresh, used)}:
                 again = self._fresh_answers(step)
-                if self._has_logs:
+                if self._has_logs and self._outlasts_loading():
+                    confirmed = differ
+                elif self._has_logs:
                     confirmed = {n for n in differ if same(fresh[n], again[n])}
                 else:  # the used copy is called last, in case the clock has ticked meanwhile
                     confirmed = self._steady(differ & _differing(again, self._used[0]), REPEATS)
@@ -261,6 +266,17 @@ class Replay:
                     return True
         self._scope.job.repeatable.add(self._recorder.closure.id)
         return was_blocked and self._proof()
+
+    def _outlasts_loading(self) -> bool:
+        """Whether a new copy shares some state with the used one, and so can confirm nothing.
+
+        In the notebook's process, a module keeps its own value where that cannot be pickled.
+        """
+        return any(
+            _is_imported(namespace.owner) and namespace.read().get(name) is value
+            for (namespace, name), value in zip(self.state, self.values, strict=True)
+            if self._scope.in_notebook and not isinstance(value, UNCHANGING)
+        )
 
     def _fresh_answers(self, step: int) -> Answers:
         """From a new copy, which makes the calls forwards, or backwards if `step` is -1."""
@@ -285,6 +301,13 @@ def _differing(first: Answers, second: Answers) -> set[int]:
         for position, (one, other) in enumerate(zip(first, second, strict=False))
         if one is not BLOCKED and other is not BLOCKED and not same(one, other)
     }
+
+
+def _is_imported(owner: object) -> bool:
+    """Whether it is a module that is in use, or a class of one."""
+    if isinstance(owner, type):
+        return getattr(sys.modules.get(owner.__module__), owner.__name__, None) is owner
+    return isinstance(owner, ModuleType) and sys.modules.get(owner.__name__) is owner
 
 
 def _is_error(answer: object) -> bool:

@@ -182,16 +182,18 @@ def test_each_task_starts_a_modules_log_afresh(run, cell, write):
     "source",
     [
         "S = (n for n in range(1, 9))\ndef f(): return next(S)",
+        "S = (n for n in range(1, 10**9))\ndef f(): return next(S)",
+        "S = {'ids': (n for n in range(10**9))}\ndef f(): return next(S['ids'])",
         "import itertools\nS = itertools.count(1)\ndef f(): return next(S)",
         "import itertools\nS = itertools.cycle('abc')\ndef f(): return next(S)",
         "import pandas\nS = pandas.Series([0])\ndef f():\n S[0] += 1\n return S[0]",
     ],
 )
-def test_state_inside_other_objects_is_refused(remote, cell, write, source):
+def test_state_inside_other_objects_is_refused(run, cell, write, source):
     write("beside.py", source)
     closure = capture(cell("import beside").beside.f, "f")
-    with pytest.raises(remote.Error, match="changed `beside.S`"):
-        remote(closure)
+    with pytest.raises(run.Error, match="changed `beside.S`"):
+        run(closure)
 
 
 def test_neither_a_failed_task_nor_a_late_import_leaves_state(run, cell, write):
