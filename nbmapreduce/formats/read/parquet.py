@@ -24,7 +24,7 @@ from nbmapreduce.formats.read.parquet_file import (
     row_groups,
 )
 from nbmapreduce.formats.read.table_logs import refuse_logged_tables
-from nbmapreduce.formats.tables.convert import RowOrigin, dict_batch, repeated_name
+from nbmapreduce.formats.tables.convert import RowOrigin, dict_batch
 from nbmapreduce.formats.tables.pandas_index import index_ranges, is_row_label, range_array
 from nbmapreduce.formats.tables.times import without_impossible_times
 from nbmapreduce.records.batch import Batch, Origin, concat
@@ -131,7 +131,9 @@ class Parquet(Reader):
                 reading.advance(done - counted)
                 counted = done
                 records = dict_batch(columns, count).at(RowOrigin(piece.file.path, row))
-                yield without_impossible_times(records, batch.select(doubtful), reading)
+                if doubtful:
+                    records = without_impossible_times(records, batch.select(doubtful), reading)
+                yield records
         reading.advance(piece.size - counted)
 
 
@@ -139,11 +141,10 @@ def _columns(
     parquet: ParquetFile, piece: Piece
 ) -> tuple[set[str], dict[str, range], tuple[str, ...]]:
     """The stored columns; those of a pandas index; and all names, with those from folders."""
-    schema = parquet.schema_arrow
-    stored = schema.names
-    if name := repeated_name(stored):
+    stored = parquet.columns.names
+    if name := parquet.columns.repeated_name:
         raise InputError(f"{piece.file.path} has two columns named {name!r}.")
-    ranges = index_ranges(schema, parquet.metadata.num_rows)
+    ranges = index_ranges(parquet.schema_arrow, parquet.metadata.num_rows)
     return set(stored), ranges, tuple(dict.fromkeys([*stored, *ranges, *piece.detail]))
 
 

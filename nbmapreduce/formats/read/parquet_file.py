@@ -1,11 +1,12 @@
 """One Parquet file: opening it, and reading its rows in batches of a bounded size."""
 
+import functools
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,13 +16,40 @@ from nbmapreduce.core.errors import InputError
 from nbmapreduce.core.sizes import KB, MB
 from nbmapreduce.formats.files.paths import InputFile
 from nbmapreduce.formats.files.signatures import HEAD, refuse_binary
+from nbmapreduce.formats.files.splits import SMALL_FILE
 from nbmapreduce.formats.files.streams import local_path, open_stored
+from nbmapreduce.formats.tables.convert import repeated_name
 from nbmapreduce.formats.tables.times import time_columns
+from nbmapreduce.records.coalescing import runs
 
 READ_BYTES = 4 * MB  # of a row group at a time, by its uncompressed size in the file
 MOST_DECODED_BYTES = 16 * MB  # of a batch, even if every value is its dictionary's longest
 SMALL_GROUP_BYTES = 16 * KB  # batches of a thousand rows are safe without a look at the values
 MOST_BATCH_ROWS = 1 << 16
+MOST_STEPS = 32  # so many small reads of a row group cost less than a look at its dictionaries
+
+
+class Columns(NamedTuple):
+    """What a schema says, worked out once for all the files that have it."""
+
+    names: tuple[str, ...]
+    repeated_name: str | None
+    timed: frozenset[str]
+    dictionaries: frozenset[str]  # those that hold one, at any depth
+    has_nested_dictionary: bool
+
+
+@functools.lru_cache(16)
+def _columns(serialized: bytes) -> Columns:
+    schema = pa.ipc.read_schema(pa.py_buffer(serialized))
+    coded = [f for f in schema if "dictionary" in str(f.type)]
+    return Columns(
+        tuple(schema.names),
+        repeated_name(schema.names),
+        frozenset(time_columns(schema)),
+        frozenset(field.name for field in coded),
+        any(field.type.num_fields for field in coded),
+    )
 
 
 class ParquetFile:
@@ -33,6 +61,7 @@ class ParquetFile:
         self.reader = self._open()
         self.metadata = self.reader.metadata
         self.schema_arrow = self.reader.schema_arrow
+        self.columns = _columns(self.schema_arrow.serialize().to_pybytes())
 
     def with_dictionaries(self, leaves: Sequence[int]) -> pq.ParquetReader:
         """A second reader, which gives these columns as dictionaries."""
@@ -57,7 +86,7 @@ class ParquetFile:
 
 def doubtful_times(parquet: ParquetFile, names: list[str]) -> list[str]:
     """Columns of dates that the file's statistics do not show to be within Python's years."""
-    timed = set(time_columns(parquet.schema_arrow)) & set(names)
+    timed = parquet.columns.timed.intersection(names)
     doubtful: list[str] = []
     for leaf, path in enumerate(parquet.reader.column_paths if timed else ()):
         column = parquet.metadata.schema.column(leaf)
@@ -92,10 +121,10 @@ def batches(
     # By index, since pyarrow would take the name "a.b" to mean a field of "a" as well.
     paths, wanted = parquet.reader.column_paths, set(names)
     leaves = [leaf for leaf, path in enumerate(paths) if path[0] in wanted]
-    starts = first_rows(row_groups(parquet))
-    for row, indices, size in _runs(parquet, start, stop):
-        size = min(size, _rows_that_fit(parquet, indices, leaves))
-        for batch in parquet.reader.iter_batches(size, indices, leaves, use_threads=False):
+    groups = row_groups(parquet)
+    starts = first_rows(groups)
+    for row, indices, size in _runs(parquet, groups, start, stop):
+        for batch in _decoded(parquet, indices, leaves, size, wanted):
             first, last = max(start - row, 0), min(stop - row, batch.num_rows)
             if first < last:
                 yield row + first, batch.slice(first, last - first)
@@ -106,14 +135,34 @@ def batches(
             raise pa.ArrowInvalid("a column has fewer rows than the file says")
 
 
-def _runs(parquet: ParquetFile, start: int, stop: int) -> Iterator[tuple[int, list[int], int]]:
+def _decoded(
+    parquet: ParquetFile, groups: list[int], leaves: list[int], size: int, names: set[str]
+) -> Iterator[pa.RecordBatch]:
+    """Batches of up to `size` rows, read in steps that fit in memory whatever the values are."""
+    # A batch with a dictionary grows when that is expanded, so its size says nothing yet.
+    gathering = parquet.columns.dictionaries.isdisjoint(names)
+    step = min(size, _rows_that_fit(parquet, groups, leaves, MOST_STEPS if gathering else 1))
+    steps: Iterator[pa.RecordBatch]
+    steps = parquet.reader.iter_batches(step, groups, leaves, use_threads=False)
+    if step == size or not gathering:
+        return steps
+
+    def weight(batch: pa.RecordBatch) -> int:  # a full batch has `size` rows or READ_BYTES
+        return int(max(batch.num_rows * READ_BYTES, batch.get_total_buffer_size() * size))
+
+    gathered = runs(steps, weight, size * READ_BYTES)
+    return (pa.concat_batches(run) if len(run) > 1 else run[0] for run in gathered)
+
+
+def _runs(
+    parquet: ParquetFile, groups: list[Any], start: int, stop: int
+) -> Iterator[tuple[int, list[int], int]]:
     """Row groups to read at once: their first row, their numbers, and the rows for a batch."""
-    groups = row_groups(parquet)
     starts = first_rows(groups)
     if starts[-1] != parquet.metadata.num_rows:
         raise pa.ArrowInvalid("its two counts of rows differ")
     # Arrow cannot read nested dictionaries across row groups.
-    apart = any(f.type.num_fields and "dictionary" in str(f.type) for f in parquet.schema_arrow)
+    apart = parquet.columns.has_nested_dictionary
     run: list[int] = []
     size = 0
     wanted = [i for i in range(len(groups)) if max(starts[i], start) < min(starts[i + 1], stop)]
@@ -125,12 +174,12 @@ def _runs(parquet: ParquetFile, start: int, stop: int) -> Iterator[tuple[int, li
             yield (
                 starts[run[0]],
                 run,
-                max(min(READ_BYTES * rows // max(size, 1), MOST_BATCH_ROWS), 1),
+                max(min(READ_BYTES * rows // max(size, 1), MOST_BATCH_ROWS, rows), 1),
             )
             run, size = [], 0
 
 
-def _rows_that_fit(parquet: ParquetFile, groups: list[int], leaves: list[int]) -> int:
+def _rows_that_fit(parquet: ParquetFile, groups: list[int], leaves: list[int], steps: int) -> int:
     """A file's sizes say little of memory: a few bytes can repeat a long value a million times."""
     columns = {leaf: parquet.metadata.schema.column(leaf) for leaf in leaves}
     varying = [
@@ -139,11 +188,14 @@ def _rows_that_fit(parquet: ParquetFile, groups: list[int], leaves: list[int]) -
         if column.physical_type == "BYTE_ARRAY" or column.max_repetition_level
     ]
     fixed = sum(max(column.length, 8) for column in columns.values())
+    has_lists = any(column.max_repetition_level for column in columns.values())
     widest = 1
     for index in groups:
         group = parquet.metadata.row_group(index)
         width = group.total_byte_size if varying else 0  # no value is longer than its row group
-        if width > SMALL_GROUP_BYTES:
+        # A list can hold that value many times in a row, so the footer does not bound its size.
+        is_bounded = not has_lists and group.num_rows * width <= steps * MOST_DECODED_BYTES
+        if width > SMALL_GROUP_BYTES and not is_bounded:
             width = _widest_row(parquet, index, varying)
         widest = max(widest, fixed + width)
     return max(MOST_DECODED_BYTES // widest, 1)
@@ -186,10 +238,10 @@ def _longest_values(array: pa.Array) -> Iterator[int]:
 @contextmanager
 def open_parquet(file: InputFile) -> Iterator[ParquetFile]:
     with open_stored(file) as stream:
-        if file.is_local:
-            source = pa.OSFile(local_path(file))
+        if file.is_streamed or file.size < SMALL_FILE:
+            source = pa.BufferReader(stream.read())
         else:
-            source = pa.BufferReader(stream.read()) if file.is_streamed else stream
+            source = pa.OSFile(local_path(file)) if file.is_local else stream
         try:
             yield ParquetFile(source)
         except (pa.ArrowException, OSError) as error:

@@ -102,17 +102,29 @@ def test_folder_markers_are_left_out(tmp_path, write):
 
 @pytest.mark.parametrize("nested", [False, True])
 @pytest.mark.parametrize("store_schema", [False, True])
-def test_a_dictionary_expands_a_little_at_a_time(tmp_path, nested, store_schema):
-    codes = np.repeat([0, 1], [5000, 1000])  # the long value comes late
+@pytest.mark.parametrize("short", [500, 8000])  # the footer bounds only the smaller row group
+def test_a_dictionary_expands_a_little_at_a_time(tmp_path, nested, store_schema, short):
+    codes = np.repeat([0, 1], [short, 1000])  # the long value comes late
     column = pa.DictionaryArray.from_arrays(codes, ["a", "x" * 100_000])
-    column = pa.ListArray.from_arrays(range(0, 6001, 3), column) if nested else column
+    column = pa.ListArray.from_arrays(range(0, len(codes) + 1, 3), column) if nested else column
     path = tmp_path / "a.parquet"
     options = {"compression": "zstd", "write_statistics": False, "store_schema": store_schema}
     pq.write_table(pa.table({"s": column}), path, **options)
     assert path.stat().st_size < 2000
-    sizes = [len(batch) for _, batch in batches(ParquetFile(str(path)), ["s"], 0, len(column))]
-    assert sum(sizes) == len(column)
-    assert max(sizes) * (3 if nested else 1) * 100_000 <= MOST_DECODED_BYTES
+    each, rows = 3 if nested else 1, 0
+    for first, batch in batches(ParquetFile(str(path)), ["s"], 0, len(column)):
+        assert first == rows
+        rows += len(batch)
+        assert codes[first * each : rows * each].sum() * 100_000 <= MOST_DECODED_BYTES
+    assert rows == len(column)
+
+
+def test_small_row_groups_are_read_together_without_a_look_at_dictionaries(tmp_path, monkeypatch):
+    table = pa.table({"s": [f"{n:020}" for n in range(10_000)]})
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=2000)
+    monkeypatch.delattr(ParquetFile, "with_dictionaries")
+    [(_, batch)] = batches(ParquetFile(str(tmp_path / "a.parquet")), ["s"], 0, len(table))
+    assert pa.table(batch) == table
 
 
 def test_delta_encoded_text_beside_a_dictionary(tmp_path):
