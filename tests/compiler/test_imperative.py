@@ -223,3 +223,38 @@ def test_a_handler_takes_only_the_errors_that_python_meets(body, caught):
 def test_tables_that_a_function_writes_out(body):
     function = define("\n".join(["def f(s):", *indented(body.split("|"))]))
     assert compare([("map", function)], ["a", "bab", "", "b", "tie"])["kernels"] >= 2
+
+
+SHARING = """class Box:
+    def __init__(self, items): self.items = items
+    def __add__(self, other): return other if other.items else self
+    def copy(self): return self
+    def split(self): return self.items
+    def join(self, other): return other
+KEPT = Box([])
+def f(x):
+    a, b = Box([0]), Box(list(x))
+"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c = a + b|c.items = 9|return a.items, b.items",
+        "c = a + b|b.items = 9|return c.items",
+        "c = a.copy()|c.items = 9|return a.items",
+        "c = b.split()|c.append(9)|return b.items",
+        "c = a.join(b)|b.items = 9|return c.items",
+        "c = KEPT.split()|c.append(9)|return len(c)",
+    ],
+)
+def test_a_users_method_is_not_taken_to_make_a_new_object(body):
+    function = define(SHARING + "\n".join(indented(body.split("|"))))
+    assert "which something else may hold" in compiler.analyse("map", function).reason
+
+
+def test_an_edit_by_position_may_grow_a_dict_that_is_enumerated():
+    source = "def f(x):\n d = {}\n for i, _ in enumerate(d):\n  d[i] = 1\n return d"
+    records = [[5], [], [0, 1]]
+    compare([("map", define(source.replace("{}", "{k: 0 for k in x}")))], records)
+    assert compare([("map", define(source.replace("{}", "list(x)")))], records)["kernels"] == 6

@@ -46,6 +46,7 @@ class Builder:
     def __init__(self, find: Finder) -> None:
         self.find = find
         self.inlining: list[CodeType] = []
+        self.inlined: list[str] = []  # the name of each function so far, as often as it is called
         self.texts: set[str] = set()  # every constant that may be a key of a JSON object
         self.nested: set[str] = set()  # those whose value is in turn read by key
         self._held: dict[int, Expression] = {}

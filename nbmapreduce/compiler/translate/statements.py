@@ -54,6 +54,7 @@ _REPORTERS += (logging.info, logging.warning, logging.error)
 
 class Translator(Branches):
     over_dicts: Collection[ast.For] = ()  # loops that may go only over a dict
+    by_position: Collection[ast.For] = ()  # loops that may enumerate anything but a dict
 
     def inline(
         self, function: FunctionType, arguments: list[Expression], keywords: Keywords, looped: bool
@@ -242,6 +243,10 @@ class Translator(Branches):
         items = settled(self.iterable(node.iter))
         if node in self.over_dicts:
             block.append(self.require(self.apply("isinstance({}, (dict,))", items)))
+        if node in self.by_position and isinstance(node.iter, ast.Call):
+            whole = self.expression(node.iter.args[0])
+            is_dict = self.apply("isinstance({}, {})", whole, Const((dict,)))
+            block.append(If(is_dict, [Reject()], []))
         return items
 
     def _effect(self, call: ast.Call, block: Block, context: Context) -> None:
@@ -362,6 +367,8 @@ def translate_call(
         raise Unsupported("neither yields nor returns")
     translator = Translator(builder, function, names)
     builder.inlining.append(code)
+    builder.inlined.append(name)
+    inlined_before = len(builder.inlined)
     try:
         translator.meet_classes(body, translator.callee)
         parameters = parameters_of(node)
@@ -369,15 +376,19 @@ def translate_call(
         body = giving(code.co_varnames[0], body) if use == "receiver" else body
         translator.edits = Edits(names, translator.callee, parameters, body, translator.may_change)
         body = translator.edits.block(body)
-        if any(isinstance(part, Edit) for part in own_nodes(body)):
-            ownership = Ownership(body, owned or {}, translator.callee, translator.may_lend)
+        follow = partial(Ownership, body, owned or {}, translator.callee, translator.may_lend)
+        if has_edits := any(isinstance(part, Edit) for part in own_nodes(body)):
+            ownership = follow()
             translator.over_dicts = ownership.over_dicts
+            translator.by_position = ownership.by_position
             for changed, levels in ownership.changed.items() if use != "receiver" else ():
                 block.append(Own(translator.expression(ast.Name(changed)), levels))
                 builder.changes = True
         translator.block(
             [*body, ast.Return(None)], block, Context("generator" if generator else use)
         )
+        if has_edits and (inlined := builder.inlined[inlined_before:]):
+            follow(inlined)  # only now is it known which methods are the user's
     except Unsupported as reason:
         if outermost or len(builder.inlining) > 2:
             raise

@@ -8,7 +8,7 @@ could tell, so each name is followed through the function with the number of lev
 import ast
 import collections
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from nbmapreduce.compiler import classes, python
@@ -22,6 +22,8 @@ _COPIERS = (list, tuple, set, frozenset, dict, sorted, collections.Counter, rang
 _READERS = (*_COPIERS, min, max, enumerate, reversed)
 _NEW_LISTS = ("split", "rsplit", "splitlines", "findall", "copy", "most_common", "fromkeys")
 _TOTALS = ("sum", "mean", "std", "min", "max", "argmin", "argmax", "dot")  # never a view
+_OPERATORS: dict[type, str] = {ast.Add: "__add__", ast.Sub: "__sub__", ast.Mult: "__mul__"}
+_OPERATORS |= {ast.Div: "__truediv__", ast.MatMult: "__matmul__"}
 _COMPREHENSIONS = ast.ListComp | ast.SetComp | ast.DictComp
 
 
@@ -37,7 +39,8 @@ Claims = dict[str, Claim]
 class Ownership:
     """Raises Unsupported. `owned` has the levels of each parameter that nothing else holds.
 
-    `may_lend` says whether a method of that name may give its receiver another holder.
+    `may_lend` says whether a method of that name may give its receiver another holder. `inlined`
+    names the user's functions that the body calls, which need not act as built-in methods do.
     """
 
     def __init__(
@@ -46,8 +49,9 @@ class Ownership:
         owned: Mapping[str, float],
         callee: Callee,
         may_lend: Callable[[str], bool | None],
+        inlined: Collection[str] = (),
     ) -> None:
-        self._callee, self._may_lend = callee, may_lend
+        self._callee, self._may_lend, self._inlined = callee, may_lend, inlined
         edits = (node for part in body for node in ast.walk(part) if isinstance(node, Edit))
         self._arrays = {edit.target.id for edit in edits if edit.is_of_array}
         self._mentions = collections.Counter(
@@ -56,6 +60,7 @@ class Ownership:
         self._jumps: list[Claims] = []
         self.changed: dict[str, int] = {}  # how many levels of each parameter are changed
         self.over_dicts: set[ast.For] = set()  # loops that are safe only if they go over a dict
+        self.by_position: set[ast.For] = set()  # and those that are safe only if they do not
         self._block(body, {name: Claim(levels, name) for name, levels in owned.items()})
 
     def _block(self, body: list[ast.stmt], claims: Claims) -> Claims | None:
@@ -123,7 +128,7 @@ class Ownership:
                 case ast.Call(function, [ast.Name()], []), ast.Tuple([ast.Name() as key, _]) if (
                     self._callee(function) is enumerate
                 ):
-                    pass
+                    self.by_position.add(loop)
                 case ast.Call(ast.Attribute(ast.Name(), "items")), ast.Tuple(
                     [ast.Name() as key, _]
                 ):
@@ -209,6 +214,11 @@ class Ownership:
             return
         readers: list[ast.expr] = []  # parts of which at most the items are kept
         match node:
+            case ast.BinOp() | ast.Call(ast.Attribute(_, "join")) if self._may_be_users(node):
+                for part in ast.walk(node):
+                    if isinstance(part, ast.Name):
+                        self._hand_on(part, claims)
+                return
             case ast.Compare() | ast.JoinedStr() | ast.Call(ast.Attribute(_, "join")):
                 return
             case ast.Call(function) if self._is(function, (len, any, all, str, bool)):
@@ -244,6 +254,8 @@ class Ownership:
     def _new_levels(self, node: ast.expr | None) -> float:
         """How many levels of its value are surely made here."""
         match node:
+            case ast.BinOp() | ast.Call() if self._may_be_users(node):
+                return 0
             case ast.Constant() | None:
                 return math.inf
             case ast.List(items) | ast.Set(items) | ast.Tuple(items):
@@ -272,6 +284,15 @@ class Ownership:
                 is_re = getattr(self._callee(owner), "__name__", None) == "re"
                 return int(method in _NEW_LISTS and (is_re or not is_module))
         return 0
+
+    def _may_be_users(self, node: ast.AST) -> bool:
+        """Whether the user's own method may run here, and give an operand or a part of one."""
+        match node:
+            case ast.BinOp(left, operator) if not isinstance(left, ast.List | ast.Constant):
+                return _OPERATORS.get(type(operator)) in self._inlined
+            case ast.Call(ast.Attribute(owner, method)) if not isinstance(owner, ast.Constant):
+                return method in self._inlined
+        return False
 
     def _lends(self, method: str) -> bool:
         own = self._may_lend(method)
