@@ -22,6 +22,8 @@ class TaskContext:
     counters: dict[str, int | float] = dataclasses.field(default_factory=dict, repr=False)
     accumulated: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     warnings: list[str] = dataclasses.field(default_factory=list, repr=False)  # for the notebook
+    # The names that joins gave to columns, by "join column". A stage's tasks must agree on them.
+    renamed: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
     # Called while waiting on something slow, so that the task reports progress and can be stopped.
     tick: Callable[[], None] = dataclasses.field(default=lambda: None, repr=False)
 

@@ -60,7 +60,10 @@ class Workspace:
         self.context = TaskContext(spec.index, spec.attempt, attempt_id, host, tick=self.tick)
         self.tiers: Counter[str] = Counter()
         self.report = Report(
-            counters=self.context.counters, tiers=self.tiers, warnings=self.context.warnings
+            counters=self.context.counters,
+            tiers=self.tiers,
+            warnings=self.context.warnings,
+            renamed=self.context.renamed,
         )
         self.stopwatch = Stopwatch()
         self.reading = self.stopwatch.part(READER_NAMES.get(type(pipeline.head), "read"))

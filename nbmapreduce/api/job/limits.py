@@ -1,4 +1,4 @@
-"""What only a whole job can tell: its limits on prints, skips and size, and its empty joins."""
+"""What only a whole job can tell: its limits on prints, skips and size, and its joins' faults."""
 
 import sys
 import traceback
@@ -10,7 +10,14 @@ from itertools import takewhile
 
 from nbmapreduce.core.errors import JobError, MapReduceError, MapReduceWarning
 from nbmapreduce.core.seams.events import AttemptEnded, AttemptProgressed, Event, Output
-from nbmapreduce.core.seams.tasks import Printed, Report, Skipped, Unmatched, over_limit
+from nbmapreduce.core.seams.tasks import (
+    Printed,
+    Report,
+    Skipped,
+    Unmatched,
+    named_twice,
+    over_limit,
+)
 from nbmapreduce.core.sizes import MB, format_size
 from nbmapreduce.introspect.libraries import PACKAGE_FOLDER
 
@@ -32,6 +39,7 @@ class JobLimits:
         self._skipped: dict[tuple[str, int], list[Skipped]] = {}
         self._skips: Counter[str] = Counter()
         self._joins: dict[tuple[str, int], Unmatched | None] = {}
+        self._renamed: dict[tuple[str, str], str] = {}
         self._result_stage, self._record_bytes = "", 0
         self._room: Callable[[], int] = lambda: 0
         self._result_sizes: dict[int, int] = {}
@@ -70,6 +78,9 @@ class JobLimits:
             self._joins[stage, link] = (
                 known and keys and Unmatched(keys.left | known.left, keys.right | known.right)
             )
+        for column, name in report.renamed.items():
+            if (first := self._renamed.setdefault((stage, column), name)) != name:
+                self.refusal = JobError(named_twice(column.partition(" ")[2], first, name))
         if stage == self._result_stage:
             self.count_result(task, report.bytes_out, report.records_out)
 

@@ -141,11 +141,19 @@ class Report(Struct):
     accumulated: dict[str, bytes] = {}  # pickled totals; see `core/accumulation.py`
     skipped: list[Skipped] = []
     joins: dict[int, Unmatched | None] = {}  # by link; None where some key matched
+    renamed: dict[str, str] = {}  # see `TaskContext.renamed`
     warnings: list[str] = []  # shown once per job
     samples: list[Sample] = []  # those not yet sent as Progress
     printed: list[Printed] = []
     outside: Outside | None = None
     receipt: bytes = b""  # a sink's, pickled, where the notebook needs it as soon as the task ends
+
+
+def named_twice(column: str, one: str, another: str) -> str:
+    return (
+        f"The other side's {column} would be {one} in some joined rows and {another} in others, "
+        "since the rows differ in their keys. Rename it first, or give all rows the same keys."
+    )
 
 
 class InputLost(Exception):

@@ -6,7 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from nbmapreduce.core.brief import brief
+from nbmapreduce.core.context import task
 from nbmapreduce.core.errors import UsageError
+from nbmapreduce.core.seams.tasks import named_twice
 from nbmapreduce.formats.tables.convert import dict_batch
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows
@@ -66,8 +68,8 @@ def all_names(some: tuple[Any, ...], more: tuple[Any, ...]) -> tuple[Any, ...]:
 class _Naming:
     """Names the right side's columns, each the same way in every row."""
 
-    def __init__(self, on: Sequence[str]) -> None:
-        self.on = on
+    def __init__(self, on: Sequence[str], join: int) -> None:
+        self.on, self._join = on, join
         self.left_columns: Container[Any] = ()  # of all the left rows, where the join lists them
         self._given: dict[Any, Any] = {}
 
@@ -79,23 +81,22 @@ class _Naming:
             free = name
             while free in row or free in self.left_columns or (free != name and free in right):
                 free = f"{free}{CLASH_SUFFIX}"
-            if (given := self._given.setdefault(name, free)) != free:
-                raise UsageError(
-                    f"The other side's {name!r} would be {given!r} in some joined rows and "
-                    f"{free!r} in others, since the rows differ in their keys. Rename it first, "
-                    "or give all rows the same keys."
-                )
+            if name not in self._given:
+                self._given[name] = free
+                task().renamed[f"{self._join} {name!r}"] = repr(free)
+            if self._given[name] != free:
+                raise UsageError(named_twice(repr(name), repr(self._given[name]), repr(free)))
             row[free] = value
         return row
 
 
-def merged(on: Sequence[str], outer: bool, batches: Iterable[Batch]) -> Iterator[Batch]:
-    """One dict of each `(left row, right row)`.
+def merged(on: Sequence[str], join: int, outer: bool, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """One dict of each `(left row, right row)`. `join` tells it from the plan's other joins.
 
     In an `outer` join each comes paired with the result of `names_in`, since a row that has no
     partner gets None in all of the other side's columns.
     """
-    naming = _Naming(on)
+    naming = _Naming(on, join)
     for batch in filter(len, batches):
         known = []
         if outer:

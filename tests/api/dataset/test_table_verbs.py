@@ -96,14 +96,16 @@ def test_join_on_is_pandas_merge(table, how):
     assert Counter(tuple(r.items()) for r in joined) == Counter(tuple(r.items()) for r in wanted)
 
 
-def test_a_clashing_column_has_one_name_though_some_left_rows_lack_it(inline):
+def test_a_clashing_column_has_one_name_though_some_left_rows_lack_it(executor):
     left, right = [{"k": 1, "v": 1}, {"k": 2}], mr.from_items([{"k": k, "v": -k} for k in (1, 2)])
     for how in ("right", "outer"):
         joined = mr.from_items(left, 2).join(right, how, on="k").sort("k").collect()
         assert joined == [{"k": 1, "v": 1, "v_right": -1}, {"k": 2, "v_right": -2}]
-    for how in ("inner", "left"):
-        with pytest.raises(mr.MapReduceError, match="differ in their keys"):
-            mr.from_items(left, 1).join(right, how, 1, on="k").collect()
+    for how, tasks in [("inner", 1), ("inner", 2), ("left", 1), ("left", 2)]:
+        with pytest.raises(mr.MapReduceError, match="'v' would be .* differ in their keys"):
+            mr.from_items(left, tasks).join(right, how, on="k").collect()
+    twice = right.join(right, on="k").join(right, on="k").sort("k")
+    assert twice.first() == {"k": 1, "v": -1, "v_right": -1, "v_right_right": -1}
 
 
 def test_describe_and_histogram_are_pandas_and_numpys(table):

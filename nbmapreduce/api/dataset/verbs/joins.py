@@ -128,7 +128,8 @@ class JoinVerbs(Recipe[T]):
             names = first.union(*more).reduce_by_key(columns.all_names, partitions=1)
             everywhere = (rows._apply(op.Pad("value"))._node, names._node)
             rows = rows._derive(nodes.Join(everywhere, None, "inner", right_is_small=True)).values()
-        return rows._map_stream("merge rows", partial(columns.merged, on, how != "inner"))
+        join = len(nodes.in_order(rows._node, lambda _: False))
+        return rows._map_stream("merge rows", partial(columns.merged, on, join, how != "inner"))
 
     def product(self, other: Dataset[U]) -> Dataset[tuple[T, U]]:
         """`(record, other record)` for every combination: a join in which all keys are equal."""
