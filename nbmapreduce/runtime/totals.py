@@ -1,9 +1,7 @@
 """A partition's share of `sum`, `mean`, `min`, `max`, `top` and `bottom`."""
 
-import heapq
 from collections.abc import Iterable
-from itertools import islice
-from operator import itemgetter, length_hint
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -12,8 +10,8 @@ import pyarrow as pa
 from nbmapreduce.plan import operators as op
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs
-from nbmapreduce.records.grouping import is_nan
 from nbmapreduce.records.order import sort_columns
+from nbmapreduce.runtime.best import choose_best
 from nbmapreduce.runtime.reporting.failures import USER_ERRORS, StepFailed
 from nbmapreduce.runtime.steps.pairs import as_pairs, locate
 from nbmapreduce.runtime.workspace import Workspace
@@ -82,20 +80,3 @@ def _ranks(column: pa.Array) -> np.ndarray:
     encoded = column.dictionary_encode()
     order = codec.to_numpy(pc.sort_indices(encoded.dictionary))
     return np.asarray(np.argsort(order)[codec.to_numpy(encoded.indices)])
-
-
-def choose_best(operator: op.Best, pairs: list[Any]) -> list[Any]:
-    """`top` and `bottom` leave NaN for last. `min` and `max` give Python's answer: NaN only if it
-    came first, so a first NaN is kept in front of the best of the others."""
-    numbers = [pair for pair in pairs if not is_nan(pair[0])]
-    try:
-        if operator.label in ("top", "bottom"):
-            nans = (pair for pair in pairs if is_nan(pair[0]))
-            first = heapq.nlargest if operator.label == "top" else heapq.nsmallest
-            best = first(operator.count, numbers, key=itemgetter(0))
-            return best + list(islice(nans, operator.count - len(best)))
-        choose = max if operator.label == "max" else min
-        best = [choose(numbers, key=itemgetter(0))] if numbers else []
-    except (TypeError, ValueError) as error:
-        raise StepFailed(error, f"{operator.label}, while comparing keys") from None
-    return pairs[:1] + best if pairs and is_nan(pairs[0][0]) else best

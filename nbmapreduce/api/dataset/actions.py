@@ -85,8 +85,8 @@ def _per_partition(driver: Driver, draft: Draft, operator: op.Operator) -> list[
 
 
 def best(driver: Driver, node: Node, choice: op.Best) -> list[Any]:
+    from nbmapreduce.runtime.best import choose_best
     from nbmapreduce.runtime.reporting.failures import StepFailed, describe
-    from nbmapreduce.runtime.totals import choose_best
 
     try:
         return choose_best(choice, per_partition(driver, node, choice))
