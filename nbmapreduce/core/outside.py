@@ -43,13 +43,13 @@ _EVENTS = _FILE_EVENTS | _PROCESS_EVENTS | _SOCKET_EVENTS
 def stamp(path: str) -> str:
     """Text that changes when a file does, or a folder's list of names.
 
-    With a separator at the end of the path, it tells only whether the folder exists.
+    With a separator at the end of the path, it tells only which folder is there, if any.
     """
     try:
         status = os.stat(path)
         if stat.S_ISDIR(status.st_mode):
             if path.endswith(os.sep):
-                return "folder"
+                return "folder " + xxhash.xxh3_64_hexdigest(os.fsencode(os.path.realpath(path)))
             names = "\0".join(sorted(os.listdir(path)))
             return "folder " + xxhash.xxh3_64_hexdigest(os.fsencode(names))
     except (OSError, ValueError):
@@ -102,7 +102,7 @@ class Watch:
             return
         if os.path.isdir(path):
             path = os.path.join(path, "")
-        self.looked.setdefault(path, stamp(path))
+        self.looked[path] = self.looked.get(path) or stamp(path)
         self._note_folder(name)
 
     def _note_folder(self, name: Any) -> None:
@@ -298,7 +298,7 @@ def _noting_starter(start: Any) -> Any:
 
 # These calls raise no audit event.
 _wrapped = Wrappers(
-    *((os, name, _noting_status) for name in ("stat", "lstat", "access")),
+    *((os, name, _noting_status) for name in ("stat", "lstat", "access", "readlink")),
     (os.environ, "encodekey", _noting_variable),
     (threading.Thread, "start", _noting_starter),
 )

@@ -264,3 +264,14 @@ def test_whether_a_folder_exists_counts(inline, tmp_path, exists):
     assert run() == [True] and mr.last_job().summary.reused
     shutil.rmtree(folder)
     assert run() == [False]
+
+
+@pytest.mark.parametrize("follow", [os.path.realpath, lambda link: os.readlink(link)])
+def test_where_a_link_leads_counts(inline, tmp_path, follow):
+    link = tmp_path / "current"
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        link.unlink(missing_ok=True)
+        link.symlink_to(tmp_path / name)
+        followed = mr.from_items([0]).map(lambda n: os.path.basename(follow(link)))
+        assert followed.checkpoint("link").collect() == [name]
