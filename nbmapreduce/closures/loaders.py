@@ -8,7 +8,6 @@ that it uses, the settings and the files that it read are as they were, and so i
 import dataclasses
 import functools
 import importlib
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -23,6 +22,7 @@ from nbmapreduce.closures.modules.importer import ShippedModule
 from nbmapreduce.closures.modules.places import Place, place_of
 from nbmapreduce.closures.scope import Loaded, current_scope
 from nbmapreduce.core import effects, generators, outside
+from nbmapreduce.core.named_paths import Listing
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.introspect.bytecode import facts_of, nested
 from nbmapreduce.introspect.fingerprint import fingerprint
@@ -39,7 +39,7 @@ class _Result:
     value: Any = None
     digest: Digest | None = None  # None while it holds nothing
     used: outside.Watch = dataclasses.field(default_factory=lambda: outside.Watch(""))
-    named: dict[str, str] = dataclasses.field(default_factory=dict)  # files, with their stamps
+    named: Listing | None = None
     # The function whose latest task used it, if that task's changes proved harmless.
     passed_in: Hashable = None
 
@@ -52,7 +52,7 @@ class _Result:
             usable = self.passed_in is not None and self.is_unchanged()
         else:
             usable = (function is not None and self.passed_in == function) or self.is_unchanged()
-        fresh = all(outside.stamp(path) == then for path, then in self.named.items())
+        fresh = self.named is None or self.named.holds()
         return usable and fresh and outside.inherit(self.used)
 
 
@@ -126,13 +126,13 @@ class _Misses:
         """The result is kept unless the call drew random numbers or changed a variable."""
         result.value = result.digest = result.passed_in = None
         # A compiled library opens a file unheard, so those that the loader names count too.
-        paths = [os.path.abspath(text) for text in texts if isinstance(text, str | PurePath)]
-        named = {path: outside.stamp(path) for path in paths if os.path.isfile(path)}
+        named = Listing({str(text) for text in texts if isinstance(text, str | PurePath)})
         with outside.part_of_task() as used, generators.noticing_draws() as drawn:
             value = call()
         if not drawn and _Version.of(self._function).digest == version.digest:
             result.value, result.digest, result.used = value, digest(value), used
-            result.named = {path: then for path, then in named.items() if path not in used.written}
+            result.named = named
+            named.drop_outputs(used.written)
         return value
 
     def explains(self, entries: int) -> bool:

@@ -149,12 +149,15 @@ class JobPlanner:
 
 
 def _has_newer_named_file(stages: list[SealedStage], since: int) -> bool:
-    from nbmapreduce.api.job.checkpoints.named import named_by
+    from nbmapreduce.api.job.checkpoints.dependencies import unheard_texts
+    from nbmapreduce.core.named_paths import Listing
 
-    files, _ = named_by([function for sealed in stages for function in functions_of(sealed)])
+    texts = unheard_texts([function for sealed in stages for function in functions_of(sealed)])
+    if texts is None:
+        return False
     used = (each for sealed in stages for each in history(sealed.stage).outside)
     written = {os.fsdecode(path) for each in used for path in each.written}
-    unwritten = set(map(os.path.abspath, files)) - written
+    unwritten = filter(os.path.exists, Listing(texts).files() - written)
     return any(os.stat(path).st_ctime_ns > since for path in unwritten)
 
 

@@ -3,12 +3,14 @@
 A process keeps a module's state, with its memos, until a job brings another version of any module.
 """
 
+import ast
 import importlib
 import operator
 import sys
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import PurePath
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -22,6 +24,7 @@ from nbmapreduce.closures.rebuild import Fetch
 from nbmapreduce.closures.scope import JobValues, Loaded, TaskScope, classes_lock, current_scope
 from nbmapreduce.core import outside
 from nbmapreduce.core.errors import UsageError
+from nbmapreduce.core.named_paths import Listing
 from nbmapreduce.core.seams.stages import inputs_first
 
 # The way from a module to a value: attributes, and a dict's keys as tuples of one.
@@ -60,11 +63,12 @@ class _Version:
         self.loaded: Loaded | None = None  # its value is the module
         self.job: weakref.ref[JobValues] | None = None  # of its latest task
         self.used = outside.Watch("")  # by the tasks that left something in its variables
+        self.named: Listing | None = None  # what a compiled library may have read for those tasks
         self.reported_to: weakref.ref[JobValues] | None = None
 
     def is_intact(self, scope: TaskScope) -> bool:
         loaded = self.loaded
-        if self.is_new_in(scope.job) and not self.used.holds():
+        if self.is_new_in(scope.job) and not self._files_hold():
             return False
         if loaded is None:
             return True
@@ -75,6 +79,16 @@ class _Version:
         if scope.in_notebook and not self.state.data:  # only tasks have imported it
             return not loaded.dirty and self.shipped.name not in sys.modules
         return not loaded.dirty and sys.modules.get(self.shipped.name) is loaded.value
+
+    def _files_hold(self) -> bool:
+        return self.used.holds() and (self.named is None or self.named.holds())
+
+    def texts(self) -> set[str]:
+        """The strings in its source and its variables."""
+        nodes = ast.walk(ast.parse(self.shipped.source))
+        values = [node.value for node in nodes if isinstance(node, ast.Constant)]
+        values += [each.value for each in self.snapshots()]
+        return {str(value) for value in values if isinstance(value, str | PurePath)}
 
     def is_new_in(self, job: JobValues) -> bool:
         return self.reported_to is None or self.reported_to() is not job
@@ -130,6 +144,9 @@ def _follow_reads(version: _Version, scope: TaskScope) -> None:
         if version.loaded is None or version.snapshots() != before:  # unwatched, or changed
             version.used.absorb(watch)
             version.used.written |= watch.written
+            if version.named is None and version.loaded:
+                version.named = Listing(version.texts())
+                version.named.drop_outputs(watch.written)
 
     scope.cleanup.callback(at_end)
 

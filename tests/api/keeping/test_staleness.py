@@ -1,6 +1,7 @@
 """Ways in which a function's answer can change while its code does not."""
 
 import decimal
+import functools
 import os
 import shutil
 import sys
@@ -275,3 +276,39 @@ def test_where_a_link_leads_counts(inline, tmp_path, follow):
         link.symlink_to(tmp_path / name)
         followed = mr.from_items([0]).map(lambda n: os.path.basename(follow(link)))
         assert followed.checkpoint("link").collect() == [name]
+
+
+@pytest.mark.parametrize("template", ["{}.parquet", "model"])
+def test_a_loader_runs_again_when_its_library_has_a_new_file(
+    inline, tmp_path, monkeypatch, template
+):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("model")
+
+    @functools.cache
+    def load():
+        return pq.read_table(template.format(0)).to_pydict()
+
+    for value in 1, 22:
+        for path in "0.parquet", "model/weights.parquet":
+            pq.write_table(pa.table({"x": [value]}), path)
+        loaded = mr.from_items(range(4)).map(lambda n: load()["x"][0])
+        assert loaded.checkpoint("loaded").collect() == [value] * 4
+
+
+@pytest.mark.filterwarnings("ignore:A function changed `lazy_table")
+def test_a_modules_memo_follows_the_file_that_its_library_read(executor, tmp_path, monkeypatch):
+    side, name = tmp_path / "side.parquet", f"table{abs(hash(tmp_path))}"
+    source = LAZY.replace("open({!r}).read()", "pq.read_table({!r})['x'][0].as_py()")
+    (tmp_path / "lazy_table.py").write_text(
+        "import pyarrow.parquet as pq" + source.format(str(side))
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    lazy_table = __import__("lazy_table")
+    try:
+        for value in 1, 22:
+            pq.write_table(pa.table({"x": [value]}), side)
+            read = mr.from_items(range(8)).map(lambda n: lazy_table.text())
+            assert read.checkpoint(name).collect() == [value] * 8
+    finally:
+        del sys.modules["lazy_table"]

@@ -2,7 +2,6 @@
 
 identity.py      fingerprints of the plan's code and settings, and of each partition's input
 dependencies.py  the files and variables that its functions turned out to read
-named.py         those that they may have read unheard, going by the strings that they hold
 ledger.py        the account, which is stored in the tag's manifest
 update.py        compares the two, runs the partitions that are missing, and commits each
 """

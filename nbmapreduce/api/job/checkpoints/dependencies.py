@@ -8,12 +8,10 @@ import os
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import islice
 
 import xxhash
 
-from nbmapreduce.api.job.checkpoints import named
-from nbmapreduce.core import notebook_hash
+from nbmapreduce.core import named_paths, notebook_hash
 from nbmapreduce.core.outside import ABSENT, MOST_FILES, stamp
 from nbmapreduce.core.seams.stages import new_id
 from nbmapreduce.core.seams.tasks import Outside
@@ -60,8 +58,16 @@ class Contents:
         return digest
 
 
+def unheard_texts(functions: Sequence[Declared]) -> set[str] | None:
+    """Their strings, if any of them has compiled code."""
+    reached = [function.settings.unaudited for function in functions]
+    if not any(each.reads_unheard for each in reached):
+        return None
+    return named_paths.with_words({text for each in reached for text in each.paths})
+
+
 def _sealed_files(files: Iterable[str]) -> str:
-    stamps = [(path, stamp(path)) for path in islice(files, MOST_FILES)]
+    stamps = named_paths.stamps(files)
     return sealed(stamps) if len(stamps) < MOST_FILES else new_id()
 
 
@@ -92,10 +98,10 @@ class Dependencies:
                 return self._contents.of(os.fsdecode(which.encode("latin-1")))
             case "folder":
                 folder = os.fsdecode(which.encode("latin-1"))
-                return _sealed_files(named.files_under(folder, self._ignored))
+                return _sealed_files(named_paths.files_under(folder, self._ignored))
             case "family":
                 extension, _, folder = os.fsdecode(which.encode("latin-1")).partition(" ")
-                return _sealed_files(named.family(folder, extension, self._ignored))
+                return _sealed_files(named_paths.family(folder, extension, self._ignored))
             case "working":
                 return sealed(os.getcwd())
             case "variable":
@@ -123,13 +129,15 @@ class Dependencies:
 
     def add_named_files(self) -> None:
         """Compiled libraries open files unheard, so those that a function names count too."""
-        files, folders = named.named_by(self._functions)
+        if (texts := unheard_texts(self._functions)) is None:
+            return
+        files, folders = named_paths.named_by(texts)
         if not all(map(os.path.isabs, files | folders)):
             self._add(["working folder"])
         self._add(f"named {printable(os.path.abspath(path))}" for path in files)
         self._folders = {printable(os.path.abspath(path)) for path in folders}
         self._add(f"folder {folder}" for folder in self._folders)
-        for folder, extension in named.families_of(self._functions, self._ignored):
+        for folder, extension in named_paths.families_of(texts, self._ignored):
             name = "family " + printable(f"{extension} {folder}")
             self._families[name] = printable(os.path.join(os.path.abspath(folder), "")), extension
         self._add(self._families)
@@ -151,7 +159,7 @@ class Dependencies:
     def _explain_family(self, path: str) -> None:
         """The same for the files with one extension. Those with another may be a library's."""
         for name, (folder, extension) in list(self._families.items()):
-            if path.startswith(folder) and named.extension_of(path) == extension:
+            if path.startswith(folder) and named_paths.extension_of(path) == extension:
                 del self._families[name], self.found[name]
 
     def drop_outputs(self) -> None:

@@ -1,31 +1,28 @@
-"""The files and folders that a plan's strings name. A compiled library may read those unheard."""
+"""The files and folders that strings name, which a compiled library may read unheard."""
 
 import os
 import re
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from itertools import islice
 
-from nbmapreduce.core.outside import MOST_FILES
-from nbmapreduce.settings.step import Declared
+from nbmapreduce.core.outside import MOST_FILES, stamp
 
+LONGEST_TEXT = 4096
 _WORD = re.compile(r"""[^\s'"(),;=]+""")  # as a path in an SQL query is
 _BLANK = re.compile(r"[*?]|\{[^{}]*\}|%[-\d.]*[a-z]|[/\\]")  # of a pattern or a template
 _EXTENSION = re.compile(r"\.[A-Za-z]\w{0,9}")
 
 
-def _texts(functions: Sequence[Declared]) -> set[str]:
-    """Empty unless a function has compiled code."""
-    if not any(function.settings.unaudited.reads_unheard for function in functions):
-        return set()
-    texts = {text for function in functions for text in function.settings.unaudited.paths}
+def with_words(texts: set[str]) -> set[str]:
+    """What the other functions here take: the strings, and the paths inside longer ones."""
     words = {word for text in texts for word in _WORD.findall(text)}
-    return {"", *texts, *(word for word in words if os.sep in word or "." in word)}
+    return {*texts, *(word for word in words if os.sep in word or "." in word)}
 
 
-def named_by(functions: Sequence[Declared]) -> tuple[set[str], set[str]]:
+def named_by(texts: set[str]) -> tuple[set[str], set[str]]:
     """Files, and folders for whose files there is no name, as the functions would spell them."""
-    texts = _texts(functions)
     files = set(filter(os.path.isfile, texts))
     folders = set()
     for folder in filter(_is_narrow, set(map(_folder_in, texts - files))):
@@ -36,13 +33,11 @@ def named_by(functions: Sequence[Declared]) -> tuple[set[str], set[str]]:
     return files, folders
 
 
-def families_of(functions: Sequence[Declared], ignored: Collection[str]) -> set[tuple[str, str]]:
+def families_of(texts: set[str], ignored: Collection[str]) -> set[tuple[str, str]]:
     """Each folder and extension of the files whose names a function may put together.
 
-    A name such as f"{n}.h5" is nowhere in the plan, but its fixed part is.
+    A name such as f"{n}.h5" is in no string, but its fixed part is.
     """
-    if not (texts := _texts(functions)):
-        return set()
     texts = {text for text in texts if not os.path.isfile(text)}
     pieces = {piece for text in texts for piece in _BLANK.split(text) if piece}
     spelt = tuple(pieces)
@@ -60,6 +55,37 @@ def families_of(functions: Sequence[Declared], ignored: Collection[str]) -> set[
         extensions.update(filter(_EXTENSION.fullmatch, pieces))  # such a file may yet appear
         families |= {(folder, extension) for extension in extensions}
     return families
+
+
+class Listing:
+    """The stamps of the files that some strings may lead to, by folder and by family."""
+
+    def __init__(self, texts: set[str]) -> None:
+        texts = with_words({text for text in texts if len(text) < LONGEST_TEXT})
+        files, folders = named_by(texts)
+        groups: list[Callable[[], Iterable[str]]] = [
+            *(partial(list, [os.path.abspath(path)]) for path in files),
+            *(partial(files_under, folder, ()) for folder in folders),
+            *(partial(family, *each, ()) for each in families_of(texts, ())),
+        ]
+        self._groups = [(group, stamps(group())) for group in groups]
+
+    def files(self) -> set[str]:
+        return {path for _, then in self._groups for path, _ in then}
+
+    def drop_outputs(self, written: Collection[str]) -> None:
+        self._groups = [
+            (group, then)
+            for group, then in self._groups
+            if stamps(group()) == then and not any(path in written for path, _ in then)
+        ]
+
+    def holds(self) -> bool:
+        return all(stamps(group()) == then for group, then in self._groups)
+
+
+def stamps(files: Iterable[str]) -> list[tuple[str, str]]:
+    return [(path, stamp(path)) for path in islice(files, MOST_FILES)]
 
 
 def family(folder: str, extension: str, ignored: Collection[str]) -> Iterator[str]:
