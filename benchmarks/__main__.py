@@ -26,6 +26,16 @@ def ensure_inputs(folder: Path, scale: float) -> None:
         raise click.UsageError(f"{folder} holds no inputs. Name a new folder to have them written.")
 
 
+def check_java(chosen, peers) -> None:
+    used = {peer for suite in chosen for peer in getattr(suite, "PEERS", ())}
+    if "spark" in used.intersection(peers or used) and not shutil.which("java"):
+        others = ",".join(sorted(used - {"spark"}))
+        raise click.UsageError(
+            "PySpark needs Java 17 or newer, and there is no `java` on the PATH. Install it, or "
+            f"leave PySpark out with --peers {others}."
+        )
+
+
 def split_commas(context, parameter, values):
     return tuple(name for value in values for name in value.split(","))
 
@@ -42,14 +52,17 @@ def main(names, scale, data, only, peers, quick):
 
     Exits with 1 after a crash or a wrong answer, but not for a missed target.
     """
+    chosen = {
+        name: importlib.import_module(f"{suites.__name__}.{name}") for name in names or SUITES
+    }
+    check_java(chosen.values(), peers)
     data = (data or Path(__file__).parent / ".data" / f"scale-{scale:g}").resolve()
     ensure_inputs(data, scale)
     size = sum(path.stat().st_size for path in data.glob("*/*"))
     click.echo(f"Scale {scale:g}, {size / 1e6:,.0f} MB of inputs, on {tables.hardware()}")
     ran = faulty = False
-    for name in names or SUITES:
+    for name, suite in chosen.items():
         click.echo(f"Running {name}", err=True)
-        suite = importlib.import_module(f"{suites.__name__}.{name}")
         results = run_suite(suite, Selection(only, peers, quick), data, scale)
         if sections := list(tables.sections(suite, results)):
             click.echo("\n\n".join([f"\n## {name}", *sections]))
