@@ -126,8 +126,15 @@ def _running_source(name: str, spec: ModuleSpec, path: str) -> _Source:
     last_spec, last = _last_packed.get(path, (None, None))
     if module and last and last_spec is spec and _is_running(last, module):
         return last
-    with open(path, "rb") as file:
-        source = _analyse(importlib.util.decode_source(file.read()), path)
+    try:
+        with open(path, "rb") as file:
+            source = _analyse(importlib.util.decode_source(file.read()), path)
+    except OSError as error:
+        raise UsageError(
+            f"The job refers to the module {name}, and workers need its source, but {path} cannot "
+            f"be read: {error.strerror}. Put the file back. If it has moved or is not needed, "
+            "restart the kernel and import it from its new place, or not at all."
+        ) from None
     if module and not _is_running(source, module):
         warnings.warn(
             f"{path} has changed since it was imported, and workers will run the new code. "

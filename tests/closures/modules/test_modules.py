@@ -1,4 +1,5 @@
 import dataclasses
+import os
 import sys
 
 import pytest
@@ -10,7 +11,7 @@ from nbmapreduce.closures import (
 )
 from nbmapreduce.closures.capturing.versions import names_of
 from nbmapreduce.closures.loading.closure import MODULE_TOKEN
-from nbmapreduce.core.errors import MapReduceWarning
+from nbmapreduce.core.errors import MapReduceWarning, UsageError
 from nbmapreduce.records import pickling
 
 
@@ -57,6 +58,18 @@ def test_an_edit_before_the_first_job_is_warned_of(cell, write):
     write("beside.py", "def g(): return 2")
     with pytest.warns(MapReduceWarning, match=r"importlib.reload\(beside\)"):
         capture(main.beside.g, "f")
+
+
+def test_a_module_whose_file_is_gone_is_named(remote, cell, write):
+    write("beside.py", "def g(): return 1")
+    main = cell("import beside\nf = lambda: beside.g()")
+    os.remove(main.beside.__file__)
+    with pytest.raises(UsageError, match=r"module beside.*beside.py cannot be read.*Put the file"):
+        capture(main.f, "f")
+    write("beside.py", "def g(): return 1")
+    assert remote(main.f) == 1
+    os.remove(main.beside.__file__)
+    assert remote(main.f) == 1  # its source is known by now
 
 
 def test_settings_made_in_the_notebook_travel(run, cell, write):
