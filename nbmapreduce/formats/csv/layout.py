@@ -6,6 +6,7 @@ import functools
 import itertools
 from collections.abc import Sequence
 
+from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.csv.dialect import CsvError, Dialect, Quoting
@@ -14,6 +15,7 @@ from nbmapreduce.formats.csv.sniffing import (
     SAMPLE_BYTES,
     Reading,
     best_reading,
+    may_be_scoped_names,
     ragged_table,
     standard_lines,
 )
@@ -68,11 +70,17 @@ def find_layout(file: InputFile, options: CsvOptions) -> CsvLayout:
     written = [line.decode(errors="replace") for line in utf8]
     try:
         lines = _without_comments(written, options)
-        dialect, rows, start = best_reading(lines, options)
+        dialect, rows, start = reading = best_reading(lines, options)
     except CsvError:  # all that a reader that is not strict refuses is a field over its limit
         raise blocks.too_long(file.path, _LONG_REMEDY) from None
     if not rows:
         return CsvLayout(dialect, (), bom + sum(map(len, raw)))
+    if may_be_scoped_names(reading, options):
+        first = rows[0].first_line
+        raise InputError(
+            f"{file.path}, line {skipped + first + 1}: {brief(written[first].strip())} may be one "
+            'value or several. Pass delimiter="::" to split it, or delimiter="\\t" for one column.'
+        )
     top, lines = rows[start], list(standard_lines(lines, dialect))
     if len(top.cells) > 1 and all(cell.startswith(" ") for cell in top.cells[1:]):
         dialect = dataclasses.replace(dialect, spaced=True)

@@ -9,7 +9,14 @@ from nbmapreduce.core.sizes import KB
 from nbmapreduce.formats.csv.dialect import Dialect, Quoting
 from nbmapreduce.formats.csv.options import AUTO, DELIMITERS, LONG_DELIMITER, CsvOptions
 from nbmapreduce.formats.csv.standard import quoting, standard
-from nbmapreduce.formats.csv.titles import Row, count_titles, heads_numbers, is_label, sample_rows
+from nbmapreduce.formats.csv.titles import (
+    Row,
+    count_titles,
+    heads_numbers,
+    is_label,
+    is_number,
+    sample_rows,
+)
 
 SAMPLE_BYTES = 64 * KB
 LIKELY_TITLES = 5  # the most rows that are suspected of being titles on slight evidence
@@ -70,7 +77,8 @@ def best_reading(lines: Sequence[str], options: CsvOptions) -> Reading:
         return reading(options.delimiter)
     present = [mark for mark in DELIMITERS if mark in text and mark != options.quote]
     tables = [r for r in map(reading, present) if r.rows and len(r.header.cells) > 1]
-    if LONG_DELIMITER in text and not any(table.is_regular for table in tables):
+    one_name = not isinstance(options.header, bool) and len(options.header) == 1
+    if LONG_DELIMITER in text and not one_name and not any(table.is_regular for table in tables):
         long = reading(LONG_DELIMITER)
         if long.rows and not long.start and len(long.header.cells) > 1 and long.is_even:
             return long
@@ -83,6 +91,17 @@ def best_reading(lines: Sequence[str], options: CsvOptions) -> Reading:
     tables = [table for table in tables if not any(map(table.is_title_of, tables))]
     tables = [table for table in tables if not any(other.holds(table) for other in tables)]
     return tables[0] if len(tables) == 1 else _detected(tables, lines)
+
+
+def may_be_scoped_names(reading: Reading, options: CsvOptions) -> bool:
+    """Whether a detected `::` could as well be inside values, as in `std::vector` or `fe80::1`."""
+    is_detected = reading.dialect.delimiter == LONG_DELIMITER and not options.delimiter
+    if not is_detected or not isinstance(options.header, bool):
+        return False
+    width = len(reading.header.cells)
+    body = [row.cells for row in reading.rows[options.header :] if len(row.cells) == width]
+    has_numbers = any(all(is_number(cells[n]) for cells in body) for n in range(width - 1))
+    return not has_numbers and not (options.header and heads_numbers(reading.rows))
 
 
 def _dialect(delimiter: str, text: str, options: CsvOptions) -> Dialect:
