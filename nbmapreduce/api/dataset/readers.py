@@ -154,6 +154,7 @@ def read_json(
     """The items of a JSON array, or each of a file's documents, streamed.
 
     `items="data.rows"` names an array inside each document. Keys with dots go in a list.
+    With `items=[]`, each document is itself the array.
     """
     from nbmapreduce.formats.files.streams import encoding_name
     from nbmapreduce.formats.read.json_documents import JsonDocuments
@@ -161,7 +162,7 @@ def read_json(
     keys = items.split(".") if isinstance(items, str) else () if items is None else items
     if not isinstance(keys, list | tuple) or not all(isinstance(key, str) for key in keys):
         raise UsageError(f'items names an array by its keys, as in "data.rows", not {items!r}.')
-    documents = JsonDocuments(encoding_name(encoding), tuple(keys))
+    documents = JsonDocuments(encoding_name(encoding), None if items is None else tuple(keys))
     return _read("read_json", paths, storage_options, documents, split_size)
 
 

@@ -31,39 +31,48 @@ CUT_TOKEN = 16  # a number, word or escape that the window cuts is misread withi
 _SPACE = re.compile(r"[ \t\r\n]*")
 _OPENING = re.compile(r'\{\s*"[^"]{0,40}"|\[|')
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_ARRAYS_REMEDY = (
+    "For each line as a record, use read_jsonl, on files named .jsonl. If every document is an "
+    "array, items=[] gives the items of them all"
+)
 _raw_decode = json.JSONDecoder().raw_decode
 
 
 @dataclasses.dataclass(frozen=True)
 class JsonDocuments(Reader):
     encoding: str
-    keys: tuple[str, ...]  # that lead to the array
+    keys: tuple[str, ...] | None  # that lead to the array in each document
+    several_files: bool = False
 
     def plan(
         self, files: Sequence[InputFile], cutter: Cutter, driver: JobServices
     ) -> tuple[Reader, list[Piece]]:
         extras = folder_columns(files)
-        return self, [whole(file)._replace(detail=extras[file.location]) for file in files]
+        reader = dataclasses.replace(self, several_files=len(files) > 1)
+        return reader, [whole(file)._replace(detail=extras[file.location]) for file in files]
 
     def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
         for piece in pieces:
             file, count = piece.file, 0
             window = _Window(file, self.encoding, chunks_of(piece, self.encoding, reading))
-            for records in filter(None, self._records(window)):
+            for records in filter(None, self._records(file, window)):
                 add_folder_columns(records, piece.detail)
                 numbers = range(count + 1, count + 1 + len(records))
                 yield Rows(records).at(NumberedOrigin.of(file, "item", numbers))
                 count += len(records)
 
-    def _records(self, window: "_Window") -> Iterator[list[Any]]:
-        if self.keys:
+    def _records(self, file: InputFile, window: "_Window") -> Iterator[list[Any]]:
+        """An array is never a record, or a file's meaning would depend on how many it has."""
+        if self.keys is not None:
             while window.peek():
                 yield from _items_at(window, self.keys)
             return
-        if window.peek() == "[" and not window.has_second_document():
+        if window.peek() == "[":
+            if self.several_files and file.format_suffix in (".jsonl", ".ndjson"):
+                raise window.error(f"this line of JSON Lines is an array. {_ARRAYS_REMEDY}")
             yield from window.items()
             if window.peek():
-                raise window.error("more follows the array. For an array per line, use read_jsonl")
+                raise window.error(f"more follows the array. {_ARRAYS_REMEDY}")
         while window.peek():
             yield window.documents()
 
@@ -181,17 +190,12 @@ class _Window:
     def _too_deep(self) -> InputError:
         return self.error(f"the JSON is nested deeper than the limit of {DEPTH_LIMIT} levels")
 
-    def has_second_document(self) -> bool:
-        """As far as the first window shows."""
-        try:
-            return self._after_space(_raw_decode(self._text, self._at)[1]) < len(self._text)
-        except (ValueError, RecursionError):
-            return False
-
     def documents(self) -> list[Any]:
         """Those that begin in this window."""
-        text, values = self._text, [self._value()]
-        while self.peek() and self._text is text:
+        text, values = self._text, []
+        while (mark := self.peek()) and self._text is text:
+            if mark == "[":
+                raise self.error(f"this array follows another document. {_ARRAYS_REMEDY}")
             values.append(self._value())
         return values
 

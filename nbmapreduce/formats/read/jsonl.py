@@ -94,7 +94,7 @@ def _refuse_document(data: bytes, file: InputFile, encoding: str) -> None:
     if _OPEN_LINE.match(data) or (_is_array_line(data, file) and _is_one_line(file, encoding)):
         raise InputError(
             f"{file.path} is a JSON document, not JSON Lines. Use read_json, which gives the "
-            "items of an array."
+            "items of an array. If it is one record on one ended line, name it .jsonl."
         )
 
 

@@ -76,7 +76,6 @@ def test_several_json_documents(write):
     path = write("a.json", '{"r": [1]}\n{\n"r": [2, 3]}')
     assert mr.read_json(path).collect() == [{"r": [1]}, {"r": [2, 3]}]
     assert mr.read_json(path, "r").collect() == [1, 2, 3]
-    assert mr.read_json(write("b.json", "[1]\n[2]\n")).collect() == [[1], [2]]
     wide = write("c.json", '["é"]'.encode("utf-16"))
     assert reader_for(wide, "utf-16").collect() == ["é"]
 
@@ -86,6 +85,7 @@ def test_several_json_documents(write):
     [
         ("[1,\n2,\n{]", None, "line 3, column 2: this is not JSON"),
         ("[1, 2", None, "not JSON"),
+        ("null\n[1]\n", None, "line 2, column 1: this array follows another document"),
         ("[1, 2, 3,]", None, "not JSON"),
         ("[1, 2, , 3]", None, "not JSON"),
         ('{"a": [1]}', "b", r"the object has \['a'\]"),
@@ -108,6 +108,25 @@ def test_read_jsonl_points_to_read_json(write, name, indent):
     with pytest.raises(mr.MapReduceError, match="Use read_json"):
         mr.read_jsonl(path).skip_bad_records(99).collect()
     assert mr.read_json(path).collect() == [{"a": 1}, {"a": 2}]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"0.json": "[1, 2]\n", "1.json": "[3]\n[4]\n"},
+        {"0.jsonl": "[1, 2]\n", "1.jsonl": "[3]\n", "2.jsonl": "[4]\n"},
+        {"0.json": "[1, 2]\n[3]\n[4]\n"},
+    ],
+)
+def test_an_array_on_each_line_is_never_flattened_unasked(write, tmp_path, files):
+    for name, text in files.items():
+        write(f"in/{name}", text)
+    with pytest.raises(mr.MapReduceError, match=r"line \d, .*use read_jsonl.*items=\[\]"):
+        mr.read_json(tmp_path / "in").collect()
+    assert mr.read_json(tmp_path / "in", items=[]).collect() == [1, 2, 3, 4]
+    for name in files:
+        (path := tmp_path / "in" / name).rename(path.with_suffix(".jsonl"))
+    assert mr.read_jsonl(tmp_path / "in").collect() == [[1, 2], [3], [4]]
 
 
 def test_a_part_with_one_list_is_json_lines(write):
