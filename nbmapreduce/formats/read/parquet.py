@@ -23,7 +23,6 @@ from nbmapreduce.formats.read.parquet_file import (
     open_parquet,
     row_groups,
 )
-from nbmapreduce.formats.read.parquet_footer import FooterEnds, footer_ends, read_footer
 from nbmapreduce.formats.read.table_logs import refuse_logged_tables
 from nbmapreduce.formats.tables.convert import RowOrigin, dict_batch
 from nbmapreduce.formats.tables.pandas_index import index_ranges, is_row_label, range_array
@@ -35,7 +34,6 @@ from nbmapreduce.records.ports import JobServices, Reading, needed_fields
 # A piece that begins inside a row group decodes the rows before it, so large groups stay whole.
 LARGEST_GROUP_TO_CUT = 16 * MB
 FEW_FOOTERS = 64  # so many local files' columns are quicker to read here than as a stage
-FEW_TO_COMPARE = 8  # parsing one footer in Python costs as much as opening so many files
 REMEMBERED_INPUTS = 16
 
 ColumnLists = dict[tuple[str, ...], str]  # each distinct one, with the first file that has it
@@ -169,18 +167,9 @@ def _find_column_lists(pieces: list[Piece], driver: JobServices) -> ColumnLists:
 
 def _column_lists(pieces: Sequence[Piece]) -> ColumnLists:
     found: ColumnLists = {}
-    known: FooterEnds | None = None  # of the first file, which the others are most often like
-    folders: tuple[str, ...] = ()
     for piece in pieces:
-        is_small = piece.file.is_local and piece.file.size < SMALL_FILE
-        alike = known if is_small and tuple(piece.detail) == folders else None
-        if alike and alike.match(read_footer(piece.file)):
-            continue
         with open_parquet(piece.file) as parquet:
-            names = _columns(parquet, piece)[2]
-        if is_small and not found and len(pieces) > FEW_TO_COMPARE:
-            known, folders = footer_ends(read_footer(piece.file)), tuple(piece.detail)
-        found.setdefault(names, piece.file.path)
+            found.setdefault(_columns(parquet, piece)[2], piece.file.path)
     return found
 
 

@@ -3,7 +3,6 @@
 import codecs
 import dataclasses
 import functools
-import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -33,7 +32,6 @@ from nbmapreduce.formats.write.cells import (
     printed,
     starts_with_any,
 )
-from nbmapreduce.formats.write.parquet_joining import join_files
 from nbmapreduce.formats.write.printing import cell_text, in_full
 from nbmapreduce.formats.write.writers import Notes, Opener, Written, copy_segment, encoded
 from nbmapreduce.records.batch import Batch
@@ -41,7 +39,7 @@ from nbmapreduce.records.coalescing import runs
 from nbmapreduce.records.codec import SCALAR_TYPES, text_offsets, text_scalar
 
 ROW_GROUP_BYTES = 16 * MB
-FEWEST_SAMPLED_ROWS, MOST_SAMPLED_ROWS = 64, 4096
+SAMPLED_ROWS = 4096
 FORMULA_STARTS = "=+-@\t\r"
 _LIKE_FORMULA = r"^[=+\-@\t\r]"
 _HARMLESS = r"^[+\-]?[\d.,]*(\d[eE][+\-]?\d+)?%?$"  # a number in text, or a lone dash
@@ -184,6 +182,7 @@ class ParquetWriter:
     """A segment's shape is its schema."""
 
     compression: str | None = "snappy"
+    one_file: bool = False  # every segment is then written again, so it is first written plainly
     columns: tuple[str, ...] = ()  # in the schema, even if there are no records
     suffix = ".parquet"
 
@@ -199,7 +198,7 @@ class ParquetWriter:
                 if [schema] != shapes[-1:]:
                     segment.close()
                     stream = segment.enter_context(new_segment())
-                    writer = segment.enter_context(self._writer(stream, table))
+                    writer = segment.enter_context(self._writer(stream, table, self.one_file))
                     shapes.append(schema)
                 writer.write_table(table)
         return shapes
@@ -208,33 +207,22 @@ class ParquetWriter:
         return unify(shapes or [pa.schema((name, pa.null()) for name in self.columns)])
 
     def merge(self, segments: Written, shape: pa.Schema, output: IO[bytes]) -> None:
-        if segments:
-            join_files(self._in_shape(segments, shape), output)
-        else:
-            self._writer(output, shape.empty_table()).close()
+        tables = (conform(table, shape) for opener, _ in segments for table in _read_back(opener))
+        first = next(tables, None)
+        with self._writer(output, shape.empty_table() if first is None else first) as writer:
+            for table in () if first is None else chain([first], tables):
+                writer.write_table(table)
 
-    def _in_shape(self, segments: Written, shape: pa.Schema) -> Iterator[Opener]:
-        """A segment of another schema is encoded again, in memory, a row group at a time."""
-        for opener, schema in segments:
-            if schema.equals(shape, check_metadata=True):
-                yield opener
-                continue
-            for table in _read_back(opener):
-                table, file = conform(table, shape), io.BytesIO()
-                with self._writer(file, table) as writer:
-                    writer.write_table(table)
-                yield functools.partial(io.BytesIO, file.getvalue())
-
-    def _writer(self, stream: IO[bytes], first: pa.Table) -> Any:
+    def _writer(self, stream: IO[bytes], first: pa.Table, plainly: bool = False) -> Any:
         import pyarrow.parquet as pq
 
         try:
             return pq.ParquetWriter(
                 stream,
                 first.schema,
-                compression=self.compression,
-                use_dictionary=_repetitive_columns(first),
-                write_page_index=False,  # whose offsets `join_files` would not move
+                compression=None if plainly else self.compression,
+                use_dictionary=not plainly and _repetitive_columns(first),
+                write_statistics=not plainly,
                 write_page_checksum=True,
             )
         except pa.ArrowNotImplementedError as error:
@@ -254,15 +242,13 @@ def _read_back(opener: Opener) -> Iterator[pa.Table]:
 
 def _repetitive_columns(table: pa.Table) -> list[str] | bool:
     """Those worth a dictionary, or True for all. One of distinct values only costs time."""
-    # If an eighth of the rows hardly repeat a value, most of the column's values are distinct.
-    rows = min(table.num_rows // 8, MOST_SAMPLED_ROWS)
-    if rows < FEWEST_SAMPLED_ROWS or any(field.type.num_fields for field in table.schema):
+    if table.num_rows < SAMPLED_ROWS or any(field.type.num_fields for field in table.schema):
         return True
-    sample = table.slice(0, rows)
+    sample = table.slice(0, SAMPLED_ROWS)
     return [
         name
         for name, column in zip(sample.schema.names, sample.columns, strict=True)
-        if column.type not in SCALAR_TYPES.values() or len(column.unique()) < 0.95 * rows
+        if column.type not in SCALAR_TYPES.values() or len(column.unique()) < 0.95 * SAMPLED_ROWS
     ]
 
 

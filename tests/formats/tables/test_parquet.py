@@ -141,19 +141,3 @@ def test_a_slice_past_2_gb_of_large_text():
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     column = pa.Array.from_buffers(pa.large_string(), 3, buffers)[1:]
     assert mr.from_arrow(pa.table({"s": column})).collect() == [{"s": "a"}, {"s": "b"}]
-
-
-@pytest.mark.parametrize("extra", ["column", "index"])
-def test_only_a_small_file_unlike_the_first_is_opened_for_its_columns(tmp_path, monkeypatch, extra):
-    import pandas as pd
-
-    for number in range(12):
-        frame = pd.DataFrame({"a": [number]})
-        if number == 9:
-            frame = frame.assign(b=0) if extra == "column" else frame.rename_axis("b")
-        frame.to_parquet(tmp_path / f"{number:02}.parquet")
-    opened, real = [], parquet.open_parquet
-    monkeypatch.setattr(parquet, "open_parquet", lambda file: opened.append(file) or real(file))
-    expected = [{"a": number, "b": 0 if number == 9 else None} for number in range(12)]
-    assert mr.read_parquet(tmp_path).collect() == expected
-    assert len(opened) == 12 + 2

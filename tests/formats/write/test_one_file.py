@@ -115,22 +115,3 @@ def test_a_parquet_file_of_distinct_and_of_repeated_values(tmp_path):
     group = pq.read_metadata(tmp_path / "a.parquet").row_group(0)
     assert [group.column(leaf).has_dictionary_page for leaf in (0, 1)] == [False, True]
     assert group.column(0).compression == "SNAPPY"
-
-
-@pytest.mark.parametrize("widening", [False, True])
-def test_one_parquet_file_of_many_parts_is_read_by_other_programs(tmp_path, widening):
-    import duckdb
-    import polars
-    import pyarrow.parquet as pq
-
-    records = [
-        {"n": -n, "word": "ab"[n % 2] * 200, "half": n / 2, "odd": n % 2 == 1, "deep": [{"a": n}]}
-        | {"late": None if widening and n < 300 else n}
-        for n in range(1000)
-    ]
-    path = str(tmp_path / "a.parquet")
-    mr.from_items(records, 20).write_parquet(path)
-    assert pq.read_metadata(path).num_row_groups == 20
-    assert pq.read_table(path, page_checksum_verification=True).to_pylist() == records
-    assert polars.read_parquet(path).to_dicts() == records
-    assert duckdb.read_parquet(path).filter("n = -777").fetchall() == [(*records[777].values(),)]
