@@ -258,3 +258,40 @@ def test_an_edit_by_position_may_grow_a_dict_that_is_enumerated():
     records = [[5], [], [0, 1]]
     compare([("map", define(source.replace("{}", "{k: 0 for k in x}")))], records)
     assert compare([("map", define(source.replace("{}", "list(x)")))], records)["kernels"] == 6
+
+
+@pytest.mark.parametrize(
+    ("start", "edit", "compiles"),
+    [
+        ("[]", "a.extend(w for w in x if w not in a)", False),
+        ("[]", "a += filter(lambda w: w not in a, x)", False),
+        ("[1]", "a.extend(a[-1] + w for w in x)", False),
+        ("Counter()", "a.update(w for w in x if w not in a)", False),
+        ("defaultdict(int)", "a[v] += len(a)", False),
+        ("defaultdict(int)", "a[v] = a[v] + a.get(v, 7)", False),
+        ("defaultdict(dict)", "a[v][len(a)] = 1", False),
+        ("defaultdict(Counter)", "a[0][v] += len(a[0])", False),
+        ("{}", "a.setdefault(v, []).append(len(a))", False),
+        ("[1]", "a += [a[-1] + v]", True),
+        ("[]", "a.extend([w for w in x if w not in a])", True),
+        ("{}", "a[v] = a.get(v, 0) + len(a)", True),
+        ("{1: 0}", "a[1] += len(a)", True),
+        ("[1] * 9", "a[v] += a[v - 1] + sum(a)", True),
+        ("defaultdict(int)", "a[v] = len(a)", True),
+    ],
+)
+def test_an_operand_sees_the_part_of_an_edit_that_comes_before_it(start, edit, compiles):
+    function = define(f"def f(x):\n a = {start}\n for v in x:\n  {edit}\n return a", **CAPTURED)
+    assert (compiler.analyse("map", function).tier == "kernels") == compiles
+    compare([("map", function)], [[1, 8, 1, 8], [], [3]])
+
+
+def test_a_property_may_read_what_is_being_changed():
+    function = define("""class Index:
+    def __init__(self, key):
+        self.items = {}
+        self.items.setdefault(key, []).append(self.size > 0)
+    @property
+    def size(self): return len(self.items)
+def f(key): return Index(key).items""")
+    assert "in the middle of a change" in compiler.analyse("map", function).reason

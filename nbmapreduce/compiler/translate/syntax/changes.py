@@ -29,6 +29,7 @@ class Level(ast.expr):
     key: ast.expr
     default: ast.expr
     missing: Missing
+    may_add = True  # whether a missing key may be added before the edit's value is worked out
 
 
 class Edit(ast.stmt):
@@ -60,6 +61,13 @@ def call(function: Any, *arguments: ast.expr) -> ast.Call:
 def is_new_array(node: ast.expr | None, callee: Callee) -> bool:
     name = isinstance(node, ast.Call) and python.library_name(callee(node.func))
     return name in {f"numpy.{each}" for each in ("array", "zeros", "ones", "full", "zeros_like")}
+
+
+def _is_written_out(node: ast.expr | None) -> bool:
+    """Whether it is surely a plain list or dict, as `[0] * n` is."""
+    if isinstance(node, ast.BinOp):
+        return isinstance(node.left, ast.List)
+    return isinstance(node, ast.Dict | ast.DictComp | ast.List | ast.ListComp)
 
 
 def same(a: ast.AST, b: ast.AST) -> bool:
@@ -193,6 +201,7 @@ class Edits:
             case ast.Call(ast.Attribute(owner, "get"), [key, default], []) if edit:
                 old = ast.Subscript(owner, key, ast.Load())
                 edit.levels[-1] = make(Level, key, default, Missing.DEFAULT)
+                edit.levels[-1].may_add = False
         return edit if same(old, place) else None
 
     def _at(self, place: ast.expr, action: str, value: ast.expr) -> Edit | None:
@@ -201,6 +210,8 @@ class Edits:
             match place:
                 case ast.Name(name) if name in self._names:
                     edit: Edit = make(Edit, ast.Name(name, ast.Store()), levels, action, value)
+                    if levels and all(map(_is_written_out, self._values.get(name, [None]))):
+                        levels[0].may_add = levels[0].missing is Missing.DEFAULT
                     return edit
                 case ast.Subscript(place, key) if not isinstance(key, ast.Slice):
                     levels.insert(0, make(Level, key, ast.Constant(None), Missing.ASK))

@@ -8,14 +8,15 @@ could tell, so each name is followed through the function with the number of lev
 import ast
 import collections
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import takewhile
 from typing import NamedTuple
 
 from nbmapreduce.compiler import classes, python
 from nbmapreduce.compiler.translate.expressions import refuse
 from nbmapreduce.compiler.translate.refusals import note_line
 from nbmapreduce.compiler.translate.syntax.changes import Callee, Edit, is_new_array, same
-from nbmapreduce.compiler.tree import Unsupported
+from nbmapreduce.compiler.tree import Missing, Unsupported
 
 # These give a new object, which holds at most the items of their argument.
 _COPIERS = (list, tuple, set, frozenset, dict, sorted, collections.Counter, range, sum)
@@ -25,6 +26,7 @@ _TOTALS = ("sum", "mean", "std", "min", "max", "argmin", "argmax", "dot")  # nev
 _OPERATORS: dict[type, str] = {ast.Add: "__add__", ast.Sub: "__sub__", ast.Mult: "__mul__"}
 _OPERATORS |= {ast.Div: "__truediv__", ast.MatMult: "__matmul__"}
 _COMPREHENSIONS = ast.ListComp | ast.SetComp | ast.DictComp
+_EAGER = _COMPREHENSIONS | ast.List | ast.Tuple | ast.Set | ast.Dict | ast.BinOp | ast.Subscript
 
 
 class Claim(NamedTuple):
@@ -155,7 +157,37 @@ class Ownership:
                 return set()
         return {name for part in ast.iter_child_nodes(items) for name in self._lazily_read(part)}
 
+    def _sees_itself(self, edit: Edit) -> bool:
+        """Whether Python works out an operand that reads the container after the edit has begun.
+
+        A key is added on the way by `setdefault` or a defaultdict, and `extend` draws item by item.
+        """
+        name, value = edit.target.id, edit.value
+        path = [
+            getattr(each.key, "value", "") if each.missing is Missing.FIELD else ""
+            for each in edit.levels
+        ]
+        late: list[tuple[float, ast.AST]] = []  # operands, and how deep a read sees the change
+        for depth, level in enumerate(edit.levels):
+            if level.may_add and level.missing not in (Missing.FIELD, Missing.ELEMENT):
+                late += [(depth, each) for each in edit.levels[depth + 1 :]]
+                late += [] if edit.action == "store" else [(depth, value)]
+        if edit.action in ("extend", "update") and not isinstance(value, _EAGER):
+            late += [(math.inf, value)] if name in self._lazily_read(value) else []
+        return any(
+            all(not a or not b or a == b for a, b in zip(read, path, strict=False))
+            for depth, operand in late
+            for read in map(self._before_property, _paths_read(operand, name))
+            if len(read) <= depth
+        )
+
+    def _before_property(self, path: tuple[str, ...]) -> tuple[str, ...]:
+        """A property may read anything of its owner."""
+        return tuple(takewhile(lambda attribute: attribute not in self._inlined, path))
+
     def _edit(self, edit: Edit, claims: Claims) -> None:
+        if self._sees_itself(edit):
+            raise Unsupported(f"reads `{edit.target.id}` in the middle of a change to it")
         name, depth = edit.target.id, len(edit.levels)
         needed = depth + (edit.action not in ("store", "+", "+=", "min", "max"))
         claim = claims.get(name, Claim(0))
@@ -317,6 +349,24 @@ def _place(node: ast.AST) -> tuple[str, int] | None:
         case _:
             return None
     return inner and (inner[0], inner[1] + 1)
+
+
+def _paths_read(node: ast.AST, name: str, rest: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """For each mention of the name, the attributes that follow it, with "" for a key."""
+    match node:
+        case ast.Name(found) if found == name:
+            yield rest
+        case ast.Attribute(owner, attribute):
+            yield from _paths_read(owner, name, (attribute, *rest))
+        case ast.Subscript(owner, key) if not isinstance(key, ast.Slice):
+            yield from _paths_read(owner, name, ("", *rest))
+            yield from _paths_read(key, name)
+        case ast.Call(ast.Attribute(owner), arguments, keywords):
+            for part in owner, *arguments, *keywords:
+                yield from _paths_read(part, name)
+        case _:
+            for child in ast.iter_child_nodes(node):
+                yield from _paths_read(child, name)
 
 
 def _is_builtin(method: str) -> bool:
