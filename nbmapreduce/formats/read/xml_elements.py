@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 from xml.parsers import expat
 
 from nbmapreduce.core.errors import InputError
+from nbmapreduce.core.gc_pause import collector_paused
 from nbmapreduce.formats.files.paths import InputFile
 from nbmapreduce.formats.files.signatures import refuse_binary
 from nbmapreduce.formats.files.splits import Cutter, Piece, Reader, whole
@@ -55,7 +56,8 @@ def _elements(
     try:
         chunks = with_checked_prolog(file, itertools.chain([first], chunks))
         for chunk in itertools.chain(chunks, [b""]):
-            parser.feed(chunk) if chunk else parser.close()
+            with collector_paused():
+                parser.feed(chunk) if chunk else parser.close()
             elements, has_dropped = tree.take(has_ended=not chunk)
             if elements:
                 yield elements

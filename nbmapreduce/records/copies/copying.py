@@ -12,6 +12,7 @@ import functools
 import io
 import pickle
 import re
+import sys
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
@@ -144,6 +145,12 @@ def _copy(value: Any, twins: Twins, depth: int) -> Any:
         else:
             together = kind is list and len(value) >= _MANY and _copy_together(value, twins)
             twin = together or kind(_copy_each(value, twins, depth))
+    elif kind is getattr(sys.modules.get("xml.etree.ElementTree"), "Element", None):
+        parts = value.tag, value.text, value.tail, value.attrib, *value
+        tag, text, tail, attributes, *children = _copy_each(parts, twins, depth)
+        twin = kind(tag)  # what `read_xml` gives, for which pickle takes many times as long
+        twin.text, twin.tail, twin.attrib = text, tail, attributes
+        twin.extend(children)
     elif isinstance(value, KEPT) or _is_immutable_named_tuple(value):
         twin = value
     elif issubclass(kind, LongList):

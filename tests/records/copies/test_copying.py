@@ -3,6 +3,7 @@ import dataclasses
 import datetime
 import enum
 import threading
+from xml.etree import ElementTree
 
 import numpy as np
 
@@ -30,6 +31,18 @@ def test_no_mutable_part_is_shared():
     twin, before = copied(record), repr(record)
     inner.append(2)
     assert repr(twin) == before
+
+
+def test_an_xml_element_is_copied_whole():
+    text = b'<a n="1">x<b m="2">y<c /></b>z</a>'
+    root = ElementTree.fromstring(text)
+    twin, child = copied((root, root[0]))
+    root[0].set("m", "3")
+    root[0][0].text = "new"
+    root.clear()
+    assert ElementTree.tostring(twin) == text and twin[0] is child
+    deep = ElementTree.fromstring("<a>" * 40 + "</a>" * 40)
+    assert (twin := copied(deep)) is not deep and len(list(twin.iter())) == 40
 
 
 def test_a_view_of_an_array_is_copied():
