@@ -10,7 +10,7 @@ from nbmapreduce.formats.files.streams import open_text
 from nbmapreduce.records.batch import Origin
 from nbmapreduce.records.ports import Reading
 
-CHUNK = 256 * KB  # its objects then stay in the CPU's cache
+CHUNK = 512 * KB  # each batch costs every later step a little, but its objects must fit in memory
 
 
 @dataclasses.dataclass(frozen=True)
