@@ -235,7 +235,7 @@ class Taken(Vector):
 
     def objects(self) -> list[Any]:
         base = self.base if self.base.is_text else self.base.resolve()
-        if base.boxed or (base.kind is str and self.size > base.size):
+        if base.boxed or ((base.is_text or base.kind is str) and self.size > base.size):
             return pick(base.objects(), self.rows)
         return self._gathered.objects()
 
