@@ -45,6 +45,16 @@ def _positions(captured: Any, a: Vector) -> Indexes | None:
         return _among_tuples(a, known)
     if not isinstance(a, Spans) or not isinstance(known, Spans):
         return _index_in(a.numbers(), known.numbers())
+    # Most words are longer than any in a short stop list, and need not be read.
+    fitting = a.lengths <= known.lengths.max()
+    if 2 * np.count_nonzero(fitting) > a.size:
+        return _among_texts(a, known)
+    positions, rows = np.full(a.size, -1), where(fitting)
+    positions[rows] = _among_texts(a.gather(rows), known)
+    return positions
+
+
+def _among_texts(a: Spans, known: Spans) -> Indexes:
     positions = _index_in(a.heads, known.heads)
     if known.lengths.max() > SHORT and len(rows := where((positions >= 0) & (a.lengths > SHORT))):
         found = pc.index_in(a.gather(rows).arrow(), known.arrow())

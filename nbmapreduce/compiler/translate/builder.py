@@ -109,6 +109,8 @@ class Builder:
         match arguments:
             case [Apply("set({})", parts)] if operation in ("len({})", "sorted({})"):
                 return Apply(operation.format("set({})"), parts)
+            case [Apply("{}.split()", [text]), Const(int()) as index] if operation == "{}[{}]":
+                return Apply("{}.split()[{}]", [text, index])
             case [Apply("list(zip({}, {}))", [keys, values])] if operation == "dict({})":
                 return Apply("dict(zip({}, {}))", [settled(keys), values])
         return Apply(operation, list(arguments))

@@ -17,7 +17,7 @@ from nbmapreduce.compiler.vectors.vector import (
     Taken,
     Vector,
 )
-from nbmapreduce.records.batch import Column
+from nbmapreduce.records.batch import Column, TextSpans
 from nbmapreduce.records.codec import to_numpy
 from nbmapreduce.records.grouping import compacted, group_keys
 
@@ -103,7 +103,9 @@ def _text_codes(texts: Spans) -> tuple[Indexes, int]:
     if texts.lengths.max() <= SHORT:
         coded = pa.array(texts.heads).dictionary_encode()
         return to_numpy(coded.indices), len(coded.dictionary)
-    groups = group_keys(texts.batch())
+    is_bounded = texts.lengths.sum() <= len(texts.data)  # else a copy must check its size
+    in_place = TextSpans(texts.data, texts.starts, texts.lengths)
+    groups = group_keys(in_place if is_bounded else texts.batch())
     return groups.codes, len(groups.keys)
 
 

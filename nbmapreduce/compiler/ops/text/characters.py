@@ -15,6 +15,7 @@ _UNKNOWN, _NO, _YES = 0, 1, 2
 NEVER_IN_UTF8 = 255
 # How many bytes a character has, by its first byte.
 WIDTHS = np.repeat(np.array([1, 2, 3, 4], np.uint8), [0xC0, 0x20, 0x10, 0x10])
+_CACHED = 1 << 18  # bytes, whose temporary arrays stay in the CPU's cache
 _SPARSE = 32  # with under one wide character in this many bytes, each is looked up on its own
 
 
@@ -123,6 +124,11 @@ def _ranges(members: Mask) -> list[tuple[int, int]]:
 
 
 def _within(data: np.ndarray, ranges: list[tuple[int, int]]) -> Mask:
+    if len(data) > _CACHED:
+        found = np.empty(len(data), bool)
+        for start in range(0, len(data), _CACHED):
+            found[start : start + _CACHED] = _within(data[start : start + _CACHED], ranges)
+        return found
     masks = (
         data == start if stop == start + 1 else data - np.uint8(start) < stop - start
         for start, stop in ranges

@@ -5,14 +5,17 @@ from itertools import pairwise
 import numpy as np
 import pyarrow.compute as pc
 
+from nbmapreduce.compiler.ops.containers import list_item
 from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.ops.text.characters import Characters
 from nbmapreduce.compiler.vectors.lazy import Stored
 from nbmapreduce.compiler.vectors.nested import Lists, Records
 from nbmapreduce.compiler.vectors.spans import Spans
-from nbmapreduce.compiler.vectors.vector import Indexes, Mask, Texts
+from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Mask, Texts
 
 _NOT_SPACE = Characters(lambda character: not character.isspace())
+_WINDOW = 56  # bits that any eight bytes hold, from any bit of the first on
+_ONE = np.uint64(1)
 
 
 def run_bounds(texts: Texts, mask: Mask) -> tuple[Indexes, Indexes]:
@@ -55,6 +58,41 @@ def between(texts: Texts, starts: Indexes, ends: Indexes) -> Lists:
 @op("{}.split()", "str")
 def split_words(texts: Texts) -> Outcome:
     return runs(texts, _NOT_SPACE.mask(texts))
+
+
+@op("{}.split()[{}]", "str, =int")
+def word_at(texts: Texts, index: int) -> Outcome:
+    mask = _NOT_SPACE.mask(texts)
+    if 0 <= index < _WINDOW // 8 and len(mask) > 8 * (index + 1) * texts.size:
+        words, unfinished = _early_run(texts, mask, index)
+        if np.count_nonzero(unfinished) <= texts.size // 16:
+            return words, unfinished
+    return list_item(runs(texts, mask), Constant(index, texts.size))
+
+
+def _early_run(texts: Texts, mask: Mask, index: int) -> tuple[Spans, Mask]:
+    """Each row's run of that number, and the rows in whose first bytes it does not end.
+
+    Those bytes are the bits of one number, so the rest of a long row costs nothing.
+    """
+    offsets = texts.bytes[0].astype(np.intp)
+    firsts, lengths = offsets[:-1], np.diff(offsets)
+    packed = np.append(np.packbits(mask, bitorder="little"), np.zeros(8, np.uint8))
+    bits = np.ndarray((len(packed) - 7,), "<u8", packed, strides=(1,))[firsts >> 3]
+    bits >>= (firsts & 7).astype(np.uint64)
+    bits &= (_ONE << np.minimum(lengths, _WINDOW).astype(np.uint64)) - _ONE
+    edges = bits ^ (bits << _ONE)  # where runs start and end, by turns
+    for _ in range(2 * index):
+        edges &= edges - _ONE  # drops the lowest
+    starts, ends = _lowest_bit(edges), _lowest_bit(edges & (edges - _ONE))
+    unfinished = ends >= _WINDOW
+    starts[unfinished] = ends[unfinished] = 0
+    return Spans(texts, firsts + starts, firsts + ends), unfinished
+
+
+def _lowest_bit(numbers: np.ndarray) -> np.ndarray:
+    """Its position, or 64 if none is set."""
+    return np.asarray(np.bitwise_count(~numbers & (numbers - _ONE)))
 
 
 @op("{}.split({})", "str, =str")
