@@ -1,10 +1,13 @@
 """Gathering small neighbours, since each batch, frame or file has a fixed cost downstream."""
 
-from collections.abc import Callable, Iterable, Iterator
+import bisect
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate
 from operator import methodcaller
 from typing import TypeVar
 
-from nbmapreduce.records.batch import BATCH_BYTES, Batch, Origin, concat
+from nbmapreduce.records.batch import BATCH_BYTES, Batch, Column, Origin, concat
 
 T = TypeVar("T")
 
@@ -44,6 +47,45 @@ def coalesced(batches: Iterable[Batch]) -> Iterator[Batch]:
         path, whole = _path(run[0]), concat(run)
         run.clear()  # so that the pieces are not in memory beside the whole
         yield whole.at(None if path is None else Origin(path))
+
+
+def widened(batches: Iterable[Batch], is_enough: Callable[[list[Batch]], bool]) -> Iterator[Batch]:
+    """Neighbours from one file as one batch, until they are enough. Rows keep their origins."""
+    run: list[Batch] = []
+    for batch in batches:
+        if run and not _are_alike(run[-1], batch):
+            yield _emptied(run)
+        run.append(batch)
+        del batch
+        if not isinstance(run[-1], Column) or is_enough(run):
+            yield _emptied(run)
+    if run:
+        yield _emptied(run)
+
+
+def _are_alike(one: Batch, other: Batch) -> bool:
+    """Whether they can be joined without a conversion."""
+    both = isinstance(one, Column) and isinstance(other, Column)
+    return both and _from_one_file(one, other) and one.array().type == other.array().type
+
+
+def _emptied(run: list[Batch]) -> Batch:
+    whole, origins = concat(run), [batch.origin for batch in run]
+    if len(run) > 1 and (path := _path(run[0])) is not None:
+        whole.at(_Joined(path, origins, [0, *accumulate(map(len, run[:-1]))]))
+    run.clear()
+    return whole
+
+
+@dataclasses.dataclass(frozen=True)
+class _Joined(Origin):
+    origins: Sequence[Origin | None]
+    first_rows: Sequence[int]
+
+    def locate(self, row: int) -> str:
+        number = bisect.bisect(self.first_rows, row) - 1
+        origin = self.origins[number]
+        return origin.locate(row - self.first_rows[number]) if origin else self.path
 
 
 def _path(batch: Batch) -> str | None:

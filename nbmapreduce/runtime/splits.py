@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.steps import Allowance, Step
-from nbmapreduce.records.batch import Batch
+from nbmapreduce.records.batch import BATCH_BYTES, MAX_ROWS, Batch
+from nbmapreduce.records.coalescing import widened
 from nbmapreduce.records.ports import Split
 from nbmapreduce.runtime.steps import StepRun
 from nbmapreduce.runtime.workspace import Workspace
@@ -40,7 +41,19 @@ def read_split(
     may_ask_path = functools.partial(_may_ask_path, segments, writer)
     whole = any(isinstance(first, op.MapBatches) for first in segments[:1])
     columnar = _wants_columns(segments)
-    return _batches(_Reading(workspace, head.allowance, fields, columnar, whole, may_ask_path))
+    batches = _batches(_Reading(workspace, head.allowance, fields, columnar, whole, may_ask_path))
+    if not columnar or workspace.limited or not segments or not isinstance(segments[0], StepRun):
+        return batches
+    return widened(batches, functools.partial(_is_enough, workspace, segments[0]))
+
+
+def _is_enough(workspace: Workspace, steps: StepRun, batches: list[Batch]) -> bool:
+    """A round of a compiled loop has a fixed cost, which more rows can share."""
+    if steps.fast is None or not steps.fast.wants_more_rows:
+        return True
+    most_bytes = min(4 * BATCH_BYTES, workspace.buffer_bytes // 6)
+    rows, memory = sum(map(len, batches)), sum(batch.memory() for batch in batches)
+    return rows >= MAX_ROWS // 2 or memory >= most_bytes
 
 
 @dataclasses.dataclass

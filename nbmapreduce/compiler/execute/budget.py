@@ -33,6 +33,7 @@ class Budget:
         """Raises Unsupported if columns are losing anyway."""
         if self._dispatcher.gain < -4 * PATIENCE and not self._forced:
             raise Unsupported("is quicker as written")
+        self._dispatcher.rounds += 1
         if not self.is_thin(turns):
             self._credit += turns // 8
             return taken < MOST_TURNS or turns > MOST_TURNS

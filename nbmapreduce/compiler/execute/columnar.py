@@ -32,6 +32,7 @@ OUTPUT_GAIN = 60  # for each that it would have left as an object, to be taken a
 REJECTION_LOSS = 400
 REFUSAL_LOSS = 300_000
 TRIAL_ROWS = 2048  # the first records of a step that is likely to lose
+MANY_ROUNDS = 24  # in one batch. Their fixed costs outweigh what a larger one loses in the cache
 
 
 @dataclasses.dataclass
@@ -115,15 +116,22 @@ class CompiledStep:
         self.kind, self.spreads = step.kind, translation.spreads
         self._is_on_trial = copies_containers(translation.body)
         self.rows = TRIAL_ROWS if self._is_on_trial else MAX_ROWS  # how many to take at once
+        self._has_many_rounds = self._was_too_large = False
 
     @property
     def pays(self) -> bool:
         """Whether columns have been quicker than the function would be, or only a little slower."""
         return self._dispatcher.gain > -PATIENCE
 
+    @property
+    def wants_more_rows(self) -> bool:
+        """Whether its loops take so many rounds that each should have more rows than a batch."""
+        return self._has_many_rounds and not self._was_too_large and self.pays
+
     def attempt(self, records: VectorBatch) -> Result | None:
         """Has no effect outside. None if the records must go another way, or in smaller parts."""
         dispatcher, before = self._dispatcher, self._dispatcher.gain
+        dispatcher.rounds = 0
         try:
             path = records.origin.path if records.origin else ""
             result = evaluate(self._translation.body, records.vector, path, dispatcher)
@@ -135,12 +143,14 @@ class CompiledStep:
                 raise Unsupported("may give a record that holds one list or dict twice")
         except TooLarge:
             self.rows, self._is_on_trial = max(len(records) // 4, 1), False
+            self._was_too_large = True
             dispatcher.gain -= REFUSAL_LOSS if len(records) == 1 else 0
             return None
         except (Unsupported, OverflowError, UnicodeError, pa.ArrowException):
             dispatcher.gain = before - abs(dispatcher.gain - before) - REFUSAL_LOSS  # all in vain
             return None
         self.rows = min(self.rows + self.rows // 8 + 1, MAX_ROWS)
+        self._has_many_rounds |= dispatcher.rounds >= MANY_ROUNDS
         if self._is_on_trial:
             self.rows, self._is_on_trial = MAX_ROWS, False
         in_vain = max(dispatcher.gain - before, 0) * len(result.rejected) // len(records)

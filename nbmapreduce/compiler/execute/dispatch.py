@@ -73,6 +73,7 @@ class Dispatcher:
 
     wanted: JsonFields
     gain: int = 0
+    rounds: int = 0  # of loops, in the latest batch
     # Operations, with their patterns, whose guard has sent most of a batch to Python.
     _futile: set[Hashable] = dataclasses.field(default_factory=set)
 

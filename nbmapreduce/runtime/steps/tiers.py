@@ -42,11 +42,17 @@ class TierChooser:
         self._forced = forced_tier()
         self._facts: list[Analysis] = [s.analysis or Analysis("fused", "") for s in steps]
         self._given_up: set[int] = set()  # steps for which columns proved a loss
+        self._wanting_rows: set[int] = set()
 
     @property
     def columnar(self) -> bool:
         """Whether the first step would rather have Arrow than Python objects."""
         return self._facts[0].tier == COLUMNAR or bool(self._facts[0].fields)
+
+    @property
+    def wants_more_rows(self) -> bool:
+        """Whether a step would be quicker with larger batches, going by those so far."""
+        return bool(self._wanting_rows)
 
     def fields(self, needed_after: frozenset[str] | None) -> frozenset[str] | None:
         """The only keys that the steps, and what follows them, read from their dict records."""
@@ -115,6 +121,10 @@ class TierChooser:
             compiled = self._on_columns(index)
             part = records.part(start, start + (compiled.rows if compiled else len(records)))
             result = compiled.attempt(part) if compiled else None
+            if compiled and compiled.wants_more_rows:
+                self._wanting_rows.add(index)
+            else:
+                self._wanting_rows.discard(index)
             if compiled and result is None and compiled.rows < len(part):
                 continue  # the part was too large, and the step now asks for fewer rows
             start += len(part)

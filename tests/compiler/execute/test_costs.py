@@ -5,9 +5,12 @@ from random import Random
 
 import pytest
 
+import nbmapreduce as mr
+from nbmapreduce.compiler.execute import columnar
 from nbmapreduce.compiler.execute.dispatch import Dispatcher
 from nbmapreduce.compiler.vectors.vector import Texts
-from tests.compiler.harness import define, run
+from nbmapreduce.formats.read import blocks
+from tests.compiler.harness import compare, define, run
 
 WORDS = ["".join(Random(seed).choices("abcdefgh", k=6)) for seed in range(5000)]
 
@@ -106,3 +109,63 @@ def test_rows_that_a_handler_catches_stay_on_columns():
     assert result.records == [4, -1, -2]
     assert [error[1] for error in result.errors] == [TypeError]
     assert result.tiers["kernels"] == 3
+
+
+def walks_a_word(line):
+    word, i, vowels = line.split()[1], 0, 0
+    while i < len(word):
+        vowels += word[i] in "ae"
+        i += 1
+    return line[:6], vowels
+
+
+@pytest.fixture
+def small_blocks(inline, monkeypatch):
+    """The number of records in each batch that is evaluated, with files read 500 kB at a time."""
+    sizes, evaluate = [], columnar.evaluate
+
+    def counted(body, records, *rest):
+        sizes.append(records.size)
+        return evaluate(body, records, *rest)
+
+    monkeypatch.setattr(blocks, "BLOCK", 500_000)
+    monkeypatch.setattr(columnar, "evaluate", counted)
+    return sizes
+
+
+def long_words(count):
+    return lines(count, 2, [word * 5 for word in WORDS])
+
+
+def test_only_a_loop_of_many_rounds_gets_several_blocks_at_once(small_blocks, tmp_path):
+    records = long_words(50_000)
+    (path := tmp_path / "words.txt").write_text("\n".join(records))
+    text = mr.read_text(path, split_size=1 << 30)
+    assert text.map(len).collect() == list(map(len, records))
+    block = max(small_blocks)
+    assert block < 10_000
+    assert text.map(walks_a_word).collect() == list(map(walks_a_word, records))
+    assert max(small_blocks) > 2 * block
+
+
+def test_an_error_in_joined_blocks_names_its_line(small_blocks, tmp_path):
+    records = long_words(50_000)
+    records[30_000] = "alone"
+    (path := tmp_path / "words.txt").write_text("\n".join(records))
+    with pytest.raises(mr.JobError, match=r"words\.txt, line 30001"):
+        mr.read_text(path, split_size=1 << 30).map(walks_a_word).collect()
+    assert max(small_blocks) > 20_000
+
+
+@pytest.mark.parametrize("index", [0, 1, 2, 6, 7, -1, True])
+def test_a_word_of_a_long_line_is_found_wherever_it_lies(index):
+    random, function = Random(0), define(f"lambda line: line.split()[{index}]")
+    spaces = [" ", " ", "\t", "  ", "\x1c", "\xa0", "\u2003"]
+    usual = [
+        "".join(random.choice(spaces) + random.choice(["a", "bc", "é", "€"]) for _ in range(30))
+        for _ in range(3000)
+    ]
+    edges = [start + "x" * size for start in ("", " ", "a ", "a b ") for size in range(48, 67)]
+    records = [line[random.randrange(2) :] for line in usual] + edges + ["", " " * 70 + "a b", ""]
+    random.shuffle(records)
+    assert compare([("map", function)], records)["kernels"] >= 2 * len(usual)
