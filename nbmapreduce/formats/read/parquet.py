@@ -108,7 +108,7 @@ class Parquet(Reader):
 
     def _read(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
         extras: FolderColumns = piece.detail
-        with open_parquet(piece.file) as parquet:
+        with open_parquet(piece.file, check_joints=not piece.start) as parquet:
             stored, ranges, present = _columns(parquet, piece)
             names = self._names(present, piece.file.path)
             doubtful = doubtful_times(parquet, names)

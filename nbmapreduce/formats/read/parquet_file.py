@@ -18,6 +18,7 @@ from nbmapreduce.formats.files.paths import InputFile
 from nbmapreduce.formats.files.signatures import HEAD, refuse_binary
 from nbmapreduce.formats.files.splits import SMALL_FILE
 from nbmapreduce.formats.files.streams import local_path, open_stored
+from nbmapreduce.formats.read.parquet_joints import is_joined
 from nbmapreduce.formats.tables.convert import repeated_name
 from nbmapreduce.formats.tables.times import time_columns
 from nbmapreduce.records.coalescing import runs
@@ -236,14 +237,21 @@ def _longest_values(array: pa.Array) -> Iterator[int]:
 
 
 @contextmanager
-def open_parquet(file: InputFile) -> Iterator[ParquetFile]:
+def open_parquet(file: InputFile, check_joints: bool = False) -> Iterator[ParquetFile]:
     with open_stored(file) as stream:
         if file.is_streamed or file.size < SMALL_FILE:
             source = pa.BufferReader(stream.read())
         else:
             source = pa.OSFile(local_path(file)) if file.is_local else stream
         try:
-            yield ParquetFile(source)
+            parquet = ParquetFile(source)
+            if check_joints and is_joined(source, parquet.reader):
+                raise InputError(
+                    f"{file.path} is several Parquet files joined end to end, as by cat, and no "
+                    "footer covers them all. Read the separate files, by their folder or a glob. "
+                    'To make one file of them, write that with write_parquet("all.parquet").'
+                )
+            yield parquet
         except (pa.ArrowException, OSError) as error:
             if getattr(error, "errno", None) or isinstance(error, MemoryError):
                 raise

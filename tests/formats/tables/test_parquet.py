@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import nbmapreduce as mr
-from nbmapreduce.formats.read import parquet
+from nbmapreduce.formats.read import parquet, parquet_joints
 from nbmapreduce.formats.read.parquet_file import MOST_DECODED_BYTES, ParquetFile, batches
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -141,3 +141,22 @@ def test_a_slice_past_2_gb_of_large_text():
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
     column = pa.Array.from_buffers(pa.large_string(), 3, buffers)[1:]
     assert mr.from_arrow(pa.table({"s": column})).collect() == [{"s": "a"}, {"s": "b"}]
+
+
+@pytest.mark.parametrize("searched", [7, 1 << 20])
+@pytest.mark.parametrize("counts", [(3, 3), (3, 5000), (5000, 3), (3, 0), (0, 3, 3)], ids=str)
+def test_files_joined_with_cat_are_refused(tmp_path, write, monkeypatch, counts, searched):
+    monkeypatch.setattr(parquet_joints, "SEARCHED", searched)
+    (parts := tmp_path / "parts").mkdir()
+    for number, count in enumerate(counts):
+        table = pa.table({"n": np.arange(count) + number, "s": pa.repeat("PAR1PAR1", count)})
+        pq.write_table(table, parts / f"{number}.parquet", compression=None, write_page_index=True)
+    data = b"".join(path.read_bytes() for path in sorted(parts.iterdir()))
+    fsspec.filesystem("memory").pipe(url := f"memory://{tmp_path.name}.parquet", data)
+    for path in write("cat.parquet", data), url:
+        with pytest.raises(mr.MapReduceError, match="several Parquet files joined end to end"):
+            mr.read_parquet(path, split_size="1MB").count()
+    mr.read_parquet(parts).write_parquet(tmp_path / "all.parquet")
+    assert mr.read_parquet(tmp_path / "all.parquet").count() == sum(counts)
+    pq.write_table(pa.table({"file": [data]}), tmp_path / "holder.parquet", compression=None)
+    assert mr.read_parquet(tmp_path / "holder.parquet").collect() == [{"file": data}]
