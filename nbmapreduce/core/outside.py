@@ -40,6 +40,12 @@ _SOCKET_EVENTS = frozenset(
 _EVENTS = _FILE_EVENTS | _PROCESS_EVENTS | _SOCKET_EVENTS
 
 
+class InputPath(str):
+    """A path that a reader opens, which needs no look at the stack. There may be thousands."""
+
+    __slots__ = ()
+
+
 def stamp(path: str) -> str:
     """Text that changes when a file does, or a folder's list of names.
 
@@ -229,9 +235,9 @@ def _is_for_user(frame: FrameType | None) -> bool:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or not _active or not (watches := _listening()):
+    if event not in _EVENTS or not _active or (arguments and type(arguments[0]) is InputPath):
         return
-    if not _is_for_user(sys._getframe().f_back):
+    if not (watches := _listening()) or not _is_for_user(sys._getframe().f_back):
         return
     for watch in watches:
         with suppress(OSError, TypeError, ValueError):  # the call itself will say what is wrong

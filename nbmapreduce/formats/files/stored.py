@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from nbmapreduce.core.context import running_task
 from nbmapreduce.core.errors import InputError
+from nbmapreduce.core.outside import InputPath
 from nbmapreduce.core.sizes import KB, MB
 from nbmapreduce.formats.files import hadoop_codecs, remote
 from nbmapreduce.formats.files.compression import open_compressed
@@ -39,7 +40,7 @@ def _open_local(file: InputFile) -> Iterator[io.BufferedReader]:
 
 def open_descriptor(file: InputFile) -> int:
     try:
-        return os.open(local_path(file), _READ_BYTES)
+        return os.open(InputPath(local_path(file)), _READ_BYTES)
     except FileNotFoundError:
         raise _changed(file, "was removed") from None
     except PermissionError as error:
