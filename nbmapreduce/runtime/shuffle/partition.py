@@ -21,10 +21,10 @@ Partitioner = Callable[[Pairs], np.ndarray]  # gives each pair's partition
 
 
 def partitioner_for(workspace: Workspace, shuffle: op.ShuffleByKey) -> Partitioner:
-    return _by_users_function(workspace, shuffle) if shuffle.partitioner else _by_hash(shuffle)
+    return (_by_users_function if shuffle.partitioner else _by_hash)(workspace, shuffle)
 
 
-def _by_hash(shuffle: op.ShuffleByKey) -> Partitioner:
+def _by_hash(workspace: Workspace, shuffle: op.ShuffleByKey) -> Partitioner:
     def hash_modulo(keys: Batch) -> np.ndarray:
         return np.asarray(hash_keys(keys).view(np.int64) % shuffle.partitions)
 
@@ -34,7 +34,9 @@ def _by_hash(shuffle: op.ShuffleByKey) -> Partitioner:
         alone = shuffle.partitions == 1 and isinstance(pairs.keys, Column)
         if alone and has_plain_values(pairs.keys.array(), nulls=True):  # hashing refuses bad keys
             return np.zeros(len(pairs), np.int32)
-        if isinstance(shuffle.combine, op.Fold) or pairs.keys.is_integers():
+        report = workspace.report
+        has_shrunk = report.records_out + len(pairs) < report.records_before_combine
+        if has_shrunk or isinstance(shuffle.combine, op.Fold) or pairs.keys.is_integers():
             return hash_modulo(pairs.keys)
         groups = group_keys(pairs.keys)  # keys repeat here, so each is hashed only once
         return np.asarray(hash_modulo(groups.keys).astype(np.int32)[groups.codes])
