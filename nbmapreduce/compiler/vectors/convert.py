@@ -1,7 +1,7 @@
 """Moving between forms: vectors from pieces, vectors from batches, and batches from vectors."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -184,7 +184,7 @@ def concatenate(vectors: Sequence[Vector]) -> Vector:
 
 
 def _concatenate_texts(vectors: Sequence[Vector]) -> Vector:
-    if uncopied := _uncopied(vectors):
+    if uncopied := _uncopied(vectors) or _among_constants(vectors):
         return uncopied
     arrays, rows, start = [], [], 0
     for vector in vectors:
@@ -194,6 +194,24 @@ def _concatenate_texts(vectors: Sequence[Vector]) -> Vector:
         start += 1 if fixed else vector.size
     texts = Texts(pa.concat_arrays(arrays))
     return texts if start == sum(map(len, rows)) else Taken(texts, np.concatenate(rows))
+
+
+def _among_constants(vectors: Sequence[Vector]) -> Vector | None:
+    """Words of the same lines, and constants. To copy the lines whole is quicker than the words."""
+    words = _uncopied([vector for vector in vectors if not isinstance(vector, Constant)])
+    if not isinstance(words, Spans) or len(words.data) > 32 * words.size:
+        return None
+    constants = pa.array([v.value for v in vectors if isinstance(v, Constant)], pa.string())
+    source = Texts(pa.concat_arrays([words.source.array, constants]))
+    added = pairwise(source.bytes[0][words.source.size :].tolist())
+    bounds, taken = [], 0
+    for vector in vectors:
+        if isinstance(vector, Constant):
+            bounds.append([np.full(vector.size, place) for place in next(added)])
+        else:
+            rows = slice(taken, taken := taken + vector.size)
+            bounds.append([words.starts[rows], words.ends[rows]])
+    return Spans(source, *map(np.concatenate, zip(*bounds, strict=True)))
 
 
 def append(vectors: Sequence[Vector]) -> Vector:

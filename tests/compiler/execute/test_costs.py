@@ -169,3 +169,13 @@ def test_a_word_of_a_long_line_is_found_wherever_it_lies(index):
     records = [line[random.randrange(2) :] for line in usual] + edges + ["", " " * 70 + "a b", ""]
     random.shuffle(records)
     assert compare([("map", function)], records)["kernels"] >= 2 * len(usual)
+
+
+def test_words_and_constants_keep_their_places_in_one_column():
+    function = define(
+        "def f(line):\n    yield ''\n    for word in line.split():\n"
+        "        yield word if len(word) > 1 else '€'\n    yield 'end'"
+    )
+    chain = [("flat_map", function), ("map", define("lambda w: (w, len(w), w[1:], w.find('n'))"))]
+    for records in ["ab c", "", "one two x"] * 9, ["né a", "ünï"] * 9:
+        assert compare(chain, records)["kernels"] > 2 * len(records)
