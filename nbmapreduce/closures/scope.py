@@ -11,10 +11,10 @@ from nbmapreduce.closures import spares
 from nbmapreduce.closures.changes import THOROUGH_TASKS, Namespace
 from nbmapreduce.closures.patches import Patch, assign
 from nbmapreduce.core.seams.stages import new_id
+from nbmapreduce.core.turn import Turn
 
 PROCESS = new_id()  # tells a task whether it runs in the process that declared its job
 RECENT_JOBS = 2  # a background job and a cell's job may take turns in one process
-WAKE_UP = 0.2  # seconds; a waiting thread must be able to notice that its task was cancelled
 
 
 class Loaded:
@@ -82,7 +82,7 @@ class JobValues:
 _jobs: OrderedDict[str, JobValues] = OrderedDict()
 _jobs_lock = threading.Lock()
 # Threads whose tasks give a class or module their own state take turns.
-_turn = threading.Lock()
+_turn = Turn()
 _defining = threading.RLock()
 
 
@@ -103,15 +103,12 @@ class TaskScope:
         self.refusals: list[Exception] = []  # which fail the task even if its function catches them
         self.checked = False  # the task's changes have been looked into
         self._keys: dict[Loaded, Hashable] = {}
-        self._has_turn = False
 
     def take_turn(self) -> None:
         if self._outer:
             self._outer.take_turn()
-        while not (self._has_turn or self._outer):
-            if _turn.acquire(timeout=WAKE_UP):
-                self.cleanup.callback(_turn.release)
-                self._has_turn = True
+        else:
+            _turn.take(self, self.cleanup)
 
     def patch(self, owner: Any) -> Patch:
         """Put the attributes of a class or module back when the task ends."""

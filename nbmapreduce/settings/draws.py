@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 from nbmapreduce.core import generators, outside
 from nbmapreduce.core.generators import NUMPY, PYTHON, Name, route
+from nbmapreduce.core.turn import Turn
 from nbmapreduce.introspect.bytecode import nested
 from nbmapreduce.settings.imports import after_import
 
 if TYPE_CHECKING:
     from nbmapreduce.settings.step import StepSettings
 
-_numpy_turn = threading.RLock()
+_numpy_turn = Turn()
 _PLAIN = "without_stream"
 
 
@@ -65,7 +66,7 @@ class Stream(dict[Name, Any]):
         """
         hidden = generators.hidden(NUMPY)
         if self._generators[NUMPY] is not hidden:
-            self._undo.enter_context(_numpy_turn)
+            _numpy_turn.take(threading.current_thread(), self._undo)
             self._undo.callback(hidden.set_state, hidden.get_state(legacy=False))
             self._generators[NUMPY] = hidden
             self.clear()
