@@ -43,6 +43,8 @@ def save_function(writer: Writer, function: FunctionType) -> None:
             value = cell.cell_contents
         except ValueError:  # not assigned yet
             continue
+        if name == "__classdict__":  # the class's live namespace, to which Python adds as it goes
+            value = {key: each for key, each in value.items() if key not in classes.AUTOMATIC}
         _note_use(writer, value, own, facts.names)
         if writer.first_time(cell):
             writer.assign(name, rebuild.set_cell, cell, watched, name, value)
