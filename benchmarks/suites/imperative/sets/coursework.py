@@ -1,4 +1,4 @@
-"""Half of twenty jobs in the styles of course solutions, drawn at random and used for tuning."""
+"""Ten jobs in the styles of course solutions, which were used for tuning."""
 
 import heapq
 import itertools
