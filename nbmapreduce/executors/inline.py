@@ -11,8 +11,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import copy_context
+from functools import partial
 from itertools import groupby, takewhile
 from operator import itemgetter
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from nbmapreduce import closures
@@ -145,26 +147,28 @@ class _Session:
             return
         errors: dict[int, BaseException] = {}  # which stop the later tasks
 
-        def run(task: int, aside: threading.Event) -> None:
+        def run(task: int, aside: Callable[[], None]) -> None:
             def check() -> None:
                 self._check_open()
                 if min(errors.copy(), default=task) < task:
                     raise JobCancelled("An earlier task has failed.")
 
             try:
-                self._run(stage, task, aside.set, check)
+                self._run(stage, task, aside, check)
             except BaseException as error:
                 errors[task] = error
-            aside.set()
+            aside()
 
         threads: list[threading.Thread] = []
         try:
             for task in takewhile(lambda _: not errors, tasks):
-                arguments = run, task, (aside := threading.Event())
+                # Not an Event, whose wait an interrupt can leave with its lock in disorder.
+                aside: SimpleQueue[None] = SimpleQueue()
+                arguments = run, task, partial(aside.put, None)
                 thread = threading.Thread(target=copy_context().run, args=arguments, daemon=True)
                 thread.start()
                 threads = [*filter(threading.Thread.is_alive, threads), thread]
-                aside.wait()
+                aside.get()
             for thread in threads:
                 thread.join()
         except BaseException as interrupt:
