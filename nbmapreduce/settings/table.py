@@ -80,6 +80,11 @@ SETTINGS = {
         lambda numpy, value: numpy.set_printoptions(**value),
         per_thread=True,
     ),
+    "NumPy 2.0's print options": Setting(  # which all threads share, unlike later versions'
+        "numpy",
+        lambda numpy: _read_print_options(numpy) if numpy.__version__.startswith("2.0.") else {},
+        lambda numpy, value: numpy.set_printoptions(**value),
+    ),
     "locale": Setting("_locale", _read_locale, _write_locale, dict.fromkeys(_CATEGORIES, "C")),
     "recursion limit": Setting(
         "sys",

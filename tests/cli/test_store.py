@@ -13,7 +13,7 @@ def run(tmp_path):
     def invoke(*arguments, status=0):
         result = CliRunner().invoke(main, [*map(str, arguments), "--store", str(tmp_path / "s")])
         assert result.exit_code == status, (result.output, result.exception)
-        return result.stderr if status else result.stdout
+        return result.output if status else result.stdout
 
     return invoke
 

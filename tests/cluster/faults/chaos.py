@@ -18,7 +18,7 @@ import psutil
 import nbmapreduce as mr
 from nbmapreduce.api.current import using
 from nbmapreduce.executors.cluster import start_cluster
-from tests.cluster.faults.helpers import files_under, is_gone, living, until
+from tests.cluster.faults.helpers import connections_of, files_under, is_gone, living, until
 
 WORKERS = 3
 HEARTBEAT_TIMEOUT = 2.0
@@ -100,7 +100,7 @@ class Vandal(threading.Thread):
     def role_of(self, process):
         if process.ppid() != self.cluster.embedded.launcher_pid:
             return "task"
-        ports = {each.laddr.port for each in process.net_connections()}
+        ports = {each.laddr.port for each in connections_of(process)}
         return "master" if urlsplit(self.cluster.url).port in ports else "worker"
 
     def freeze(self, processes, seconds):
@@ -162,7 +162,9 @@ def run_chaos(jobs, seed, pause, folder, report=lambda line: None):
     assert all(map(is_gone, vandal.seen))
     assert not (left := [*scratch.rglob("*")]), left
     strays = [
-        name for name in files_under(context["folder"]) if not name.startswith(("part-", "_S"))
+        name
+        for name in files_under(context["folder"])
+        if not name.startswith(("part-", "_S", ".nbmapreduce-parts-"))
     ]
     assert not strays and {path.name for path in context["folder"].glob("*")} <= {"out"}
     return vandal.faults

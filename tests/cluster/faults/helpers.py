@@ -81,3 +81,7 @@ def running(*arguments, prefix=(), **options):
             yield process
         finally:
             process.terminate()
+
+
+def connections_of(process):
+    return process.net_connections() if psutil.version_info >= (6,) else process.connections()

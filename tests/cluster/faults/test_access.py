@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 import nbmapreduce as mr
+from tests.cluster.faults.helpers import connections_of
 
 ROUTES = [
     "/",
@@ -91,7 +92,7 @@ def test_listeners_are_on_loopback_and_the_token_is_shown_nowhere(cluster):
     token = cluster.client.access.token
     launcher = psutil.Process(cluster.embedded.launcher_pid)
     family = [launcher, *launcher.children(recursive=True)]
-    sockets = [each for process in family for each in process.net_connections()]
+    sockets = [each for process in family for each in connections_of(process)]
     assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
     shown = [
         *(process.cmdline() + [process.environ()] for process in family),

@@ -22,7 +22,7 @@ from nbmapreduce.cluster.transport.settings import WorkerSettings
 from nbmapreduce.cluster.worker.host import SlotHost
 from nbmapreduce.cluster.worker.ipc import SlotSettings
 from nbmapreduce.executors.cluster import start_cluster
-from tests.cluster.faults.helpers import PATIENCE, files_under, is_gone, until
+from tests.cluster.faults.helpers import PATIENCE, connections_of, files_under, is_gone, until
 from tests.kernel import Kernel
 
 SLEEPERS = """
@@ -105,7 +105,7 @@ def test_only_the_master_shares_its_port_and_each_process_has_its_own_session():
         holders = [
             pid
             for pid in (master, *workers)
-            if port in {each.laddr.port for each in psutil.Process(pid).net_connections()}
+            if port in {each.laddr.port for each in connections_of(psutil.Process(pid))}
         ]
         assert holders == [master]
         if hasattr(os, "getsid"):
