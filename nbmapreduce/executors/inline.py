@@ -14,7 +14,7 @@ from contextvars import copy_context
 from functools import partial
 from itertools import groupby, takewhile
 from operator import itemgetter
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from nbmapreduce import closures
@@ -25,6 +25,7 @@ from nbmapreduce.core.seams.events import AttemptEnded, AttemptProgressed, Attem
 from nbmapreduce.core.seams.frames import FrameWriter, PartTable, filled_parts, read_frames
 from nbmapreduce.core.seams.stages import JobSettings, Session, Stage, TaskFailed, needed_tasks
 from nbmapreduce.core.seams.tasks import Progress, Report, Suspect, TaskSpec
+from nbmapreduce.core.turn import WAKE_UP
 from nbmapreduce.executors.base import BaseExecutor
 from nbmapreduce.runtime.task import attempt
 from nbmapreduce.storage.local import open_storage
@@ -168,13 +169,11 @@ class _Session:
                 thread = threading.Thread(target=copy_context().run, args=arguments, daemon=True)
                 thread.start()
                 threads = [*filter(threading.Thread.is_alive, threads), thread]
-                aside.get()
-            for thread in threads:
-                thread.join()
+                _wait_for(aside)
+            _join(threads)
         except BaseException as interrupt:
             errors[-1] = interrupt
-            for thread in threads:
-                thread.join()
+            _join(threads)
         if errors:
             raise errors[min(errors)]
 
@@ -237,6 +236,18 @@ class _Session:
                     self._executor.let_go(self._held.popitem()[0])
             finally:
                 self._waiting.release()
+
+
+def _wait_for(message: SimpleQueue[None]) -> None:
+    while True:
+        with suppress(Empty):
+            return message.get(timeout=WAKE_UP)
+
+
+def _join(threads: list[threading.Thread]) -> None:
+    for thread in threads:
+        while thread.is_alive():
+            thread.join(WAKE_UP)
 
 
 @dataclasses.dataclass

@@ -173,6 +173,7 @@ def test_tasks_overlap_with_a_function_from_a_local_module(
 
 
 def test_an_interrupt_ends_the_calls_that_are_under_way(inline, service):
+    pytest.importorskip("polars")  # whose signal handler has the system resume a wait
     fetch, main = service.fetch, threading.get_ident()
     requests = itertools.count()
     service.hold = lambda n: next(requests) == 100 and signal.pthread_kill(main, signal.SIGINT)
