@@ -68,7 +68,8 @@ class TextFile:
         return f"textFile({', '.join(map(str, self.paths))})"
 
     def splits(self, driver: JobServices | None = None) -> Sequence[Split]:
-        files = [file for paths in self.paths for file in paths.files() if file.size]
+        named = [file for paths in self.paths for file in paths.files()]
+        files = [file for file in named if file.size or file.is_streamed]  # its size may be unknown
         size = max(min(sum(file.size for file in files) // self.fewest, BLOCK_BYTES), 1)
         return [FileSplit.of(self.reader, (piece,)) for file in files for piece in _cut(file, size)]
 

@@ -16,6 +16,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 import nbmapreduce as mr
 from nbmapreduce.core.redaction import redacted, without_secrets
 from nbmapreduce.formats.files import remote
+from nbmapreduce.spark import SparkContext
 
 pytestmark = pytest.mark.usefixtures("inline")
 SECRET = "s3" + "cr3t"  # in two, since tracebacks quote this file
@@ -40,7 +41,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
                 archive.writestr(zipfile.ZipInfo("a.txt"), body)
             body = data.getvalue()
         self.send_response(status)
-        for header in (headers | {"Content-Length": len(body)}).items():
+        if "unsized" not in self.path:
+            headers["Content-Length"] = len(body)
+        for header in headers.items():
             self.send_header(*header)
         self.end_headers()
         self.wfile.write(body * (self.command == "GET"))
@@ -150,3 +153,9 @@ def test_a_subfolder_that_cannot_be_listed_fails_the_job(monkeypatch, pattern, e
     monkeypatch.setattr(MemoryFileSystem, "ls", failing)
     with pytest.raises(mr.MapReduceError, match="Cannot list"):
         mr.read_text(root + pattern).collect()
+
+
+def test_an_answer_that_states_no_length_is_not_taken_for_an_empty_file(host):
+    url = f"http://{host}/unsized.txt"
+    with SparkContext("local[2]") as sc:
+        assert sc.textFile(url).collect() == mr.read_text(url).collect() == ["a", "b"]
