@@ -116,8 +116,10 @@ class Relations:
         return [dict(zip(columns, values, strict=True)) for values in found]
 
     def _make_writer(self, table: str) -> tuple[str, Callable[[Row], Any]]:
-        columns = _columns_of(self.db, table)
-        statement = f"REPLACE INTO {table} VALUES ({', '.join('?' * len(columns))})"
+        # An earlier release's checkpoint may have a column that must no longer be filled.
+        columns = [column for column in _columns_of(self.db, table) if column in SCHEMA]
+        names, marks = ", ".join(columns), ", ".join("?" * len(columns))
+        statement = f"REPLACE INTO {table} ({names}) VALUES ({marks})"
         return statement, attrgetter(*(column.lstrip("_") for column in columns))
 
 

@@ -160,3 +160,13 @@ def test_crashes_that_blame_no_one_record_are_bounded_too():
         verdicts.append(verdict)
     assert verdicts[:-1] == [None] * (MAX_CRASHES - 1) and "no one record" in verdicts[-1].message
     assert history.skip == ()
+
+
+def test_a_jobs_settings_stay_out_of_an_earlier_releases_checkpoint():
+    bench = Bench()
+    bench.relations.db.execute("ALTER TABLE job ADD COLUMN _settings")
+    bench.mirror.open(JobMirror(JobSettings(new_id(), "job", b"a secret"), bench.events.append))
+    bench.settle()
+    assert bench.relations.db.execute("SELECT name, _settings FROM job").fetchall() == [
+        ("job", None)
+    ]
