@@ -12,7 +12,7 @@ class Broadcast(Generic[T]):
         self.value = copied(value)  # as it is now, whatever becomes of the original
 
     def unpersist(self, blocking: bool = False) -> None:
-        """Nothing: workers keep a value only while a job needs it."""
+        """Nothing: workers drop a value by themselves when no job or RDD needs it."""
 
     def destroy(self, blocking: bool = False) -> None:
         """Free the value. A function that refers to it cannot be sent from now on."""

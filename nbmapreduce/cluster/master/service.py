@@ -55,7 +55,7 @@ class MasterService:
         return ()
 
     def tick(self, now: float, busy: bool) -> None:
-        """Ten times a second while a job runs (`busy`), else once a second or `resting`."""
+        """Ten times a second while a job runs (`busy`), else once a second, and seldom at rest."""
 
     async def request(self, client: str, payload: bytes) -> bytes:
         """Answer `Client.call`. A MapReduceError is raised again in the caller."""

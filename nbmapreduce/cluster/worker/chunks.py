@@ -104,9 +104,8 @@ class _Files(RequestHandler):
         await self._answer(self._volume.delete, name)
 
     async def post(self, _: str, action: str, name: str) -> None:
-        from nbmapreduce.cluster.transport.volumes import (
-            WorkerVolume,  # slow, and only repairs need it
-        )
+        # Slow to import, and only repairs need it.
+        from nbmapreduce.cluster.transport.volumes import WorkerVolume
 
         try:
             order = msgspec.json.decode(self.request.body, type=CopyOrder)

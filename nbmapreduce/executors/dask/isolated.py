@@ -50,9 +50,8 @@ def run_isolated(spec: TaskSpec, host: TaskHost, cancelled: threading.Event) -> 
             return _answer(child.stdout, child.stdin, host)
         except (EOFError, pickle.UnpicklingError, BrokenPipeError):
             message = f"A task's process died with {describe_exit(child.wait())}."
-            return Report(
-                Failure("crash", message, suspect=SharedPage(marks).suspect())
-            ), hash_seed()
+            failure = Failure("crash", message, suspect=SharedPage(marks).suspect())
+            return Report(failure), hash_seed()
         finally:
             child.kill()
             child.communicate()

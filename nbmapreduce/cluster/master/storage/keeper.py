@@ -89,9 +89,8 @@ class Keeper:
         self._woken = threading.Event()
         self._drawn = 0.0
         self._resting = False
-        self.status = StoreStatus(
-            without_secrets(storage.location), volume_infos
-        )  # of the last pass
+        location = without_secrets(storage.location)
+        self.status = StoreStatus(location, volume_infos)  # as of the last pass
         self.wake()
         threading.Thread(target=self._run, name="storage keeper", daemon=True).start()
 
