@@ -151,16 +151,20 @@ class SpilledValues(LongList, MutableSequence[Any]):
     def _lists(self) -> Iterator[list[Any]]:
         shifts = self._shifts
         for page in self._pages:
-            page.readers += 1
-            try:
-                yield self._opened(page)
-            finally:
-                page.readers -= 1
+            yield from self._reading(page)
             if shifts != self._shifts:
                 raise UsageError(
                     "These values lie on disk, so none can be inserted, removed or moved during a "
                     f"loop over them. Build a new list instead. {_USE_A_LIST}"
                 )
+
+    def _reading(self, page: _Page) -> Iterator[list[Any]]:
+        """Yields once. The page stays open meanwhile, or a loop's edits to it would be lost."""
+        page.readers += 1
+        try:
+            yield self._opened(page)
+        finally:
+            page.readers -= 1
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
@@ -210,7 +214,8 @@ class SpilledValues(LongList, MutableSequence[Any]):
         self._replace(reversed(self))
 
     def __reversed__(self) -> Iterator[Any]:
-        return chain.from_iterable(reversed(self._opened(page)) for page in self._pages[::-1])
+        lists = chain.from_iterable(map(self._reading, self._pages[::-1]))
+        return chain.from_iterable(map(reversed, lists))
 
     def sort(self, *, key: Callable[[Any], Any] | None = None, reverse: bool = False) -> None:
         """A merge sort of runs that fit in memory. Held values keep their identity."""

@@ -16,6 +16,11 @@ def edits_in_a_loop(rows):
         row["price"] *= 2
 
 
+def edits_backwards_and_looks_around(rows):
+    for position, row in enumerate(reversed(rows)):
+        row["price"] = min(other["price"] for other in rows) if position == 3000 else -position
+
+
 def edits_parts_that_it_held(rows):
     best, tags = max(rows, key=lambda row: row["price"]), rows[5]["tags"]
     some = [row for row in rows if row["price"] % 2]
@@ -73,7 +78,7 @@ def on_disk(edit):
 @pytest.mark.parametrize(
     "edit",
     [edits_in_a_loop, edits_parts_that_it_held, sorts, uses_list_methods, assigns_in_turn]
-    + [edits_copies, lambda rows: rows.clear()],
+    + [edits_backwards_and_looks_around, edits_copies, lambda rows: rows.clear()],
 )
 def test_values_on_disk_act_as_a_list(edit):
     expected = rows()
