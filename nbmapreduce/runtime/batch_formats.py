@@ -49,9 +49,16 @@ def _as_numpy(column: pa.Array | list[Any]) -> np.ndarray:
         column = codec.decode(column)
     if isinstance(column[0], int | float | list | tuple | np.ndarray | np.number):
         with suppress(ValueError):  # rows of different lengths
-            if (array := np.array(column)).dtype.kind in "biufc":
+            if (array := np.array(column)).dtype.kind in "biufc" and not _rounds(array, column):
                 return array
     return np.fromiter(column, object, len(column))
+
+
+def _rounds(array: np.ndarray, column: list[Any]) -> bool:
+    """NumPy makes floats of whole numbers beside a float, or beside one too large for int64."""
+    if array.dtype.kind not in "fc" or not (large := np.abs(array) >= 2**53).any():
+        return False
+    return bool((np.array(column, object)[large] != array[large]).any())
 
 
 def batches_in(result: Any) -> Iterator[Batch]:
@@ -65,7 +72,7 @@ def _batches(result: Any) -> Iterator[Batch]:
         yield from map(Column, getattr(result, "chunks", [result]))
     elif isinstance(result, pa.RecordBatch) and not result.schema.metadata:  # not from pandas
         yield Column.of_table(result)
-    elif isinstance(result, getattr(sys.modules.get("pandas"), "DataFrame", ())):
+    elif isinstance(result, _imported("pandas", "DataFrame")):
         from nbmapreduce.formats.tables.frames import from_frame
 
         yield from _batches(from_frame(result))
@@ -76,14 +83,40 @@ def _batches(result: Any) -> Iterator[Batch]:
     elif isinstance(result, Iterator | list):
         for each in result:
             yield from _batches(each)
-    elif hasattr(result, "__array__") and (array := np.asarray(result)).ndim:
-        is_numeric = array.dtype.kind in "biuf"
-        yield Column(_as_arrow(array)) if is_numeric else Rows(list(map(copied, array.tolist())))
+    elif isinstance(result, _imported("pandas", "Series")) and not _is_numeric(result.dtype):
+        # As a frame's column, in which a gap is None and makes no float of its neighbours.
+        yield from map(_only_field, _batches(result.reset_index(drop=True).to_frame("value")))
+    elif isinstance(result, _imported("polars", "Series")) and str(result.dtype) != "Object":
+        yield from _batches(result.to_arrow())  # which would give an object's address
+    elif hasattr(result, "__array__") and (array := _as_ndarray(result)).ndim:
+        # `tolist` gives times in nanoseconds as bare numbers.
+        in_arrow = _is_numeric(array.dtype) or array.dtype.name.endswith("[ns]")
+        yield Column(_as_arrow(array)) if in_arrow else Rows(list(map(copied, array.tolist())))
     elif result is not None:
         raise UsageError(
             f"map_batches got {brief(result)} back. Return or yield a list of records, an array, "
             "a dict of columns, an Arrow table or a DataFrame."
         )
+
+
+def _imported(module: str, name: str) -> Any:
+    """A library's class, for `isinstance`. Nothing is an instance until the library is imported."""
+    return getattr(sys.modules.get(module), name, ())
+
+
+def _only_field(rows: Batch) -> Batch:
+    if isinstance(rows, Column):
+        return Column(rows.array().field(0))
+    return Rows([row["value"] for row in rows.rows()])
+
+
+def _as_ndarray(values: Any) -> Any:
+    is_masked = isinstance(values, _imported("numpy.ma", "MaskedArray"))
+    return values if is_masked else np.asarray(values)
+
+
+def _is_numeric(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 def _is_number(value: Any) -> bool:
@@ -105,7 +138,7 @@ def _is_dict_of_columns(result: Any) -> bool:
 def _as_table(result: Any) -> pa.Table:
     if isinstance(result, dict):
         result = {
-            name: _as_arrow(np.asarray(column)) if getattr(column, "ndim", 1) > 1 else column
+            name: _as_arrow(_as_ndarray(column)) if getattr(column, "ndim", 1) > 1 else column
             for name, column in result.items()
         }
     table = pa.table(result)

@@ -1,11 +1,14 @@
 """Cached loaders that outlast a job, and batches of the size and form that a model wants."""
 
+import datetime
 import functools
 import os
 import random
 import uuid
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 
 import nbmapreduce as mr
@@ -150,6 +153,41 @@ def test_numpy_columns_lose_nothing(inline):
         lambda c: [(list(c["big"]), list(c["ragged"]), c["v"].shape)], format="numpy"
     )
     assert seen.collect() == [([2**60 + 1, None], [[1], [1, 2]], (2, 2))]
+
+
+@pytest.mark.parametrize(
+    "values", [[2**63 + 1, 7], [2**60 + 1, 0.5], [[2**63 + 1], [-1]], [1e300, float("nan")]]
+)
+def test_numpy_columns_round_no_whole_number(inline, values):
+    rows = mr.from_items([{"n": value} for value in values], 1)
+    assert repr(rows.map_batches(lambda c: c["n"], format="numpy").collect()) == repr(values)
+
+
+DAY = datetime.datetime(2020, 1, 2)
+
+
+@pytest.mark.parametrize(
+    "make, expected",
+    [
+        (lambda: pd.Series([DAY, None], dtype="M8[ns]"), [DAY, None]),
+        (
+            lambda: pd.Series([2**60 + 1, None], pd.Index([4, 5], name="i"), "Int64"),
+            [2**60 + 1, None],
+        ),
+        (lambda: pd.Series(["a", None], dtype="category"), ["a", None]),
+        (lambda: pd.Series([(1, 2), {3}]), [(1, 2), {3}]),
+        (lambda: pd.Series([], dtype=object), []),
+        (lambda: pl.Series([2**60 + 1, None]), [2**60 + 1, None]),
+        (lambda: pl.Series(["a", None]), ["a", None]),
+        (lambda: pl.Series([{3}], dtype=pl.Object), [{3}]),
+        (lambda: np.array([DAY], "M8[ns]"), [DAY]),
+        (lambda: np.array([10**9], "m8[ns]"), [datetime.timedelta(seconds=1)]),
+        (lambda: np.ma.masked_equal([1, -9], -9), [1, None]),
+        (lambda: {"v": np.ma.masked_equal([[1, -9]], -9)}, [{"v": [1, None]}]),
+    ],
+)
+def test_an_array_or_series_keeps_its_times_and_gaps(inline, make, expected):
+    assert mr.from_items([0]).map_batches(lambda _: make()).collect() == expected
 
 
 @pytest.mark.parametrize("options", [{"batch_size": 0}, {"format": "torch"}])
