@@ -19,7 +19,7 @@ from nbmapreduce.records import pickling
 ARRAY_SPEED = 64  # an array's bytes are hashed where they lie, about this many times as fast
 ROUNDING = 1e-12  # relative
 CACHED_RESULTS = 64  # a `functools.cache` with more is a memo of values, and is not looked into
-LOCKS = (type(threading.Lock()), type(threading.RLock()))
+LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 
 
 class Digest(NamedTuple):

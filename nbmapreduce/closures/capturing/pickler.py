@@ -10,7 +10,6 @@ import io
 import operator
 import pickle
 import sys
-import threading
 import types
 from typing import Any
 
@@ -20,6 +19,7 @@ from nbmapreduce.closures.capturing.class_pickling import save_class, save_type_
 from nbmapreduce.closures.capturing.function_pickling import Globals, save_function, save_module
 from nbmapreduce.closures.capturing.refusals import Refusal
 from nbmapreduce.closures.capturing.writer import Pickled, PickleOptions, PythonPickler, Writer
+from nbmapreduce.closures.digests import LOCKS
 from nbmapreduce.closures.modules.places import home_of
 from nbmapreduce.core.generators import reduce_generator
 from nbmapreduce.core.notebook_hash import reduce_hash
@@ -29,7 +29,6 @@ from nbmapreduce.records import pickling, sentinels
 
 PACK_FROM = 2 * KB  # smaller data stays in the main pickle, where shared parts stay shared
 LARGE_FROM = MB
-LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 CONTAINERS = (tuple, list, set, frozenset, str, bytes)
 
 

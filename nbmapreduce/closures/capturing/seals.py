@@ -8,7 +8,7 @@ from typing import Any
 import xxhash
 
 from nbmapreduce.closures import classes
-from nbmapreduce.closures.capturing.pickler import LOCKS
+from nbmapreduce.closures.digests import LOCKS
 from nbmapreduce.closures.modules.places import Place, module_of, place_of
 from nbmapreduce.records import pickling
 

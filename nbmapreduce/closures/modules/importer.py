@@ -16,7 +16,7 @@ class ShippedModule(NamedTuple):
     path: str | None  # None for a namespace package
     folders: tuple[str, ...] | None  # a package's `__path__`
     source: str
-    state: dict[str, Any]  # the fields of a `module_loading.State`. Stored modules have none
+    state: dict[str, Any]  # the fields of a `ModuleState`. Stored modules have none
 
 
 after_import: list[Callable[[ModuleType], None]] = []
