@@ -26,6 +26,8 @@ IDLE_SECONDS = 1  # for which an archive stays open, in case its next member is 
 _SUFFIX = r"\.(zip|tgz|tbz2|txz|tar(\.(gz|bz2|xz|zstd?|lz4))?)"
 _ARCHIVE = re.compile(_SUFFIX + "$", re.IGNORECASE)
 _INSIDE = re.compile(_SUFFIX + "(?=/)", re.IGNORECASE)
+# By an archive's location: each pattern that leads into it, and its glob for the members.
+InnerGlobs = dict[str, dict[str, str]]
 
 
 def input_files(paths: Paths, only_named: bool = False) -> list[InputFile]:
@@ -33,26 +35,38 @@ def input_files(paths: Paths, only_named: bool = False) -> list[InputFile]:
 
     With `only_named`, an archive that a folder or a wildcard matches stays one file.
     """
-    inner: dict[str, list[str]] = {}  # by an archive's location, the globs for its members
+    inner: InnerGlobs = {}
     patterns = [_outer_pattern(paths, pattern, inner) for pattern in paths.patterns]
     listed = dataclasses.replace(paths, patterns=tuple(patterns)).files()
     names = "\0".join(map(attrgetter("path"), listed)).lower()  # one search, for a million files
     if not any(suffix in names for suffix in (".zip", ".tgz", ".tbz2", ".txz", ".tar")):
         return listed
+    unmatched = {pattern for globs in inner.values() for pattern in globs}
+    plain = tuple(pattern for pattern in paths.patterns if pattern not in unmatched)
+    also_whole = dataclasses.replace(paths, patterns=plain).files() if inner else []
+    in_part = inner.keys() - {file.location for file in also_whole}
     files: list[InputFile] = []
     for file in listed:
         if not _ARCHIVE.search(name := file.path):
             files.append(file)
             continue
-        is_named = name in paths.patterns or file.location in paths.patterns
-        globs = inner.get(file.location, []) + ([""] if is_named else [])
-        files += [file] if only_named and not globs else _members(file, globs or [""])
-    if not files:
-        raise InputError(f"No file in the archive matches {paths}. Check the name.")
+        globs = inner.get(file.location, {})
+        wanted = list(globs.values())
+        if file.location not in in_part:
+            if only_named and name not in plain and file.location not in plain:
+                files.append(file)
+            else:
+                wanted.append("")
+        members = _members(file, wanted) if wanted else {}
+        unmatched -= {p for p, glob in globs.items() if any(_chooses(glob, m) for m in members)}
+        files += members.values()
+    if unmatched or not files:
+        named = dataclasses.replace(paths, patterns=tuple(sorted(unmatched)) or paths.patterns)
+        raise InputError(f"No file in the archive matches {named}. Check the name.")
     return files
 
 
-def _outer_pattern(paths: Paths, pattern: str, inner: dict[str, list[str]]) -> str:
+def _outer_pattern(paths: Paths, pattern: str, inner: InnerGlobs) -> str:
     """Of "logs.zip/*.txt", "logs.zip". The rest is added to `inner`."""
     found = _INSIDE.search(pattern.replace(os.sep, "/"))
     if not found or "::" in pattern:
@@ -67,17 +81,17 @@ def _outer_pattern(paths: Paths, pattern: str, inner: dict[str, list[str]]) -> s
     if not all(_ARCHIVE.search(file.path) for file in files):  # a folder with such a name
         return pattern
     for file in files:
-        inner.setdefault(file.location, []).append(rest)
+        inner.setdefault(file.location, {})[pattern] = rest
     return outer
 
 
-def _members(archive: InputFile, globs: list[str]) -> list[InputFile]:
+def _members(archive: InputFile, globs: list[str]) -> dict[str, InputFile]:
+    """Those that a glob chooses, by their names in the archive."""
     with _Open(archive) as opened:
         entries = opened.entries()
-    files = []
+    files = {}
     for name, (place, size) in sorted(entries.items(), key=lambda entry: entry[1]):
-        names = name.split("/")
-        if not any(_matches(names, glob) and is_wanted(names, glob) for glob in globs):
+        if not any(_chooses(glob, name) for glob in globs):
             continue
         path = f"{archive.path}/{name}"
         if place < 0:
@@ -85,11 +99,16 @@ def _members(archive: InputFile, globs: list[str]) -> list[InputFile]:
                 f"{path} is a link to a folder or out of the archive, or a sparse file. "
                 f'Choose other members with a glob, as in "{archive.path}/*.txt".'
             )
-        folders, member = (*archive.folders, *names[:-1]), Member(archive, name, place)
+        folders, member = (*archive.folders, *name.split("/")[:-1]), Member(archive, name, place)
         version = f"{archive.version}/{archive.size}" if archive.version else ""
         location = f"{archive.location}/{name}"
-        files.append(InputFile(path, location, size, version, folders, {}, member))
+        files[name] = InputFile(path, location, size, version, folders, {}, member)
     return files
+
+
+def _chooses(glob: str, member: str) -> bool:
+    names = member.split("/")
+    return _matches(names, glob) and is_wanted(names, glob)
 
 
 def _matches(names: list[str], glob: str) -> bool:

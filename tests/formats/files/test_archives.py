@@ -67,6 +67,19 @@ def test_any_reader_reads_an_archive(write, kind, suffix):
     assert reader_for(path).collect() == [{"v": 1, "k": 1}, {"v": 1, "k": 2}]
 
 
+def test_each_of_several_paths_counts_when_one_leads_into_an_archive(write):
+    path = write("in/a.zip", packed("zip", {"x.txt": b"x", "y.txt": b"y"}))
+    other, x = write("in/b.zip", packed("zip", {"z.txt": b"z"})), f"{path}/x.txt"
+    for beside in (write("plain.txt", "p"), x, path, other):
+        with pytest.raises(mr.MapReduceError, match="matches '[^']*a.zip/typo.txt'"):
+            mr.read_text([beside, f"{path}/typo.txt"]).collect()
+    assert mr.read_text([path.parent, x]).collect() == ["x", "y", "z"]
+    assert mr.read_text([path, x]).collect() == ["x", "y"]
+    assert mr.read_text(f"{path.parent}/*.zip/x.txt").collect() == ["x"]
+    stored = mr.read_files([path.parent, x], binary=True).keys()
+    assert stored.collect() == [str(path), x, str(other)]
+
+
 def test_an_archive_under_a_checkpoint(write, tmp_path):
     path = write("a.zip", packed("zip", {"a.txt": b"a", "b.md": b"b"}))
     for number, (name, lines) in enumerate([(path, ["A", "B"]), (f"{path}/*.txt", ["A"])]):
