@@ -33,7 +33,7 @@ from nbmapreduce.formats.files.splits import whole
 from nbmapreduce.formats.files.streams import is_cuttable, open_text, read_if_small, to_utf8
 from nbmapreduce.formats.read import blocks
 from nbmapreduce.formats.tables.arrays import is_utf8
-from nbmapreduce.formats.tables.inference import position_names
+from nbmapreduce.formats.tables.inference import distinct_names, position_names
 
 SAMPLE_LINES = 60
 MOST_COMMENTS = 10_000  # above the header; a VCF file has thousands
@@ -221,19 +221,8 @@ def _first_lines(file: InputFile, encoding: str, skipped: int) -> bytes:
 
 @functools.lru_cache(maxsize=16)  # small files that are alike then share one, also when pickled
 def _with_names(layout: CsvLayout, written: tuple[str, ...]) -> CsvLayout:
-    names: dict[str, None] = {}
-    repeats: dict[str, int] = {}
-    taken, unnamed, renamed = set(written), set(), []
-    for cell, default in zip(written, layout.names, strict=True):
-        name = stem = cell or default
-        while name in names or (name != cell and name in taken):
-            repeats[stem] = repeats.get(stem, 1) + 1
-            name = f"{stem}_{repeats[stem]}"
-        names[name] = None
-        if not cell:
-            unnamed.add(name)
-        elif name != cell:
-            renamed.append(name)
-    return dataclasses.replace(
-        layout, names=tuple(names), unnamed=frozenset(unnamed), renamed=tuple(renamed)
-    )
+    names = tuple(distinct_names(written))
+    pairs = list(zip(written, names, strict=True))
+    unnamed = frozenset(name for cell, name in pairs if not cell)
+    renamed = tuple(name for cell, name in pairs if cell and name != cell)
+    return dataclasses.replace(layout, names=names, unnamed=unnamed, renamed=renamed)

@@ -36,6 +36,20 @@ def position_names(count: int) -> list[str]:
     return [f"column_{position + 1}" for position in range(count)]
 
 
+def distinct_names(header: Sequence[str]) -> list[str]:
+    """A header's names, in which a missing one is `column_3` and a repeated one `name_2`."""
+    names: dict[str, None] = {}
+    repeats: dict[str, int] = {}
+    taken = set(header)
+    for cell, default in zip(header, position_names(len(header)), strict=True):
+        name = stem = cell or default
+        while name in names or (name != cell and name in taken):
+            repeats[stem] = repeats.get(stem, 1) + 1
+            name = f"{stem}_{repeats[stem]}"
+        names[name] = None
+    return list(names)
+
+
 def named_fields(value: Any) -> Mapping[Any, Any] | None:
     """The fields of a dict, named tuple or dataclass."""
     if isinstance(value, Mapping):

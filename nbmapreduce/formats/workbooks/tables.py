@@ -11,6 +11,7 @@ from nbmapreduce.core.context import task
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.formats.csv.asides import MOST_FOOTNOTES, TOTAL
 from nbmapreduce.formats.csv.titles import Row, count_titles, is_label
+from nbmapreduce.formats.tables.inference import distinct_names
 
 BATCH_CELLS = 20_000
 SAMPLE_ROWS = 60
@@ -38,7 +39,7 @@ class SheetTable:
         # Margins, which have neither a name nor values, are no columns.
         used = sorted({at for _, row in first for at in _filled(row)})
         (_, header), *body = self._fitted(iter(first), used)
-        names = _names(header)
+        names = distinct_names(["" if cell is None else str(cell).strip() for cell in header])
         if not all(map(is_label, names)):
             notify(f"{self._path} has numbers in its header, {brief(names)}. It may be a row.")
         rows = itertools.chain(body, self._fitted(rows, used))
@@ -160,19 +161,3 @@ def _as_text(rows: Sequence[NumberedRow]) -> list[Row]:
         texts.append(Row(cells, number, number + 1, number > previous + 1, width))
         previous = number
     return texts
-
-
-def _names(header: Sequence[Any]) -> list[str]:
-    """As for CSV: a missing name is `column_3`, and a repeated one `name_2`."""
-    labels = ["" if cell is None else str(cell).strip() for cell in header]
-    taken, repeats, names = set(labels), dict[str, int](), []
-    for position, label in enumerate(labels, 1):
-        name = stem = label or f"column_{position}"
-        if stem in repeats or not label:
-            while name in taken:
-                repeats[stem] = repeats.get(stem, 1) + 1
-                name = f"{stem}_{repeats[stem]}"
-        repeats.setdefault(stem, 1)
-        taken.add(name)
-        names.append(name)
-    return names

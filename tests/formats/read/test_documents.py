@@ -285,6 +285,11 @@ def test_each_job_on_workers_points_out_other_sheets(tmp_path, cluster):
             assert mr.read_excel(path).first() == {"other": 1}
 
 
+def test_a_name_in_a_sheets_header_keeps_its_column(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", [[None, "column_1", "b"], [1, 2, 3]])
+    assert mr.read_excel(path, 1).collect() == [{"column_1_2": 1, "column_1": 2, "b": 3}]
+
+
 def test_bad_workbooks(write, tmp_path):
     path = workbook(tmp_path / "a.xlsx", [["a"], *[[1]] * 70, [1, 2]])
     for sheet, message in [("sales", "sheets are.*'Sales'"), (1, "row 72: column 2 has a value")]:
