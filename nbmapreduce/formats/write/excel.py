@@ -19,6 +19,7 @@ from nbmapreduce.formats.write.writers import Notes, Opener, Written
 from nbmapreduce.records.batch import Batch
 
 MOST_ROWS, MOST_COLUMNS, LONGEST_TEXT, MOST_DIGITS = 1_048_575, 16_384, 32_767, 15  # Excel's own
+LAST_MOMENT = datetime.datetime.max.replace(microsecond=999_000)  # later ones round past 9999
 ROWS_TO_MEASURE, WIDEST_COLUMN = 100, 50
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _ESCAPE = re.compile("(?<=_)(?=x[0-9A-Fa-f]{4}_)")  # Excel reads _x0041_ as A
@@ -103,7 +104,7 @@ def _cell(value: Any) -> Any:
     if isinstance(value, decimal.Decimal) and value.is_finite():
         if decimal.Decimal(f"{float(value):.{MOST_DIGITS}g}") == value:
             return float(value)
-    elif not getattr(value, "tzinfo", None) and getattr(value, "year", 1900) >= 1900:
+    elif _is_in_excels_calendar(value):
         for name, kind in _TIMES.items():
             if isinstance(value, kind):
                 return [name, value.isoformat()]
@@ -114,6 +115,11 @@ def _cell(value: Any) -> Any:
             f"so it cannot hold {brief(text)}. Shorten or clean it, or use write_jsonl."
         )
     return text
+
+
+def _is_in_excels_calendar(value: Any) -> bool:
+    is_plain = not getattr(value, "tzinfo", None) and getattr(value, "year", 1900) >= 1900
+    return is_plain and not (isinstance(value, datetime.datetime) and value > LAST_MOMENT)
 
 
 def _rows(segments: Written, names: Sequence[str]) -> Iterator[Sequence[Any]]:

@@ -32,6 +32,8 @@ def test_text_stays_text_and_no_value_changes(tmp_path):
         (date(2024, 2, 1), datetime(2024, 2, 1)),
         (date(1850, 1, 1), "1850-01-01"),
         (datetime(2024, 2, 1, tzinfo=UTC), "2024-02-01 00:00:00+00:00"),
+        (datetime.max, "9999-12-31 23:59:59.999999"),
+        (datetime(9999, 12, 31, 23, 59, 59), datetime(9999, 12, 31, 23, 59, 59)),
         (float("inf"), "inf"),
         (np.int32(4), 4),
         ([1, "a"], '[1,"a"]'),
