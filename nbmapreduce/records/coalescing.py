@@ -54,13 +54,13 @@ def widened(batches: Iterable[Batch], is_enough: Callable[[list[Batch]], bool]) 
     run: list[Batch] = []
     for batch in batches:
         if run and not _are_alike(run[-1], batch):
-            yield _emptied(run)
+            yield joined(run)
         run.append(batch)
         del batch
         if not isinstance(run[-1], Column) or is_enough(run):
-            yield _emptied(run)
+            yield joined(run)
     if run:
-        yield _emptied(run)
+        yield joined(run)
 
 
 def _are_alike(one: Batch, other: Batch) -> bool:
@@ -69,7 +69,8 @@ def _are_alike(one: Batch, other: Batch) -> bool:
     return both and _from_one_file(one, other) and one.array().type == other.array().type
 
 
-def _emptied(run: list[Batch]) -> Batch:
+def joined(run: list[Batch]) -> Batch:
+    """One batch whose rows keep their origins. `run` is emptied, to free its memory."""
     whole, origins = concat(run), [batch.origin for batch in run]
     if len(run) > 1 and (path := _path(run[0])) is not None:
         whole.at(_Joined(path, origins, [0, *accumulate(map(len, run[:-1]))]))

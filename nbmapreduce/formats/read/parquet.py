@@ -27,8 +27,8 @@ from nbmapreduce.formats.read.table_logs import refuse_logged_tables
 from nbmapreduce.formats.tables.convert import RowOrigin, dict_batch
 from nbmapreduce.formats.tables.pandas_index import index_ranges, is_row_label, range_array
 from nbmapreduce.formats.tables.times import without_impossible_times
-from nbmapreduce.records.batch import Batch, Origin, concat
-from nbmapreduce.records.coalescing import runs
+from nbmapreduce.records.batch import Batch
+from nbmapreduce.records.coalescing import joined, runs
 from nbmapreduce.records.ports import JobServices, Reading, needed_fields
 
 # A piece that begins inside a row group decodes the rows before it, so large groups stay whole.
@@ -104,7 +104,7 @@ class Parquet(Reader):
 
     def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
         each = (batch for piece in pieces for batch in self._read(piece, reading))
-        return map(_joined, runs(each, _size_if_small, MB))
+        return map(joined, runs(each, _size_if_small, MB))
 
     def _read(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
         extras: FolderColumns = piece.detail
@@ -173,25 +173,6 @@ def _column_lists(pieces: Sequence[Piece]) -> ColumnLists:
     return found
 
 
-@dataclasses.dataclass(frozen=True)
-class _JoinedOrigin(Origin):
-    starts: Sequence[int]
-    origins: Sequence[Origin | None]
-
-    def locate(self, row: int) -> str:
-        position = bisect.bisect(self.starts, row) - 1
-        origin = self.origins[position]
-        return origin.locate(row - self.starts[position]) if origin else self.path
-
-
 def _size_if_small(batch: Batch) -> float:
     """Only small files' batches are worth copying. One with no columns has no size to go by."""
     return memory if 0 < (memory := batch.memory()) < SMALL_FILE else math.inf
-
-
-def _joined(batches: Sequence[Batch]) -> Batch:
-    if len(batches) == 1:
-        return batches[0]
-    starts = [0, *itertools.accumulate(map(len, batches[:-1]))]
-    origins = [batch.origin for batch in batches]
-    return concat(batches).at(_JoinedOrigin(origins[0].path if origins[0] else "", starts, origins))
