@@ -1,4 +1,4 @@
-"""Text, CSV, JSON Lines and Parquet: finding files, cutting them up, reading and writing.
+"""File formats: finding files, cutting them up, reading and writing.
 
 | Folder | Holds |
 |---|---|

@@ -13,14 +13,11 @@ from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from nbmapreduce.core.errors import InputError, UsageError
-from nbmapreduce.core.redaction import without_credentials
-from nbmapreduce.core.redaction import without_secrets as without_secrets
+from nbmapreduce.core.redaction import without_credentials, without_secrets
 from nbmapreduce.core.urls import is_url, without_file_scheme
 from nbmapreduce.core.working_folder import working_folder
 from nbmapreduce.formats.files import remote
-from nbmapreduce.formats.files.remote import WILDCARD
-from nbmapreduce.formats.files.remote import file_system as file_system
-from nbmapreduce.formats.files.remote import is_web as is_web
+from nbmapreduce.formats.files.remote import WILDCARD, file_system, is_web
 
 PathName: TypeAlias = str | os.PathLike[str]
 _COMPRESSIONS = {

@@ -15,7 +15,6 @@ from nbmapreduce.formats.files.raw_streams import RawStream
 from nbmapreduce.formats.files.signatures import HEAD, refuse_binary
 from nbmapreduce.formats.files.splits import SMALL_FILE, Piece
 from nbmapreduce.formats.files.stored import check_local, decompressed, open_descriptor, open_file
-from nbmapreduce.formats.files.stored import local_path as local_path
 
 # In these, an ASCII byte always stands for itself, so the bytes can be cut before decoding.
 _CUTTABLE = ("utf-8", "ascii", "iso8859", "cp125", "cp437", "cp85", "koi8", "mac-roman")

@@ -1,1 +1,1 @@
-"""A reader for each format but CSV."""
+"""A reader for each format but CSV and workbooks."""

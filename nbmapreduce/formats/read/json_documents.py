@@ -20,6 +20,7 @@ from nbmapreduce.formats.read.blocks import parsed_limit, too_long, undecodable,
 from nbmapreduce.formats.read.documents import NumberedOrigin, chunks_of
 from nbmapreduce.formats.read.jsonl import (
     DEPTH_LIMIT,
+    NOT_BRACKETS,
     TOO_LONG_REMEDY,
     add_folder_columns,
     is_too_deep,
@@ -30,7 +31,6 @@ from nbmapreduce.records.ports import JobServices, Reading
 CUT_TOKEN = 16  # a number, word or escape that the window cuts is misread within this of the cut
 _SPACE = re.compile(r"[ \t\r\n]*")
 _OPENING = re.compile(r'\{\s*"[^"]{0,40}"|\[|')
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _ARRAYS_REMEDY = (
     "For each line as a record, use read_jsonl, on files named .jsonl. If every document is an "
     "array, items=[] gives the items of them all"
@@ -241,7 +241,7 @@ class _Window:
             values: list[Any] = msgspec.json.decode(data)
         except (msgspec.MsgspecError, ValueError, RecursionError):
             return []
-        brackets = np.frombuffer(data.translate(None, _NOT_BRACKETS), np.int8)
+        brackets = np.frombuffer(data.translate(None, NOT_BRACKETS), np.int8)
         depths = np.cumsum((brackets & 2) - 1, dtype=np.int32)  # only [ and { have that bit
         if not values or (depths.max() > DEPTH_LIMIT and is_too_deep(array)):
             return []

@@ -41,7 +41,7 @@ TOO_LONG_REMEDY = (
     "It would not fit in a task's memory. If it is or holds an array, stream that with read_json "
     "and its items=; otherwise give the cluster more memory."
 )
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -172,7 +172,7 @@ def is_too_deep(line: str) -> bool:
     if len(line) <= DEPTH_LIMIT or line.count("[") + line.count("{") <= DEPTH_LIMIT:
         return False
     brackets = np.frombuffer(
-        _STRING.sub(b"", line.encode()).translate(None, _NOT_BRACKETS), np.uint8
+        _STRING.sub(b"", line.encode()).translate(None, NOT_BRACKETS), np.uint8
     )
     depth = 0
     for start in range(0, len(brackets), 1 << 16):

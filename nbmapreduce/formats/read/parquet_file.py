@@ -17,7 +17,8 @@ from nbmapreduce.core.sizes import KB, MB
 from nbmapreduce.formats.files.paths import InputFile
 from nbmapreduce.formats.files.signatures import HEAD, refuse_binary
 from nbmapreduce.formats.files.splits import SMALL_FILE
-from nbmapreduce.formats.files.streams import local_path, open_stored
+from nbmapreduce.formats.files.stored import local_path
+from nbmapreduce.formats.files.streams import open_stored
 from nbmapreduce.formats.read.parquet_joints import is_joined
 from nbmapreduce.formats.tables.convert import repeated_name
 from nbmapreduce.formats.tables.times import time_columns

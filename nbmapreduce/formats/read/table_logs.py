@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from nbmapreduce.core.errors import InputError
-from nbmapreduce.formats.files.paths import InputFile, file_system, is_web
+from nbmapreduce.formats.files.paths import InputFile
+from nbmapreduce.formats.files.remote import file_system, is_web
 
 # By the name of the log's folder: the format, and an Arrow table of its current rows.
 _LOGS = {

@@ -1,1 +1,1 @@
-"""Writing a dataset as a folder of part files."""
+"""Writing a dataset as one file, or as a folder of parts."""

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
 from nbmapreduce.core.seams.stages import new_id
-from nbmapreduce.formats.files.paths import BACKUP, JOURNAL, file_system
+from nbmapreduce.formats.files.paths import BACKUP, JOURNAL
+from nbmapreduce.formats.files.remote import file_system
 from nbmapreduce.formats.write.overwriting import (
     SUCCESS,
     Sizes,

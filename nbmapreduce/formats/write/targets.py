@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from nbmapreduce.core.errors import UsageError
+from nbmapreduce.core.redaction import without_secrets
 from nbmapreduce.core.urls import is_url
 from nbmapreduce.formats.files.compression import COMPRESSION_SUFFIXES
-from nbmapreduce.formats.files.paths import PathName, path_text, without_secrets
+from nbmapreduce.formats.files.paths import PathName, path_text
 from nbmapreduce.formats.write.local import LocalFile, LocalFolder
 from nbmapreduce.formats.write.remote import RemoteFile, RemoteFolder
 

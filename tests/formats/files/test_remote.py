@@ -16,7 +16,8 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import nbmapreduce as mr
-from nbmapreduce.formats.files.paths import Paths, file_system
+from nbmapreduce.formats.files.paths import Paths
+from nbmapreduce.formats.files.remote import file_system
 from nbmapreduce.formats.files.streams import open_stored
 from nbmapreduce.formats.write.sinks import FileSink
 from nbmapreduce.formats.write.targets import Target
