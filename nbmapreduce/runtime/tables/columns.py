@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
+from msgspec import Struct
 
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.context import task
@@ -68,7 +69,7 @@ def all_names(some: tuple[Any, ...], more: tuple[Any, ...]) -> tuple[Any, ...]:
 class _Naming:
     """Names the right side's columns, each the same way in every row."""
 
-    def __init__(self, on: Sequence[str], join: int) -> None:
+    def __init__(self, on: Sequence[str], join: str) -> None:
         self.on, self._join = on, join
         self.left_columns: Container[Any] = ()  # of all the left rows, where the join lists them
         self._given: dict[Any, Any] = {}
@@ -90,21 +91,27 @@ class _Naming:
         return row
 
 
-def merged(on: Sequence[str], join: int, outer: bool, batches: Iterable[Batch]) -> Iterator[Batch]:
-    """One dict of each `(left row, right row)`. `join` tells it from the plan's other joins.
+class MergeRows(Struct, frozen=True):
+    """Makes one dict of each `(left row, right row)`.
 
     In an `outer` join each comes paired with the result of `names_in`, since a row that has no
     partner gets None in all of the other side's columns.
     """
-    naming = _Naming(on, join)
-    for batch in filter(len, batches):
-        known = []
-        if outer:
-            batch, names = halves(batch)
-            known = names.slice(0, 1).rows()[0]
-        blanks = [{name: None for side, name in known if side == own} for own in (LEFT, RIGHT)]
-        sides, naming.left_columns = halves(batch), blanks[LEFT]
-        yield _merged_columns(naming, sides, blanks) or _merged_rows(naming, sides, blanks)
+
+    on: Sequence[str]
+    outer: bool
+    id: str  # tells it from the stage's other joins
+
+    def __call__(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        naming = _Naming(self.on, self.id)
+        for batch in filter(len, batches):
+            known = []
+            if self.outer:
+                batch, names = halves(batch)
+                known = names.slice(0, 1).rows()[0]
+            blanks = [{name: None for side, name in known if side == own} for own in (LEFT, RIGHT)]
+            sides, naming.left_columns = halves(batch), blanks[LEFT]
+            yield _merged_columns(naming, sides, blanks) or _merged_rows(naming, sides, blanks)
 
 
 def _merged_columns(

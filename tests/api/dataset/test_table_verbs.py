@@ -108,6 +108,16 @@ def test_a_clashing_column_has_one_name_though_some_left_rows_lack_it(executor):
     assert twice.first() == {"k": 1, "v": -1, "v_right": -1, "v_right_right": -1}
 
 
+def test_each_join_of_a_union_names_its_own_columns(inline):
+    def run():
+        right = mr.from_items([{"k": 1, "v": 2}])
+        one, other = (mr.from_items([{"k": 1, name: 1}]).join(right, on="k") for name in "vw")
+        return one.union(other).checkpoint("joins").collect()
+
+    assert run() == run() == [{"k": 1, "v": 1, "v_right": 2}, {"k": 1, "w": 1, "v": 2}]
+    assert mr.last_job().summary.reused == ["2 of 2 partitions of checkpoint 'joins'"]
+
+
 def test_describe_and_histogram_are_pandas_and_numpys(table):
     rows, data = table
     found = data.describe()

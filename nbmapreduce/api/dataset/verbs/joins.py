@@ -11,6 +11,7 @@ from nbmapreduce.api.dataset.hints import Columns, K, Row, T, U, V, W
 from nbmapreduce.api.dataset.recipe import Recipe
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
+from nbmapreduce.core.seams.stages import new_id
 from nbmapreduce.plan import nodes
 from nbmapreduce.plan import operators as op
 
@@ -128,8 +129,7 @@ class JoinVerbs(Recipe[T]):
             names = first.union(*more).reduce_by_key(columns.all_names, partitions=1)
             everywhere = (rows._apply(op.Pad("value"))._node, names._node)
             rows = rows._derive(nodes.Join(everywhere, None, "inner", right_is_small=True)).values()
-        join = len(nodes.in_order(rows._node, lambda _: False))
-        return rows._map_stream("merge rows", partial(columns.merged, on, join, how != "inner"))
+        return rows._map_stream("merge rows", columns.MergeRows(on, how != "inner", new_id()))
 
     def product(self, other: Dataset[U]) -> Dataset[tuple[T, U]]:
         """`(record, other record)` for every combination: a join in which all keys are equal."""

@@ -120,6 +120,7 @@ def _describe(value: Any) -> object:
         return value.kind, value.task_class, bool(draws), _describe(value.function)
     if isinstance(value, Struct):
         fields = structs.asdict(value)
+        fields.pop("id", None)  # drawn at random
         if any(op.closures_in([value])):
             fields.pop("label", None)  # it has the function's name
         return type(value).__name__, [_describe(each) for each in fields.values()]
