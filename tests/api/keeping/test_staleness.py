@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import nbmapreduce as mr
+from nbmapreduce.api.job.checkpoints.committer import Committer
 
 
 def by_record(folder):
@@ -64,6 +65,14 @@ def test_a_folder_that_is_written_to_redoes_nothing(inline, tmp_path, through_py
         mr.from_items(range(4)).map(write).checkpoint("written").count()
         (folder / "notes.txt").write_text("mine")
     assert mr.last_job().summary.reused == ["4 of 4 partitions of checkpoint 'written'"]
+
+
+def test_the_folders_that_are_written_to_may_be_nested(inline, tmp_path, monkeypatch):
+    monkeypatch.setattr(Committer, "wake", lambda self: None)  # its thread would hide an error
+    folders = [str(tmp_path.joinpath(*["out"] * depth)) for depth in range(1, 9)]
+    os.makedirs(folders[-1])
+    written = mr.from_items(range(2)).map(lambda n: pa.OSFile(f"{folders[-1]}/{n}", "wb").close())
+    assert written.checkpoint("nested").count() == 2
 
 
 def test_a_new_input_in_a_named_folder_redoes_only_itself(inline, tmp_path):

@@ -167,9 +167,10 @@ class Dependencies:
         for name in list(self._families):
             if self.found[name] != self._now(name):
                 del self._families[name], self.found[name]
-        for folder in list(self._folders):
-            if self.found[f"folder {folder}"] != self._now(f"folder {folder}"):
-                self._explain(folder + os.sep)
+        names = {folder: f"folder {folder}" for folder in self._folders}
+        changed = [folder for folder, name in names.items() if self.found[name] != self._now(name)]
+        for folder in changed:
+            self._explain(folder + os.sep)  # which drops the folders around it too
 
     def add(self, used: Outside) -> None:
         for path, seen in used.files:
