@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from nbmapreduce.core.seams.stages import Executor
+from nbmapreduce.core.seams.stages import Executor, inputs_first
 from nbmapreduce.core.seams.tasks import Report, Skipped
 from nbmapreduce.plan.drafts import SealedStage
 from nbmapreduce.plan.nodes import Node
@@ -45,7 +45,8 @@ class Cache:
         if self.sealed is None:
             self.planned_at = time.time_ns()
             now, known = process.snapshot(), settings()
-            self.settings = {stage: known.get(stage, now) for stage in _lineage(sealed)}
+            lineage = inputs_first(sealed, SealedStage.inputs, lambda each: False)
+            self.settings = {each.stage.id: known.get(each.stage.id, now) for each in lineage}
         self.sealed = sealed
         self.outputs = self._held.setdefault(executor, {})
 
@@ -111,15 +112,6 @@ def settings() -> dict[str, process.Snapshot]:
     return {
         stage: then for cache in list(caches.values()) for stage, then in cache.settings.items()
     }
-
-
-def _lineage(sealed: SealedStage) -> set[str]:
-    stages, waiting = set(), [sealed]
-    for each in waiting:
-        if each.stage.id not in stages:
-            stages.add(each.stage.id)
-            waiting += each.inputs()
-    return stages
 
 
 def is_full(node: Node) -> bool:

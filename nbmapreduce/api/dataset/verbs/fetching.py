@@ -44,7 +44,9 @@ class FetchingVerbs(Recipe[T]):
 
     def to_arrow(self) -> pyarrow.Table:
         """All records, as a table."""
-        return self._table("to_arrow")
+        from nbmapreduce.formats.tables.convert import to_table
+
+        return Driver("to_arrow").run(lambda driver: to_table(actions.gather(driver, self._node)))
 
     def to_pandas(self) -> pandas.DataFrame:
         """All records, as a DataFrame."""
@@ -58,11 +60,6 @@ class FetchingVerbs(Recipe[T]):
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_arrow().__arrow_c_stream__(requested_schema)
-
-    def _table(self, action: str) -> pyarrow.Table:
-        from nbmapreduce.formats.tables.convert import to_table
-
-        return Driver(action).run(lambda driver: to_table(actions.gather(driver, self._node)))
 
 
 def _as_dict(pairs: list[Any]) -> dict[Any, Any]:
