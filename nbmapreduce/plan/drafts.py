@@ -46,6 +46,7 @@ class Branch:
     depth: int = 0  # in steps, counting any other operator as a whole run
     paths: tuple[str, ...] = ()
     waiting_tasks: int = 0  # as in `Stage`
+    source: object = None  # the node whose splits it reads
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,8 @@ class Draft:
     sizes: Mapping[object, int]
     setup: tuple[Blob, ...] = ()
     may_grow: bool = False  # the records may be far more than `size` suggests
-    hash_partitioned: bool = (
-        False  # task i holds the keys whose hash is i modulo the number of tasks
-    )
+    # Task i holds the keys whose hash is i modulo the number of tasks.
+    hash_partitioned: bool = False
     # The partitions of each source or shuffle that its own come from.
     origins: Mapping[object, int] = dataclasses.field(default_factory=dict)
 
@@ -71,7 +71,8 @@ class Draft:
         setup = tuple(dict.fromkeys(blob for split in splits for blob in split.setup))
         source = source or object()
         sizes, origins = {source: sum(split.size for split in splits)}, {source: len(tasks)}
-        return cls((Branch(label, head, tasks, paths=paths),), sizes, setup, origins=origins)
+        branch = Branch(label, head, tasks, paths=paths, source=source)
+        return cls((branch,), sizes, setup, origins=origins)
 
     @classmethod
     def after(cls, label: str, head: op.Head, tasks: int, feeds: Sequence[Feed]) -> "Draft":

@@ -321,3 +321,22 @@ def test_a_modules_memo_follows_the_file_that_its_library_read(executor, tmp_pat
             assert read.checkpoint(name).collect() == [value] * 8
     finally:
         del sys.modules["lazy_table"]
+
+
+def either_side(left, right):
+    return left.map(lambda n: ("left", n)).union(right.map(lambda n: ("right", n)))
+
+
+@pytest.mark.parametrize(
+    "combine",
+    [
+        either_side,
+        lambda left, right: either_side(left, right).group_by_key(),
+        lambda left, right: left.product(right),
+        lambda left, right: either_side(left, left),
+    ],
+)
+def test_the_side_that_an_input_is_on_counts(inline, combine):
+    for sides in ([1], [2, 3]), ([2, 3], [1]), ([2], [3, 1]), ([1, 1], [1]), ([1], [1, 1]):
+        combined = combine(*map(mr.from_items, sides))
+        assert combined.checkpoint("sides").collect() == combined.collect()

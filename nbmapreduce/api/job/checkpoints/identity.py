@@ -8,7 +8,7 @@ import importlib.util
 import pickle
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct, structs
@@ -21,7 +21,7 @@ from nbmapreduce.core.outside import stamp
 from nbmapreduce.core.seams.stages import Blob, TaskInput, inputs_first, new_id
 from nbmapreduce.plan import nodes
 from nbmapreduce.plan import operators as op
-from nbmapreduce.plan.drafts import SealedStage
+from nbmapreduce.plan.drafts import Branch, SealedStage
 from nbmapreduce.plan.steps import Allowance, Step
 from nbmapreduce.records.ports import Split
 from nbmapreduce.settings import process
@@ -74,6 +74,11 @@ class Code:
             yield "a setting, after a cache was filled,", sealed(_describe(then))
         for name in sorted(libraries):
             yield f"the version of {name}", _version(name)
+
+    def sources(self) -> dict[object, int]:
+        """A number for each node that reads splits."""
+        leaves = (node for node in self.nodes if not node.inputs or _is_checkpoint(node))
+        return {node: number for number, node in enumerate(leaves)}
 
     def change_since(self, earlier: Sequence[tuple[str, str]]) -> str:
         if self.problem:
@@ -132,19 +137,14 @@ def _describe(value: Any) -> object:
 class Inputs:
     """For each task of a stage, a fingerprint of all the input that it is made from."""
 
-    def __init__(self, last: SealedStage, contents: Contents) -> None:
-        self._contents = contents
+    def __init__(self, last: SealedStage, sources: dict[object, int], contents: Contents) -> None:
+        self._sources, self._contents = sources, contents
         self.problem = ""
         self.files: set[str] = set()
         self._keys: dict[SealedStage, list[str]] = {}
         for stage in inputs_first(last, SealedStage.inputs, lambda stage: False):
             self._keys[stage] = list(self._of_stage(stage))
-        # Two sides of a union may read the same input.
-        seen: Counter[str] = Counter()
-        self.keys = []
-        for key in self._keys[last]:
-            self.keys.append(f"{key} {seen[key]}")
-            seen[key] += 1
+        self.keys = list(_told_apart(self._keys[last]))  # two sides of a union may share a source
 
     def _of_stage(self, stage: SealedStage) -> Iterator[str]:
         """Storing records between two steps, as a cache does, changes no fingerprint."""
@@ -152,12 +152,18 @@ class Inputs:
             whole = [sealed(self._keys[feed.sealed]) for feed in branch.feeds if feed.wide]
             shuffled = any(feed.wide and feed.part is None for feed in branch.feeds)
             numbered = any(isinstance(operator, op.Number) for operator in branch.operators)
-            for index, task in enumerate(branch.tasks):
+            splits = list(self._of_splits(branch))
+            for index in range(len(branch.tasks)):
                 parts = [self._keys[feed.sealed][index] for feed in branch.feeds if not feed.wide]
-                if isinstance(branch.head, op.ReadSplit):
-                    parts.insert(0, self._of_split(task))
+                parts += splits[index : index + 1]
                 parts += whole + [f"{index} of {len(branch.tasks)}"] * (shuffled or numbered)
                 yield sealed(parts) if len(parts) > 1 else parts[0]
+
+    def _of_splits(self, branch: Branch) -> Iterator[str]:
+        """The same file gives other records on another side of a union or a join."""
+        if isinstance(branch.head, op.ReadSplit):
+            for key in _told_apart(map(self._of_split, branch.tasks)):
+                yield sealed((self._sources[branch.source], key))
 
     def _of_split(self, task: TaskInput) -> str:
         if not task.argument:
@@ -174,3 +180,11 @@ class Inputs:
                     self.problem = f"the server of {task.label} does not say when it changes"
         bare = dataclasses.replace(split, label="").identity()
         return sealed((of_pickle(pickle.dumps(bare)), versions))
+
+
+def _told_apart(keys: Iterable[str]) -> Iterator[str]:
+    """Each with the number of equal ones before it."""
+    seen: Counter[str] = Counter()
+    for key in keys:
+        yield f"{key} {seen[key]}"
+        seen[key] += 1

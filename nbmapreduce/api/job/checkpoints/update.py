@@ -61,7 +61,7 @@ class _Update:
         self._movable = _with_free_partitions(node)
         self._draft = plan(node.inputs[0], self._splits)
         self._sealed = self._draft.seal(op.Keep())  # it never runs: see `_compute`
-        self._inputs = Inputs(self._sealed, self._contents)
+        self._inputs = Inputs(self._sealed, self._code.sources(), self._contents)
         ignored = {*self._inputs.files, str(getattr(driver.executor, "store_path", ""))}
         self._dependencies = Dependencies(self._code.functions, self._contents, ignored)
         self._classes = names_of(self._sealed.draft.setup).keys()
