@@ -24,7 +24,7 @@ from nbmapreduce.formats.files.stored import check_local, damaged, decompressed,
 
 IDLE_SECONDS = 1  # for which an archive stays open, in case its next member is asked for
 _SUFFIX = r"\.(zip|tgz|tbz2|txz|tar(\.(gz|bz2|xz|zstd?|lz4))?)"
-_ARCHIVE = re.compile(_SUFFIX + "$", re.IGNORECASE)
+ARCHIVE_NAME = re.compile(_SUFFIX + "$", re.IGNORECASE)
 _INSIDE = re.compile(_SUFFIX + "(?=/)", re.IGNORECASE)
 # By an archive's location: each pattern that leads into it, and its glob for the members.
 InnerGlobs = dict[str, dict[str, str]]
@@ -47,7 +47,7 @@ def input_files(paths: Paths, only_named: bool = False) -> list[InputFile]:
     in_part = inner.keys() - {file.location for file in also_whole}
     files: list[InputFile] = []
     for file in listed:
-        if not _ARCHIVE.search(name := file.path):
+        if not ARCHIVE_NAME.search(name := file.path):
             files.append(file)
             continue
         globs = inner.get(file.location, {})
@@ -78,7 +78,7 @@ def _outer_pattern(paths: Paths, pattern: str, inner: InnerGlobs) -> str:
     if not is_url(outer) and os.path.isdir(os.path.join(paths.folder, outer)):
         return pattern
     files = dataclasses.replace(paths, patterns=(outer,)).files()
-    if not all(_ARCHIVE.search(file.path) for file in files):  # a folder with such a name
+    if not all(ARCHIVE_NAME.search(file.path) for file in files):  # a folder with such a name
         return pattern
     for file in files:
         inner.setdefault(file.location, {})[pattern] = rest

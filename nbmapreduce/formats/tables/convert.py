@@ -21,7 +21,7 @@ from nbmapreduce.formats.tables.inference import (
     unify,
     union_of_fields,
 )
-from nbmapreduce.formats.tables.pandas_index import with_named_index
+from nbmapreduce.formats.tables.pandas_index import is_row_label
 from nbmapreduce.formats.tables.times import without_impossible_times
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import BATCH_BYTES, Batch, Column, Origin, Pairs, Rows
@@ -200,7 +200,8 @@ def read_table(data: Any) -> pa.Table:
         ) from None
     if name := repeated_name(table.schema.names):
         raise UsageError(f"The table has two columns named {name!r}. Rename one.")
-    return with_named_index(table)
+    # An index that is only in the metadata is not rebuilt: a sort moves the rows and not that.
+    return table.drop_columns(list(filter(is_row_label, table.schema.names)))
 
 
 def _table_split(table: pa.Table, start: int, stop: int, step: int) -> Split:

@@ -33,10 +33,3 @@ def index_ranges(schema: pa.Schema, rows: int) -> dict[str, range]:
 def range_array(numbers: range) -> pa.Array:
     values = np.arange(len(numbers), dtype=np.int64) * numbers.step + numbers.start
     return pa.array(values, codec.SCALAR_TYPES[int])
-
-
-def with_named_index(table: pa.Table) -> pa.Table:
-    """The table with a column for a named index, and none for an unnamed one."""
-    for name, numbers in index_ranges(table.schema, table.num_rows).items():
-        table = table.append_column(name, range_array(numbers))
-    return table.drop_columns(list(filter(is_row_label, table.schema.names)))

@@ -8,6 +8,7 @@ from typing import Any
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.redaction import without_secrets
 from nbmapreduce.core.urls import is_url
+from nbmapreduce.formats.files.archives import ARCHIVE_NAME
 from nbmapreduce.formats.files.compression import COMPRESSION_SUFFIXES
 from nbmapreduce.formats.files.paths import PathName, path_text
 from nbmapreduce.formats.write.local import LocalFile, LocalFolder
@@ -36,10 +37,16 @@ class Target:
     @classmethod
     def of(cls, format_name: str, path: PathName) -> "Target":
         name = path_text(path)
-        stem, suffix = os.path.splitext((name.partition("?")[0] if is_url(name) else name).lower())
+        plain = (name.partition("?")[0] if is_url(name) else name).lower()
+        stem, suffix = os.path.splitext(plain)
         if codec := _CODECS.get(suffix):
             suffix = os.path.splitext(stem)[1]
         target = cls(format_name, name, suffix, codec)
+        if codec and ARCHIVE_NAME.search(plain):
+            raise UsageError(
+                f"{target.shown} is named as an archive, which write_{format_name} does not make. "
+                f"End the name in {FILE_SUFFIXES[format_name][0]}, or in no suffix for a folder."
+            )
         other = next((kind for kind, known in FILE_SUFFIXES.items() if suffix in known), None)
         if other and suffix not in FILE_SUFFIXES[format_name]:
             raise UsageError(

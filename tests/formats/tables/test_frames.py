@@ -62,13 +62,21 @@ def test_cells_go_out_as_they_are(cells, partitions):
     assert frame.dtypes.to_dict() == {"x": object, "n": "int64"} and list(frame) == ["x", "n"]
 
 
+def test_a_sorted_table_gets_no_ids_from_before_its_sort():
+    frame = pd.DataFrame({"v": [3, 1, 2]}, pd.RangeIndex(10, 40, 10, name="id"))
+    assert mr.from_arrow(pa.table(frame).sort_by("v")).collect() == [{"v": 1}, {"v": 2}, {"v": 3}]
+    whole = pa.Table.from_pandas(frame, preserve_index=True).sort_by("v")
+    assert [row["id"] for row in mr.from_arrow(whole)] == [20, 30, 10]
+
+
 @pytest.mark.parametrize("through", ["frame", "table", "file"])
 def test_a_named_index_is_a_column_and_an_unnamed_one_is_not(tmp_path, through):
     def rows(frame):
         if through == "file":
             frame.to_parquet(tmp_path / "a.parquet")
             return mr.read_parquet(tmp_path / "a.parquet", split_size=100).collect()
-        return mr.from_arrow(frame if through == "frame" else pa.table(frame)).collect()
+        table = pa.Table.from_pandas(frame, preserve_index=True)
+        return mr.from_arrow(frame if through == "frame" else table).collect()
 
     frame = pd.DataFrame({"id": [10, 20, 30], "k": list("abc"), "v": [1, 5, 2]})
     for indexed in [

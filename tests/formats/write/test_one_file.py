@@ -54,6 +54,8 @@ def test_other_suffixes(tmp_path):
         assert (tmp_path / name / "_SUCCESS").exists()
     with pytest.raises(mr.MapReduceError, match=r"does not end in \.gz"):
         ragged().write_csv(tmp_path / "a.csv", compression="gzip")
+    with pytest.raises(mr.UsageError, match="named as an archive"):
+        mr.from_items([{"a": 1}]).write_csv(tmp_path / "a.tar.gz")
     with pytest.raises(mr.MapReduceError, match="Use write_parquet"):
         ragged().write_csv(tmp_path / "a.parquet")
 
