@@ -69,6 +69,7 @@ class Scan:
     rows: int = 0  # likewise
     stray_quote: Example | None = None
     refutes_escapes: bool = False  # a backslash ends a quoted field
+    record_per_line: bool = True  # every quote is sound, and no quoted field holds an LF
     # These count only if the piece began at a record.
     error: InputError | None = None
     revised: CsvLayout | None = None  # the scan stopped, since this layout fits better
@@ -93,6 +94,7 @@ class Scan:
         self.total = later.total if later.starts else self.total
         self.stray_quote = self.stray_quote or later.stray_quote
         self.refutes_escapes |= later.refutes_escapes
+        self.record_per_line &= later.record_per_line
         self.add_sums(later.sums, later.rows)
         for name, spellings in later.columns.items():
             self.columns[name] = spellings | self.columns.get(name, {})

@@ -43,12 +43,14 @@ def parse_block(
     options: CsvOptions,
     wanted: Mapping[str, pa.DataType],
     decimal: str = ".",
+    known_sound: bool = False,
 ) -> Parsed:
     """The wanted columns of the rows of standard CSV that are neither padding nor flawed."""
     # Arrow would pass over bad quotes, and drop a BOM in the middle of a file.
     suits_arrow = not layout.dialect.spaced and not data.startswith(codecs.BOM_UTF8)
     small, valid = len(data) < SMALL_BLOCK, is_utf8(data)
-    if suits_arrow and valid and not small and layout.dialect.quoting(data) is Quoting.SOUND:
+    suits_arrow &= valid and not small
+    if suits_arrow and (known_sound or layout.dialect.quoting(data) is Quoting.SOUND):
         with contextlib.suppress(pa.ArrowInvalid):
             return _by_arrow(data, layout, options, wanted, decimal)
     rows, flaws = _regular_rows(data, layout) if valid else None, []

@@ -23,7 +23,7 @@ from nbmapreduce.formats.files.hive import (
     inferred_values,
 )
 from nbmapreduce.formats.files.paths import InputFile
-from nbmapreduce.formats.files.splits import Cutter, Piece, Reader
+from nbmapreduce.formats.files.splits import SMALL_FILE, Cutter, Piece, Reader
 from nbmapreduce.formats.files.streams import is_seekable
 from nbmapreduce.formats.tables.arrays import texts
 from nbmapreduce.formats.tables.convert import python_values
@@ -62,7 +62,11 @@ class Csv:
         for piece in cutter.cut(files, lambda file: is_seekable(file, options.encoding)):
             scan = scans[piece.file.location]
             anchor, folders = scan.anchor(piece.start), extras[piece.file.location]
-            detail = CsvDetail(layouts[scan], anchor, folders, bool(scan.asides))
+            layout = layouts[scan]
+            # A small file may share its scan, and its detail must not depend on its neighbours.
+            is_own = piece.file.size >= SMALL_FILE and not scan.revised and layout == scan.layout
+            by_line = is_own and scan.record_per_line
+            detail = CsvDetail(layout, anchor, folders, bool(scan.asides), by_line)
             pieces.append(piece._replace(detail=detail))
         return reader, pieces
 

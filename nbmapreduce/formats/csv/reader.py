@@ -5,6 +5,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,13 @@ from nbmapreduce.formats.csv.parsing import TEXT, Flaw, checked_rows, parse_bloc
 from nbmapreduce.formats.csv.standard import finish_record, standard
 from nbmapreduce.formats.files.hive import FolderColumns, repeated
 from nbmapreduce.formats.files.splits import Piece, Reader
-from nbmapreduce.formats.read.blocks import BlockPosition, BlockStart, joined_blocks, read_blocks
+from nbmapreduce.formats.read.blocks import (
+    BlockPosition,
+    BlockStart,
+    finish_line,
+    joined_blocks,
+    read_blocks,
+)
 from nbmapreduce.formats.tables.convert import Values, dict_batch, python_values
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Origin
@@ -34,6 +41,7 @@ class CsvDetail(NamedTuple):
     anchor: int
     extras: FolderColumns
     has_asides: bool
+    record_per_line: bool  # the scan has checked the quotes, so any LF ends a record
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,22 +65,22 @@ class CsvReader(Reader):
     types: Mapping[str, ColumnType]  # every file's columns, in the order of the records' keys
 
     def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
-        runs = itertools.groupby(pieces, lambda piece: (piece.detail.layout, piece.detail.extras))
-        for (layout, extras), alike in runs:
+        shared = attrgetter("detail.layout", "detail.extras", "detail.record_per_line")
+        for (layout, extras, by_line), alike in itertools.groupby(pieces, shared):
             if layout.names:
-                yield from self._read(alike, layout, extras, reading)
+                yield from self._read(alike, layout, extras, by_line, reading)
             else:
                 reading.advance(sum(piece.size for piece in alike))
 
     def _blocks(
-        self, pieces: Iterable[Piece], layout: CsvLayout, reading: Reading
+        self, pieces: Iterable[Piece], layout: CsvLayout, by_line: bool, reading: Reading
     ) -> Iterator[tuple[bytes, BlockStart]]:
         dialect, encoding = layout.dialect, self.options.encoding
-        finish = functools.partial(finish_record, dialect)
+        finish = finish_line if by_line else functools.partial(finish_record, dialect)
 
         def each() -> Iterator[tuple[bytes, BlockPosition]]:
             for piece in pieces:
-                _, anchor, _, has_asides = piece.detail
+                _, anchor, _, has_asides, _ = piece.detail
                 for data, position, _ in read_blocks(
                     piece, encoding, reading.advance, finish, anchor
                 ):
@@ -88,12 +96,17 @@ class CsvReader(Reader):
         return joined_blocks(each(), may_join)
 
     def _read(
-        self, pieces: Iterable[Piece], layout: CsvLayout, extras: FolderColumns, reading: Reading
+        self,
+        pieces: Iterable[Piece],
+        layout: CsvLayout,
+        extras: FolderColumns,
+        by_line: bool,
+        reading: Reading,
     ) -> Iterator[Batch]:
         names = needed_fields(list(dict.fromkeys([*self.types, *extras])), reading)
         wanted, decimal = self._wanted(layout, set(names))
-        for data, position in self._blocks(pieces, layout, reading):
-            count, cells, flaws = parse_block(data, layout, self.options, wanted, decimal)
+        for data, position in self._blocks(pieces, layout, by_line, reading):
+            count, cells, flaws = parse_block(data, layout, self.options, wanted, decimal, by_line)
             origin = CsvOrigin(position.path, position, data, layout)
             values, misfits = self._convert(cells)
             flaws += [Flaw(origin.lines[row], *misfit) for row, misfit in misfits.items()]

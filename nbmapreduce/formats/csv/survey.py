@@ -26,7 +26,7 @@ from nbmapreduce.formats.files.splits import Piece
 from nbmapreduce.formats.files.streams import is_cuttable, read_if_small, to_utf8
 from nbmapreduce.formats.read import blocks
 from nbmapreduce.formats.read.blocks import BlockPosition, BlockStart
-from nbmapreduce.formats.tables.arrays import count_lines
+from nbmapreduce.formats.tables.arrays import count_lines, has_lone_cr
 from nbmapreduce.formats.tables.convert import Values
 from nbmapreduce.records import codec
 
@@ -151,8 +151,10 @@ class _Survey:
         data = self._without_asides(written, position)
         wanted = dict.fromkeys(layout.names, TEXT) if layout.total else self.undecided
         is_left_open = layout.dialect.is_left_open(data)
+        is_quoted = layout.dialect.quote and layout.dialect.quote.encode() in written
         # Files that are scanned together have no starts, and must be shown to be regular.
         if is_left_open or (not wanted and scan.starts):
+            scan.record_per_line &= data is written and not is_quoted
             self._check_quotes(written, data, position, flawed=None)
             if is_left_open and not scan.revised:
                 line = data.count(b"\n", 0, layout.dialect.last_opening(data))
@@ -160,10 +162,17 @@ class _Survey:
             return
         count, columns, flaws = parse_block(data, layout, self.options, wanted)
         self.flawed |= bool(flaws)
-        if (layout.dialect.quote or "").encode() in written and (
-            flaws or count_lines(data) > count or b"\\" in written
-        ):
-            self._check_quotes(written, data, position, bool(flaws))
+        scan.record_per_line &= data is written
+        if is_quoted:
+            lines = count_lines(data)
+            # With as many records as lines, and no other way to end one, no record has two lines.
+            scan.record_per_line &= (
+                count == lines + (not data.endswith(b"\n"))
+                and not has_lone_cr(data)
+                and layout.dialect.quoting(data) is Quoting.SOUND
+            )
+            if flaws or lines > count or b"\\" in written:
+                self._check_quotes(written, data, position, bool(flaws))
         if layout.total:
             scan.add_sums(asides.column_sums(columns), count)
         self._add_spellings({name: columns[name] for name in self.undecided}, data, position)

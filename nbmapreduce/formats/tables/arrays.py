@@ -32,12 +32,17 @@ def count_lines(data: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == LF))
 
 
+def has_lone_cr(data: bytes) -> bool:
+    if CR not in data:
+        return False
+    codes = np.frombuffer(data, np.uint8)
+    return data[-1] == CR or bool(((codes[:-1] == CR) & (codes[1:] != LF)).any())
+
+
 def with_bare_lf(data: bytes) -> bytes:
     """Each CRLF as LF. Deleting one byte is several times quicker than replacing two."""
-    if len(data) > 20_000:
-        codes = np.frombuffer(data, np.uint8)
-        if (codes.take(np.flatnonzero(codes == CR) + 1, mode="clip") == LF).all():
-            return data.replace(b"\r", b"")
+    if len(data) > 20_000 and not has_lone_cr(data):
+        return data.replace(b"\r", b"")
     return data.replace(b"\r\n", b"\n")
 
 
