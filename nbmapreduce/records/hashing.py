@@ -40,7 +40,12 @@ def hash_keys(keys: Batch) -> np.ndarray:
     """`stable_hash` of each key."""
     if isinstance(keys, Rows) and len(keys) < _FEWEST_FOR_NUMPY:
         return np.array(list(map(stable_hash, keys.rows())), np.uint64)
-    return np.asarray(_mix(_structures(keys)) >> 1)
+    return hash_words(_structures(keys))
+
+
+def hash_words(words: np.ndarray) -> np.ndarray:
+    """A 63-bit hash of each uint64."""
+    return np.asarray(_mix(words) >> 1)
 
 
 def all_hashable(values: list[Any]) -> bool:

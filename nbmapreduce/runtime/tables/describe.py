@@ -14,11 +14,11 @@ import pyarrow as pa
 
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.sizes import MB
-from nbmapreduce.formats.tables.convert import Values, columns_of
+from nbmapreduce.formats.tables.convert import Values, columns_of, python_values
 from nbmapreduce.records import coalescing, codec
 from nbmapreduce.records.batch import Batch, Column, Rows, concat
 from nbmapreduce.records.grouping import first_rows, group_keys, is_nan
-from nbmapreduce.records.hashing import hash_keys, plain_scalar
+from nbmapreduce.records.hashing import hash_keys, hash_words, plain_scalar
 from nbmapreduce.records.rows import frozen
 from nbmapreduce.runtime.tables.sketches import (
     COUNTED_VALUES,
@@ -30,7 +30,7 @@ from nbmapreduce.runtime.tables.sketches import (
 )
 
 MAX_COLUMNS = 1000  # dicts with more keys than this between them hold data, not columns
-CHUNK_BYTES = 16 * MB  # a chunk's distinct values cost Python time, so chunks are large
+CHUNK_BYTES = 32 * MB  # a chunk's distinct values cost Python time, so chunks are large
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that no two numbers have the same product
 
@@ -104,8 +104,8 @@ class ColumnSketch:
     def _add_text(self, array: pa.Array) -> None:
         import pyarrow.compute as pc
 
-        groups = group_keys(Column(array))
-        values, counts = groups.keys.array(), groups.sizes
+        values, sizes = pc.value_counts(array).flatten()
+        counts = codec.to_numpy(sizes)
         ends = list(pc.min_max(values).as_py().values())
         self.types[type(ends[0]).__name__] += len(array)
         self._widen(ends)
@@ -194,10 +194,10 @@ def _as_array(kind: type, values: list[Any]) -> pa.Array | None:
 def _number_hashes(values: np.ndarray) -> np.ndarray:
     """The same for 1 and 1.0. `hash_keys` alone takes floats one by one, and -1 for -2."""
     with np.errstate(invalid="ignore"):
-        bits = values.astype(np.int64)
+        bits = values.astype(np.int64, copy=False)
     if values.dtype.kind == "f":
         bits = np.where(bits == values, bits, values.view(np.int64))
-    return hash_keys(Column(pa.array((bits.view(np.uint64) * _SCATTER).view(np.int64))))
+    return hash_words(bits.view(np.uint64) * _SCATTER)
 
 
 @dataclasses.dataclass
@@ -206,9 +206,9 @@ class TableSketch:
     columns: dict[str, ColumnSketch] = dataclasses.field(default_factory=dict, repr=False)
     all_columns: bool = True
 
-    def add(self, batch: Batch) -> None:
-        self.records += len(batch)
-        for name, values in columns_of(batch).items():
+    def add(self, batches: list[Batch]) -> None:
+        self.records += sum(map(len, batches))
+        for name, values in _joined_columns(batches):
             self._column(name).add(values)
 
     def merge(self, other: "TableSketch") -> None:
@@ -224,9 +224,28 @@ class TableSketch:
         return self.columns.setdefault(name, ColumnSketch())
 
 
+def _joined_columns(batches: list[Batch]) -> Iterator[tuple[str, Values]]:
+    """Batches of one Arrow type are joined a column at a time, so no copy of them all is made."""
+    kinds = {batch.array().type if isinstance(batch, Column) else None for batch in batches}
+    if len(kinds) > 1 or None in kinds:
+        batches = [concat(batches)]
+    pieces: dict[str, list[Any]] = defaultdict(list)
+    for batch in batches:
+        for name, values in columns_of(batch).items():
+            pieces[name].append(values)
+    for name, some in pieces.items():
+        if len(some) == 1:
+            yield name, some[0]
+        elif any(isinstance(values, list) for values in some):
+            yield name, [value for values in some for value in python_values(values)]
+        else:
+            yield name, pa.concat_arrays(some)
+
+
 def sketched(batches: Iterable[Batch]) -> Iterator[Batch]:
     """One record: the partition's `TableSketch`."""
     sketch = TableSketch()
     for chunk in coalescing.runs(filter(len, batches), lambda batch: batch.memory(), CHUNK_BYTES):
-        sketch.add(concat(chunk))
+        sketch.add(chunk)
+        chunk.clear()  # or it would be in memory beside the next
     yield Rows([sketch])

@@ -86,12 +86,21 @@ def tally(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct numbers in order, and how often each occurs."""
     if not len(numbers):
         return numbers, np.empty(0, np.int64)
-    if numbers.dtype == np.int64 and int(numbers.max()) - (low := int(numbers.min())) < DENSE * len(
-        numbers
-    ):
-        counts = np.bincount(numbers - low)
-        found = np.flatnonzero(counts > 0)
-        return found + low, counts[found]
+    if numbers.dtype == np.int64:
+        low, high, most = int(numbers.min()), int(numbers.max()), DENSE * len(numbers)
+        if low >= 0 and high < most:
+            return _tally_small(numbers, high)
+        if high - low < most:
+            found, counts = _tally_small(numbers - low, high - low)
+            return found + low, counts
     ordered = np.sort(numbers)
     starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
     return ordered[starts], np.diff(starts, append=len(ordered))
+
+
+def _tally_small(numbers: np.ndarray, highest: int) -> tuple[np.ndarray, np.ndarray]:
+    """Of numbers from zero. `bincount` has wider counters, of which fewer fit the CPU's cache."""
+    counts = np.zeros(highest + 1, np.uint32)
+    np.add.at(counts, numbers, np.uint32(1))
+    found = np.flatnonzero(counts > 0)
+    return found, counts.take(found).astype(np.int64)
