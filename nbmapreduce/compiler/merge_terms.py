@@ -1,7 +1,8 @@
 """The symbols that merges.py runs a function on, beside the operands of plan/merges.py."""
 
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from nbmapreduce.plan.merges import Constant, Display, Entry, Merge, Operand, Part, Path, Types
 
@@ -12,8 +13,7 @@ class Unknown(Exception):
     """The function has no such form."""
 
 
-@dataclass(frozen=True)
-class Total:
+class Total(Struct, frozen=True):
     """A part of the first argument as it came, or a copy of it."""
 
     path: Path
@@ -21,23 +21,20 @@ class Total:
     copied: bool = False
 
 
-@dataclass(frozen=True)
-class Merged:
+class Merged(Struct, frozen=True):
     path: Path
     merge: Merge
     operand: Operand
 
 
-@dataclass(frozen=True)
-class Edited:
+class Edited(Struct, frozen=True):
     """A part of the first argument, with new values in some of its fields."""
 
     total: Total
     fields: dict[Any, Any]
 
 
-@dataclass(frozen=True)
-class Position:
+class Position(Struct, frozen=True):
     """The index in a loop over all the items of the part at `path`."""
 
     path: Path

@@ -9,9 +9,10 @@ import heapq
 import operator
 import sys
 from collections import Counter, defaultdict
-from dataclasses import replace
 from types import FunctionType, ModuleType
 from typing import Any
+
+from msgspec.structs import replace
 
 from nbmapreduce.compiler.merge_terms import (
     HELD,

@@ -6,8 +6,9 @@ down: each batch brings its own.
 
 import enum
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, get_args
+
+from msgspec import Struct, field, structs
 
 
 class Unsupported(Exception):
@@ -18,33 +19,28 @@ class TooLarge(Unsupported):
     """The batch would grow too much at once. Fewer records may do."""
 
 
-@dataclass(slots=True)
-class Const:
+class Const(Struct):
     value: Any
 
 
-@dataclass(slots=True)
-class Local:
+class Local(Struct):
     number: int
 
 
-@dataclass(slots=True)
-class Checked:
+class Checked(Struct):
     """A variable that may not have been assigned. Records for which it was not are rejected."""
 
     variable: Local
 
 
-@dataclass(slots=True)
-class Apply:
+class Apply(Struct):
     """An operation, named by its Python source with `{}` for each argument: "{}.split({})"."""
 
     operation: str
     arguments: "list[Expression]"
 
 
-@dataclass(slots=True)
-class Build:
+class Build(Struct):
     """A tuple, a list, a dict with these keys, or an instance of a class with these fields."""
 
     kind: type
@@ -52,8 +48,7 @@ class Build:
     keys: tuple[str, ...] = ()
 
 
-@dataclass(slots=True)
-class DefaultDict:
+class DefaultDict(Struct):
     factory: Any  # not callable if it is a lambda
     default: "Expression"  # reads no variable
 
@@ -86,8 +81,7 @@ class Fold(NamedTuple):
         return bool(self.depth) or self.action in ("append", "extend", "add", "update")
 
 
-@dataclass(slots=True)
-class Change:
+class Change(Struct):
     """What a container would be after one change."""
 
     start: "Expression"
@@ -95,8 +89,7 @@ class Change:
     entry: "Expression"
 
 
-@dataclass(slots=True)
-class All:
+class All(Struct):
     """Whether every test is true. Each one sees only the rows that passed those before it."""
 
     tests: "list[Expression]"
@@ -107,107 +100,92 @@ class All:
 Inputs = tuple[int, ...] | None
 
 
-@dataclass(slots=True)
-class Value:
+class Value(Struct):
     """The one value that a block emits for each row."""
 
     body: "Block"
     inputs: Inputs = None
 
 
-@dataclass(slots=True)
-class Collect:
+class Collect(Struct):
     """The list of all that a block emits for each row."""
 
     body: "Block"
     inputs: Inputs = None
 
 
-@dataclass(slots=True)
-class Attempt:
+class Attempt(Struct):
     """The tuple of a handler's number from one, or zero if nothing was raised, and the value."""
 
     value: "Expression"
     handlers: tuple[tuple[type[BaseException], ...], ...]  # what each one catches
 
 
-@dataclass(slots=True)
-class Assign:
+class Assign(Struct):
     target: Local
     value: "Expression"
 
 
-@dataclass(slots=True)
-class If:
+class If(Struct):
     test: "Expression"  # gives a bool
     then: "Block"
     otherwise: "Block"
     joined: tuple[int, ...] = ()  # the variables that it assigns and that are read afterwards
 
 
-@dataclass(slots=True)
-class Plan:
+class Plan(Struct):
     """How a loop runs. It is filled in by translate/flow.py, as `If.joined` is."""
 
     carried: tuple[int, ...] = ()  # the variables that it assigns and that outlive a turn
     results: tuple[int, ...] = ()  # those of them that are read after the loop
-    logs: dict[int, Fold] = field(default_factory=dict)
+    logs: dict[int, Fold] = {}
     at_once: bool = True  # no turn reads what another assigns
     leaves: bool = False  # it has a `break` or a `return`
     inputs: Inputs = None
 
 
-@dataclass(slots=True)
-class For:
+class For(Struct):
     target: Local
     items: "Expression"
     body: "Block"
     plan: Plan = field(default_factory=Plan)
 
 
-@dataclass(slots=True)
-class While:
+class While(Struct):
     """A loop that only a jump ends."""
 
     body: "Block"
     plan: Plan = field(default_factory=Plan)
 
 
-@dataclass(slots=True)
-class Log:
+class Log(Struct):
     """An entry for the fold that an enclosing loop will apply to the variable."""
 
     variable: int
     entry: "Expression"
 
 
-@dataclass(slots=True)
-class Emit:
+class Emit(Struct):
     value: "Expression"
 
 
-@dataclass(slots=True)
-class Exit:
+class Exit(Struct):
     """Leave the innermost `Value` or `Collect`."""
 
 
-@dataclass(slots=True)
-class Break:
+class Break(Struct):
     pass
 
 
-@dataclass(slots=True)
-class Continue:
+class Continue(Struct):
     pass
 
 
-@dataclass(slots=True)
-class Reject:
+class Reject(Struct):
     """Records that get here are left to the user's own function."""
 
 
-@dataclass(slots=True)
-class Own:
+class Own(Struct):
     """The function changes so many levels of this argument, and the block makes copies instead.
 
     That is the same only for what is not yet a Python object, which nothing else can hold.
@@ -217,8 +195,7 @@ class Own:
     levels: int
 
 
-@dataclass(slots=True)
-class Count:
+class Count(Struct):
     """`mr.increment`."""
 
     name: str
@@ -242,7 +219,7 @@ def children(node: object) -> "list[Expression | Statement]":
     if isinstance(node, Const):
         return []
     found = []
-    for part in [node] if type(node) is list else map(node.__getattribute__, node.__slots__):  # type: ignore[attr-defined]
+    for part in structs.astuple(node) if isinstance(node, Struct) else [node]:
         if type(part) is list:
             found += part
         elif type(part) in _NODES:

@@ -1,25 +1,25 @@
 """Everything that the planner knows besides the plan. Its caller finds these out beforehand."""
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from nbmapreduce.plan.drafts import Begun, Draft, SealedStage
 from nbmapreduce.plan.nodes import Node, Read, in_order
 from nbmapreduce.records.ports import Split
 
 
-@dataclass(frozen=True)
-class PlanContext:
+class PlanContext(Struct, frozen=True):
     # Of each node that `reads` lists, or else of the checkpoints that stand before them.
     splits: Mapping[Node, Sequence[Split]]
     # Nodes whose records an earlier job's stage holds, or will. The planner looks no further back.
-    cached: Mapping[Node, SealedStage] = field(default_factory=dict)
+    cached: Mapping[Node, SealedStage] = {}
     to_cache: Container[Node] = frozenset()  # nodes whose records should outlast the job
     compile: bool = True  # as in `mr.options`
     # Drafts from earlier jobs, which read shuffles that have finished.
-    reused: Mapping[Node, Draft] = field(default_factory=dict)
+    reused: Mapping[Node, Draft] = {}
     # For some of `to_cache`, another cache that has some of the same partitions.
-    begun: Mapping[Node, Begun] = field(default_factory=dict)
+    begun: Mapping[Node, Begun] = {}
     fuses_calls: bool = False  # other steps stay in a stage with slow calls. No record changes
 
     def is_leaf(self, node: Node) -> bool:

@@ -7,11 +7,10 @@ each side. Sealing pickles it into the `Stage` that an executor runs.
 import dataclasses
 import pickle
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from nbmapreduce import closures
 from nbmapreduce.core.seams.stages import Blob, Link, Stage, TaskInput
@@ -25,8 +24,7 @@ RUN_LENGTH = 32  # steps that the runtime takes as one run
 MAX_DEPTH = 40
 
 
-@dataclass(frozen=True)
-class Feed:
+class Feed(Struct, frozen=True):
     """A branch's use of an earlier stage."""
 
     sealed: "SealedStage"
@@ -34,8 +32,7 @@ class Feed:
     part: int | None = None  # of each output; by default, a shuffle's part for the reading task
 
 
-@dataclass(frozen=True)
-class Branch:
+class Branch(Struct, frozen=True):
     """Tasks that all do the same: read through `head`, then apply each operator in turn."""
 
     label: str
@@ -49,8 +46,7 @@ class Branch:
     source: object = None  # the node whose splits it reads
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(Struct, frozen=True):
     branches: tuple[Branch, ...]
     # Later stages inherit these two: the bytes of each source, and the user's classes and modules.
     sizes: Mapping[object, int]
@@ -59,7 +55,7 @@ class Draft:
     # Task i holds the keys whose hash is i modulo the number of tasks.
     hash_partitioned: bool = False
     # The partitions of each source or shuffle that its own come from.
-    origins: Mapping[object, int] = dataclasses.field(default_factory=dict)
+    origins: Mapping[object, int] = {}
 
     @classmethod
     def reading(
@@ -96,7 +92,7 @@ class Draft:
         return [feed.sealed for branch in self.branches for feed in branch.feeds]
 
     def replace(self, **changes: Any) -> "Draft":
-        return dataclasses.replace(self, **changes)
+        return structs.replace(self, **changes)
 
     @property
     def tasks(self) -> int:
@@ -160,14 +156,14 @@ class Draft:
             waiting = max(branch.waiting_tasks, op.waiting_tasks([own]))
             operators = (*branch.operators, own)
             branches.append(
-                dataclasses.replace(branch, operators=operators, depth=depth, waiting_tasks=waiting)
+                structs.replace(branch, operators=operators, depth=depth, waiting_tasks=waiting)
             )
             first += len(branch.tasks)
         return draft.replace(branches=tuple(branches))
 
     def with_feed(self, feed: Feed) -> "Draft":
         """With a side input, such as the small side of a join."""
-        branches = tuple(dataclasses.replace(b, feeds=(*b.feeds, feed)) for b in self.branches)
+        branches = tuple(structs.replace(b, feeds=(*b.feeds, feed)) for b in self.branches)
         return Draft.union([self, feed.sealed.draft]).replace(
             branches=branches, hash_partitioned=self.hash_partitioned, origins=self.origins
         )
@@ -222,14 +218,16 @@ class Draft:
         return " → ".join(verbs if len(verbs) <= 5 else [*verbs[:2], "…", *verbs[-2:]])
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class SealedStage:
+class SealedStage(Struct, frozen=True, eq=False, weakref=True):
     """A finished stage, with the draft that it came from, for later stages and `explain()`."""
 
     stage: Stage
     draft: Draft
     writer: op.Writer
     is_cache: bool = False
+
+    def __repr__(self) -> str:
+        return f"<SealedStage {self.stage.name}>"  # its inputs may be thousands deep
 
     def inputs(self) -> list["SealedStage"]:
         return self.draft.inputs()
@@ -243,8 +241,7 @@ class SealedStage:
         )
 
 
-@dataclass(frozen=True)
-class Begun:
+class Begun(Struct, frozen=True):
     """The partitions that a cache had finished when its job stopped."""
 
     sealed: SealedStage
@@ -262,8 +259,6 @@ def _starting_at(operator: Step | op.MapPartitions | op.MapBatches, first: int) 
     if not isinstance(function := operator.function, Declared):
         return operator
     moved = dataclasses.replace(function, settings=function.settings._replace(first=first))
-    if isinstance(operator, Step):
-        return dataclasses.replace(operator, function=moved)
     return structs.replace(operator, function=moved)
 
 

@@ -3,8 +3,9 @@
 Every form is associative, so it says what becomes of any number of values.
 """
 
-from dataclasses import dataclass
 from typing import Any, Literal
+
+from msgspec import Struct
 
 Action = Literal["add", "or", "and", "min", "max", "update", "extend", "first", "last"]
 Key = int | str
@@ -12,16 +13,14 @@ Path = tuple[Any, ...]  # the keys that lead to a part of a value
 Types = tuple[type, ...] | None  # the only types on which the function does this; None for any
 
 
-@dataclass(frozen=True)
-class Whole:
+class Whole(Struct, frozen=True):
     """Python's `+`, `|`, `&`, `min`, `max`, `update` or `extend`, or keeping one of the two."""
 
     action: Action
     types: Types = None
 
 
-@dataclass(frozen=True)
-class Fields:
+class Fields(Struct, frozen=True):
     """Each field of a tuple, list or dict has a merge of its own."""
 
     merges: "dict[Key, Merge]"
@@ -29,8 +28,7 @@ class Fields:
     complete: bool  # False where there may be other fields, which keep their first value
 
 
-@dataclass(frozen=True)
-class Entries:
+class Entries(Struct, frozen=True):
     """The values that two dicts hold under the same key are merged."""
 
     merge: "Merge"
@@ -39,16 +37,14 @@ class Entries:
     default: "Literal['value', 'own'] | Constant"
 
 
-@dataclass(frozen=True)
-class Items:
+class Items(Struct, frozen=True):
     """The items that two tuples or lists of one length have at the same position are merged."""
 
     merge: "Merge"
     types: Types
 
 
-@dataclass(frozen=True)
-class Sorted:
+class Sorted(Struct, frozen=True):
     """Two lists are joined and sorted, and the first `count` items stay."""
 
     count: int | None = None
@@ -60,26 +56,22 @@ class Sorted:
 Merge = Whole | Fields | Entries | Items | Sorted
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(Struct, frozen=True):
     path: Path
 
 
-@dataclass(frozen=True)
-class Constant:
+class Constant(Struct, frozen=True):
     value: Any
 
 
-@dataclass(frozen=True)
-class Display:
+class Display(Struct, frozen=True):
     """A tuple, list, set or dict that is written out, with items by position or by name."""
 
     kind: type
     items: dict[Key, Any]
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Struct, frozen=True):
     """A dict of one entry."""
 
     key: "Operand"
@@ -90,8 +82,7 @@ Operand = Part | Constant | Display | Entry  # made from the value alone
 Shape = frozenset[tuple[Path, int | None]]  # parts that are read, with the length if it is unpacked
 
 
-@dataclass(frozen=True)
-class KnownMerge:
+class KnownMerge(Struct, frozen=True):
     """`function(total, value)` is `merge` of the total and `operand`."""
 
     merge: Merge

@@ -4,10 +4,10 @@ Nodes are immutable data, compared by identity. A loop can make a chain thousand
 them with `in_order`, never by recursion.
 """
 
-import dataclasses
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from nbmapreduce.core.seams.stages import Blob, inputs_first
 from nbmapreduce.plan.operators import CombinedReduce, Fold, How, Operator, Summarise
@@ -15,33 +15,34 @@ from nbmapreduce.plan.steps import Allowance, Step
 from nbmapreduce.records.ports import Source
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Node:
-    inputs: tuple["Node", ...]
-    _: dataclasses.KW_ONLY
+class _NodeOptions(Struct, frozen=True, eq=False, kw_only=True, weakref=True):
     allowance: Allowance | None = None  # how many bad records it may skip
     keyed_by_path: bool = False  # its records are lines that still know their file
     # The user's classes and modules that it or its records need, pickled when it was declared.
     setup: tuple[Blob, ...] = ()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Read(Node):
+class Node(_NodeOptions, frozen=True):
+    inputs: tuple["Node", ...]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} node>"  # its inputs may be thousands deep
+
+
+class Read(Node, frozen=True):
     """The records of a file, a tag or a list. It has no inputs."""
 
     source: Source
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Narrow(Node):
+class Narrow(Node, frozen=True):
     """A narrow operator, such as `map`: it needs only the records of its own partition."""
 
     operator: Operator
     keeps_keys: bool = False  # so pairs that were partitioned by key still are
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Checkpoint(Node):
+class Checkpoint(Node, frozen=True):
     """The same records, kept in the store."""
 
     name: str
@@ -52,27 +53,23 @@ class Checkpoint(Node):
         return f"checkpoint:{self.name}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Union(Node):
+class Union(Node, frozen=True):
     """The partitions of each input in turn."""
 
     may_merge: bool = True  # its partitions, where a loop keeps doubling them
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class WithIndex(Node):
+class WithIndex(Node, frozen=True):
     """`(position, record)`, counting across all partitions."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Wide(Node):
+class Wide(Node, frozen=True):
     """A node whose partitions may each need records from all of its input's: a shuffle."""
 
     partitions: int | None  # None lets the planner choose
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class FoldByKey(Wide):
+class FoldByKey(Wide, frozen=True):
     """`reduce_by_key` and its kin, which merge a key's values before and after the shuffle."""
 
     fold: Fold
@@ -82,8 +79,7 @@ class FoldByKey(Wide):
         return self.fold.label
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Group(Wide):
+class Group(Wide, frozen=True):
     """`group_by_key`, `cogroup` and the shuffle of `map_reduce`."""
 
     label: str
@@ -95,16 +91,14 @@ class Group(Wide):
     tried: CombinedReduce | None = None  # for the trial of merging in parts
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class PartitionByKey(Wide):
+class PartitionByKey(Wide, frozen=True):
     """A shuffle and nothing more: pairs move to their key's partition, in input order."""
 
     partitioner: Step | None
     label = "partition_by"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Join(Wide):
+class Join(Wide, frozen=True):
     """The pairs of two inputs, matched by key."""
 
     how: How
@@ -112,16 +106,14 @@ class Join(Wide):
     label = "join"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Sort(Wide):
+class Sort(Wide, frozen=True):
     """Its input is `(key, record)`, or `(record, None)` if not `keyed`."""
 
     reverse: bool
     keyed: bool
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Repartition(Wide):
+class Repartition(Wide, frozen=True):
     """The same records in the same order, in partitions of even length."""
 
 

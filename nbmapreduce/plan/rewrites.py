@@ -1,7 +1,8 @@
 """Functions from a logical plan to a changed copy of it."""
 
-import dataclasses
 from collections.abc import Callable
+
+from msgspec import structs
 
 from nbmapreduce.plan.nodes import Node, in_order
 from nbmapreduce.plan.steps import Allowance
@@ -21,5 +22,5 @@ def allow_bad_records(
             copies[node] = node
         else:
             inputs = tuple(copies[source] for source in node.inputs)
-            copies[node] = dataclasses.replace(node, inputs=inputs, allowance=allowance)
+            copies[node] = structs.replace(node, inputs=inputs, allowance=allowance)
     return copies

@@ -4,7 +4,7 @@ A notebook may redefine a class between two verbs, and a function may call its r
 without naming their class. So each verb takes the definitions anew, at the moment of its call.
 """
 
-import dataclasses
+from msgspec import structs
 
 from nbmapreduce import closures
 from nbmapreduce.core.seams.stages import Blob
@@ -15,10 +15,10 @@ from nbmapreduce.plan.operators import closures_in
 def with_current_setup(node: Node) -> Node:
     """A new node, with what its own functions captured and its inputs' classes as they are now."""
     inherited = [blob for source in node.inputs for blob in source.setup]
-    own = [blob for closure in closures_in(vars(node).values()) for blob in closure.setup]
+    own = [blob for closure in closures_in([node]) for blob in closure.setup]
     if not inherited and not own:
         return node
-    return dataclasses.replace(node, setup=closures.renewed(inherited, own))
+    return structs.replace(node, setup=closures.renewed(inherited, own))
 
 
 def current_setup(node: Node) -> tuple[Blob, ...]:

@@ -1,7 +1,8 @@
 """Record-by-record steps: the part of a plan that the compiler can speed up."""
 
-import dataclasses
 from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
 
 from nbmapreduce.closures import Closure
 
@@ -49,8 +50,7 @@ TAKES_PAIRS = frozenset(kind for kind, traits in KINDS.items() if traits.takes =
 EXPANDS = frozenset(kind for kind, traits in KINDS.items() if traits.expands)
 
 
-@dataclasses.dataclass(frozen=True)
-class Allowance:
+class Allowance(Struct, frozen=True):
     """One `skip_bad_records` call."""
 
     id: str
@@ -60,8 +60,7 @@ class Allowance:
 MOST_WAITING_TASKS = 100  # in one process, where each holds a thread and an open file
 
 
-@dataclasses.dataclass(frozen=True)
-class Calls:
+class Calls(Struct, frozen=True):
     """How a step makes slow calls. The limits are for the whole job."""
 
     id: str
@@ -76,8 +75,7 @@ class Calls:
         return min(2 * self.concurrency, MOST_WAITING_TASKS)
 
 
-@dataclasses.dataclass(frozen=True)
-class Step:
+class Step(Struct, frozen=True):
     kind: Kind
     label: str  # for people: "map(<lambda>)", "reducer"
     function: Closure | None = None

@@ -3,6 +3,7 @@
 import dataclasses
 
 import pytest
+from msgspec import structs
 
 import nbmapreduce as mr
 from nbmapreduce.core.sizes import MB
@@ -55,4 +56,4 @@ def test_making_a_node_pickles_nothing_and_leaves_nothing_to_change():
     points = mr.from_items([Point(1)])
     assert points.union()._node.setup
     assert nodes.Union((points._node,)).setup == ()
-    assert not any(isinstance(field, set | list | dict) for field in vars(points._node).values())
+    assert not any(isinstance(field, set | list | dict) for field in structs.astuple(points._node))

@@ -1,6 +1,5 @@
 """The life of one job in the notebook: it asks the executor for tasks, hears events, and ends."""
 
-import dataclasses
 import functools
 import threading
 import time
@@ -8,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from itertools import islice
 from typing import Any, TypeVar
+
+from msgspec import structs
 
 from nbmapreduce.api.current import begin_job
 from nbmapreduce.api.job import caches
@@ -184,7 +185,7 @@ class Driver:
         failed = self.session
         self.defer(failed.close)
         self._earlier_epochs += failed.epoch
-        self.settings = dataclasses.replace(self.settings, id=new_id())
+        self.settings = structs.replace(self.settings, id=new_id())
         self.session = self.executor.open(self.settings, self._emit)
         self.check()
 

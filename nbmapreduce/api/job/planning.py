@@ -1,6 +1,5 @@
 """Plans a job: finds out what the planner must know, calls it, and claims the caches it uses."""
 
-import dataclasses
 import functools
 import os
 import pickle
@@ -61,11 +60,11 @@ class JobPlanner:
         claimed = None
         while claimed is None:  # another thread's job may plan one of the caches first
             with collector_paused():  # there may be a few objects for each of a million files
-                context = listed = dataclasses.replace(
+                context = listed = structs.replace(
                     self._context(root, splits, stops_early), begun=begun
                 )
                 if current_options().reuse:
-                    context = dataclasses.replace(context, reused=reuse.available(root, context))
+                    context = structs.replace(context, reused=reuse.available(root, context))
                 planned = plan(root, context)
             claimed = caches.claim(planned.caches, driver.executor)
         for node in planned.caches.keys() - context.cached.keys():
@@ -76,7 +75,7 @@ class JobPlanner:
         driver.use_caches(claimed)
         if current_options().reuse:
             cached = {**context.cached, **planned.caches}
-            reuse.keep(root, planned.shuffled, dataclasses.replace(listed, cached=cached))
+            reuse.keep(root, planned.shuffled, structs.replace(listed, cached=cached))
         adopted = {each.sealed.stage.id for each in begun.values()}
         driver.use_finished(reuse.finished_stages() | adopted, reuse.job_ended)
         return planned.draft

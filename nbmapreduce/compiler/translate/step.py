@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from types import MethodType
 from typing import Any
 
+from msgspec import Struct, structs
+
 from nbmapreduce.closures import is_task_class
 from nbmapreduce.compiler import classes
 from nbmapreduce.compiler.translate.branches import Use
@@ -138,6 +140,6 @@ def _is_chain(node: Any) -> bool:
 def _has_mutable_constant(node: Any) -> bool:
     if isinstance(node, Const):
         return not (isinstance(node.value, KEPT) or all_immutable([node.value]))
-    if dataclasses.is_dataclass(node) and not isinstance(node, type):
-        node = [getattr(node, field.name) for field in dataclasses.fields(node)]
+    if isinstance(node, Struct):
+        node = structs.astuple(node)
     return isinstance(node, list | tuple) and any(map(_has_mutable_constant, node))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import xxhash
+from msgspec import Struct
 
 from nbmapreduce.core.seams.events import Event, StageAdded
 from nbmapreduce.core.seams.lineage import LinkSpec, walk_needed
@@ -33,8 +34,7 @@ class Blob:
         return cls(xxhash.xxh3_128_hexdigest(data), data)
 
 
-@dataclasses.dataclass(frozen=True)
-class TaskInput:
+class TaskInput(Struct, frozen=True):
     """What sets one task of a stage apart."""
 
     argument: bytes = b""
@@ -44,8 +44,7 @@ class TaskInput:
     chunks: tuple[str, ...] = ()  # handles of the stored chunks that it reads, for placement
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Link:
+class Link(Struct, frozen=True, eq=False):
     """Tasks `first` to `first + count - 1` of a stage read the output of `stage`.
 
     Each reads from all of its tasks if `wide`; otherwise task `first + i` reads from task `i`.
@@ -139,8 +138,7 @@ def needed_tasks(
     return [(stage, task) for stage in stages for task in sorted(needed.get(stage, ()))]
 
 
-@dataclasses.dataclass(frozen=True)
-class JobSettings:
+class JobSettings(Struct, frozen=True):
     id: str
     name: str
     task_settings: bytes  # becomes `TaskSpec.settings`

@@ -1,6 +1,6 @@
 """Nodes that move no records: they lengthen the stage that they are in."""
 
-import dataclasses
+from msgspec import structs
 
 from nbmapreduce.plan import nodes
 from nbmapreduce.plan import operators as op
@@ -13,7 +13,7 @@ def apply(node: nodes.Narrow, draft: Draft) -> Draft:
     if isinstance(operator, Step):
         grows = KINDS[operator.kind].expands
         if node.allowance:
-            operator = dataclasses.replace(operator, allowance=node.allowance)
+            operator = structs.replace(operator, allowance=node.allowance)
     elif isinstance(operator, op.MapStream):
         grows = operator.grows
     else:

@@ -38,7 +38,7 @@ class Code:
 
     def __init__(self, checkpoint: nodes.Checkpoint) -> None:
         self.nodes = nodes.in_order(checkpoint.inputs[0], _is_checkpoint)
-        found = op.closures_in(value for node in self.nodes for value in vars(node).values())
+        found = op.closures_in(self.nodes)
         self.functions = [each for each in found if isinstance(each, Declared)]
         self.problem = ""  # why there is no fingerprint
         try:
@@ -51,7 +51,9 @@ class Code:
     def _steps(self) -> Iterator[tuple[str, str]]:
         places = {node: place for place, node in enumerate(self.nodes)}
         for node in self.nodes:
-            fields = {name: value for name, value in vars(node).items() if name not in _NOT_CODE}
+            fields = {
+                name: value for name, value in structs.asdict(node).items() if name not in _NOT_CODE
+            }
             sources = [] if _is_checkpoint(node) else [places[each] for each in node.inputs]
             setup = _of_blobs(fields.pop("setup"))
             label = getattr(getattr(node, "operator", node), "label", "") or "a step"

@@ -302,7 +302,7 @@ def _with_free_partitions(checkpoint: nodes.Checkpoint) -> set[nodes.Node]:
     """The nodes whose records may be divided otherwise, with no change to the checkpoint's."""
 
     def pins(node: nodes.Node) -> bool:
-        functions = op.closures_in(vars(node).values())
+        functions = op.closures_in([node])
         draws = any(isinstance(each, Declared) and each.settings.draws for each in functions)
         return (
             draws or _draws(node) or not isinstance(node, nodes.Narrow | nodes.Union | nodes.Join)
