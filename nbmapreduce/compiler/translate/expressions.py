@@ -19,6 +19,7 @@ from nbmapreduce.compiler.tree import (
     Expression,
     For,
     If,
+    Reject,
     Unsupported,
     Value,
     choose,
@@ -184,6 +185,8 @@ class Expressions(ABC):
         value = resolve(self.function, name) if self.function else UNBOUND
         if value is UNBOUND:
             raise Unsupported(f"uses `{name}`, which is not defined")
+        if value is NotImplemented:  # Python goes on to the other operand's method
+            return Value([Reject()])
         return Const(value)
 
     def _short_circuit(self, is_and: bool, operands: list[ast.expr]) -> Expression:

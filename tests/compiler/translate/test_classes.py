@@ -79,6 +79,17 @@ def test_a_change_shows_through_every_name_of_an_instance(body):
     compare([("map", define(f"{TALLY}    {body}"))], [1, 2])
 
 
+@pytest.mark.parametrize("other", ["Scale()", "'text'"])
+def test_an_operator_that_is_not_implemented_is_left_to_python(other):
+    function = define(f"""class Length:
+    def __init__(self, n): self.n = n
+    def __mul__(self, by): return self.n * by if isinstance(by, int) else NotImplemented
+class Scale:
+    def __rmul__(self, length): return -1
+def f(n): return Length(n) * 2 if n else Length(n) * {other}""")
+    assert compare([("map", function)], [1, 0, 2])["kernels"] == 4
+
+
 def test_a_later_step_calls_the_methods_of_what_an_earlier_one_made(inline):
     class Link:
         def __init__(self, line):
