@@ -119,6 +119,11 @@ def library_name(function: Any) -> str | None:
     return None
 
 
+def calls_helper(operation: str) -> bool:
+    """Whether it calls a function of the user's as written, which its first operand holds."""
+    return "{}[0]" in operation
+
+
 def is_plain(kind: type) -> bool:
     if kind in PLAIN or is_fixed(kind):
         return True

@@ -237,7 +237,7 @@ class Dispatcher:
         varying = [argument for argument in arguments if not isinstance(argument, Constant)]
         if (operation, "repeats") in self._futile:
             return None
-        is_call = "{}[0]" in operation  # of a helper. Anything else is quicker than converting
+        is_call = python.calls_helper(operation)  # anything else is quicker than converting
         if not is_call and any(isinstance(a, Objects) and not a.is_encoded for a in varying):
             return None
         if (distinct := distinct_rows(varying)) is None:

@@ -6,6 +6,7 @@ A helper is inlined. One that cannot be is called as written for each row, if it
 import ast
 import collections
 import functools
+import itertools
 import operator
 import re
 from abc import abstractmethod
@@ -41,6 +42,7 @@ from nbmapreduce.introspect.source import UNBOUND, is_users
 
 _READ_FIRST = {sum, any, all, sorted, list, tuple, set, frozenset, dict, collections.Counter}
 _READ_FIRST |= READ_FIRST
+_STOP_EARLY = {any, all, zip, itertools.islice, itertools.compress}
 _OPERATORS: dict[Any, str] = {
     operator.add: "{} + {}",
     operator.sub: "{} - {}",
@@ -90,13 +92,14 @@ class Calls(Iterators):
             case [value, kinds] if function is isinstance and not named:
                 return self._isinstance(value, kinds)
             case [ast.Call() as items] if function is next and self.is_iterator(items):
-                return self.apply("{}[{}]", self.iterable(items), Const(0))
+                return self.apply("{}[{}]", self.partly_read(items), Const(0))
             case [*first, ast.Starred(items)] if not named:
                 return self._spread(function, list(map(self.expression, first)), items, looped)
             case [items] if among(function, (min, max)):
                 return self.invoke(function, [self.iterable(items)], self._each(named), looped)
         iterables = len(node.args) if among(function, READ_ALL) else among(function, _READ_FIRST)
-        arguments = list(map(self.iterable, node.args[:iterables]))
+        read = self.partly_read if among(function, _STOP_EARLY) else self.iterable
+        arguments = list(map(read, node.args[:iterables]))
         arguments += map(self.expression, node.args[iterables:])
         return self.invoke(function, arguments, self._each(named), looped)
 

@@ -76,6 +76,13 @@ class Expressions(ABC):
                 return self.call(node, looped=True)
         return self.expression(node)
 
+    def partly_read(self, node: ast.expr) -> Expression:
+        """An `iterable` that Python may leave early. A helper's later calls might never return."""
+        before, items = len(self.builder.by_row), self.iterable(node)
+        if len(self.builder.by_row) > before and isinstance(node, ast.GeneratorExp | ast.Call):
+            raise refuse(node, "may read only the start of")
+        return items
+
     def expression(self, node: ast.expr) -> Expression:
         self.builder.grow()
         match node:

@@ -7,6 +7,7 @@ log instead, and if that leaves nothing for one turn to pass to the next, all ca
 from collections import Counter
 from collections.abc import Iterator
 
+from nbmapreduce.compiler.python import calls_helper
 from nbmapreduce.compiler.tree import (
     Action,
     Apply,
@@ -117,14 +118,19 @@ def _plan(loop: For | While, passed_on: Variables, after: Variables) -> Plan:
     mentions = Counter(node.number for node in walk(loop.body) if isinstance(node, Local))
     folds = {v: fold for v in passed_on if (fold := _fold_of(v, loop.body, mentions[v]))}
     leaves = _leaves(loop.body, Break) or _leaves(loop.body, Exit)
-    counts = any(isinstance(node, Count) for node in walk(loop.body))
-    at_once = isinstance(loop, For) and len(folds) == len(passed_on) and not (leaves and counts)
+    in_order = leaves and any(map(_cannot_run_ahead, walk(loop.body)))
+    at_once = isinstance(loop, For) and len(folds) == len(passed_on) and not in_order
     if not at_once:  # then a number is quicker carried along than logged
         folds = {v: fold for v, fold in folds.items() if fold.is_of_container}
     _write_logs(loop.body, folds)
     assigned = _assigned(loop.body)
     carried = assigned & (passed_on | after)
     return Plan(tuple(sorted(carried)), tuple(sorted(assigned & after)), folds, at_once, leaves)
+
+
+def _cannot_run_ahead(node: object) -> bool:
+    """In a turn that Python would not take, a count would show and a helper might not return."""
+    return isinstance(node, Count) or (isinstance(node, Apply) and calls_helper(node.operation))
 
 
 def _update(statement: Statement) -> tuple[Fold, Expression] | None:

@@ -101,7 +101,7 @@ class Iterators(Objects):
                 return self._mapped(function, self._callback(mapped, function is filter), items)
             case [mapped, *several] if function is map and several and looped and not named:
                 callback, places = self._callback(mapped, False), range(len(several))
-                together = self.invoke(zip, list(map(self.iterable, several)), {}, looped=True)
+                together = self.invoke(zip, list(map(self.partly_read, several)), {}, looped=True)
                 return self.builder.each(
                     together,
                     lambda row: callback(*(self.apply("{}[{}]", row, Const(i)) for i in places)),

@@ -240,7 +240,8 @@ class Translator(Branches):
             read = {name.id for name in ast.walk(part) if isinstance(name, ast.Name)}
             if any(self.names.get(name) for name in read & assigned):
                 raise refuse(part, "changes a variable of")
-        items = settled(self.iterable(node.iter))
+        leaves = any(isinstance(part, ast.Break | ast.Return) for part in own_nodes(node.body))
+        items = settled((self.partly_read if leaves else self.iterable)(node.iter))
         if node in self.over_dicts:
             block.append(self.require(self.apply("isinstance({}, (dict,))", items)))
         if node in self.by_position and isinstance(node.iter, ast.Call):

@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 import nbmapreduce as mr
+from nbmapreduce import compiler
 from nbmapreduce.compiler.execute import columnar
 from nbmapreduce.compiler.execute.dispatch import Dispatcher
 from nbmapreduce.compiler.vectors.vector import Texts
@@ -47,6 +48,27 @@ def test_a_search_that_ends_early_does_not_take_its_other_turns(work, source, re
     assert result.records == [True] * len(records)
     assert result.tiers["kernels"] > 0.99 * len(records)
     assert sum(work) < 10 * len(records)
+
+
+@pytest.mark.parametrize(
+    ("body", "compiles"),
+    [
+        ("for n in sizes:\n        if depth(n) > 4: return n", True),
+        ("return any(depth(n) > 4 for n in sizes)", True),
+        ("return sum(map(depth, sizes[:5]))", True),
+        ("for n in map(depth, sizes):\n        if n > 4: return n", False),
+        ("return any(map(depth, sizes))", False),
+        ("return next(map(depth, sizes))", False),
+        ("return list(zip('ab', (depth(n) for n in sizes)))", False),
+        ("return list(itertools.islice(map(depth, sizes), 2))", False),
+    ],
+)
+def test_a_helper_is_not_called_for_items_that_python_never_reaches(body, compiles):
+    function = define(f"def f(sizes):\n    {body}\ndef depth(n): return n and 1 + depth(n - 1)")
+    assert (compiler.analyse("map", function).tier == "kernels") == compiles
+    # A call for the last item would fail, and so leave its record to the function.
+    counted = compare([("map", function)], [[1, 2, 3, 4, 5, -1]])
+    assert counted["kernels"] == 2 * compiles
 
 
 def test_a_long_text_is_not_copied_for_each_of_its_words(monkeypatch):
