@@ -3,6 +3,7 @@
 import codecs
 import dataclasses
 import functools
+import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -39,7 +40,7 @@ from nbmapreduce.records.coalescing import runs
 from nbmapreduce.records.codec import SCALAR_TYPES, text_offsets, text_scalar
 
 ROW_GROUP_BYTES = 16 * MB
-SAMPLED_ROWS = 4096
+FEWEST_SAMPLED_ROWS, MOST_SAMPLED_ROWS = 128, 4096
 FORMULA_STARTS = "=+-@\t\r"
 _LIKE_FORMULA = r"^[=+\-@\t\r]"
 _HARMLESS = r"^[+\-]?[\d.,]*(\d[eE][+\-]?\d+)?%?$"  # a number in text, or a lone dash
@@ -182,7 +183,7 @@ class ParquetWriter:
     """A segment's shape is its schema."""
 
     compression: str | None = "snappy"
-    one_file: bool = False  # every segment is then written again, so it is first written plainly
+    one_file: bool = False  # every segment is then written again, so it is first an Arrow stream
     columns: tuple[str, ...] = ()  # in the schema, even if there are no records
     suffix = ".parquet"
 
@@ -198,31 +199,39 @@ class ParquetWriter:
                 if [schema] != shapes[-1:]:
                     segment.close()
                     stream = segment.enter_context(new_segment())
-                    writer = segment.enter_context(self._writer(stream, table, self.one_file))
+                    writer = segment.enter_context(self._segment_writer(stream, table))
                     shapes.append(schema)
-                writer.write_table(table)
+                # An Arrow stream keeps only batches, and each is to become a row group.
+                writer.write_table(table.combine_chunks() if self.one_file else table)
         return shapes
 
     def common_shape(self, shapes: Sequence[pa.Schema]) -> pa.Schema:
         return unify(shapes or [pa.schema((name, pa.null()) for name in self.columns)])
 
     def merge(self, segments: Written, shape: pa.Schema, output: IO[bytes]) -> None:
-        tables = (conform(table, shape) for opener, _ in segments for table in _read_back(opener))
+        read = _arrow_tables if self.one_file else _parquet_tables
+        tables = (conform(table, shape) for opener, _ in segments for table in read(opener))
         first = next(tables, None)
         with self._writer(output, shape.empty_table() if first is None else first) as writer:
             for table in () if first is None else chain([first], tables):
                 writer.write_table(table)
 
-    def _writer(self, stream: IO[bytes], first: pa.Table, plainly: bool = False) -> Any:
+    def _segment_writer(self, stream: IO[bytes], first: pa.Table) -> Any:
+        if not self.one_file:
+            return self._writer(stream, first)
+        # What Parquet cannot hold is refused now, and not when every task has run.
+        self._writer(io.BytesIO(), first.slice(0, 0)).close()
+        return pa.ipc.new_stream(stream, first.schema)
+
+    def _writer(self, stream: IO[bytes], first: pa.Table) -> Any:
         import pyarrow.parquet as pq
 
         try:
             return pq.ParquetWriter(
                 stream,
                 first.schema,
-                compression=None if plainly else self.compression,
-                use_dictionary=not plainly and _repetitive_columns(first),
-                write_statistics=not plainly,
+                compression=self.compression,
+                use_dictionary=_repetitive_columns(first),
                 write_page_checksum=True,
             )
         except pa.ArrowNotImplementedError as error:
@@ -231,7 +240,13 @@ class ParquetWriter:
             ) from None
 
 
-def _read_back(opener: Opener) -> Iterator[pa.Table]:
+def _arrow_tables(opener: Opener) -> Iterator[pa.Table]:
+    with opener() as stream:
+        for batch in pa.ipc.open_stream(stream):
+            yield pa.Table.from_batches([batch])
+
+
+def _parquet_tables(opener: Opener) -> Iterator[pa.Table]:
     import pyarrow.parquet as pq
 
     with opener() as stream:
@@ -242,13 +257,14 @@ def _read_back(opener: Opener) -> Iterator[pa.Table]:
 
 def _repetitive_columns(table: pa.Table) -> list[str] | bool:
     """Those worth a dictionary, or True for all. One of distinct values only costs time."""
-    if table.num_rows < SAMPLED_ROWS or any(field.type.num_fields for field in table.schema):
+    rows = min(table.num_rows // 8, MOST_SAMPLED_ROWS)
+    if rows < FEWEST_SAMPLED_ROWS or any(field.type.num_fields for field in table.schema):
         return True
-    sample = table.slice(0, SAMPLED_ROWS)
+    sample = table.slice(0, rows)
     return [
         name
         for name, column in zip(sample.schema.names, sample.columns, strict=True)
-        if column.type not in SCALAR_TYPES.values() or len(column.unique()) < 0.95 * SAMPLED_ROWS
+        if column.type not in SCALAR_TYPES.values() or len(column.unique()) < 0.95 * rows
     ]
 
 
