@@ -10,12 +10,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nbmapreduce.core.sizes import MB
+from nbmapreduce.core.sizes import KB
 
 MAGIC = b"PAR1"
 TRAILER = 8  # the footer's length, and MAGIC
 JOINT = MAGIC + MAGIC  # one file's last bytes, and the next one's first
-SEARCHED = 1 * MB  # at a time. A search of so little costs less than a look at the pages
+SEARCHED = 256 * KB  # at a time. A search of so little costs less than a look at the pages
 
 
 def is_joined(source: Any, reader: pq.ParquetReader) -> bool:
