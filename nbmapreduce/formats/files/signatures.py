@@ -1,6 +1,7 @@
 """Naming a file that is not text by its first bytes, so that no reader makes lines of it."""
 
 import re
+from collections.abc import Iterable
 
 from nbmapreduce.core.errors import InputError
 
@@ -52,6 +53,10 @@ SIGNATURES = (
 )
 _ANY = re.compile(b"|".join(signature for signature, _, _ in SIGNATURES), re.DOTALL)
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1f]")
+
+
+def any_binary(heads: Iterable[bytes]) -> bool:
+    return any(map(_ANY.match, heads))
 
 
 def refuse_binary(head: bytes, path: str, expected: str = "text") -> None:

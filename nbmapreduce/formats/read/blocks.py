@@ -97,10 +97,10 @@ def joined_blocks(
         is_small = len(data) < SMALL_FILE and (may_join is None or may_join(data))
         return len(data) if is_small else math.inf
 
-    return map(_joined, runs(blocks, size, BLOCK, lambda a, b: a[1].file is not b[1].file))
+    return map(joined, runs(blocks, size, BLOCK, lambda a, b: a[1].file is not b[1].file))
 
 
-def _joined(blocks: Sequence[tuple[bytes, BlockPosition]]) -> tuple[bytes, BlockStart]:
+def joined(blocks: Sequence[tuple[bytes, BlockPosition]]) -> tuple[bytes, BlockStart]:
     if len(blocks) == 1:
         return blocks[0]
     texts, positions = zip(*blocks, strict=True)
@@ -188,6 +188,11 @@ def without_bom(data: bytes, file: InputFile, encoding: str) -> bytes:
     return data.removeprefix(codecs.BOM_UTF8)
 
 
+def with_some_lf(whole_file: bytes) -> bytes:
+    """A file with no LF has lines that end with CR."""
+    return whole_file if b"\n" in whole_file else whole_file.replace(b"\r", b"\n")
+
+
 def read_blocks(
     piece: Piece,
     encoding: str,
@@ -209,10 +214,8 @@ def read_blocks(
     if small is not None:
         advance(piece.size)
         data = small[anchor:] if anchor else without_bom(small, file, encoding)
-        if cr_lines and b"\n" not in data:
-            data = data.replace(b"\r", b"\n")
-        if data:
-            yield to_utf8(data, encoding), BlockPosition(file, anchor or 0), len(small)
+        if data := to_utf8(with_some_lf(data) if cr_lines else data, encoding):
+            yield data, BlockPosition(file, anchor or 0), len(small)
         return
     stop = sys.maxsize if piece.stop is None else piece.stop
     lines = None if is_seekable(file, encoding) else 0

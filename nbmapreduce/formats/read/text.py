@@ -10,11 +10,19 @@ from nbmapreduce.core.errors import InputError
 from nbmapreduce.core.redaction import without_secrets
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.files.paths import InputFile
+from nbmapreduce.formats.files.signatures import any_binary
 from nbmapreduce.formats.files.splits import Cutter, Piece, Reader, whole
 from nbmapreduce.formats.files.stored import decompressed
-from nbmapreduce.formats.files.streams import is_seekable, open_stored, read_if_small
+from nbmapreduce.formats.files.streams import (
+    is_cuttable,
+    is_seekable,
+    open_stored,
+    read_if_small,
+    to_utf8,
+)
 from nbmapreduce.formats.read import blocks
 from nbmapreduce.formats.read.blocks import (
+    BlockPosition,
     BlockStart,
     LineOrigin,
     joined_blocks,
@@ -23,6 +31,7 @@ from nbmapreduce.formats.read.blocks import (
 )
 from nbmapreduce.formats.tables.arrays import CR, LF, is_utf8, line_array, with_bare_lf
 from nbmapreduce.records.batch import Batch, Column, Origin, Rows
+from nbmapreduce.records.coalescing import runs
 from nbmapreduce.records.ports import JobServices, Reading
 
 WORTH_AN_ARRAY = 2000  # bytes; fewer are quicker to split in Python
@@ -32,11 +41,35 @@ def line_blocks(
     pieces: Iterable[Piece], encoding: str, reading: Reading, any_cr: bool = False
 ) -> Iterator[tuple[bytes, BlockStart]]:
     """Blocks in which every line ends with a bare LF. With `any_cr`, every lone CR ends one."""
-    return joined_blocks(
-        (ended_lines(data, any_cr), position)
-        for piece in pieces
-        for data, position, _ in read_blocks(piece, encoding, reading.advance, cr_lines=True)
-    )
+    for run in runs(pieces, attrgetter("size"), blocks.BLOCK):
+        texts = _small_files(run, encoding, any_cr) if is_cuttable(encoding) else []
+        reading.advance(sum(piece.size for piece in run[: len(texts)]))
+        if found := [(t, BlockPosition(p.file, 0)) for t, p in zip(texts, run, strict=False) if t]:
+            yield blocks.joined(found)
+        yield from joined_blocks(
+            (ended_lines(data, any_cr), position)
+            for piece in run[len(texts) :]
+            for data, position, _ in read_blocks(piece, encoding, reading.advance, cr_lines=True)
+        )
+
+
+def _small_files(pieces: Sequence[Piece], encoding: str, any_cr: bool) -> list[bytes]:
+    """What `read_blocks` gives for the first pieces, as far as they are small, with lines ended.
+
+    One look at all their bytes mostly shows that no file needs a look of its own.
+    """
+    texts = []
+    for piece in pieces:
+        if piece.start or (text := read_if_small(piece)) is None:
+            break
+        texts.append(text)
+    every = b"".join(texts)
+    if CR not in every and 0 not in every and every.isascii() and not any_binary(texts):
+        return [text if not text or text[-1] == LF else text + b"\n" for text in texts]
+    for number, (text, piece) in enumerate(zip(texts, pieces, strict=False)):
+        text = blocks.with_some_lf(blocks.without_bom(text, piece.file, encoding))
+        texts[number] = text and ended_lines(to_utf8(text, encoding), any_cr)
+    return texts
 
 
 def ended_lines(data: bytes, any_cr: bool = False) -> bytes:

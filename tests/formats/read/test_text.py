@@ -276,3 +276,29 @@ def test_a_block_that_has_been_read_is_not_kept(inline, tmp_path):
         assert tracemalloc.get_traced_memory()[0] < 4_000_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [b"", b"x", b"x\r\ny\r\n", b"x\ry", b"\xef\xbb\xbfx\n", b"\xef\xbb\xbf", b"x\n" * 20_000],
+    ids=["empty", "unended", "CRLF", "CR", "BOM", "BOM alone", "large"],
+)
+def test_small_files_read_together_give_what_each_gives_alone(tmp_path, write, odd):
+    paths = [write(f"in/{n}.txt", text) for n, text in enumerate([b"a\nb", odd, b"\n", b"c\n"])]
+    alone = [line for path in paths for line in mr.read_text(path).collect()]
+    assert mr.read_text(tmp_path / "in", split_size=10**6).collect() == alone
+
+
+@pytest.mark.parametrize(
+    ("odd", "problem"),
+    [
+        (b"%PDF-1.4\n", "is a PDF document"),
+        ("x,y\n1,2\n".encode("utf-16-le"), "line 1: the file is UTF-16-LE"),
+        (b"x\n\xff\n", "line 2: the bytes are not"),
+    ],
+)
+def test_the_odd_one_among_small_files_is_named(tmp_path, write, odd, problem):
+    for number, text in enumerate([b"a\nb", b"", odd, b"c\n"]):
+        write(f"in/{number}.txt", text)
+    with pytest.raises(mr.MapReduceError, match=rf"2\.txt,? {problem}"):
+        mr.read_text(tmp_path / "in", split_size=10**6).collect()
