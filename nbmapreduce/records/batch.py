@@ -5,7 +5,7 @@ import functools
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from operator import itemgetter
 from typing import Any, Self, cast
 
@@ -249,6 +249,9 @@ class TextSpans(Column):
     def __len__(self) -> int:
         return len(self.starts)
 
+    def take(self, indices: np.ndarray) -> Batch:
+        return Column(self.strings(indices))
+
     def slice(self, start: int, stop: int) -> Batch:
         return Column(self.strings(np.s_[start:stop]))
 
@@ -257,6 +260,42 @@ class TextSpans(Column):
 
     def memory(self) -> int:
         return self.data.nbytes + self.starts.nbytes + self.sizes.nbytes
+
+    def is_integers(self) -> bool:
+        return False
+
+
+class PickedTexts(Column):
+    """Strings that repeat, as the words of pairs do. Grouping reads each of `texts` once."""
+
+    def __init__(self, texts: pa.Array, picks: np.ndarray, copy_bytes: int) -> None:
+        self.texts, self.picks, self._copy_bytes = texts, picks, copy_bytes
+
+    @classmethod
+    def joined(cls, pieces: "list[PickedTexts]") -> "PickedTexts":
+        shifts = accumulate((len(piece.texts) for piece in pieces), initial=0)
+        picks = [piece.picks + shift for piece, shift in zip(pieces, shifts, strict=False)]
+        texts = pa.concat_arrays([piece.texts for piece in pieces])
+        return cls(texts, np.concatenate(picks), sum(piece._copy_bytes for piece in pieces))
+
+    @functools.cached_property
+    def _array(self) -> pa.Array:
+        return self.texts.take(pa.array(self.picks))
+
+    def __len__(self) -> int:
+        return len(self.picks)
+
+    def take(self, indices: np.ndarray) -> Batch:
+        return Column(self.texts.take(pa.array(self.picks.take(indices))))
+
+    def slice(self, start: int, stop: int) -> Batch:
+        return Column(self.texts.take(pa.array(self.picks[start:stop])))
+
+    def glimpse(self, count: int) -> list[Any]:
+        return self.slice(0, count).rows()
+
+    def memory(self) -> int:
+        return max(self._copy_bytes, int(self.texts.nbytes) + self.picks.nbytes)
 
     def is_integers(self) -> bool:
         return False
@@ -367,8 +406,8 @@ def concat(batches: Iterable[Batch]) -> Batch:
     forms = set(map(type, batches))
     if forms == {Pairs}:
         return concat_pairs(cast(list[Pairs], batches))
-    if forms == {TextSpans} and sum(batch.memory() for batch in batches) < 1 << 31:
-        return TextSpans.joined(cast(list[TextSpans], batches))
+    if forms in ({TextSpans}, {PickedTexts}) and sum(b.memory() for b in batches) < 1 << 31:
+        return cast(Batch, cast(Any, batches[0]).joined(batches))
     if forms == {Repeated}:
         runs = cast(list[Repeated], batches)
         if all(run.value is runs[0].value for run in runs):

@@ -3,14 +3,14 @@
 import dataclasses
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import chain, count
+from itertools import chain, count, pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from nbmapreduce.records import codec, short_text
-from nbmapreduce.records.batch import Batch, Column, Rows, TextSpans
+from nbmapreduce.records.batch import FEW, Batch, Column, Pairs, PickedTexts, Rows, TextSpans
 from nbmapreduce.records.hashing import compared_fields, equality_of, stable_hash
 
 _ALWAYS_KEYS = {str, int, bytes, bool, type(None)}
@@ -18,6 +18,8 @@ _ANY_NAN = object()
 MANY = 8192  # fewer values are not worth a choice of method
 MANY_TEXTS = 160_000  # Arrow's table is the quicker one while it fits the CPU's cache
 DENSE = 4  # integers that span less than this many times their count are indexed, not hashed
+_DIGIT = 16  # bits
+_CACHED = 1 << 17  # codes. With more, a pass over all of them waits on memory
 
 Codes = tuple[np.ndarray, int]  # numbers from zero, equal where the keys are, and a bound on them
 
@@ -51,19 +53,40 @@ class Grouping:
 
 
 def stable_order(codes: np.ndarray) -> np.ndarray:
-    """A stable argsort of small non-negative integers."""
-    if not len(codes) or codes.max() < 1 << 8:
-        return np.argsort(codes.astype(np.uint8), kind="stable")  # a radix sort
-    packed = _sorted_with_positions(codes, 32)
-    packed &= 0xFFFFFFFF
-    return packed
+    """A stable argsort of non-negative integers.
+
+    NumPy sorts up to 16 bits by radix, so wider codes go a digit at a time.
+    """
+    bits = int(codes.max(initial=0)).bit_length()
+    if bits <= _DIGIT:
+        return np.argsort(codes.astype(np.uint8 if bits <= 8 else np.uint16), kind="stable")
+    if bits > _DIGIT + (8 if len(codes) > _CACHED else _DIGIT) or len(codes) < FEW:
+        return _order_by_comparing(codes, bits)
+    if len(codes) > _CACHED:
+        return _order_in_parts(codes)
+    order = stable_order(codes & (1 << bits // 2) - 1)
+    return order.take(stable_order((codes >> bits // 2).astype(np.uint16).take(order)))
 
 
-def _sorted_with_positions(codes: np.ndarray, bits: int) -> np.ndarray:
+def _order_in_parts(codes: np.ndarray) -> np.ndarray:
+    """The highest byte cuts the codes into parts, each sorted within the CPU's cache."""
+    highs = (codes >> _DIGIT).astype(np.uint8)
+    order = np.argsort(highs, kind="stable")
+    lows = codes.astype(np.uint16).take(order)
+    for start, stop in pairwise([0, *np.cumsum(np.bincount(highs)).tolist()]):
+        order[start:stop] = order[start:stop].take(np.argsort(lows[start:stop], kind="stable"))
+    return order
+
+
+def _order_by_comparing(codes: np.ndarray, bits: int) -> np.ndarray:
     """A plain sort is vectorised and a stable one is not, so the position goes in the low bits."""
-    packed = np.left_shift(codes, bits, dtype=np.int64)
+    position_bits = len(codes).bit_length()
+    if bits + position_bits > 63:
+        return np.argsort(codes, kind="stable")
+    packed = np.left_shift(codes, position_bits, dtype=np.int64)
     packed |= np.arange(len(codes))
     packed.sort()
+    packed &= (1 << position_bits) - 1
     return np.asarray(packed)
 
 
@@ -72,6 +95,13 @@ def group_keys(keys: Batch) -> Grouping:
     if isinstance(keys, TextSpans) and len(keys) >= MANY and _is_mostly_short(keys):
         codes, distinct = _encode_text(keys)
         return Grouping(codes, Column(distinct))
+    if isinstance(keys, PickedTexts) and len(keys) >= MANY:
+        among = group_keys(Column(keys.texts))
+        codes, used = _number_dense(among.codes.take(keys.picks), len(among.keys))
+        return Grouping(codes, among.keys.take(used))
+    if isinstance(keys, Pairs) and len(keys) >= MANY and _is_plain(keys):
+        codes, groups = compacted(*_codes_of(keys))
+        return Grouping(codes, Column(keys.take(first_rows(codes, groups)).array()))
     array = keys.worthwhile_native()
     if array is not None and is_numpy_integers(array):
         codes, distinct = _encode(array.field(0))
@@ -85,6 +115,26 @@ def group_keys(keys: Batch) -> Grouping:
         return Grouping(codes, Column(array.take(pa.array(first_rows(codes, groups)))))
     codes, distinct = _encode(array)
     return Grouping(codes, Column(distinct))
+
+
+def _is_plain(keys: Batch) -> bool:
+    """Whether it is made of columns that `has_plain_values`. No text is copied to find out."""
+    if isinstance(keys, Pairs):
+        return _is_plain(keys.keys) and _is_plain(keys.values)
+    if isinstance(keys, TextSpans | PickedTexts):
+        return True
+    return isinstance(keys, Column) and has_plain_values(keys.array(), nulls=True)
+
+
+def _codes_of(keys: Batch) -> Codes:
+    if isinstance(keys, Pairs):
+        return joined_codes(map(_codes_of, (keys.keys, keys.values)))
+    if isinstance(keys, PickedTexts):
+        codes, bound = key_codes(keys.texts)
+        return codes.take(keys.picks), bound
+    if isinstance(keys, TextSpans):
+        return (groups := group_keys(keys)).codes, len(groups.keys)
+    return key_codes(keys.array())
 
 
 def is_numpy_integers(array: pa.Array) -> bool:
@@ -128,21 +178,15 @@ def compacted(codes: np.ndarray, bound: int) -> Codes:
     if bound <= DENSE * len(codes) + MANY:
         codes, distinct = _number_dense(codes, bound)
         return codes, len(distinct)
-    order, starts = sorted_runs(codes, bound)
+    order, starts = sorted_runs(codes)
     numbers = np.empty(len(codes), np.int32)
     numbers[order] = np.cumsum(starts, dtype=np.int32) - 1
     return numbers, int(np.count_nonzero(starts))
 
 
-def sorted_runs(codes: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
-    """The stable order of codes below `bound`, and in that order, where a new code starts."""
-    bits = len(codes).bit_length()
-    if bound.bit_length() + bits > 63:
-        ordered = codes[order := np.argsort(codes, kind="stable")]
-    else:
-        ordered = _sorted_with_positions(codes, bits)
-        order = ordered & (1 << bits) - 1
-        ordered >>= bits
+def sorted_runs(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The stable order of some codes, and in that order, where a new code starts."""
+    ordered = codes.take(order := stable_order(codes))
     starts = np.ones(len(codes), bool)
     np.not_equal(ordered[1:], ordered[:-1], out=starts[1:])
     return order, starts

@@ -22,6 +22,7 @@ from nbmapreduce.records.grouping import (
     is_nan,
     joined_codes,
     sorted_runs,
+    stable_order,
 )
 from nbmapreduce.records.hashing import compared_fields, plain_scalar
 
@@ -131,7 +132,7 @@ class Order:
         if len(columns) == 1 and integer_codes(columns[0]) is None:
             return _sort_in_arrow(columns, reverse)
         codes, bound = joined_codes(map(_ranks, columns))
-        return sorted_runs(bound - 1 - codes if reverse else codes, bound)[0]
+        return stable_order(bound - 1 - codes if reverse else codes)
 
     def search(self, bounds: Batch, keys: Batch, after_equal: bool = False) -> np.ndarray:
         """For each key, how many of the sorted `bounds` are less than it (or equal, too)."""
@@ -178,7 +179,7 @@ def _sort_text(array: pa.Array) -> np.ndarray:
     """By as many leading bits as fit beside a position. Arrow settles the ties among those."""
     bits = 62 - len(array).bit_length()
     heads = (short_text.prefixes(array) >> np.uint64(64 - bits)).view(np.int64)
-    order, starts = sorted_runs(heads, 1 << bits)
+    order, starts = sorted_runs(heads)
     tied = np.flatnonzero(~(starts & np.append(starts[1:], True)))
     if len(tied) > len(array) * 3 // 4:
         return _sort_in_arrow([array], False)

@@ -48,12 +48,18 @@ def read_split(
 
 
 def _is_enough(workspace: Workspace, steps: StepRun, batches: list[Batch]) -> bool:
-    """A round of a compiled loop has a fixed cost, which more rows can share."""
-    if steps.fast is None or not steps.fast.wants_more_rows:
+    """Each operation on a batch has a fixed cost, which more rows can share."""
+    if steps.fast is None or not (steps.fast.wants_more_rows or _is_near_end(workspace)):
         return True
     most_bytes = min(4 * BATCH_BYTES, workspace.buffer_bytes // 6)
     rows, memory = sum(map(len, batches)), sum(batch.memory() for batch in batches)
     return rows >= MAX_ROWS // 2 or memory >= most_bytes
+
+
+def _is_near_end(workspace: Workspace) -> bool:
+    """Whether what is left of the split would make only a small batch."""
+    done = workspace.fraction
+    return 0 < done < 1 and workspace.report.bytes_in * (1 - done) / done < BATCH_BYTES // 4
 
 
 @dataclasses.dataclass

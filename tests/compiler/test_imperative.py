@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import zlib
 from collections import Counter, defaultdict
 from random import Random
 
@@ -223,6 +224,23 @@ def test_a_handler_takes_only_the_errors_that_python_meets(body, caught):
 def test_tables_that_a_function_writes_out(body):
     function = define("\n".join(["def f(s):", *indented(body.split("|"))]))
     assert compare([("map", function)], ["a", "bab", "", "b", "tie"])["kernels"] >= 2
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "lambda s: [(pair, 1) for pair in itertools.permutations(s.split(), 2)]",
+        "lambda s: [p for p in itertools.product(s.split(), repeat=2) if p not in SOME]",
+        "lambda s: [(len(w), w) for w in sorted(s.split() * 4)]",
+        "lambda s: [zlib.crc32(w.encode()) for w in [s, *s.split()]]",
+    ],
+)
+def test_thousands_of_words_that_leave_uncopied(source):
+    random = Random(0)
+    words = ["a", "é", "bb", "abcdefgh", "abcdefgh1", "abcdefgh" * 2, "é" * 12]
+    lines = [" ".join(random.choices(words, k=random.randrange(9))) for _ in range(600)]
+    function = define(source, SOME={("a", "bb"), ("bb", "é"), ("c", "a")}, zlib=zlib)
+    assert compare([("flat_map", function)], lines, tiers=["kernels"])["kernels"] == 2 * len(lines)
 
 
 SHARING = """class Box:

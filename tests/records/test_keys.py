@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbmapreduce.records import codec
-from nbmapreduce.records.batch import FEW, Column, Rows, TextSpans, concat
-from nbmapreduce.records.grouping import group_keys
+from nbmapreduce.records.batch import FEW, Column, Pairs, PickedTexts, Rows, TextSpans, concat
+from nbmapreduce.records.grouping import group_keys, stable_order
 from nbmapreduce.records.hashing import hash_keys, stable_hash
 from nbmapreduce.records.order import Order, order_key
 
@@ -79,6 +79,32 @@ def test_spans_group_where_they_lie():
     assert "_array" not in vars(whole) and len(groups.keys) == len(set(keys))
     assert groups.keys.take(groups.codes).rows() == keys == whole.rows()
     assert whole.slice(5, 9).rows() == keys[5:9]
+
+
+@pytest.mark.parametrize("as_tuples", [False, True])
+def test_picked_texts_group_without_a_copy(as_tuples):
+    rng, pieces, keys = random.Random(0), [], []
+    for words in ["a", "", "é", "a", "unused"], ["b", "é", "a" * 20, "", "unused"]:
+        picks = np.array(rng.choices(range(4), k=9000), np.int32)
+        pieces.append(PickedTexts(codec.encode(words), picks, 0))
+        keys += [words[pick] for pick in picks]
+    batch = whole = concat(pieces)
+    if as_tuples:
+        zeros = rng.choices([0.0, -0.0, 1.5], k=len(keys))
+        batch, keys = Pairs(whole, Column(codec.encode(zeros))), list(zip(keys, zeros, strict=True))
+    groups = group_keys(batch)
+    assert "_array" not in vars(whole)
+    assert sorted(map(repr, groups.keys.rows())) == sorted(map(repr, dict.fromkeys(keys)))
+    assert groups.keys.take(groups.codes).rows() == keys == batch.rows()
+    assert batch.slice(8998, 9003).rows() == keys[8998:9003]
+
+
+@pytest.mark.parametrize("count", [0, 100, 5000, 140_000])
+@pytest.mark.parametrize("bits", [1, 8, 9, 16, 17, 24, 25, 32, 33, 62])
+def test_codes_of_any_width_are_ordered_stably(count, bits):
+    rng = np.random.default_rng(bits)
+    codes = rng.choice(np.append(rng.integers(1 << bits, size=count // 3), (1 << bits) - 1), count)
+    assert np.array_equal(stable_order(codes), np.argsort(codes, kind="stable"))
 
 
 NOON = dt.datetime(2020, 1, 1, 12, tzinfo=dt.UTC)

@@ -20,6 +20,7 @@ from nbmapreduce.compiler.ops import (  # noqa: F401
 )
 from nbmapreduce.compiler.ops.table import TABLE, Op
 from nbmapreduce.compiler.ops.text import (  # noqa: F401
+    checksums,
     csv_rows,
     formatting,
     methods,

@@ -20,6 +20,7 @@ from nbmapreduce.compiler.vectors.vector import (
     Indexes,
     Mask,
     Numbers,
+    Taken,
     Vector,
     where,
 )
@@ -70,12 +71,27 @@ def _keys(captured: Any) -> Vector | None:
 
 
 def _among_tuples(a: Records, keys: Vector) -> Indexes | None:
-    if _types(a) is None or _types(a) != _types(keys):
+    if not isinstance(keys, Records) or _types(a) is None or _types(a) != _types(keys):
         return None
-    codes, width = key_codes(append([keys, a]))
+    fields = list(map(_numbered, keys.fields, a.fields))
+    codes, width = key_codes(Records(fields, None, keys.size + a.size))
     positions = np.full(width, -1)
     positions[codes[: keys.size]] = np.arange(keys.size)
     return positions.take(codes[keys.size :])
+
+
+def _numbered(known: Vector, sought: Vector) -> Numbers:
+    """One field of the keys and then of the values, as small numbers. Zero is for all unknown."""
+    rows = None
+    if isinstance(sought, Taken) and sought.kind is str and sought.base.size < sought.size:
+        rows, sought = sought.rows, sought.base
+    codes, width = key_codes(append([known, sought]))
+    is_known = np.zeros(width, bool)
+    is_known[codes[: known.size]] = True
+    numbers = (np.cumsum(is_known) * is_known).take(codes)
+    if rows is not None:
+        numbers = np.concatenate([numbers[: known.size], numbers[known.size :].take(rows)])
+    return Numbers(numbers)
 
 
 def _types(tuples: Vector) -> list[type] | None:

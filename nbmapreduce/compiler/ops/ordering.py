@@ -10,10 +10,10 @@ from nbmapreduce.compiler.ops.numbers import COMPARISONS, EXACT, magnitude
 from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.vectors.arrays import Arrays, as_numbers
 from nbmapreduce.compiler.vectors.convert import append, as_lists, merge, typed
-from nbmapreduce.compiler.vectors.groups import sorted_stably
 from nbmapreduce.compiler.vectors.nested import Lists, Records
 from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Numbers, Taken, Vector, where
 from nbmapreduce.records.codec import to_numpy
+from nbmapreduce.records.grouping import stable_order
 
 _WIDEST = 2**60
 
@@ -31,21 +31,17 @@ def sort_by(a: Lists, keys: Lists, reverse: bool) -> Outcome:
         return None
     if (ranks := _ranks(keys.flat)) is None:
         return None
-    order = _in_order(a, ranks.max(initial=0) - ranks if reverse else ranks)[0]
+    order = _in_order(a, ranks.max(initial=0) - ranks if reverse else ranks)
     return Lists.of(a.lengths, a.flat.take(order))
 
 
-def _in_order(a: Lists, ranks: Indexes) -> tuple[Indexes, Indexes]:
-    """A stable order of the items by list and rank, and numbers that differ where those do."""
-    bits, width = len(ranks).bit_length(), int(ranks.max(initial=0)) + 1
-    if width <= 1 << 16 and a.size <= 1 << 16:  # NumPy sorts narrow ints by radix
-        order = np.argsort(ranks.astype(np.min_scalar_type(width - 1)), kind="stable")
-        order = order.take(np.argsort(a.parents.astype(np.uint16).take(order), kind="stable"))
-        return order, a.parents * width + ranks.take(order)
-    if (int(ranks.max(initial=0)) + 1) * a.size << bits >= 2**63:
-        ranks = _dense(ranks)
-    combined = a.parents * (int(ranks.max(initial=0)) + 1) + ranks
-    return sorted_stably(combined)
+def _in_order(a: Lists, ranks: Indexes) -> Indexes:
+    """A stable order of the items by list and rank."""
+    width = int(ranks.max(initial=0)) + 1
+    if max(width, a.size) > 1 << 16 and width * a.size << len(ranks).bit_length() < 2**63:
+        return stable_order(a.parents * width + ranks)
+    order = stable_order(ranks)
+    return order.take(stable_order(a.parents.take(order)))
 
 
 def _dense(values: np.ndarray) -> Indexes:
@@ -127,20 +123,21 @@ def median(a: Lists) -> Outcome:
 @op("len(set({}))", "list", "spans")
 def count_distinct(values: Vector) -> Outcome:
     found = _distinct(a := as_lists(values)[0])
-    return found and Numbers(np.bincount(a.parents[found[0]], minlength=a.size))
+    return None if found is None else Numbers(np.bincount(a.parents[found], minlength=a.size))
 
 
 @op("sorted(set({}))", "any")
 def sort_distinct(values: Vector) -> Outcome:
     if (a := sequence(values)) is None or (found := _distinct(a)) is None:
         return None
-    return Lists.of(np.bincount(a.parents[found[0]], minlength=a.size), a.flat.take(found[0]))
+    return Lists.of(np.bincount(a.parents[found], minlength=a.size), a.flat.take(found))
 
 
-def _distinct(a: Lists) -> tuple[Indexes, Indexes] | None:
-    """For each list in turn, its values in order: where each comes first, and how often."""
+def _distinct(a: Lists) -> Indexes | None:
+    """For each list in turn, its values in order: where each comes first."""
     if (ranks := _ranks(a.flat)) is None:
         return None
-    order, combined = _in_order(a, ranks)
-    starts = np.flatnonzero(np.diff(combined, prepend=-1))
-    return order[starts], np.diff(starts, append=len(order))
+    ranks = ranks.take(order := _in_order(a, ranks))
+    is_new = np.ones(len(order), bool)
+    is_new[1:] = (ranks[1:] != ranks[:-1]) | (a.parents[1:] != a.parents[:-1])
+    return order.take(where(is_new))

@@ -37,6 +37,7 @@ _FOLDED: tuple[str, ...] = (
     "str.maketrans({}, {}, {})",
 )
 _FOLDED += ("slice({}, {}, {})",)
+_CHECKSUMS = ("zlib.crc32({})", "binascii.crc32({})")
 _MATCHES = ("{}.search({})", "{}.match({})", "{}.fullmatch({})")
 
 
@@ -111,6 +112,10 @@ class Builder:
                 return Apply(operation.format("set({})"), parts)
             case [Apply("{}.split()", [text]), Const(int()) as index] if operation == "{}[{}]":
                 return Apply("{}.split()[{}]", [text, index])
+            case [
+                Apply("{}.encode()", [text]) | Apply("{}.encode({})", [text, Const("utf-8")])
+            ] if operation in _CHECKSUMS:
+                return Apply(operation.format("{}.encode()"), [text])
             case [Apply("list(zip({}, {}))", [keys, values])] if operation == "dict({})":
                 return Apply("dict(zip({}, {}))", [settled(keys), values])
         return Apply(operation, list(arguments))

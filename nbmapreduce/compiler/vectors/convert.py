@@ -18,6 +18,7 @@ from nbmapreduce.compiler.vectors.spans import Spans
 from nbmapreduce.compiler.vectors.vector import (
     FAILED,
     MAX_ITEMS,
+    MAX_TEXT,
     SCALARS,
     Constant,
     Indexes,
@@ -28,7 +29,8 @@ from nbmapreduce.compiler.vectors.vector import (
     is_constant,
 )
 from nbmapreduce.records import codec
-from nbmapreduce.records.batch import Batch, Column, Pairs, Rows
+from nbmapreduce.records.batch import Batch, Column, Pairs, PickedTexts, Repeated, Rows
+from nbmapreduce.records.grouping import MANY
 
 Piece = tuple[Indexes, Vector]  # some rows, and their values
 
@@ -36,21 +38,42 @@ Piece = tuple[Indexes, Vector]  # some rows, and their values
 def from_batch(batch: Batch) -> Vector:
     if isinstance(batch, Pairs):
         return Records([from_batch(batch.keys), from_batch(batch.values)], None, len(batch))
+    if isinstance(batch, Repeated):
+        return Constant(batch.value, len(batch))
     return Stored(batch.array()) if isinstance(batch, Column) else Objects(batch.rows())
 
 
-def to_batch(vector: Vector, columnar: bool) -> Batch:
-    """Python objects stay as they are unless Arrow is wanted and is already at hand."""
+def to_batch(vector: Vector, columnar: bool, may_count: bool = True) -> Batch:
+    """Python objects stay as they are unless Arrow is wanted and is already at hand.
+
+    If it `may_count`, as whole records may, the 1 of each `(key, 1)` is not written out.
+    """
     if not columnar and vector.boxed and not isinstance(vector, Constant):
         return Rows(vector.objects())
     if isinstance(vector, Spans):
         return vector.batch()
+    if type(vector) is Taken and vector.kind is str and vector.copy is None and vector.size >= MANY:
+        return _uncopied_batch(vector)
     if not isinstance(vector, Stored):
         vector = vector.resolve()
     if isinstance(vector, Records) and vector.keys is None and len(vector.fields) == 2:
-        return Pairs(*(to_batch(field, columnar) for field in vector.fields))
+        keys, values = vector.fields
+        if may_count and isinstance(values, Constant) and values.kind is int:
+            return Pairs(to_batch(keys, columnar, False), Repeated(values.value, values.size))
+        return Pairs(to_batch(keys, columnar, False), to_batch(values, columnar, False))
     array = None if isinstance(vector, Objects) and not vector.is_encoded else vector.arrow()
     return Rows(vector.objects()) if array is None else Column(array)
+
+
+def _uncopied_batch(texts: Taken) -> Batch:
+    """Text is often on its way to be grouped, which needs no copy of it."""
+    spans = Spans.of(texts.base)
+    assert spans is not None
+    if 2 * spans.size > texts.size:
+        return spans.gather(texts.rows).batch()
+    if (size := int(spans.lengths.take(texts.rows).sum())) > MAX_TEXT:
+        raise TooLarge
+    return PickedTexts(spans.arrow(), texts.rows.astype(np.int32), size + 4 * texts.size)
 
 
 def typed(vector: Vector) -> Vector:

@@ -19,7 +19,7 @@ from nbmapreduce.compiler.vectors.vector import (
 )
 from nbmapreduce.records.batch import Column, TextSpans
 from nbmapreduce.records.codec import to_numpy
-from nbmapreduce.records.grouping import compacted, group_keys
+from nbmapreduce.records.grouping import compacted, group_keys, stable_order
 
 _NARROW = 1 << 20  # ints that span less than this are their own codes
 
@@ -48,26 +48,11 @@ def group(rows: Indexes, keys: Vector) -> Groups:
         return Groups(rows, rows, rows)
     codes, width = key_codes(keys)
     combined = rows * width + codes
-    if width <= 1 << 16 and (rows[1:] >= rows[:-1]).all():
-        # NumPy sorts narrow ints by radix. Equal keys stay in the order of their rows.
-        order = np.argsort(codes.astype(np.min_scalar_type(width - 1)), kind="stable")
-        combined = combined.take(order)
-    else:
-        order, combined = sorted_stably(combined)
+    # Equal keys stay in the order of their rows, so rows that are in order need no sorting.
+    order = stable_order(codes if (rows[1:] >= rows[:-1]).all() else combined)
+    combined = combined.take(order)
     starts = np.flatnonzero(np.append(True, combined[1:] != combined[:-1]))
     return Groups(order, starts, np.append(starts[1:], keys.size) - starts)
-
-
-def sorted_stably(numbers: Indexes) -> tuple[Indexes, Indexes]:
-    """The order of some ints, none negative, and the ints in that order."""
-    bits = len(numbers).bit_length()
-    if int(numbers.max(initial=0)).bit_length() + bits > 63:
-        return (order := np.argsort(numbers, kind="stable")), numbers[order]
-    # A plain sort is vectorised and a stable one is not, so the position goes in the low bits.
-    packed = numbers << bits
-    packed |= np.arange(len(numbers))
-    packed.sort()
-    return packed & ((1 << bits) - 1), packed >> bits
 
 
 def key_codes(keys: Vector) -> tuple[Indexes, int]:
