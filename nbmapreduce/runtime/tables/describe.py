@@ -26,6 +26,7 @@ from nbmapreduce.runtime.tables.sketches import (
     Distinct,
     Frequent,
     Quantiles,
+    largest,
     tally,
 )
 
@@ -166,9 +167,8 @@ class ColumnSketch:
         self.quantiles.merge(Quantiles(ordered, counts))
 
     def _count(self, counts: np.ndarray, values_at: Callable[[np.ndarray], list[Any]]) -> None:
-        rows = np.arange(len(counts))
-        if not (exact := len(counts) <= COUNTED_VALUES):
-            rows = np.sort(np.argpartition(-counts, KEPT_VALUES)[:KEPT_VALUES])
+        exact = len(counts) <= COUNTED_VALUES
+        rows = np.arange(len(counts)) if exact else largest(counts, KEPT_VALUES)
         found = dict(zip(values_at(rows), counts[rows].tolist(), strict=True))
         self.frequent.merge(Frequent(Counter(found), exact))
 

@@ -42,9 +42,13 @@ class Distinct:
         """`hashes` has no repeats."""
         if not self.exact:
             hashes = hashes[hashes < self.hashes[-1]]
-        if len(hashes) > KEPT_HASHES:
-            hashes = np.partition(hashes, KEPT_HASHES)[:KEPT_HASHES]
-        self.hashes = tally(np.concatenate([self.hashes, hashes]))[0][:KEPT_HASHES].copy()
+        if len(hashes) > 2 * KEPT_HASHES:
+            # Hashes are spread evenly, so a bound mostly finds the smallest in one pass.
+            low = hashes[hashes < np.uint64((KEPT_HASHES * 9 << 60) // len(hashes))]
+            hashes = low if len(low) >= KEPT_HASHES else hashes
+        both = np.concatenate([self.hashes, hashes])
+        both.sort()
+        self.hashes = both.take(_run_starts(both)[:KEPT_HASHES])
 
     def count(self) -> int:
         return len(self.hashes) if self.exact else (KEPT_HASHES - 1 << 63) // int(self.hashes[-1])
@@ -60,9 +64,12 @@ class Quantiles:
 
     def merge(self, other: "Quantiles") -> None:
         other = other.thinned()
-        points, slots = np.unique(np.concatenate([self.points, other.points]), return_inverse=True)
-        weights = np.bincount(slots, np.concatenate([self.weights, other.weights]))
-        both = Quantiles(points, weights, self.exact and other.exact).thinned()
+        points = np.concatenate([self.points, other.points])
+        order = np.argsort(points, kind="stable")  # which merges two sorted runs in one pass
+        points = points.take(order)
+        starts = _run_starts(points)
+        weights = np.add.reduceat(np.concatenate([self.weights, other.weights]).take(order), starts)
+        both = Quantiles(points.take(starts), weights, self.exact and other.exact).thinned()
         self.points, self.weights, self.exact = both.points, both.weights, both.exact
 
     def thinned(self) -> "Quantiles":
@@ -82,6 +89,16 @@ class Quantiles:
         return np.asarray(self.points[np.searchsorted(np.cumsum(self.weights), ranks)])
 
 
+def largest(counts: np.ndarray, wanted: int) -> np.ndarray:
+    """Where the largest counts are, in order. Of equal ones, the first."""
+    at_least = np.cumsum(np.bincount(counts)[::-1])[::-1]  # by count, how many reach it
+    lowest = np.flatnonzero(at_least >= wanted)[-1]
+    rows = np.flatnonzero(counts >= lowest)
+    tied = counts.take(rows) == lowest
+    room = wanted - np.count_nonzero(~tied)
+    return np.asarray(rows[~tied | (np.cumsum(tied) <= room)])
+
+
 def tally(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct numbers in order, and how often each occurs."""
     if not len(numbers):
@@ -94,8 +111,14 @@ def tally(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             found, counts = _tally_small(numbers - low, high - low)
             return found + low, counts
     ordered = np.sort(numbers)
-    starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
+    starts = _run_starts(ordered)
     return ordered[starts], np.diff(starts, append=len(ordered))
+
+
+def _run_starts(ordered: np.ndarray) -> np.ndarray:
+    is_new = np.ones(len(ordered), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
+    return np.flatnonzero(is_new)
 
 
 def _tally_small(numbers: np.ndarray, highest: int) -> tuple[np.ndarray, np.ndarray]:
