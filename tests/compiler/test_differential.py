@@ -42,11 +42,12 @@ GRAMMAR = {
         clamp(I); I & I; S.count('a'); S.find(','); I ** 2; len(set(L));
         sum(1 for w in L if w); I or I; T[0]; I + B;
         min(range(3), key=lambda k: abs(k - I)); math.floor(F);
-        sum(a * b for a, b in zip(N, N))""",
+        sum(a * b for a, b in zip(N, N)); len(set(L) & set(S)); len(set(N) ^ set(N));
+        len(set(zip(L, N))); len(set(L).union(set(N))); sum(set(N) - set(N))""",
     "F": """F + F; F - I; F * F; I / I; F / F; F // F; F % I; float(S); float(I); F ** 2;
         abs(F); math.sqrt(F); math.log(F); round(F, 2); min(F, F); max(F, I); RATES[S];
         RATES.get(S, F); sum(N) / len(N); clamp(F); F if B else I; sum(k * F for k in N);
-        max([F, F, F])""",
+        max([F, F, F]); math.hypot(F, I); math.dist((F, I), (1.5, 2)); math.dist(N, N[::-1])""",
     "S": """S + S; S.lower(); S.upper(); S.strip(); S.strip('.,a'); S.title(); S[1:]; S[:2];
         S[-1]; S[::-1]; str(I); str(F); f'{S}-{I}'; f'{I:03d}{F:.1f}{S!r}'; L[0]; L[-1];
         ' '.join(L); S or S; S.replace('a', 'é'); NAMES[I]; S if B else S;

@@ -18,7 +18,9 @@ from nbmapreduce.compiler.vectors.vector import (
     Vector,
     where,
 )
+from nbmapreduce.records.grouping import stable_order
 
+_FEW_PIECES = 4
 EMITTED = -1  # the log of a block's own output. The others are named by their variables
 
 
@@ -126,22 +128,16 @@ def in_order(pieces: Sequence[Piece]) -> Piece:
 
 
 def _by_row(pieces: Sequence[Piece], size: int) -> tuple[Indexes, Vector]:
-    """How many entries each row has, and the entries. Each piece is in order, so none is sorted."""
-    lengths = np.bincount(np.concatenate([rows for rows, _ in pieces]), minlength=size)
+    """How many entries each row has, and the entries."""
     if len(pieces) == 1:
-        return lengths, pieces[0][1]
-    entries = append([entries for _, entries in pieces])
+        return np.bincount(pieces[0][0], minlength=size), pieces[0][1]
+    rows = np.concatenate([rows for rows, _ in pieces])
+    lengths, entries = np.bincount(rows, minlength=size), append([each for _, each in pieces])
     if isinstance(entries, Constant):
         return lengths, entries
-    free, order, taken = np.cumsum(lengths) - lengths, np.empty(entries.size, np.int64), 0
-    for rows, _ in pieces:
-        places, steps = free.take(rows), np.arange(len(rows))
-        if (repeats := rows[1:] == rows[:-1]).any():
-            places += steps - np.maximum.accumulate(steps * np.append(True, ~repeats))
-        order[places] = steps + taken
-        np.maximum.at(free, rows, places + 1)
-        taken += len(rows)
-    return lengths, entries.take(order)
+    # Each piece is in order, so NumPy's stable sort has only to merge them.
+    is_few = len(pieces) <= _FEW_PIECES
+    return lengths, entries.take(np.argsort(rows, kind="stable") if is_few else stable_order(rows))
 
 
 def as_logs(pieces: Sequence[Piece], size: int) -> Lists:

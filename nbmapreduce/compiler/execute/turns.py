@@ -9,6 +9,7 @@ from nbmapreduce.compiler.vectors.nested import Lists, Records, ranges
 from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Numbers, Vector
 
 _SAFE = 2**61
+_FEW_TURNS = 32
 _ORDERED = (list, tuple, str, dict, set, frozenset)
 
 
@@ -43,6 +44,8 @@ class Counting(Turns):
 
     def __init__(self, starts: Indexes | int, step: int, lengths: Indexes) -> None:
         self._starts, self._step, self.lengths = starts, step, lengths
+        longest = lengths.max(initial=0) if isinstance(starts, int) else _SAFE
+        self.are_alike = bool(longest <= _FEW_TURNS and (lengths == longest).all())
 
     def one(self, rows: Indexes, turn: int) -> Vector:
         if isinstance(self._starts, int):

@@ -11,12 +11,14 @@ from nbmapreduce.compiler.ops import (  # noqa: F401
     arrays,
     containers,
     dates,
+    distances,
     instances,
     keyed,
     lookups,
     numbers,
     ordering,
     sequences,
+    sets,
 )
 from nbmapreduce.compiler.ops.table import TABLE, Op
 from nbmapreduce.compiler.ops.text import (  # noqa: F401

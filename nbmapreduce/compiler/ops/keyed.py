@@ -87,12 +87,6 @@ def most_common(a: Dicts, count: int | None = None) -> Outcome:
     return ordered if count is None else list_slice(ordered, None, max(count, 0))
 
 
-@op("len({})", "sets")
-def count_members(a: Sets) -> Numbers:
-    parents = a.lists.parents
-    return Numbers(np.bincount(parents[group(parents, a.lists.flat).firsts], minlength=a.size))
-
-
 def _find(a: Keyed, wanted: Vector) -> Indexes:
     """Where among `a.lists.items` each row's container has its key, or -1."""
     keys = a.keys if isinstance(a, Dicts) else a.lists

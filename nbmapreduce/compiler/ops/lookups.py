@@ -27,7 +27,8 @@ from nbmapreduce.compiler.vectors.vector import (
 from nbmapreduce.records import codec
 from nbmapreduce.records.codec import to_numpy
 
-_FEW = 12  # keys, which are quicker compared one by one than hashed
+_CROWDED = -2  # a slot that several keys fall in
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def _is_small(captured: Any, a: Vector) -> bool:
@@ -45,7 +46,7 @@ def _positions(captured: Any, a: Vector) -> Indexes | None:
     if isinstance(a, Records):
         return _among_tuples(a, known)
     if not isinstance(a, Spans) or not isinstance(known, Spans):
-        return _index_in(a.numbers(), known.numbers())
+        return _index_in(a.numbers(), known.numbers(), known)
     # Most words are longer than any in a short stop list, and need not be read.
     fitting = a.lengths <= known.lengths.max()
     if 2 * np.count_nonzero(fitting) > a.size:
@@ -56,7 +57,7 @@ def _positions(captured: Any, a: Vector) -> Indexes | None:
 
 
 def _among_texts(a: Spans, known: Spans) -> Indexes:
-    positions = _index_in(a.heads, known.heads)
+    positions = _index_in(a.heads, known.heads, known)
     if known.lengths.max() > SHORT and len(rows := where((positions >= 0) & (a.lengths > SHORT))):
         found = pc.index_in(a.gather(rows).arrow(), known.arrow())
         positions[rows] = to_numpy(found.fill_null(pa.scalar(-1, pa.int32())))
@@ -102,14 +103,32 @@ def _types(tuples: Vector) -> list[type] | None:
     return kinds if kinds and set(kinds) <= {int, str} else None
 
 
-def _index_in(values: np.ndarray, keys: np.ndarray) -> Indexes:
-    if len(keys) > _FEW:
-        found = pc.index_in(pa.array(np.ascontiguousarray(values)), pa.array(keys))
-        return to_numpy(found.fill_null(pa.scalar(-1, pa.int32()))).astype(np.intp)
-    positions = np.full(len(values), -1)
-    for position, key in enumerate(keys):
-        positions[where(values == key)] = position
+def _index_in(values: np.ndarray, keys: np.ndarray, owner: Vector) -> Indexes:
+    """A table with many slots for each key answers for most values, and Arrow for the rest."""
+    table = made_once("slots", [owner], lambda: _slot_table(keys))
+    positions = table.take(_slots(values, len(table))).astype(np.intp)
+    crowded = where(positions == _CROWDED)
+    positions[keys.take(positions, mode="clip") != values] = -1
+    if len(crowded):
+        found = pc.index_in(pa.array(values.take(crowded)), pa.array(keys))
+        positions[crowded] = to_numpy(found.fill_null(pa.scalar(-1, pa.int32())))
     return positions
+
+
+def _slot_table(keys: np.ndarray) -> np.ndarray:
+    """For each slot, the position of its one key, or -1, or `_CROWDED`."""
+    size = 1 << min(2 * len(keys).bit_length() + 2, max(len(keys).bit_length() + 3, 16))
+    table, slots = np.full(size, -1, np.int32), _slots(keys, size)
+    table[slots] = positions = np.arange(len(keys))
+    table[slots[table.take(slots) != positions]] = _CROWDED
+    return table
+
+
+def _slots(values: np.ndarray, size: int) -> Indexes:
+    slots = values.view(np.uint64) ^ values.view(np.uint64) >> np.uint64(32)
+    slots *= _ODD
+    slots >>= np.uint64(65 - size.bit_length())
+    return np.asarray(slots.view(np.int64))
 
 
 def _values(captured: Any, *first: Any) -> Vector:

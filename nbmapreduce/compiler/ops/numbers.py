@@ -153,6 +153,16 @@ def small_power(a: Vector, exponent: int) -> Outcome:
     return Numbers(a.numbers() ** exponent) if fits else None
 
 
+@op("{} ** {}", "float, =int")
+def exact_square(a: Vector, exponent: int) -> Outcome:
+    """Of floats with few digits, such as whole ones. `pow` may round other squares its own way."""
+    values = a.numbers()
+    if exponent != 2 or np.bitwise_or.reduce(values.view(np.int64)) & (1 << 27) - 1:
+        return None
+    squares = values * values
+    return Numbers(squares), ~(squares < 1e300) | ((squares < 1e-290) & (values != 0))
+
+
 @op("{} ** {}", "number, number")
 @op("pow({}, {})", "number, number")
 def power(a: Vector, b: Vector) -> Outcome:

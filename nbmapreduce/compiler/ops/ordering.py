@@ -120,12 +120,6 @@ def median(a: Lists) -> Outcome:
     return merge([(odd, Numbers(high[odd])), (even, Numbers(halves))], a.size), doubtful
 
 
-@op("len(set({}))", "list", "spans")
-def count_distinct(values: Vector) -> Outcome:
-    found = _distinct(a := as_lists(values)[0])
-    return None if found is None else Numbers(np.bincount(a.parents[found], minlength=a.size))
-
-
 @op("sorted(set({}))", "any")
 def sort_distinct(values: Vector) -> Outcome:
     if (a := sequence(values)) is None or (found := _distinct(a)) is None:

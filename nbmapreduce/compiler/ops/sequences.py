@@ -15,7 +15,7 @@ from nbmapreduce.compiler.ops.ordering import sort_by
 from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.ops.text.methods import compare
 from nbmapreduce.compiler.tree import TooLarge
-from nbmapreduce.compiler.vectors.convert import as_lists, merge, typed
+from nbmapreduce.compiler.vectors.convert import as_lists, holds_nan, merge, typed
 from nbmapreduce.compiler.vectors.nested import Lists, Records, ranges
 from nbmapreduce.compiler.vectors.spans import Spans
 from nbmapreduce.compiler.vectors.vector import MAX_ITEMS, Constant, Indexes, Mask, Numbers, Vector
@@ -82,9 +82,11 @@ def equal_items(a: Lists, wanted: Vector) -> Mask | None:
     if not a.flat.size:
         return np.zeros(0, bool)
     items, wanted = (each if each.kind is str else typed(each) for each in (a.flat, wanted))
-    if items.kind is not wanted.kind or items.kind not in (int, str):
+    if items.kind is not wanted.kind or items.kind not in (int, float, str):
         return None
-    if items.kind is int:
+    if items.kind is not str:
+        if holds_nan(items):  # a list finds one by its identity
+            return None
         return np.asarray(items.numbers() == np.repeat(wanted.numbers(), a.lengths))
     other = wanted.value if isinstance(wanted, Constant) else Spans.of(wanted.take(a.parents))
     texts = Spans.of(items)

@@ -14,7 +14,10 @@ def failures(vector: Vector) -> Mask | None:
             failed = inner[vector.rows]
     elif isinstance(vector, Mixed):
         for number, part in enumerate(vector.parts):
-            if (inner := failures(part)) is not None and (here := vector.which == number).any():
+            if is_constant(part, FAILED):
+                here = vector.which == number
+                failed = here if failed is None else failed | here
+            elif (inner := failures(part)) is not None and (here := vector.which == number).any():
                 failed = np.zeros(vector.size, bool) if failed is None else failed
                 failed[here] = inner[vector.positions[here]]
     elif is_constant(vector, FAILED):

@@ -101,6 +101,16 @@ def argument(random, name, lengths, operation, of_arrays=False):
         texts = TEXTS.get(operation) if name == "=str" else None
         value = random.choice(texts) if texts else constant(random, name[1:])
         return Constant(value, SIZE), [value] * SIZE
+    if operation.startswith("math.dist"):
+        make, maker = scalar_maker(random, "number"), random.choice([tuple, list])
+        values = [maker([make(random), make(random)]) for _ in range(SIZE)]
+        if random.random() < 0.3:
+            return Constant(values[0], SIZE), values[:1] * SIZE
+        return Stored(codec.encode(values)).resolve(), values
+    if name == "float" and operation == "{} ** {}":
+        scales = random.choices([0, 0, -3, 490, 510, -500, -560], k=SIZE)
+        values = [random.randrange(-(2**25), 2**25) * 2.0**scale for scale in scales]
+        return Stored(pa.array(values)).resolve(), values
     if name == "any":
         name = random.choice(ANY.get(operation, ["list", "tuple", "int", "str"]))
         name = random.choice(["array", "array", "int", "float"]) if of_arrays else name
@@ -150,6 +160,11 @@ def argument(random, name, lengths, operation, of_arrays=False):
         making = python.FUNCTIONS[maker] + "({})"
         made = Dispatcher(JsonFields()).apply(making, [Stored(codec.encode(lists))])
         return made, list(map(maker, lists))
+    if name == "combined":
+        sets = [argument(random, "sets", lengths[::step], operation) for step in (1, -1)]
+        symbol = random.choice("&|-^")
+        made = Dispatcher(JsonFields()).apply(f"{{}} {symbol} {{}}", [each for each, _ in sets])
+        return made, python.each(f"{{}} {symbol} {{}}", [v for _, v in sets], (True, True), SIZE)[0]
     if name == "instances":
         maker = random.choice([Point, Point, Box])
         columns = {field: awkward.column(random, first, SIZE) for field in "ab"}
@@ -262,3 +277,34 @@ def test_floats_agree_to_the_last_bit(operation):
     assert name in TABLE
     found = Dispatcher(JsonFields()).apply(name, arguments).objects()
     assert found == python.each(operation, [values], (True,), len(values))[0]
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3, 20])
+def test_distances_agree_to_the_last_bit(axes):
+    random = np.random.default_rng(axes)
+    points = random.normal(size=(2, 12_000, axes)) * 10.0 ** random.integers(-9, 9, (12_000, 1))
+    points[:, :4000] = points[:, :4000].round(1)
+    columns = points.tolist()
+    arguments = [Stored(pa.array(column)) for column in columns]
+    found = Dispatcher(JsonFields()).apply("math.dist({}, {})", arguments).objects()
+    assert found == python.each("math.dist({}, {})", columns, (True, True), 12_000)[0]
+
+
+def test_a_length_halfway_between_two_floats_is_left_to_python():
+    m = 94_906_267  # by Euclid's formula, the length is odd and just over 2 ** 53
+    sides = [Stored(pa.array([float(side)])).resolve() for side in (m * m - 10**10, 2 * m * 10**5)]
+    assert TABLE["math.hypot({}, {})"][0].run(sides)[1].all()
+
+
+@pytest.mark.parametrize("count", [3, 200, 9000])
+def test_look_ups_in_tables_whose_keys_share_slots(count):
+    random = Random(count)
+    numbers = [random.randrange(-(10**12), 10**12) for _ in range(2 * count)]
+    for keys in numbers, [f"{number:x}"[: number % 12] for number in numbers]:
+        table, sought = (
+            {key: at for at, key in enumerate(keys[:count])},
+            random.choices(keys, k=20_000),
+        )
+        arguments = [Constant(table, len(sought)), Stored(pa.array(sought))]
+        found = Dispatcher(JsonFields()).apply("{}.get({})", arguments).objects()
+        assert found == list(map(table.get, sought))
