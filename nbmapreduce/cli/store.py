@@ -146,10 +146,10 @@ def put(
     location: str | None,
 ) -> None:
     """Save files, folders or globs as TAG. The suffix chooses the reader; the default is text."""
-    from nbmapreduce.api.dataset.readers import reader_for
+    from nbmapreduce.api.dataset.readers import readers_for
     from nbmapreduce.views.text import plural
 
-    inputs = (reader_for(path, encoding) for path in paths)
+    inputs = readers_for(paths, encoding)
     records = functools.reduce(lambda left, right: left.union(right), inputs)
     with _running_jobs(connect, location), mr.options(job_name=f"put {tag}"):
         saved = records.save(tag, append=append)

@@ -34,6 +34,13 @@ def test_put_ls_cat_and_rm(run, tmp_path):
     assert run("ls") == "" and "cannot name a tag" in run("cat", "../y", status=1)
 
 
+def test_put_gives_a_column_one_type_in_all_of_its_csv_files(run, tmp_path):
+    (tmp_path / "a.csv").write_text("zip\n01234\n")
+    (tmp_path / "b.csv").write_text("zip\n10115\n")
+    run("put", "t", tmp_path / "a.csv", tmp_path / "b.csv")  # as a shell passes *.csv
+    assert run("cat", "t") == "{'zip': '01234'}\n{'zip': '10115'}\n"
+
+
 def test_a_mistyped_store_does_not_pass_for_an_empty_one(run):
     for command in ("ls", "fsck", "cat t", "rm t"):
         assert "There is no store at" in run(*command.split(), status=1)

@@ -1,8 +1,9 @@
 """The sources that read files and tables. Each loads its format only when it is called."""
 
+import itertools
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from nbmapreduce.api.dataset.dataset import Dataset, from_items
@@ -261,6 +262,18 @@ def reader_for(path: PathName, encoding: str | None = None) -> Dataset:
 
     `encoding` is for the formats that do not record their own.
     """
+    return next(readers_for([path], encoding))
+
+
+def readers_for(paths: Iterable[PathName], encoding: str | None = None) -> Iterator[Dataset]:
+    """`reader_for` each path. CSV files in a row are one table, so a column has one type."""
+    for read, alike in itertools.groupby(paths, _reader_by_suffix):
+        has_own = encoding is None or read in (read_xml, read_excel, read_parquet)
+        for some in [list(alike)] if read is read_csv else alike:
+            yield read(some) if has_own else read(some, encoding=encoding)
+
+
+def _reader_by_suffix(path: PathName) -> Callable[..., Dataset]:
     from nbmapreduce.formats.files.archives import input_files
 
     files = input_files(Paths.declare(path))
@@ -271,10 +284,7 @@ def reader_for(path: PathName, encoding: str | None = None) -> Dataset:
             f"{Paths.declare(path)} has files of several formats ({suffixes}). "
             "Choose one with a glob, or call a reader such as mr.read_text."
         )
-    (read,) = readers
-    if encoding is None or read in (read_xml, read_excel, read_parquet):
-        return read(path)
-    return read(path, encoding=encoding)
+    return readers.pop()
 
 
 def _read(
