@@ -5,6 +5,7 @@ import datetime
 import decimal
 import enum
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -25,6 +26,7 @@ _FAMILIES: list[tuple[Any, str]] = [
     (bytes | bytearray, "bytes"),
     (datetime.datetime, "datetime"),
     (datetime.date, "date"),
+    (datetime.timedelta, "duration"),
     (decimal.Decimal, "decimal"),
     (Mapping, "dict"),
     (tuple, "tuple"),
@@ -72,23 +74,31 @@ def to_array(values: Sequence[Any], column: str, depth: int = 0) -> pa.Array:
     kinds = set(map(type, values)) - {type(None)}
     if len(kinds) > 1 or not kinds <= codec.SCALAR_TYPES.keys():
         numpy_numbers = len(kinds) == 1 and issubclass(next(iter(kinds)), np.number)
-        values = values if numpy_numbers else list(map(plain_value, values))
+        values = values if numpy_numbers else list(map(plain_value, missing_as_none(values)))
         kinds = set(map(type, values)) - {type(None)}
     families = set(map(_family, kinds))
     if families == {"tuple", "list"}:
         families = {"list"}
     if families == {"number", "decimal"} and not any(issubclass(kind, float) for kind in kinds):
-        families = {"decimal"}
+        families = {"decimal"}  # Arrow would leave no room for the digits of the ints
+        values = [decimal.Decimal(value) if isinstance(value, int) else value for value in values]
     if len(families) > 1:
         raise _mixed(column, " and ".join(sorted(kind.__name__ for kind in kinds)))
     family = families.pop() if families else None
     if family == "datetime" and len({v.tzinfo is None for v in values if v is not None}) > 1:
         raise _mixed(column, "times with and without a zone")
+    if family == "time" and any(getattr(value, "tzinfo", None) for value in values):
+        raise UsageError(
+            f"The column {column!r} has a time of day with a zone, which a table cannot hold. "
+            "Convert it first, for example with str."
+        )
     try:
         if family in ("dict", "tuple", "list"):
             return _nested(family, values, column, depth + 1)
         if kinds == {int}:
             return _integers(values)
+        if family in ("datetime", "duration") and kinds - {datetime.datetime, datetime.timedelta}:
+            return _pandas_times(values)
         return single(pa.array(values))
     except (pa.ArrowException, OverflowError, UnicodeEncodeError) as error:
         raise UsageError(
@@ -97,10 +107,23 @@ def to_array(values: Sequence[Any], column: str, depth: int = 0) -> pa.Array:
         ) from None
 
 
+def missing_types() -> set[type]:
+    """Those of pandas' NaT and NA. No record holds one unless pandas has been imported."""
+    pandas = sys.modules.get("pandas")
+    return {type(getattr(pandas, name)) for name in ("NaT", "NA") if hasattr(pandas, name)}
+
+
+def missing_as_none(values: Sequence[Any]) -> Sequence[Any]:
+    missing = missing_types()
+    if not missing or missing.isdisjoint(codec.types_of(values)):
+        return values
+    return [None if type(value) in missing else value for value in values]
+
+
 def plain_value(value: Any) -> Any:
     if type(value) in codec.SCALAR_TYPES or value is None:
         return value
-    if isinstance(value, np.number | np.bool_ | np.str_):
+    if isinstance(value, np.number | np.bool_ | np.str_) and not isinstance(value, np.timedelta64):
         return value.item()
     if isinstance(value, enum.Enum):
         return value.value
@@ -119,6 +142,15 @@ def _integers(values: Sequence[Any]) -> pa.Array:
         return pa.array(values, pa.int64())
     except OverflowError:
         return pa.array([None if value is None else decimal.Decimal(value) for value in values])
+
+
+def _pandas_times(values: Sequence[Any]) -> pa.Array:
+    """In nanoseconds if any has them, since Arrow by itself would cut them to microseconds."""
+    array = single(pa.array(values))
+    if not any(getattr(v, "nanosecond", 0) or getattr(v, "nanoseconds", 0) for v in values):
+        return array
+    is_moment = pa.types.is_timestamp(array.type)
+    return pa.array(values, pa.timestamp("ns", array.type.tz) if is_moment else pa.duration("ns"))
 
 
 def _nested(family: str, values: Sequence[Any], column: str, depth: int) -> pa.Array:
@@ -171,12 +203,26 @@ def unify(schemas: Sequence[pa.Schema]) -> pa.Schema:
         if {"text", "bytes"} <= families or {"floats", "decimals"} <= families:
             raise _mixed(name, " and ".join(sorted(families)))
     try:
-        return pa.unify_schemas(distinct, promote_options="permissive")
+        return pa.unify_schemas(_unifiable(distinct, seen), promote_options="permissive")
     except pa.ArrowException as error:
         raise UsageError(
             f"A table's column has one type, but these records differ. {error}. "
             "Convert the values first, for example with str."
         ) from None
+
+
+def _unifiable(schemas: Sequence[pa.Schema], families: Mapping[str, set[str]]) -> list[pa.Schema]:
+    """As within a batch: a column's times in its first zone, and ints beside decimals as such."""
+    zones: dict[str, str] = {}
+
+    def moved(field: pa.Field) -> pa.Field:
+        if pa.types.is_integer(field.type) and "decimals" in families.get(field.name, ()):
+            return field.with_type(pa.decimal128(20))  # Arrow would choose too few digits
+        if not (zone := getattr(field.type, "tz", None)):
+            return field
+        return field.with_type(pa.timestamp(field.type.unit, zones.setdefault(field.name, zone)))
+
+    return [pa.schema(map(moved, schema)) for schema in schemas]
 
 
 def _leaf_families(name: str, kind: pa.DataType) -> Iterator[tuple[str, str]]:

@@ -13,7 +13,7 @@ from typing import IO, Any
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import OutputError, UsageError
 from nbmapreduce.formats.tables.convert import columns_of, python_values
-from nbmapreduce.formats.tables.inference import plain_value
+from nbmapreduce.formats.tables.inference import missing_as_none, plain_value
 from nbmapreduce.formats.write.printing import cell_text, in_full
 from nbmapreduce.formats.write.writers import Notes, Opener, Written
 from nbmapreduce.records.batch import Batch
@@ -54,7 +54,7 @@ class ExcelWriter:
                     raise OutputError("A dict with no keys has no columns to write to a workbook.")
                 with in_full():
                     cells = {
-                        _cell(name): list(map(_cell, python_values(values)))
+                        _cell(name): list(map(_cell, missing_as_none(python_values(values))))
                         for name, values in columns.items()
                     }
                 stream.write(json.dumps(cells).encode() + b"\n")
@@ -119,6 +119,8 @@ def _cell(value: Any) -> Any:
 
 def _is_in_excels_calendar(value: Any) -> bool:
     is_plain = not getattr(value, "tzinfo", None) and getattr(value, "year", 1900) >= 1900
+    if isinstance(value, datetime.time):  # a later one rounds to a date
+        return is_plain and value <= LAST_MOMENT.time()
     return is_plain and not (isinstance(value, datetime.datetime) and value > LAST_MOMENT)
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import datetime
 import decimal
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import methodcaller
 from typing import Any
 
@@ -16,7 +16,7 @@ from nbmapreduce.core.errors import OutputError, UsageError
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.files.hive import NULL_FOLDER, inferred_values
 from nbmapreduce.formats.tables.convert import as_fields, repeated_name
-from nbmapreduce.formats.tables.inference import named_fields, plain_value
+from nbmapreduce.formats.tables.inference import missing_as_none, named_fields, plain_value
 from nbmapreduce.formats.write.writers import Notes
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Rows, concat
@@ -146,7 +146,7 @@ def _with_columns(batch: Batch, names: tuple[str, ...], notes: Notes) -> Batch:
 
 def _named(record: Any, names: tuple[str, ...]) -> dict[str, Any]:
     if (fields := named_fields(record)) is not None:
-        return {str(name): value for name, value in fields.items()}
+        return _by_text(fields)
     is_row = isinstance(record, tuple) or (isinstance(record, list) and len(names) > 1)
     items = record if is_row else (record,)
     if len(items) != len(names):
@@ -155,6 +155,13 @@ def _named(record: Any, names: tuple[str, ...]) -> dict[str, Any]:
             "items. Give a name for each, or reshape the records with map."
         )
     return dict(zip(names, items, strict=True))
+
+
+def _by_text(fields: Mapping[Any, Any]) -> dict[str, Any]:
+    named = {str(name): value for name, value in fields.items()}
+    if len(named) < len(fields):
+        raise OutputError(f"Two keys give the column name {repeated_name(list(map(str, fields)))}.")
+    return named
 
 
 def _without_keys(
@@ -167,6 +174,9 @@ def _without_keys(
     else:
         array, rows = None, list(map(as_fields, batch.rows()))
         names = list({name: None for row in rows for name in row})
+        if any(str(name) in keys and name not in keys for name in names):  # such as the key 2024
+            rows = list(map(_by_text, rows))
+            names = list(map(str, names))
     if not (others := [name for name in names if name not in keys]):
         raise OutputError("partition_by takes every column, which leaves none for the files.")
     fields |= dict.fromkeys(map(str, names))
@@ -187,7 +197,7 @@ def _distinct(column: Any, name: str) -> tuple[list[Any], np.ndarray]:
         column = codec.decode(column)
     # With their types, since 1, 1.0 and True are equal but are spelled differently.
     numbers: dict[tuple[type, Any], int] = {}
-    checked = (_checked(value, name) for value in column)
+    checked = (_checked(value, name) for value in missing_as_none(column))
     codes = [numbers.setdefault((type(value), value), len(numbers)) for value in checked]
     return [value for _, value in numbers], np.array(codes)
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import OutputError
-from nbmapreduce.formats.tables.inference import named_fields
+from nbmapreduce.formats.tables.inference import missing_types, named_fields
 from nbmapreduce.records.codec import types_of
 
 _PLAIN = frozenset([str, int, float, bool, type(None)])
@@ -103,7 +103,8 @@ def _listed(array: np.ndarray | np.generic) -> Any:
 
 
 def _jsonable(value: Any) -> Any:
-    if isinstance(value, datetime.date | datetime.time):
+    # NaT, which is a datetime, differs from itself.
+    if isinstance(value, datetime.date | datetime.time) and value == value:
         return value.isoformat()
     if isinstance(value, decimal.Decimal | uuid.UUID | os.PathLike):
         return str(value)
@@ -113,10 +114,11 @@ def _jsonable(value: Any) -> Any:
         return value.value
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)
-    fields = named_fields(value)
-    if fields is None:
-        raise TypeError(f"JSON has no {type(value).__name__}")
-    return dict(fields)
+    if (fields := named_fields(value)) is not None:
+        return dict(fields)
+    if type(value) in missing_types():
+        return None
+    raise TypeError(f"JSON has no {type(value).__name__}")
 
 
 _encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_jsonable)

@@ -24,7 +24,7 @@ from nbmapreduce.formats.files.compression import (
 )
 from nbmapreduce.formats.tables.arrays import texts
 from nbmapreduce.formats.tables.convert import Values, batch_table, columns_of, python_values
-from nbmapreduce.formats.tables.inference import conform, unify
+from nbmapreduce.formats.tables.inference import conform, missing_as_none, unify
 from nbmapreduce.formats.write.cells import (
     fill,
     holds_any,
@@ -99,11 +99,12 @@ class CsvWriter:
 
     def _header(self, names: Sequence[str]) -> bytes:
         """Without Arrow, whose first conversion would import pandas into the notebook."""
-        # Quoted wherever a reader could take a character for the delimiter.
+        # Quoted wherever a reader could take a character for the delimiter, or for a comment's.
         special = set(f'"\r\n{self.delimiter}{DELIMITERS}')
         cells = ["'" * self.is_guarded(name) + name for name in names]
         cells = [
-            c if c and special.isdisjoint(c) else '"' + c.replace('"', '""') + '"' for c in cells
+            c if c and c[0] != "#" and special.isdisjoint(c) else '"' + c.replace('"', '""') + '"'
+            for c in cells
         ]
         line = self.delimiter.join(cells) + "\n" * bool(names)
         return codecs.BOM_UTF8 * bool(self.spreadsheet) + encoded(line)
@@ -119,7 +120,7 @@ class CsvWriter:
         """A column as text, and how many cells got a ' so that they do not run as formulas."""
         cells = None if isinstance(values, list) else printed(values)
         if cells is None:
-            values = python_values(values)
+            values = list(missing_as_none(python_values(values)))
             with in_full():
                 strings = [None if value is None else cell_text(value, "CSV") for value in values]
             try:
@@ -141,11 +142,12 @@ class CsvWriter:
     def _quoted(self, cells: pa.Array, also: str) -> pa.Array:
         special = f'"\r\n{self.delimiter}{also}'
         offsets = text_offsets(cells)
-        if not holds_any(cells, special) and (offsets[1:] != offsets[:-1]).all():
+        # A line that begins with a bare # could be read as a comment.
+        if not holds_any(cells, special + "#") and (offsets[1:] != offsets[:-1]).all():
             return cells
         pattern = "".join(f"\\x{ord(character):02x}" for character in special)
         quoted = joined(['"', pc.replace_substring(cells, '"', '""'), '"'])
-        return pc.if_else(pc.match_substring_regex(cells, f"^$|[{pattern}]"), quoted, cells)
+        return pc.if_else(pc.match_substring_regex(cells, f"^$|^#|[{pattern}]"), quoted, cells)
 
     def merge(self, segments: Written, shape: tuple[str, ...], output: IO[bytes]) -> None:
         with compressing(output, self.compression) as merged:
