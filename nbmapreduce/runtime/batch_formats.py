@@ -76,8 +76,10 @@ def _batches(result: Any) -> Iterator[Batch]:
         from nbmapreduce.formats.tables.frames import from_frame
 
         yield from _batches(from_frame(result))
-    elif _is_table(result) or _is_dict_of_columns(result):
+    elif _is_table(result):
         yield from map(Column.of_table, _as_table(result).to_batches())
+    elif _is_dict_of_columns(result):
+        yield from _rows_of_columns(result)
     elif isinstance(result, list) and not all(map(_is_table, result)):
         yield Rows([each.item() if _is_number(each) else copied(each) for each in result])
     elif isinstance(result, Iterator | list):
@@ -136,14 +138,56 @@ def _is_dict_of_columns(result: Any) -> bool:
 
 
 def _as_table(result: Any) -> pa.Table:
-    if isinstance(result, dict):
-        result = {
-            name: _as_arrow(_as_ndarray(column)) if getattr(column, "ndim", 1) > 1 else column
-            for name, column in result.items()
-        }
     table = pa.table(result)
     # pandas adds a column for an unnamed index, but only to batches that a filter left gaps in.
     return table.drop_columns([n for n in table.column_names if n.startswith("__index_level_")])
+
+
+def _rows_of_columns(result: dict[Any, Any]) -> Iterator[Batch]:
+    columns = {name: _as_column(column) for name, column in result.items()}
+    lengths = {name: len(column) for name, column in columns.items()}
+    if len(set(lengths.values())) > 1:
+        raise UsageError(f"map_batches got columns of different lengths back: {brief(lengths)}.")
+    if all(isinstance(n, str) and not isinstance(c, list) for n, c in columns.items()):
+        yield from map(Column.of_table, pa.table(columns).to_batches())
+        return
+    from nbmapreduce.formats.tables.arrays import single
+    from nbmapreduce.formats.tables.convert import python_values
+
+    rows = zip(*(python_values(single(column)) for column in columns.values()), strict=True)
+    yield Rows([dict(zip(columns, row, strict=True)) for row in rows])
+
+
+def _as_column(column: Any) -> Any:
+    """In Arrow if that is exact, or else a list. Arrow's own guess at a type would change Python
+    values: a datetime beside a date would lose its time, and dicts gain each other's keys."""
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column
+    if isinstance(column, _imported("pandas", "Series")):
+        from nbmapreduce.formats.tables.frames import cells_of
+
+        if not isinstance(column := cells_of(column), list):
+            return column
+    elif isinstance(column, _imported("polars", "Series")):
+        if str(column.dtype) != "Object":
+            return column.to_arrow()
+    elif hasattr(column, "__arrow_array__"):
+        return pa.array(column)
+    elif hasattr(column, "__array__"):
+        if (array := _as_ndarray(column)).dtype.kind in "biufmM":
+            return _as_arrow(array)
+        column = array.tolist()
+    cells = list(column)
+    if any(issubclass(kind, np.generic | np.ndarray) for kind in codec.types_of(cells)):
+        cells = list(map(_without_numpy, cells))
+    native = codec.encode_native(cells)
+    return list(map(copied, cells)) if native is None else native
+
+
+def _without_numpy(cell: Any) -> Any:
+    """Times stay as they are, since `tolist` gives those in nanoseconds as bare numbers."""
+    is_plain = isinstance(cell, np.generic | np.ndarray) and cell.dtype.kind not in "mM"
+    return cell.tolist() if is_plain else cell
 
 
 def _as_arrow(array: np.ndarray) -> pa.Array:

@@ -42,7 +42,19 @@ def _summed(batch: Batch) -> list[Any]:
             with np.errstate(all="ignore"):
                 if np.isfinite(partial := codec.to_numpy(array).sum()):
                     return [float(partial)]
-    return batch.rows()
+    rows = batch.rows()
+    if any(issubclass(kind, np.number | np.ndarray) for kind in codec.types_of(rows)):
+        return list(map(_widened, rows))
+    return rows
+
+
+def _widened(value: Any) -> Any:
+    """NumPy's `+` keeps a narrow type, in which 200 + 200 may be 144, and 2048.0 + 1 be 2048."""
+    if isinstance(value, np.number) and value.dtype.kind in "iuf":
+        return value.item()
+    if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and value.itemsize < 8:
+        return value.astype(np.int64)
+    return value
 
 
 def best(workspace: Workspace, operator: op.Best, batches: Iterable[Batch]) -> list[Any]:

@@ -29,14 +29,14 @@ def from_frame(frame: Any) -> pa.Table | list[dict[str, Any]]:
             named.append((str(name), frame.index.get_level_values(level).to_series()))
     if name := repeated_name([name for name, _ in named]):
         raise UsageError(f"The table has two columns named {name!r}. Rename one.")
-    columns = {name: _cells(series) for name, series in named}
+    columns = {name: cells_of(series) for name, series in named}
     if columns and not any(isinstance(values, list) for values in columns.values()):
         return pa.table(columns)
     lists = {name: python_values(single(values)) for name, values in columns.items()}
     return [{name: cells[row] for name, cells in lists.items()} for row in range(len(frame))]
 
 
-def _cells(series: Any) -> Values:
+def cells_of(series: Any) -> Values:
     """Whatever pandas takes as missing becomes None."""
     from pandas.api.types import infer_dtype
 

@@ -13,6 +13,7 @@ from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows
 from nbmapreduce.records.grouping import group_keys, has_plain_values, is_nan, stable_order
 from nbmapreduce.records.order import Order
+from nbmapreduce.runtime.best import inner_nans_last
 from nbmapreduce.runtime.tables.columns import fields_of, halves
 
 
@@ -45,6 +46,7 @@ def _flag(values: Batch, descending: bool) -> tuple[Batch, Batch]:
         rows = values.rows()
         missing = [value is None or is_nan(value) for value in rows]
         filled = [_Blank() if gone else value for gone, value in zip(missing, rows, strict=True)]
+        filled = inner_nans_last(filled, descending)
         return Rows([gone != descending for gone in missing]), Rows(filled)
     import pyarrow.compute as pc
 
