@@ -163,10 +163,10 @@ def _as_column(column: Any) -> Any:
     values: a datetime beside a date would lose its time, and dicts gain each other's keys."""
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return column
-    if isinstance(column, _imported("pandas", "Series")):
+    if isinstance(column, (_imported("pandas", "Series"), _imported("pandas", "Index"))):
         from nbmapreduce.formats.tables.frames import cells_of
 
-        if not isinstance(column := cells_of(column), list):
+        if not isinstance(column := cells_of(sys.modules["pandas"].Series(column)), list):
             return column
     elif isinstance(column, _imported("polars", "Series")):
         if str(column.dtype) != "Object":
@@ -178,16 +178,18 @@ def _as_column(column: Any) -> Any:
             return _as_arrow(array)
         column = array.tolist()
     cells = list(column)
-    if any(issubclass(kind, np.generic | np.ndarray) for kind in codec.types_of(cells)):
-        cells = list(map(_without_numpy, cells))
+    if any(issubclass(kind, np.generic | np.ndarray | pa.Scalar) for kind in codec.types_of(cells)):
+        cells = list(map(_as_python, cells))
     native = codec.encode_native(cells)
     return list(map(copied, cells)) if native is None else native
 
 
-def _without_numpy(cell: Any) -> Any:
-    """Times stay as they are, since `tolist` gives those in nanoseconds as bare numbers."""
-    is_plain = isinstance(cell, np.generic | np.ndarray) and cell.dtype.kind not in "mM"
-    return cell.tolist() if is_plain else cell
+def _as_python(cell: Any) -> Any:
+    if isinstance(cell, pa.Scalar):
+        return cell.as_py()
+    # `tolist` gives times in nanoseconds as bare numbers.
+    is_exact = isinstance(cell, np.generic | np.ndarray) and cell.dtype.kind not in "mM"
+    return cell.tolist() if is_exact else cell
 
 
 def _as_arrow(array: np.ndarray) -> pa.Array:

@@ -45,14 +45,16 @@ def test_a_dict_of_columns_takes_every_kind_of_column(inline):
         return {
             "arrow": pa.chunked_array([[1], [2]]),
             "series": pd.Series([{"a": 1}, math.nan]),
+            "index": pd.Index(["a", None]),
             "arrays": [np.arange(1), np.arange(2)],
-            "scalars": [np.float32(0.5), None],
+            "scalars": [np.float32(0.5), pa.scalar(None)],
             "text": np.array(["a\0b", ""]),
-            0: range(2),
+            0: pd.Index([0, 1]),
         }
 
     found = [list(row.values()) for row in mr.from_items([0]).map_batches(as_columns).collect()]
-    assert repr(found) == repr([[1, {"a": 1}, [0], 0.5, "a\0b", 0], [2, None, [0, 1], None, "", 1]])
+    expected = [[1, {"a": 1}, "a", [0], 0.5, "a\0b", 0], [2, None, None, [0, 1], None, "", 1]]
+    assert repr(found) == repr(expected)
     with pytest.raises(mr.JobError, match="different lengths"):
         mr.from_items([0]).map_batches(lambda _: {"a": [1], "b": [1, 2]}).collect()
 
