@@ -310,6 +310,13 @@ def text_of_spans(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.
     return text_array(offsets, data).take(wanted)
 
 
+def kept_bytes(data: np.ndarray, kept: np.ndarray) -> pa.Buffer:
+    """`data[kept]`, which Arrow does faster."""
+    bits = pa.py_buffer(np.packbits(kept, bitorder="little"))
+    mask = pa.Array.from_buffers(pa.bool_(), len(data), [None, bits])
+    return pa.array(data).filter(mask).buffers()[1]
+
+
 def text_offsets(array: pa.Array) -> np.ndarray:
     """Where a string array's values start and end in its data. A slice's need not start at 0."""
     return np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, 4 * array.offset)

@@ -25,6 +25,7 @@ from nbmapreduce.compiler.vectors.convert import Piece, interleave, merge, typed
 from nbmapreduce.compiler.vectors.failures import failures
 from nbmapreduce.compiler.vectors.keyed import Dicts, DictType, Keyed
 from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
+from nbmapreduce.compiler.vectors.spans import Spans
 from nbmapreduce.compiler.vectors.vector import (
     SCALARS,
     Constant,
@@ -157,6 +158,9 @@ class _Run:
         if distinct is None or 4 * len(distinct.chosen) > 3 * frame.size:
             return None
         before, (run, few) = self.dispatcher.gain, self._apart(frame, distinct.chosen)
+        for number in inputs:  # a loop reads text quicker once it lies close together
+            if type(texts := few.get(number)) is Spans:
+                few.variables[number] = Spans.of(texts.resolve()) or texts
         if not all(map(can_share, results := work(run, few))):
             return None
         saved = max(self.dispatcher.gain - before, 4 * OP_GAIN * few.size)

@@ -116,7 +116,7 @@ class Folder:
     def _flattened(self, entries: Lists, iterables: Vector, records: Indexes) -> Lists:
         lists, not_iterable = as_lists(iterables)
         self.reject(records[entries.parents[not_iterable]])
-        return Lists.of(np.add.reduceat(lists.lengths, _packed_starts(entries)), lists.flat)
+        return Lists.of(np.add.reduceat(lists.lengths, entries.flat_starts), lists.flat)
 
     def _updated(self, start: Dicts, entries: Lists, records: Indexes) -> Vector:
         """`update`, which adds to a Counter's values and replaces those of other dicts."""
@@ -190,12 +190,12 @@ class Folder:
             kept = np.flatnonzero(~outside)
             parents, indexes, rest = parents[kept], indexes[kept], rest.take(kept)
         if inner in (Fold("+"), Fold("+=")):
-            places = _packed_starts(start)[parents] + indexes
+            places = start.flat_starts[parents] + indexes
             if (sums := _added_at(typed(items), places, typed(rest))) is not None:
                 return Lists.of(start.lengths, sums)
         groups = group(parents, Numbers(indexes))
         owners = parents[groups.firsts]
-        places = _packed_starts(start)[owners] + indexes[groups.firsts]
+        places = start.flat_starts[owners] + indexes[groups.firsts]
         logs = Lists.of(groups.sizes, rest.take(groups.order))
         changed = self.fold(inner, items.take(places), logs, records[owners])
         sources = np.arange(items.size)
@@ -268,17 +268,13 @@ def _are_keys(items: Vector) -> bool:
     return are_keys(items) or is_constant(items, None)
 
 
-def _packed_starts(lists: Lists) -> Indexes:
-    return np.asarray(np.cumsum(lists.lengths) - lists.lengths)
-
-
 def _joined(a: Lists, b: Lists) -> Lists:
     """`a + b`."""
     if not a.lengths.any() or not b.lengths.any():
         return b if b.lengths.any() else a
     if a.flat.size + b.flat.size > 4 * MAX_ITEMS:
         raise TooLarge
-    starts = np.column_stack([_packed_starts(a), a.flat.size + _packed_starts(b)]).ravel()
+    starts = np.column_stack([a.flat_starts, a.flat.size + b.flat_starts]).ravel()
     lengths = np.column_stack([a.lengths, b.lengths]).ravel()
     items = append([a.flat, b.flat]).take(ranges(starts, lengths))
     return Lists.of(a.lengths + b.lengths, items)

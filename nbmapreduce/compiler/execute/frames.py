@@ -130,7 +130,7 @@ def in_order(pieces: Sequence[Piece]) -> Piece:
 def _by_row(pieces: Sequence[Piece], size: int) -> tuple[Indexes, Vector]:
     """How many entries each row has, and the entries."""
     if len(pieces) == 1:
-        return np.bincount(pieces[0][0], minlength=size), pieces[0][1]
+        return _counts(pieces[0][0], size), pieces[0][1]
     rows = np.concatenate([rows for rows, _ in pieces])
     lengths, entries = np.bincount(rows, minlength=size), append([each for _, each in pieces])
     if isinstance(entries, Constant):
@@ -138,6 +138,13 @@ def _by_row(pieces: Sequence[Piece], size: int) -> tuple[Indexes, Vector]:
     # Each piece is in order, so NumPy's stable sort has only to merge them.
     is_few = len(pieces) <= _FEW_PIECES
     return lengths, entries.take(np.argsort(rows, kind="stable") if is_few else stable_order(rows))
+
+
+def _counts(rows: Indexes, size: int) -> Indexes:
+    """Of rows that are in order. Long runs are quicker found than counted."""
+    if len(rows) > 16 * size:
+        return np.diff(np.searchsorted(rows, np.arange(size + 1)))
+    return np.bincount(rows, minlength=size)
 
 
 def as_logs(pieces: Sequence[Piece], size: int) -> Lists:

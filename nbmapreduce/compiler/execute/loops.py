@@ -179,7 +179,10 @@ class Loop:
             np.minimum.at(last, owners[jumped], jumped)
             for returned in jumps[len(outcome.breaks) :]:
                 self._gone.append(owners[returned[last[owners[returned]] == returned]])
-        for name in outcome.logs:
+        for name, pieces in outcome.logs.items():
+            if last is None and len(pieces) == 1 and pieces[0][0] is frame:  # one entry each turn
+                self._log(name, [(owners, pieces[0][1])])
+                continue
             turns, entries = in_order(outcome.pieces(name, frame))
             if last is not None and (late := turns > last[owners[turns]]).any():
                 turns, entries = turns[kept := where(~late)], entries.take(kept)

@@ -197,7 +197,7 @@ def number_items(values: Vector, start: int = 0) -> Outcome:
 def _reduce(function: np.ufunc, a: Lists, values: np.ndarray) -> np.ndarray:
     """One result for each list, and zero for an empty one."""
     result, filled = np.zeros(a.size, values.dtype), a.lengths > 0
-    result[filled] = function.reduceat(values, (np.cumsum(a.lengths) - a.lengths)[filled])
+    result[filled] = function.reduceat(values, a.flat_starts[filled])
     return result
 
 
@@ -249,7 +249,7 @@ def first_by(function: np.ufunc, a: Lists, keys: Lists | None = None) -> Outcome
     if keys is None and typed(a.flat).kind is int:
         return Numbers(best), a.lengths == 0
     candidates = np.where(flat.numbers() == best[a.parents], np.arange(flat.size), flat.size - 1)
-    positions = _reduce(np.minimum, a, candidates) - (np.cumsum(a.lengths) - a.lengths)
+    positions = _reduce(np.minimum, a, candidates) - a.flat_starts
     doubtful = (a.lengths == 0) | np.isnan(best)
     return _items(a, a.starts + positions, doubtful), doubtful
 

@@ -109,7 +109,7 @@ def contains(wanted: Vector, a: Lists) -> Outcome:
 def index(a: Lists, wanted: Vector) -> Outcome:
     if (found := equal_items(a, wanted)) is None:
         return None
-    firsts = np.cumsum(a.lengths) - a.lengths
+    firsts = a.flat_starts
     places = np.append(np.flatnonzero(found), len(found))
     within = places[np.searchsorted(places, firsts)] - firsts
     return Numbers(within), within >= a.lengths
@@ -130,7 +130,7 @@ def running_totals(a: Lists) -> Outcome:
     if items.kind is not int:
         return None
     totals = np.cumsum(items.numbers())  # may wrap, which the subtraction undoes
-    before = np.append(0, totals)[np.cumsum(a.lengths) - a.lengths]
+    before = np.append(0, totals)[a.flat_starts]
     doubtful = np.bincount(a.parents, np.abs(floats(items)), a.size) >= SAFE
     return Lists.of(a.lengths, Numbers(totals - np.repeat(before, a.lengths))), doubtful
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from nbmapreduce.compiler import classes, python
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
 from nbmapreduce.compiler.vectors.arrays import Arrays, check_size
-from nbmapreduce.compiler.vectors.keyed import Dicts, Keyed
+from nbmapreduce.compiler.vectors.keyed import Dicts, Keyed, Sets
 from nbmapreduce.compiler.vectors.lazy import Objects, Stored, has_nan
 from nbmapreduce.compiler.vectors.letters import Letters, letters_of
 from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
@@ -287,6 +287,8 @@ def as_lists(vector: Vector) -> tuple[Lists, Indexes]:
         return vector, none
     if isinstance(vector, Dicts):
         return vector.keys, none
+    if isinstance(vector, Sets):
+        return _members(vector.lists), none
     if not isinstance(vector, Mixed) and np.ndarray in vector.kinds:
         return _first_axis(vector), none
     if isinstance(vector, Records) and vector.keys is None:
@@ -311,6 +313,16 @@ def as_lists(vector: Vector) -> tuple[Lists, Indexes]:
     lengths = np.fromiter(map(len, values), np.int64, size)
     _check_total(int(lengths.sum(dtype=float)))
     return Lists.of(lengths, Objects(list(chain.from_iterable(values)))), none
+
+
+def _members(lists: Lists) -> Lists:
+    """In the order of Python's sets, each of which is dropped as soon as it has been read."""
+    items, members, offsets = lists.flat.objects(), list[Any](), [0]
+    for start, stop in pairwise([0, *np.cumsum(lists.lengths).tolist()]):
+        members += set(items[start:stop])
+        offsets.append(len(members))
+    _check_total(len(members))
+    return Lists.between(np.array(offsets), Objects(members))
 
 
 def _first_axis(vector: Vector) -> Lists:

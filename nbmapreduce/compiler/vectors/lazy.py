@@ -145,7 +145,7 @@ class Stored(Vector):
             return from_lists(container, lists) if isinstance(lists, Lists) else None
         if codec.is_list(kind):
             offsets = to_numpy(array.offsets).astype(np.int64)
-            return Lists.of(np.diff(offsets), Stored(array.flatten()))
+            return Lists.between(offsets - offsets[0], Stored(array.flatten()))
         if codec.is_tuple(kind) or codec.is_dict(kind):
             fields = [Stored(array.field(position)) for position in range(kind.num_fields)]
             keys = None if codec.is_tuple(kind) else tuple(kind.names)

@@ -82,14 +82,32 @@ class Instances(Vector):
 class Lists(Vector):
     """Row i is `items[starts[i] : starts[i] + lengths[i]]`."""
 
-    def __init__(self, starts: Indexes, lengths: Indexes, items: Vector, packed: bool = False):
-        self.starts, self.lengths, self.items, self.size = starts, lengths, items, len(starts)
+    def __init__(
+        self, starts: Indexes | None, lengths: Indexes, items: Vector, packed: bool = False
+    ) -> None:
+        self._starts, self.lengths, self.items, self.size = starts, lengths, items, len(lengths)
         self._packed = packed
 
     @classmethod
     def of(cls, lengths: Indexes, items: Vector) -> "Lists":
         """Lists whose items lie one after another."""
-        return cls(np.cumsum(lengths) - lengths, lengths, items, packed=True)
+        return cls(None, lengths, items, packed=True)
+
+    @classmethod
+    def between(cls, offsets: Indexes, items: Vector) -> "Lists":
+        """The same, from where each list starts and the last one ends."""
+        return cls(offsets[:-1], np.diff(offsets), items, packed=True)
+
+    @property
+    def starts(self) -> Indexes:
+        if self._starts is None:
+            self._starts = np.cumsum(self.lengths) - self.lengths
+        return self._starts
+
+    @property
+    def flat_starts(self) -> Indexes:
+        """Where each list starts in `flat`."""
+        return self.starts if self._packed else np.cumsum(self.lengths) - self.lengths
 
     @property
     def kind(self) -> type:
@@ -120,7 +138,7 @@ class Lists(Vector):
 
     def over(self, items: Vector) -> "Lists":
         """Lists of the same places in other items."""
-        return Lists(self.starts, self.lengths, items, self._packed)
+        return Lists(self._starts, self.lengths, items, self._packed)
 
     def gather(self, rows: Indexes) -> "Lists":
         return Lists(self.starts[rows], self.lengths[rows], self.items)

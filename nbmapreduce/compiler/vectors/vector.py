@@ -248,6 +248,8 @@ class Taken(Vector):
         return self._gathered.numbers()
 
     def take(self, rows: Indexes) -> Vector:
+        if len(rows) > self.size and type(self.base) is Numbers:  # the fewer are copied first
+            return Taken(self._gathered, rows)
         return Taken(self.base, self.rows.take(rows))
 
     def resolve(self) -> Vector:

@@ -9,6 +9,9 @@ from nbmapreduce.records import codec
 
 CR, LF = b"\r\n"
 
+# `replace` pays for each line, so many short lines lose their ends quicker through a filter.
+_SHORT_LINE, _MANY_LINES = 24, 20_000
+
 
 def texts(values: Sequence[str | None]) -> pa.Array:
     return single(pa.array(values, codec.SCALAR_TYPES[str]))
@@ -51,7 +54,10 @@ def line_array(data: bytes) -> pa.Array:
     ends = line_ends(data)
     offsets = np.zeros(len(ends) + 1, np.int32)
     offsets[1:] = ends - np.arange(len(ends))
-    return codec.text_array(offsets, data.replace(b"\n", b""))
+    if len(ends) < max(len(data) // _SHORT_LINE, _MANY_LINES):
+        return codec.text_array(offsets, data.replace(b"\n", b""))
+    codes = np.frombuffer(data, np.uint8)
+    return codec.text_array(offsets, codec.kept_bytes(codes, codes != LF))
 
 
 def text_bytes(array: pa.Array) -> pa.Buffer:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nbmapreduce.compiler.vectors.vector import Indexes, Mask, Texts
-from nbmapreduce.records.codec import to_numpy
+from nbmapreduce.records.codec import kept_bytes, to_numpy
 
 _UNKNOWN, _NO, _YES = 0, 1, 2
 NEVER_IN_UTF8 = 255
@@ -163,10 +163,8 @@ def non_ascii(texts: Texts) -> Mask | None:
 def without(texts: Texts, data: np.ndarray, dropped: Mask) -> Texts:
     """The texts, with `data` for their bytes, less those that are dropped."""
     offsets = texts.bytes[0]
-    bits = pa.py_buffer(np.packbits(~dropped, bitorder="little"))
-    # Arrow does `data[~dropped]` faster.
-    kept = pa.array(data).filter(pa.Array.from_buffers(pa.bool_(), len(data), [None, bits]))
-    return Texts.of(offsets - np.searchsorted(np.flatnonzero(dropped), offsets), kept.buffers()[1])
+    kept = kept_bytes(data, ~dropped)
+    return Texts.of(offsets - np.searchsorted(np.flatnonzero(dropped), offsets), kept)
 
 
 def occurrences(texts: Texts, needle: bytes) -> Indexes:

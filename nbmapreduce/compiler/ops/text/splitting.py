@@ -28,31 +28,31 @@ def run_bounds(texts: Texts, mask: Mask) -> tuple[Indexes, Indexes]:
     return np.flatnonzero(starts), np.flatnonzero(ends)
 
 
-def _count_in_rows(texts: Texts, places: Indexes) -> Indexes:
-    """How many of these bytes, which are in order, each row has."""
+def _first_in_rows(texts: Texts, places: Indexes) -> Indexes:
+    """How many of these bytes, which are in order, come before each row. And how many there are."""
     offsets = texts.bytes[0]
     each, left = divmod(len(places), max(texts.size, 1))
     # For the rows of a table, a check is quicker than a search.
     is_even = each and not left and (places[::each] >= offsets[:-1]).all()
     if is_even and (places[each - 1 :: each] < offsets[1:]).all():
-        return np.full(texts.size, each)
-    return np.diff(np.searchsorted(places, offsets))
+        return np.arange(0, len(places) + 1, each)
+    return np.searchsorted(places, offsets)
 
 
 def runs(texts: Texts, mask: Mask) -> Lists:
     starts, ends = run_bounds(texts, mask)
-    return Lists.of(_count_in_rows(texts, starts), Spans(texts, starts, ends))
+    return Lists.between(_first_in_rows(texts, starts), Spans(texts, starts, ends))
 
 
 def between(texts: Texts, starts: Indexes, ends: Indexes) -> Lists:
     """The pieces that separators at these bytes leave, empty ones included."""
-    offsets, lengths = texts.bytes[0], _count_in_rows(texts, starts) + 1
-    firsts = np.append(0, np.cumsum(lengths))
+    offsets, firsts = texts.bytes[0], _first_in_rows(texts, starts) + np.arange(texts.size + 1)
     piece_starts, piece_ends = np.empty((2, firsts[-1]), np.int64)
+    pieces = Lists.between(firsts, Spans(texts, piece_starts, piece_ends))
     piece_starts[firsts[:-1]], piece_ends[firsts[1:] - 1] = offsets[:-1], offsets[1:]
-    before = np.repeat(np.arange(texts.size), lengths - 1) + np.arange(len(starts))
+    before = np.repeat(np.arange(texts.size), pieces.lengths - 1) + np.arange(len(starts))
     piece_starts[1:][before], piece_ends[before] = ends, starts
-    return Lists.of(lengths, Spans(texts, piece_starts, piece_ends))
+    return pieces
 
 
 @op("{}.split()", "str")
