@@ -121,6 +121,15 @@ class Attempt(Struct):
     handlers: tuple[tuple[type[BaseException], ...], ...]  # what each one catches
 
 
+class Running(Struct):
+    """The total, least or greatest so far, where each row is a turn of the loop of its `owner`."""
+
+    action: Action
+    value: Local
+    start: Local
+    owner: Local
+
+
 class Assign(Struct):
     target: Local
     value: "Expression"
@@ -202,8 +211,9 @@ class Count(Struct):
     by: int
 
 
+_Blocks = Value | Collect | Attempt
 Expression = (
-    Const | Local | Checked | Apply | Build | DefaultDict | Change | All | Value | Collect | Attempt
+    Const | Local | Checked | Apply | Build | DefaultDict | Change | All | Running | _Blocks
 )
 Statement = Assign | If | For | While | Log | Emit | Exit | Break | Continue | Reject | Own | Count
 Block = list[Statement]

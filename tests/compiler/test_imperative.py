@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from nbmapreduce import compiler
+from nbmapreduce.compiler.execute import evaluate
 from tests.compiler import awkward
 from tests.compiler.harness import compare, define
 
@@ -241,6 +242,36 @@ def test_thousands_of_words_that_leave_uncopied(source):
     lines = [" ".join(random.choices(words, k=random.randrange(9))) for _ in range(600)]
     function = define(source, SOME={("a", "bb"), ("bb", "é"), ("c", "a")}, zlib=zlib)
     assert compare([("flat_map", function)], lines, tiers=["kernels"])["kernels"] == 2 * len(lines)
+
+
+RUNNING = """a += k; a -= k; a = a + b; b = max(b, a); b = min(b, k); c = max(c, b - a); c += 1
+    if k % 2:\\ a += k|else:\\ a -= 1; if k % 3 == 1:\\ continue; if a > 2:\\ c += k
+    if k:\\ b += k|\\ yield b; if k > 2:\\ a += 1|\\ continue; yield a, b; out.append(c); a = k - a
+    late = a; a += 6 // k; b = max(b, k / 2); a += k > 1; mr.increment('turns'); a += a
+    for j in range(k % 3):\\ a += j; for j in n[:3]:\\ c += j|\\ yield c + a; a += k * 2**58"""
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_running_totals_of_long_lists(seed, monkeypatch):
+    random, totals, real = Random(seed), [], evaluate.running
+    monkeypatch.setattr(
+        evaluate, "running", lambda *given: totals.append(real(*given)) or totals[-1]
+    )
+    for _ in range(30):
+        writer = Writer(random)
+        body = [
+            line for _ in range(random.randint(1, 4)) for line in writer.simple(options(RUNNING))
+        ]
+        start = random.choice(["0, 0, 0", "len(n), -2, 1", "0, math.inf, 0", "True, 0, 0.5"])
+        lines = [f"a, b, c = {start}", "out, late = [], None", "for k in n:", *indented(body)]
+        source = "\n".join(["def f(n):", *indented([*lines, "yield a, b, c, out, late"])])
+        rows = [random.choices(range(-4, 9), k=random.choice([0, 1, 3, 12])) for _ in range(12)]
+        try:
+            compare([("flat_map", define(source))], rows, tiers=["kernels"])
+        except BaseException:
+            print(source)
+            raise
+    assert len(totals) >= 4
 
 
 SHARING = """class Box:

@@ -29,6 +29,10 @@ class Budget:
     def is_thin(self, turns: int) -> bool:
         return turns < THIN and not self._forced
 
+    def has_thin_rounds(self, turns: int, rounds: int) -> bool:
+        """Whether many rounds would spend more on their fixed costs than on these turns."""
+        return self._forced or (rounds > RESTART and turns < 2 * THIN * rounds)
+
     def allows_round(self, turns: int, taken: int, thin_rounds: int) -> bool:
         """Raises Unsupported if columns are losing anyway."""
         if self._dispatcher.gain < -4 * PATIENCE and not self._forced:

@@ -18,6 +18,7 @@ from nbmapreduce.compiler.execute.folds import Folder
 from nbmapreduce.compiler.execute.frames import EMITTED, NO_ROWS, Frame, Outcome, as_logs, in_order
 from nbmapreduce.compiler.execute.loops import Loop
 from nbmapreduce.compiler.execute.repeats import can_share, distinct_rows
+from nbmapreduce.compiler.execute.running import in_one_round, running
 from nbmapreduce.compiler.execute.turns import Turns, counting_over, turns_over
 from nbmapreduce.compiler.tree import Unsupported
 from nbmapreduce.compiler.vectors.captured import conversions
@@ -129,6 +130,8 @@ class _Run:
                     return Records([Constant(0, frame.size), tried], None, frame.size)
                 self.reject(frame.records[run.rejected & (run.handled == 0)])
                 return Records([Numbers(run.handled), tried], None, frame.size)
+            case tree.Running(action, value, start, owner):
+                return running(action, *(frame.get(v.number) for v in (value, start, owner)))
             case tree.All():
                 return Numbers(self.test(node, frame))
             case tree.Value() | tree.Collect():
@@ -173,8 +176,11 @@ class _Run:
         changed = [*node.plan.results, *node.plan.logs]
 
         def execute(run: _Run, rows: Frame, outcome: Outcome) -> Frame:
-            turns = run._turns(node.items, rows) if isinstance(node, tree.For) else None
-            return Loop(run, node, rows, turns).execute(outcome)
+            if isinstance(node, tree.While):
+                return Loop(run, node, rows, None).execute(outcome)
+            turns = run._turns(node.items, rows)
+            after = None if node.plan.at_once else in_one_round(run, node, rows, turns, outcome)
+            return after or Loop(run, node, rows, turns).execute(outcome)
 
         def results(run: _Run, rows: Frame) -> list[Vector]:
             execute(run, rows, Outcome())

@@ -7,6 +7,8 @@ log instead, and if that leaves nothing for one turn to pass to the next, all ca
 from collections import Counter
 from collections.abc import Iterator
 
+from msgspec import structs
+
 from nbmapreduce.compiler.python import calls_helper
 from nbmapreduce.compiler.tree import (
     Action,
@@ -17,6 +19,7 @@ from nbmapreduce.compiler.tree import (
     Build,
     Change,
     Collect,
+    Const,
     Continue,
     Count,
     Emit,
@@ -29,6 +32,7 @@ from nbmapreduce.compiler.tree import (
     Log,
     Plan,
     Reject,
+    Running,
     Statement,
     Value,
     While,
@@ -39,6 +43,7 @@ from nbmapreduce.compiler.tree import (
 Variables = frozenset[int]
 _NONE: Variables = frozenset()
 _FOLDS: dict[str, Action] = {"{} + {}": "+", "min({}, {})": "min", "max({}, {})": "max"}
+_RUNNING: dict[str, Action] = _FOLDS | {"{} - {}": "+"}
 
 
 def plan(body: Block) -> None:
@@ -61,6 +66,64 @@ def copies_containers(body: Block) -> bool:
     """Whether some planned loop needs a container as each turn has changed it."""
     loops = (node for node in walk(body) if isinstance(node, For | While) and not node.plan.at_once)
     return any(isinstance(node, Change) for loop in loops for node in walk(loop))
+
+
+def with_running_totals(loop: For) -> For | None:
+    """The same loop with all its turns at once, if they pass on nothing but running totals.
+
+    Each turn works out its own share of a total, and a `Running` then adds the earlier shares.
+    """
+    body = loop.body
+    if loop.plan.leaves:
+        return None
+    for variable in _Liveness(False).before(body, _NONE) & _assigned(body):
+        if (rewritten := _with_running(variable, body, before_loop(loop.target.number))) is None:
+            return None
+        body = rewritten
+    if _Liveness(False).before(body, _NONE) & _assigned(body):
+        return None
+    inner = (node.plan for node in walk(body) if isinstance(node, For | While))
+    if any(each.logs.keys() & loop.plan.carried for each in inner):
+        return None
+    return For(loop.target, loop.items, body, structs.replace(loop.plan, at_once=True))
+
+
+def before_loop(variable: int) -> Local:
+    """What holds a variable's value from before the loop. For the target, the number of the row."""
+    return Local(-1 - variable)
+
+
+def _with_running(variable: int, block: Block, owner: Local) -> Block | None:
+    places = [at for at, statement in enumerate(block) if variable in _assigned([statement])]
+    first, stop = places[0], places[-1] + 1
+    if action := _running_action(variable, block[first:stop]):
+        total, start = Local(variable), before_loop(variable)
+        share = [Assign(total, Const(0) if action == "+" else start), *block[first:stop]]
+        running = Assign(total, Running(action, total, start, owner))
+        return [*block[:first], *share, running, *block[stop:]]
+    branch = block[first]
+    if stop > first + 1 or not isinstance(branch, If) or variable in _assigned(branch.otherwise):
+        return None
+    then = _with_running(variable, branch.then, owner)
+    return then and [*block[:first], structs.replace(branch, then=then), *block[stop:]]
+
+
+def _running_action(variable: int, block: Block) -> Action | None:
+    """The one way in which the block updates the variable, if it does nothing else with it."""
+    nodes, actions = list(walk(block)), []
+    for node in nodes:
+        if isinstance(node, Continue) or (
+            isinstance(node, For | While) and variable in _assigned([node])
+        ):
+            return None
+        match node:
+            case Assign(Local(target), Apply(operation, [old, _])) if target == variable:
+                is_old = old in (Local(variable), Apply("immutable({})", [Local(variable)]))
+                actions.append(_RUNNING.get(operation) if is_old else None)
+            case Assign(Local(target), _) if target == variable:
+                return None
+    mentions = sum(isinstance(node, Local) and node.number == variable for node in nodes)
+    return actions[0] if len(set(actions)) == 1 and mentions == 2 * len(actions) else None
 
 
 def _only_assigns(loop: For | While) -> bool:
