@@ -9,7 +9,9 @@ from typing import Any
 
 from nbmapreduce.closures import spares
 from nbmapreduce.closures.changes import THOROUGH_TASKS, Namespace
+from nbmapreduce.closures.origins import Origins
 from nbmapreduce.closures.patches import Patch, assign
+from nbmapreduce.core import outside
 from nbmapreduce.core.seams.stages import new_id
 from nbmapreduce.core.turn import Turn
 
@@ -31,6 +33,7 @@ class Loaded:
         self.tasks = 0  # of the latest job
         self.is_quiet = False  # its latest task changed nothing
         self.memos: dict[tuple[Namespace, str], None] = {}  # the variables that its calls changed
+        self.origins: Origins | None = None  # of its memos
         self.checkpoints: list[Any] = []  # of its state, before and after its first call
         self.dirty = False  # it is not as it was captured, and no memo explains that
         self.key: Hashable = None  # the same for each copy of one capture
@@ -103,6 +106,7 @@ class TaskScope:
         self.refusals: list[Exception] = []  # which fail the task even if its function catches them
         self.checked = False  # the task's changes have been looked into
         self._keys: dict[Loaded, Hashable] = {}
+        self._users: set[outside.Watch] = set()  # of the tasks that took a copy
 
     def take_turn(self) -> None:
         if self._outer:
@@ -136,6 +140,7 @@ class TaskScope:
 
     def kept(self, key: Hashable, load: Callable[[], Loaded], fresh: bool = False) -> Loaded:
         """A copy for this task alone. It is an earlier task's, with its memos, if one is free."""
+        self._users.add(outside.so_far())
         for each, its_key in self._keys.items() if self.is_shared and not fresh else ():
             if its_key == key:
                 return each
@@ -144,6 +149,8 @@ class TaskScope:
             loaded = free.pop() if free and not fresh else None
         if loaded and loaded.setup == self.setup:
             self.resume(loaded)
+            if loaded.origins:
+                loaded.origins.report()
         else:
             loaded = load()
             loaded.setup = self.setup
@@ -173,8 +180,13 @@ class TaskScope:
                 self.discard(loaded)
 
     def release(self) -> None:
+        has_memos = any(each.memos or each.on_release for each in self._keys)
         with self.job.lock:
             for loaded, key in self._keys.items():
+                if has_memos:  # a function may have filled one in its class
+                    loaded.origins = loaded.origins or Origins()
+                    for watch in self._users:
+                        loaded.origins.add(watch)
                 for listener in loaded.on_release:
                     listener(self.checked and not loaded.dirty)
                 if not loaded.dirty and loaded.large <= self.job.large.keys():

@@ -18,6 +18,7 @@ class TaskContext:
     attempt: int
     id: str  # unique to this attempt, and safe in a file name
     host: TaskHost = dataclasses.field(repr=False)
+    stage: str = dataclasses.field(default="", repr=False, kw_only=True)  # its id
     path: str | None = None  # the file being read
     counters: dict[str, int | float] = dataclasses.field(default_factory=dict, repr=False)
     accumulated: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)

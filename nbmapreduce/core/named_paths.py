@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from itertools import islice
 
-from nbmapreduce.core.outside import MOST_FILES, stamp
+from nbmapreduce.core.outside import MOST_FILES, Watch, stamp
 
 LONGEST_TEXT = 4096
 _WORD = re.compile(r"""[^\s'"(),;=]+""")  # as a path in an SQL query is
@@ -82,6 +82,28 @@ class Listing:
 
     def holds(self) -> bool:
         return all(stamps(group()) == then for group, then in self._groups)
+
+
+def note_named(texts: Iterable[str], watch: Watch) -> None:
+    """Take the files that these name for read, and all those in a named folder."""
+    for text in filter(is_named, texts):
+        for path in islice(files_under(text, ()), MOST_FILES) if is_folder(text) else [text]:
+            watch.looked_at(path)
+
+
+def is_named(text: str) -> bool:
+    """Whether it is the path of a file or of a narrow folder."""
+    return bool(text) and os.path.exists(text) and (os.path.isfile(text) or _is_narrow(text))
+
+
+def is_folder(path: str) -> bool:
+    """Asked from here, it counts as no function's question."""
+    return os.path.isdir(path)
+
+
+def printable(path: str | bytes) -> str:
+    """JSON can hold this, whatever bytes the path has."""
+    return os.fsencode(path).decode("latin-1")
 
 
 def stamps(files: Iterable[str]) -> list[tuple[str, str]]:

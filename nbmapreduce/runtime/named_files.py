@@ -1,10 +1,12 @@
-"""Notes the files that records name, since a compiled library would open them unheard."""
+"""Notes the files and folders that records name, since a compiled library would open them unheard."""
 
+import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import PurePath
 
 from nbmapreduce.core import outside
+from nbmapreduce.core.named_paths import is_folder, is_named, printable
 from nbmapreduce.plan.operators import closures_in
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.settings.step import Declared
@@ -21,18 +23,20 @@ def noting_files(operators: Iterable[object], batches: Iterator[Batch]) -> Itera
 
 
 def _noted(batch: Batch) -> Batch:
-    if any(_files_in(batch.glimpse(SEEN_RECORDS))):
+    if any(map(is_named, _texts_in(batch.glimpse(SEEN_RECORDS)))):
         watch = outside.so_far()
-        for path in _files_in(batch.rows()):
+        for path in filter(is_named, set(_texts_in(batch.rows()))):
             watch.looked_at(path)
+            if is_folder(path):  # only a checkpoint needs the list of its files
+                watch.uses.add(f"contents {printable(os.path.abspath(path))}")
     return batch
 
 
-def _files_in(values: Iterable[object], depth: int = 2) -> Iterator[str]:
+def _texts_in(values: Iterable[object], depth: int = 2) -> Iterator[str]:
     for value in values:
         if isinstance(value, str | PurePath):
-            if len(path := str(value)) < LONGEST_PATH and outside.is_file(path):
+            if len(path := str(value)) < LONGEST_PATH:
                 yield path
         elif depth and isinstance(value, tuple | list | dict):
             parts = value.values() if isinstance(value, dict) else value
-            yield from _files_in(islice(parts, SEEN_PARTS), depth - 1)
+            yield from _texts_in(islice(parts, SEEN_PARTS), depth - 1)

@@ -57,7 +57,9 @@ class Workspace:
         self.spec, self.host, self.pipeline, self.settings = spec, host, pipeline, settings
         self.index = spec.index - pipeline.first  # within its side of a union
         attempt_id = f"{spec.job}-{spec.stage}-{spec.index}-{spec.attempt}"
-        self.context = TaskContext(spec.index, spec.attempt, attempt_id, host, tick=self.tick)
+        self.context = TaskContext(
+            spec.index, spec.attempt, attempt_id, host, tick=self.tick, stage=spec.stage
+        )
         self.tiers: Counter[str] = Counter()
         self.report = Report(
             counters=self.context.counters,

@@ -19,18 +19,18 @@ from nbmapreduce.closures.changes import Namespace, Snapshot
 from nbmapreduce.closures.classes import attributes_of
 from nbmapreduce.closures.modules import importer
 from nbmapreduce.closures.modules.importer import ShippedModule
+from nbmapreduce.closures.origins import Origins, keys_in
 from nbmapreduce.closures.patches import assign
 from nbmapreduce.closures.rebuild import Fetch
 from nbmapreduce.closures.scope import JobValues, Loaded, TaskScope, classes_lock, current_scope
 from nbmapreduce.core import outside
 from nbmapreduce.core.errors import UsageError
-from nbmapreduce.core.named_paths import Listing
+from nbmapreduce.core.named_paths import Listing, note_named
 from nbmapreduce.core.seams.stages import inputs_first
 
 # The way from a module to a value: attributes, and a dict's keys as tuples of one.
 Path = tuple[str | tuple[Any], ...]
 _ABSENT = object()
-FEW_FILES = 100  # so that every task can report them, in case a job's first is stopped
 
 
 class Unpicklable(NamedTuple):
@@ -62,7 +62,8 @@ class _Version:
         self.shipped, self.state = shipped, ModuleState(**shipped.state)
         self.loaded: Loaded | None = None  # its value is the module
         self.job: weakref.ref[JobValues] | None = None  # of its latest task
-        self.used = outside.Watch("")  # by the tasks that left something in its variables
+        self.origins = Origins()
+        self.keys: set[str] = set()  # of its memos, when last looked at
         self.named: Listing | None = None  # what a compiled library may have read for those tasks
         self.reported_to: weakref.ref[JobValues] | None = None
 
@@ -81,7 +82,7 @@ class _Version:
         return not loaded.dirty and sys.modules.get(self.shipped.name) is loaded.value
 
     def _files_hold(self) -> bool:
-        return self.used.holds() and (self.named is None or self.named.holds())
+        return self.origins.used.holds() and (self.named is None or self.named.holds())
 
     def texts(self) -> set[str]:
         """The strings in its source and its variables."""
@@ -136,14 +137,15 @@ def activate(modules: Mapping[str, ShippedModule], fetch: Fetch, scope: TaskScop
 def _follow_reads(version: _Version, scope: TaskScope) -> None:
     """Later jobs get the module's memos, and so depend on what was read to fill them."""
     watch, before = outside.so_far(), version.snapshots()
-    if version.is_new_in(scope.job) or len(version.used.files) <= FEW_FILES:
-        watch.absorb(version.used)
+    version.origins.report()
     version.reported_to = weakref.ref(scope.job)
 
     def at_end() -> None:
         if version.loaded is None or version.snapshots() != before:  # unwatched, or changed
-            version.used.absorb(watch)
-            version.used.written |= watch.written
+            keys = keys_in(each.value for each in version.snapshots() if each not in before)
+            note_named(keys - version.keys, watch)  # a compiled library may have read them
+            version.keys = keys
+            version.origins.add(watch)
             if version.named is None and version.loaded:
                 version.named = Listing(version.texts())
                 version.named.drop_outputs(watch.written)

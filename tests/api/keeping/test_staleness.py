@@ -21,6 +21,10 @@ def by_record(folder):
     )
 
 
+def by_folder_in_record(folder):
+    return mr.from_items([str(folder)]).map(lambda path: pq.read_table(path)["x"][0].as_py())
+
+
 def by_template(folder):
     template = f"{folder}/{{}}.parquet"
     paths = mr.from_items([1]).map(lambda n: template.format(n))
@@ -42,7 +46,9 @@ def by_query(folder):
     return mr.from_items([1]).map(ask)
 
 
-@pytest.mark.parametrize("declare", [by_record, by_template, by_folder_and_name, by_query])
+@pytest.mark.parametrize(
+    "declare", [by_record, by_folder_in_record, by_template, by_folder_and_name, by_query]
+)
 def test_a_file_that_compiled_code_reads_counts(inline, tmp_path, declare):
     (folder := tmp_path / "tables").mkdir()
     for value, is_reused in (1, False), (1, True), (22, False):
@@ -340,3 +346,65 @@ def test_the_side_that_an_input_is_on_counts(inline, combine):
     for sides in ([1], [2, 3]), ([2, 3], [1]), ([2], [3, 1]), ([1, 1], [1]), ([1], [1, 1]):
         combined = combine(*map(mr.from_items, sides))
         assert combined.checkpoint("sides").collect() == combined.collect()
+
+
+def test_a_records_folder_that_is_written_to_redoes_nothing(inline, tmp_path):
+    (folder := tmp_path / "out").mkdir()
+    places = mr.from_items([(str(folder), n) for n in range(4)])
+    written = places.map(lambda place: pa.OSFile(os.path.join(*map(str, place)), "wb").close())
+    for _ in range(2):
+        written.checkpoint("written").count()
+    assert mr.last_job().summary.reused == ["4 of 4 partitions of checkpoint 'written'"]
+
+
+@pytest.mark.parametrize("files", [1, 120])
+@pytest.mark.parametrize("options", [{}, {"concurrency": 2}])
+def test_a_memo_that_another_stage_filled_counts(inline, tmp_path, files, options):
+    paths = [tmp_path / f"{n}.txt" for n in range(files)]
+
+    @functools.cache
+    def load(path):
+        return Path(path).read_text()
+
+    def loaded():
+        return mr.from_items(list(map(str, paths)), 2).map(load, **options)
+
+    first, second = loaded().distinct(), loaded().distinct()
+    for text in "a", "bb":
+        for path in paths:
+            path.write_text(text)
+        assert first.union(second).collect() == [text] * 2
+        kept = loaded().checkpoint("first").union(loaded().checkpoint("second"))
+        assert set(kept.collect()) == {text}
+
+
+BY_PATH = """
+import functools, pyarrow.parquet as pq
+_known = {}
+@functools.cache
+def cached(path):
+    return pq.read_table(path)["x"][0].as_py()
+def in_dict(path):
+    if path not in _known:
+        _known[path] = pq.read_table(path)["x"][0].as_py()
+    return _known[path]
+"""
+
+
+@pytest.mark.filterwarnings("ignore:A function changed `by_path")
+@pytest.mark.parametrize("name", ["cached", "in_dict"])
+@pytest.mark.parametrize("asked", ["tables", "tables/side.parquet"])
+def test_a_modules_memo_follows_the_path_that_it_was_given(
+    inline, tmp_path, monkeypatch, name, asked
+):
+    (tmp_path / "tables").mkdir()
+    (tmp_path / "by_path.py").write_text(BY_PATH)
+    monkeypatch.syspath_prepend(tmp_path)
+    load, path = getattr(__import__("by_path"), name), str(tmp_path / asked)
+    try:
+        for value in 1, 22:
+            pq.write_table(pa.table({"x": [value]}), tmp_path / "tables/side.parquet")
+            read = mr.from_items(range(2)).map(lambda n: load(path))
+            assert read.checkpoint("asked").collect() == [value] * 2
+    finally:
+        del sys.modules["by_path"]

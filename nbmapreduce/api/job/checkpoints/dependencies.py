@@ -12,6 +12,7 @@ from contextlib import suppress
 import xxhash
 
 from nbmapreduce.core import named_paths, notebook_hash
+from nbmapreduce.core.named_paths import printable
 from nbmapreduce.core.outside import ABSENT, MOST_FILES, stamp
 from nbmapreduce.core.seams.stages import new_id
 from nbmapreduce.core.seams.tasks import Outside
@@ -71,11 +72,6 @@ def _sealed_files(files: Iterable[str]) -> str:
     return sealed(stamps) if len(stamps) < MOST_FILES else new_id()
 
 
-def printable(path: str | bytes) -> str:
-    """JSON can hold this, whatever bytes the path has."""
-    return os.fsencode(path).decode("latin-1")
-
-
 class Dependencies:
     def __init__(
         self, functions: Sequence[Declared], contents: Contents, ignored: Collection[str]
@@ -84,6 +80,9 @@ class Dependencies:
         self._functions, self._contents, self._ignored = functions, contents, ignored
         self._folders: set[str] = set()  # named, and with nothing in them that Python has used
         self._families: dict[str, tuple[str, str]] = {}  # likewise, with folder and extension
+        # Of the folders that records name, those that a later task named too, and may have changed.
+        self._named_again: set[str] = set()
+        self._outputs: set[str] = set()  # those that it did change
         self._seen: set[tuple[bytes, str]] = set()
         self._variables = process.own_environment()
         self._assigned = {
@@ -96,7 +95,7 @@ class Dependencies:
         match kind:
             case "file" | "named":
                 return self._contents.of(os.fsdecode(which.encode("latin-1")))
-            case "folder":
+            case "folder" | "contents":
                 folder = os.fsdecode(which.encode("latin-1"))
                 return _sealed_files(named_paths.files_under(folder, self._ignored))
             case "family":
@@ -167,12 +166,18 @@ class Dependencies:
         for name in list(self._families):
             if self.found[name] != self._now(name):
                 del self._families[name], self.found[name]
+        while self._named_again:
+            if self.found[name := self._named_again.pop()] != self._now(name):
+                self._outputs.add(name)
+                del self.found[name]
         names = {folder: f"folder {folder}" for folder in self._folders}
         changed = [folder for folder, name in names.items() if self.found[name] != self._now(name)]
         for folder in changed:
             self._explain(folder + os.sep)  # which drops the folders around it too
 
     def add(self, used: Outside) -> None:
+        folders = {name for name in used.uses if name.startswith("contents ")}
+        self._named_again |= folders & self.found.keys()
         for path, seen in used.files:
             if (path, seen) not in self._seen:
                 self._seen.add((path, seen))
@@ -185,7 +190,7 @@ class Dependencies:
             self._explain(printable(path))
             self._explain_family(printable(path))
         self._add(f"{'variable' if by_name else 'assigned'} {n}" for n, by_name in used.variables)
-        self._add(used.uses)
+        self._add(name for name in used.uses if name not in self._outputs)
 
     def _add(self, names: Iterable[str]) -> None:
         self.found.update({name: self._now(name) for name in names if name not in self.found})
@@ -197,7 +202,7 @@ def _clause(name: str) -> str:
         case "file" | "named":
             path = which.encode("latin-1").decode(errors="replace")
             return f"{path} has changed, which a function reads"
-        case "folder":
+        case "folder" | "contents":
             path = which.encode("latin-1").decode(errors="replace")
             return f"a file in {path} has changed, which a function's library may read"
         case "family":
