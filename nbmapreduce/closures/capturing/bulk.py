@@ -3,6 +3,7 @@
 import enum
 import inspect
 import io
+import os
 import pickle
 import types
 from collections.abc import Callable
@@ -32,6 +33,17 @@ class Packed(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.data) + sum(buffer.raw().nbytes for buffer in self.buffers)
+
+
+def reduce_builtin(value: object) -> Any:
+    """A task has its own `hash`, and watches such calls as `stat` by wrapping them in `os`."""
+    if type(value) is types.BuiltinFunctionType and value.__module__ == os.name:
+        return (_of_os, (value.__name__,)) if hasattr(os, value.__name__) else None
+    return reduce_hash(value)
+
+
+def _of_os(name: str) -> object:
+    return getattr(os, name)
 
 
 def is_individual(value: object) -> bool:
@@ -74,7 +86,7 @@ class _DataPickler(pickle.Pickler):
             if hasattr(kind, "_refuse_capture") or (self._fragile and self._fragile(kind)):
                 raise pickle.PicklingError
             if callable(value) or kind.__name__ in ("Random", "RandomState"):
-                if reduction := reduce_generator(value) or reduce_hash(value):
+                if reduction := reduce_generator(value) or reduce_builtin(value):
                     return reduction
                 if is_individual(value):
                     self._packed.individuals[id(value)] = value

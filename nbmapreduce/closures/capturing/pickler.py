@@ -22,7 +22,6 @@ from nbmapreduce.closures.capturing.writer import Pickled, PickleOptions, Python
 from nbmapreduce.closures.digests import LOCKS
 from nbmapreduce.closures.modules.places import home_of
 from nbmapreduce.core.generators import reduce_generator
-from nbmapreduce.core.notebook_hash import reduce_hash
 from nbmapreduce.core.sizes import KB, MB
 from nbmapreduce.introspect.bytecode import facts_of, source_of
 from nbmapreduce.records import pickling, sentinels
@@ -111,7 +110,7 @@ class _Pickler(Writer):
         if id(value) in self._packed_individuals:
             raise _SharedIndividual
         reduction = sentinels.reduce(value) if kind is object else reduce_generator(value)
-        if reduction := reduction or reduce_hash(value):
+        if reduction := reduction or bulk.reduce_builtin(value):
             self.save_reduce(*reduction, obj=value)
         elif reference := self.options.references.get(id(value)):
             self.save_reduce(

@@ -408,3 +408,18 @@ def test_a_modules_memo_follows_the_path_that_it_was_given(
             assert read.checkpoint("asked").collect() == [value] * 2
     finally:
         del sys.modules["by_path"]
+
+
+@pytest.mark.parametrize("in_module", [False, True])
+def test_a_function_imported_from_os_is_watched(executor, tmp_path, monkeypatch, in_module):
+    side, name, stat = tmp_path / "side", f"size{abs(hash(tmp_path))}", os.stat
+    (tmp_path / "sizes.py").write_text("from os import stat\ndef status(path): return stat(path)")
+    monkeypatch.syspath_prepend(tmp_path)
+    status = __import__("sizes").status if in_module else stat
+    try:
+        for text in "a", "bb":
+            side.write_text(text)
+            sizes = mr.from_items([0]).map(lambda n: status(side).st_size)
+            assert sizes.checkpoint(name).collect() == [len(text)]
+    finally:
+        sys.modules.pop("sizes", None)
