@@ -1,4 +1,4 @@
-"""Notes the files and folders that records name, since a compiled library would open them unheard."""
+"""Notes the files and folders that records name, which a compiled library would open unheard."""
 
 import os
 from collections.abc import Iterable, Iterator
