@@ -234,6 +234,8 @@ def joined_codes(fields: Iterable[Codes]) -> Codes:
     for more, width in remaining:
         if (bound * width).bit_length() > 62:
             codes, bound = compacted(codes, bound)
+        if (bound * width).bit_length() > 62:  # the field is itself a wide tuple
+            more, width = compacted(more, width)
         codes = np.multiply(codes, width, dtype=np.int64)
         codes += more
         bound *= width

@@ -43,7 +43,8 @@ GRAMMAR = {
         sum(1 for w in L if w); I or I; T[0]; I + B;
         min(range(3), key=lambda k: abs(k - I)); math.floor(F);
         sum(a * b for a, b in zip(N, N)); len(set(L) & set(S)); len(set(N) ^ set(N));
-        len(set(zip(L, N))); len(set(L).union(set(N))); sum(set(N) - set(N))""",
+        len(set(zip(L, N))); len(set(L) - STOP);
+        len(set(L).union(set(N))); sum(set(N) - set(N))""",
     "F": """F + F; F - I; F * F; I / I; F / F; F // F; F % I; float(S); float(I); F ** 2;
         abs(F); math.sqrt(F); math.log(F); round(F, 2); min(F, F); max(F, I); RATES[S];
         RATES.get(S, F); sum(N) / len(N); clamp(F); F if B else I; sum(k * F for k in N);

@@ -107,6 +107,16 @@ def test_codes_of_any_width_are_ordered_stably(count, bits):
     assert np.array_equal(stable_order(codes), np.argsort(codes, kind="stable"))
 
 
+def test_tuples_of_wide_tuples_group_and_sort():
+    top = 2**30 - 1
+    keys = [(first, inner) for first in range(40) for inner in [(top, top), (0, 0), (7, top)]]
+    keys, column = in_arrow(keys[::-1])
+    groups = group_keys(column)
+    assert groups.keys.take(groups.codes).rows() == keys
+    assert sorted(groups.keys.rows()) == sorted(set(keys))
+    assert Order().argsort(column).tolist() == sorted(range(len(keys)), key=keys.__getitem__)
+
+
 NOON = dt.datetime(2020, 1, 1, 12, tzinfo=dt.UTC)
 
 

@@ -26,6 +26,7 @@ from nbmapreduce.compiler.vectors.vector import (
 )
 from nbmapreduce.records import codec
 from nbmapreduce.records.codec import to_numpy
+from nbmapreduce.records.grouping import compacted
 
 _CROWDED = -2  # a slot that several keys fall in
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -76,6 +77,8 @@ def _among_tuples(a: Records, keys: Vector) -> Indexes | None:
         return None
     fields = list(map(_numbered, keys.fields, a.fields))
     codes, width = key_codes(Records(fields, None, keys.size + a.size))
+    if width > 4 * len(codes):
+        codes, width = compacted(codes, width)
     positions = np.full(width, -1)
     positions[codes[: keys.size]] = np.arange(keys.size)
     return positions.take(codes[keys.size :])

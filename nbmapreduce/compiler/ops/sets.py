@@ -9,6 +9,7 @@ import numpy as np
 from nbmapreduce.compiler import python
 from nbmapreduce.compiler.ops.containers import sequence
 from nbmapreduce.compiler.ops.keyed import are_keys
+from nbmapreduce.compiler.ops.lookups import is_member
 from nbmapreduce.compiler.ops.sequences import join_lists
 from nbmapreduce.compiler.ops.table import FORMS, Outcome, op
 from nbmapreduce.compiler.vectors.convert import typed
@@ -17,13 +18,13 @@ from nbmapreduce.compiler.vectors.keyed import Sets
 from nbmapreduce.compiler.vectors.letters import Letters
 from nbmapreduce.compiler.vectors.nested import Lists, Records
 from nbmapreduce.compiler.vectors.spans import SHORT, Spans
-from nbmapreduce.compiler.vectors.vector import Indexes, Numbers, Vector, where
+from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Numbers, Vector, where
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _SLOTS = 4  # for each item
 
 # The size of each result, from those of the two sets and of their union.
-_SIZES: dict[str, Callable[[Indexes, Indexes, Indexes], Any]] = {
+_SIZES: dict[str, Callable[[Any, Any, Indexes], Any]] = {
     "|": lambda a, b, union: union,
     "&": lambda a, b, union: a + b - union,
     "-": lambda a, b, union: union - b,
@@ -33,9 +34,12 @@ _METHODS = {"|": "union", "&": "intersection", "-": "difference", "^": "symmetri
 
 
 class Combined(Vector):
-    """Such as `a & b`. Only Python knows the order of the members, so it makes those that leave."""
+    """Such as `a & b`, of `Sets` or of one and a captured set.
 
-    def __init__(self, operation: str, symbol: str, a: Sets, b: Sets) -> None:
+    Only Python knows the order of the members, so it makes those sets that are read or that leave.
+    """
+
+    def __init__(self, operation: str, symbol: str, a: Vector, b: Vector) -> None:
         self.operation, self.symbol, self.a, self.b, self.size = operation, symbol, a, b, a.size
 
     @property
@@ -51,24 +55,56 @@ class Combined(Vector):
         return python.each(self.operation, operands, (True, True), self.size)[0]
 
     def gather(self, rows: Indexes) -> Vector:
-        a, b = (Sets(each.lists.gather(rows)) for each in (self.a, self.b))
+        a, b = (each.take(rows).resolve() for each in (self.a, self.b))
         return Combined(self.operation, self.symbol, a, b)
+
+
+def _combine(operation: str, symbol: str, a: Sets | Any, b: Sets | Any) -> Outcome:
+    if not isinstance(a, Sets):
+        return Combined(operation, symbol, Constant(a, b.size), b) if type(a) is set else None
+    if not isinstance(b, Sets):
+        is_set = type(b) in (set, frozenset)
+        return Combined(operation, symbol, a, Constant(b, a.size)) if is_set else None
+    return Combined(operation, symbol, a, b)
 
 
 FORMS.update(combined=Combined)
 for _symbol, _method in _METHODS.items():
     for _operation in f"{{}} {_symbol} {{}}", f"{{}}.{_method}({{}})":
-        op(_operation, "sets, sets")(partial(Combined, _operation, _symbol))
+        op(_operation, "sets, sets", "sets, =container", "=container, sets")(
+            partial(_combine, _operation, _symbol)
+        )
 
 
 @op("len({})", "combined")
-def count_combined(c: Combined) -> Numbers:
-    both = join_lists(c.a.lists, c.b.lists)
-    assert isinstance(both, Lists)
-    return Numbers(_SIZES[c.symbol](*map(_count_distinct, (c.a.lists, c.b.lists, both))))
+def count_combined(c: Combined) -> Numbers | None:
+    sides: list[Any] = [c.a, c.b]
+    a, b = (_count_distinct(s.lists) if isinstance(s, Sets) else len(s.value) for s in sides)
+    if isinstance(c.a, Sets) and isinstance(c.b, Sets):
+        both = join_lists(c.a.lists, c.b.lists)
+        assert isinstance(both, Lists)
+        return Numbers(_SIZES[c.symbol](a, b, _count_distinct(both)))
+    own, captured = sides if isinstance(c.a, Sets) else sides[::-1]
+    common = _count_among(own.lists, captured.value)
+    return None if common is None else Numbers(_SIZES[c.symbol](a, b, a + b - common))
 
 
-op("bool({})", "combined")(lambda c: Numbers(count_combined(c).values > 0))
+@op("bool({})", "combined")
+def is_filled(c: Combined) -> Outcome:
+    counts = count_combined(c)
+    return counts and Numbers(counts.values > 0)
+
+
+def _count_among(a: Lists, captured: Any) -> Indexes | None:
+    """How many distinct items of each list the captured set has."""
+    items = Spans.of(a.flat) or typed(a.flat)
+    fits = isinstance(items, Spans | Records) or items.kind is int
+    if not fits or not isinstance(found := is_member(items, captured), Numbers):
+        return None
+    lengths = np.bincount(a.parents[found.values], minlength=a.size)
+    return _count_distinct(Lists.of(lengths, items.take(where(found.values))))
+
+
 op("len({})", "sets")(lambda a: Numbers(_count_distinct(a.lists)))
 
 

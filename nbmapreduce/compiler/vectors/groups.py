@@ -16,10 +16,11 @@ from nbmapreduce.compiler.vectors.vector import (
     Indexes,
     Taken,
     Vector,
+    where,
 )
 from nbmapreduce.records.batch import Column, TextSpans
 from nbmapreduce.records.codec import to_numpy
-from nbmapreduce.records.grouping import compacted, group_keys, stable_order
+from nbmapreduce.records.grouping import group_keys, joined_codes, stable_order
 
 _NARROW = 1 << 20  # ints that span less than this are their own codes
 
@@ -47,11 +48,16 @@ def group(rows: Indexes, keys: Vector) -> Groups:
     if not keys.size:
         return Groups(rows, rows, rows)
     codes, width = key_codes(keys)
-    combined = rows * width + codes
     # Equal keys stay in the order of their rows, so rows that are in order need no sorting.
-    order = stable_order(codes if (rows[1:] >= rows[:-1]).all() else combined)
-    combined = combined.take(order)
-    starts = np.flatnonzero(np.append(True, combined[1:] != combined[:-1]))
+    if not (rows[1:] >= rows[:-1]).all():
+        codes = joined_codes([(codes, width), (rows, int(rows.max()) + 1)])[0]
+    order = stable_order(codes)
+    begins, codes = np.ones(keys.size, bool), codes.take(order)
+    np.not_equal(codes[1:], codes[:-1], out=begins[1:])
+    if rows.any():
+        rows = rows.take(order)
+        begins[1:] |= rows[1:] != rows[:-1]
+    starts = where(begins)
     return Groups(order, starts, np.append(starts[1:], keys.size) - starts)
 
 
@@ -66,12 +72,8 @@ def key_codes(keys: Vector) -> tuple[Indexes, int]:
         return _text_codes(texts)
     keys = typed(keys)
     if isinstance(keys, Records) and keys.keys is None:
-        codes, width = np.zeros(keys.size, np.int64), 1
-        for more, factor in map(key_codes, keys.fields):
-            codes, width = codes.astype(np.int64, copy=False) * factor + more, width * factor
-            if width > _NARROW:
-                codes, width = compacted(codes, width)
-        return codes, width
+        fields = [key_codes(field) for field in keys.fields]
+        return joined_codes(fields) if fields else (np.zeros(keys.size, np.int64), 1)
     if holds_nan(keys, inside=True):
         raise Unsupported("uses NaN as a key")
     if keys.kind in (int, bool):

@@ -162,6 +162,11 @@ def argument(random, name, lengths, operation, of_arrays=False):
         return made, list(map(maker, lists))
     if name == "combined":
         sets = [argument(random, "sets", lengths[::step], operation) for step in (1, -1)]
+        if random.random() < 0.5:
+            captured = random.choice(
+                [{"a", "é", "c"}, {0, 2, 5}, {(0, "a"), (2, "")}, {1.0}, set()]
+            )
+            sets[random.randrange(2)] = Constant(captured, SIZE), [captured] * SIZE
         symbol = random.choice("&|-^")
         made = Dispatcher(JsonFields()).apply(f"{{}} {symbol} {{}}", [each for each, _ in sets])
         return made, python.each(f"{{}} {symbol} {{}}", [v for _, v in sets], (True, True), SIZE)[0]
