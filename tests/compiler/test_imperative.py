@@ -244,6 +244,31 @@ def test_thousands_of_words_that_leave_uncopied(source):
     assert compare([("flat_map", function)], lines, tiers=["kernels"])["kernels"] == 2 * len(lines)
 
 
+@pytest.mark.parametrize("count", [3, 70])
+@pytest.mark.parametrize(
+    "head",
+    [
+        "for i, c in enumerate(POINTS):",
+        "for i, c in zip(range(99), reversed(POINTS)):",
+        "for i, c in NAMED.items():",
+        "for i in range(len(POINTS)):|    c = POINTS[i]",
+        "for i in NAMED:|    c = NAMED.get(i)",
+    ],
+)
+def test_the_nearest_of_some_captured_lists(head, count):
+    random = Random(count)
+    points = [[random.randrange(9), random.random(), random.randrange(9)] for _ in range(count)]
+    turn = ["d = sum((x - y) ** 2 for x, y in zip(p, c))", "if d < least: best, least = (i, c), d"]
+    lines = ["best, least = None, math.inf", *head.split("|"), *indented(turn), "return best"]
+    named = {f"p{at}": point for at, point in enumerate(points)}
+    nearest = define("\n".join(["def f(p):", *indented(lines)]), POINTS=points, NAMED=named)
+    edit = define("def f(best):\n best[1].append(0)\n return best")
+    rows = [random.choices(range(9), k=random.choice([0, 2, 3, 3])) for _ in range(20)]
+    assert compare([("map", nearest)], rows)["kernels"] == 2 * len(rows)
+    compare([("map", nearest), ("map", edit)], rows)
+    assert all(len(point) == 3 for point in points)
+
+
 RUNNING = """a += k; a -= k; a = a + b; b = max(b, a); b = min(b, k); c = max(c, b - a); c += 1
     if k % 2:\\ a += k|else:\\ a -= 1; if k % 3 == 1:\\ continue; if a > 2:\\ c += k
     if k:\\ b += k|\\ yield b; if k > 2:\\ a += 1|\\ continue; yield a, b; out.append(c); a = k - a

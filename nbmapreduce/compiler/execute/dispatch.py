@@ -51,6 +51,7 @@ _HEAVY = 400  # for each value: more than the rest of a step is likely to win ba
 _TRIAL = 4  # results whose size stands for the rest
 # These give objects that already exist.
 _SELECTIONS = ("{}[{}]", "{}.get(", "field(", "unpack(", "pair(")
+_HOLDERS = (tuple, list, dict)
 # Python's time for these hardly grows with the length of a list.
 _CONSTANT_TIME = (*_SELECTIONS, "len(", "bool(", "{}[{}:", "list({})", "returned(")
 # These call the items' own operators, which may change them, and a row may be worked out twice.
@@ -130,6 +131,8 @@ class Dispatcher:
         once = self._python(operation, [a.take(np.zeros(1, int)) for a in arguments])
         (value,), size = once.objects(), arguments[0].size
         if value is FAILED or python.is_immutable(value) or python.is_fixed(type(value)):
+            return Constant(value, size)
+        if _is_held(operation, arguments):
             return Constant(value, size)
         return repeated(value, size) or self._python(operation, arguments)
 
@@ -296,6 +299,12 @@ def _first_op(operation: str, arguments: Sequence[Vector]) -> Op | None:
     pairs = zip(entry.signature if entry else (), arguments, strict=False)
     forms = {Spans: "spans", Letters: "letters"}
     return entry if all(forms.get(type(a), name) == name for name, a in pairs) else None
+
+
+def _is_held(operation: str, constants: Sequence[Vector]) -> bool:
+    """Whether it gives what a captured container holds, which is the same object in every row."""
+    is_cut = any(constant.kind is slice for constant in constants)
+    return operation.startswith(_SELECTIONS) and constants[0].kind in _HOLDERS and not is_cut
 
 
 def _of_numbers(operation: str, constants: Sequence[Any]) -> Vector | None:

@@ -41,6 +41,9 @@ Handlers = tuple[tuple[type[BaseException], ...], ...]
 
 # Most tests and updates go through these, which give values of these kinds as they are.
 _UNCHANGED: dict[str, tuple[type, ...]] = {"bool({})": (bool,), "immutable({})": SCALARS}
+# Given values of these kinds, these only put what exists already in tuples.
+_WALKS = ("list(enumerate(", "list(zip({}", "list(reversed(", "list({}.items(", "list({}.values(")
+_WALKED = (list, tuple, dict, str, int, range)
 
 
 @dataclasses.dataclass
@@ -290,12 +293,24 @@ class _Run:
             if counting := counting_over(bounds):
                 return counting
             values = self._apply(items.operation, bounds, frame)
+        elif isinstance(items, tree.Apply) and items.operation.startswith(_WALKS):
+            values = self._walk(items, frame)
         else:
             values = self.value(items, frame)
         turns, not_iterable = turns_over(values)
         if len(not_iterable):
             self.reject(frame.records[not_iterable])
         return turns
+
+    def _walk(self, items: tree.Apply, frame: Frame) -> Vector:
+        """One over captured values is the same for every row, and so is made once."""
+        values = [self.value(argument, frame) for argument in items.arguments]
+        constants = [v.value for v in values if isinstance(v, Constant) and v.kind in _WALKED]
+        if len(constants) == len(values):
+            made, _ = python.each(items.operation, constants, (False,) * len(values), 1)
+            if made:
+                return Constant(made[0], frame.size)
+        return self._apply(items.operation, values, frame)
 
 
 def _handler_of(kind: type | None, handlers: Handlers) -> int:

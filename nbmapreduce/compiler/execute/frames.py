@@ -135,6 +135,8 @@ def _by_row(pieces: Sequence[Piece], size: int) -> tuple[Indexes, Vector]:
     lengths, entries = np.bincount(rows, minlength=size), append([each for _, each in pieces])
     if isinstance(entries, Constant):
         return lengths, entries
+    if len(rows) == len(pieces) * size > 0 and (rows.reshape(-1, size) == np.arange(size)).all():
+        return lengths, entries.take(np.arange(len(rows)).reshape(-1, size).T.ravel())
     # Each piece is in order, so NumPy's stable sort has only to merge them.
     is_few = len(pieces) <= _FEW_PIECES
     return lengths, entries.take(np.argsort(rows, kind="stable") if is_few else stable_order(rows))
