@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -29,15 +30,21 @@ def usable_cores() -> int:
 
 
 def total_memory() -> int:
-    import psutil
-
-    limits = [psutil.virtual_memory().total]
+    limits = [_installed_memory()]
     for group in _control_groups("memory"):
         for name in ("memory.limit_in_bytes", "memory.max", "memory.high"):
             limits += _numbers(group / name)
     with suppress(KeyError, UsageError):
         limits.append(parse_size(os.environ["MEM_LIMIT"], "MEM_LIMIT"))
     return min(limits)
+
+
+def _installed_memory() -> int:
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.virtual_memory().total
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")  # psutil is slow to import
 
 
 def usable_slots(budget: int | None = None) -> int:

@@ -316,13 +316,13 @@ def _add_hook() -> None:
 
 
 @contextmanager
-def watched(scratch: str, report: Report, task: Any) -> Iterator[None]:
+def watched(scratch: str, report: Report, task: Any, owns_process: bool) -> Iterator[None]:
     """Surrounds one task, whose spill files are under `scratch`. It fills in `report.outside`."""
     _add_hook()
     token = _current.set(watch := Watch(scratch, task))
     _active.append(watch)
     try:
-        with _wrapped.in_place():
+        with _wrapped.in_place(for_good=owns_process):
             yield
     finally:
         _active.remove(watch)

@@ -21,18 +21,29 @@ class Wrappers:
         self._lock = threading.Lock()
 
     @contextmanager
-    def in_place(self) -> Iterator[None]:
+    def in_place(self, for_good: bool = False) -> Iterator[None]:
+        """`for_good` suits a process that only runs tasks: the next one needs them too."""
         user = object()
         try:
             with self._lock:
+                if self._placed and not self._users and not self._are_intact():
+                    self._remove()
                 self._users.add(user)
-                self._place()
+                if len(self._placed) < len(self._targets):
+                    self._place()
             yield
         finally:
             with self._lock:
                 self._users.discard(user)
-                if not self._users:
+                if not self._users and not for_good:
                     self._remove()
+
+    def _are_intact(self) -> bool:
+        """An earlier task may have put a function of its own in one's place."""
+        return all(
+            getattr(owner, name) is self._placed[id(owner), name][1]
+            for owner, name, _ in self._targets
+        )
 
     def _place(self) -> None:
         for owner, name, wrap in self._targets:

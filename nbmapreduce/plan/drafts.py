@@ -192,7 +192,7 @@ class Draft(Struct, frozen=True):
             adopted.append((start, stop, len(links)))
             links.append(Link(begun.sealed.stage, False, 0, stop, skip=start))
         parts = [writer, *(part for b in self.branches for part in (b.head, *b.operators))]
-        captured = list(op.closures_in(parts))
+        captured = op.closures_in(parts)
         setup = tuple(dict.fromkeys([*self.setup, *(b for c in captured for b in c.setup)]))
         program = op.StageProgram(
             tuple(pipelines), writer, tuple(blob.id for blob in setup), tuple(adopted)

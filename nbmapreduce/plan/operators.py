@@ -328,11 +328,13 @@ def waiting_tasks(operators: Iterable[Operator]) -> int:
     return max((calls.waiting_tasks for calls in slow if calls), default=0)
 
 
-def closures_in(parts: Iterable[object]) -> Iterator[Closure]:
+def closures_in(parts: Iterable[object]) -> list[Closure]:
+    found = []
     for part in parts:
+        if isinstance(part, Step):
+            part = part.function
         if isinstance(part, Closure):
-            yield part
-        elif isinstance(part, Step):
-            yield from closures_in([part.function])
-        elif isinstance(part, Struct):
-            yield from closures_in(structs.astuple(part))
+            found.append(part)
+        elif isinstance(part, Struct) and not isinstance(part, KnownMerge):
+            found += closures_in(structs.astuple(part))
+    return found

@@ -20,6 +20,7 @@ GLIMPSED_ITEMS = 20
 MAX_ROWS = 1 << 18
 BATCH_BYTES = 2 << 20  # large enough to hide the cost of a call, small enough for the CPU's cache
 _SCALAR_TYPES = frozenset(codec.SCALAR_TYPES.values())
+_COLLECTIONS = (list, tuple, set, frozenset)
 _FLAT = frozenset(codec.SCALAR_TYPES)
 
 
@@ -429,7 +430,7 @@ def concat_pairs(batches: Sequence[Pairs]) -> Pairs:
 def _list_memory(items: Any, count: int, depth: int) -> int:
     """Estimated from an even sample."""
     step = max(count // min(2 + count // 256, 16) if depth == 0 else count // 4, 1) | 1
-    sample = items[::step] if isinstance(items, list | tuple) else list(islice(items, 4))
+    sample = items[::step] if isinstance(items, (list, tuple)) else list(islice(items, 4))
     sizes = 0
     for item in sample:
         sizes += 8 + (sys.getsizeof(item) if type(item) in _FLAT else _memory(item, depth + 1))
@@ -440,7 +441,7 @@ def _memory(value: Any, depth: int) -> int:
     size = sys.getsizeof(value)
     if depth > 4:
         return size
-    if issubclass(type(value), list | tuple | set | frozenset):  # not values that lie on disk
+    if issubclass(type(value), _COLLECTIONS):  # not values that lie on disk
         return size + _list_memory(value, len(value), depth)
     if isinstance(value, dict):
         return size + _list_memory(value.values(), len(value), depth)

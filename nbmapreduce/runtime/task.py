@@ -5,7 +5,7 @@ import os
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from nbmapreduce import closures
 from nbmapreduce.closures.scope import TaskScope
@@ -85,12 +85,13 @@ def _execute(
             os.chdir(settings.folder)
     notebook = settings.notebook.of_stage(spec.stage)
     capture = printing.captured(workspace.prints, host.owns_process, settings.log_level)
+    seconds = settings.call_seconds
     token = running_task.set(workspace.context)
     try:
         with (
-            calls_limited_to(settings.call_seconds),
+            nullcontext() if seconds is None else calls_limited_to(seconds),
             process.applied(spec.job, notebook, module_values(steps), host.owns_process),
-            outside.watched(host.scratch, workspace.report, workspace.context),
+            outside.watched(host.scratch, workspace.report, workspace.context, host.owns_process),
             workspace.draws.routed(),
             nullcontext() if in_kernel else capture,
             _captured_values(workspace, program),
@@ -113,28 +114,27 @@ def _execute(
 @contextmanager
 def _captured_values(workspace: Workspace, program: StageProgram) -> Iterator[None]:
     """Install the user's classes and modules, and afterwards check what the task has changed."""
-    spec, settings = workspace.spec, workspace.settings
-
-    @contextmanager
-    def opened() -> Iterator[TaskScope]:
-        with closures.task_scope(spec.job, settings.process == closures.PROCESS) as scope:
-            scope.settings = (
-                settings.folder,
-                settings.notebook.of_stage(spec.stage)._replace(earlier={}),
-            )
-            closures.install(program.setup, workspace.host.blob)
-            yield scope
-
     if workspace.waits:
         from nbmapreduce.runtime.calls.overlap import joined
 
-        with joined(workspace, opened):
+        with joined(workspace, partial(_scope, workspace, program)):
             yield
         return
-    with opened() as scope:
+    with _scope(workspace, program) as scope:
         yield
         recorders = workspace.recorders
         workspace.report.warnings += closures.check_state(scope, recorders, workspace.unobserved)
+
+
+@contextmanager
+def _scope(workspace: Workspace, program: StageProgram) -> Iterator[TaskScope]:
+    spec, settings = workspace.spec, workspace.settings
+    notebook = settings.notebook.of_stage(spec.stage)
+    with closures.task_scope(spec.job, settings.process == closures.PROCESS) as scope:
+        own = notebook._replace(earlier={}) if notebook.earlier else notebook
+        scope.settings = settings.folder, own
+        closures.install(program.setup, workspace.host.blob)
+        yield scope
 
 
 def _settings_of_steps(pipeline: Pipeline, program: StageProgram) -> list[StepSettings]:

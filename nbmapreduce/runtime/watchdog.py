@@ -23,11 +23,8 @@ class Overran(Exception):
 
 
 @contextmanager
-def calls_limited_to(seconds: float | None) -> Iterator[None]:
+def calls_limited_to(seconds: float) -> Iterator[None]:
     """Raise `Overran` in any call of a user's function that has this thread for so long."""
-    if seconds is None:
-        yield
-        return
     done = threading.Event()
     watch = (threading.get_ident(), seconds, done)
     threading.Thread(target=_watch, args=watch, name="nbmapreduce-watchdog", daemon=True).start()

@@ -88,10 +88,13 @@ class Draws:
         """Surrounds the task."""
         if NUMPY not in sys.modules:  # the task may import it, through pandas for one
             after_import(NUMPY, _intercept_in_task)
-        with self._undo:
-            self._undo.callback(self._loaded.clear)
-            self._undo.callback(route.reset, route.set(self))
-            yield
+        token = route.set(self)
+        try:
+            with self._undo:
+                yield
+        finally:
+            route.reset(token)
+            self._loaded.clear()
 
     @contextmanager
     def aside(self) -> Iterator[None]:

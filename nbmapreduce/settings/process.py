@@ -4,7 +4,7 @@ import os
 import pickle
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -127,17 +127,16 @@ def applied(
 
     The executor must not let tasks of different jobs overlap in one process.
     """
-    with ExitStack() as undo:
-        undo.callback(_leave, not owns_process)
+    try:
         with _process.lock:
             _process.enter(job, wanted, module_values)
         own = table.read(_PER_THREAD)
-        if not owns_process:
-            undo.callback(lambda: table.write(own, table.read(_PER_THREAD)))
-        table.write(wanted.per_thread, own)
-        yield
-
-
-def _leave(restore: bool) -> None:
-    with _process.lock:
-        _process.leave(restore)
+        try:
+            table.write(wanted.per_thread, own)
+            yield
+        finally:
+            if not owns_process:
+                table.write(own, table.read(_PER_THREAD))
+    finally:
+        with _process.lock:
+            _process.leave(restore=not owns_process)

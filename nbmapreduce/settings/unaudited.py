@@ -80,7 +80,8 @@ def unaudited(reached: Iterable[object]) -> Unaudited:
             modules.add(kind.__module__)
     tops = {str(module).partition(".")[0] for module in modules | imported}
     # Nothing is known of what a module that only tasks import goes on to use.
-    unseen = {name.partition(".")[0] for name in imported} - _AUDITED - sys.modules.keys()
+    beyond = {name.partition(".")[0] for name in imported} - _AUDITED
+    unseen = {top for top in beyond if top not in sys.modules}
     installed = {top for top in tops - _AUDITED if not is_users(top)}
     libraries = tuple(sorted(installed.union(filter(_is_installed, unseen))))
     possible = (

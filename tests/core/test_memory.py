@@ -1,9 +1,7 @@
 """The limits of containers and hubs, on a 32-core node of 128 GB."""
 
 import os
-from types import SimpleNamespace
 
-import psutil
 import pytest
 
 from nbmapreduce.core import memory
@@ -20,7 +18,7 @@ V1_NO_LIMIT = {
 @pytest.fixture(autouse=True)
 def node(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(32), raising=False)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=128 * GB))
+    monkeypatch.setattr(memory, "_installed_memory", lambda: 128 * GB)
     monkeypatch.setattr(memory, "CGROUPS", tmp_path)
     monkeypatch.setattr(memory, "MEMBERSHIP", tmp_path / "membership")
     for name in ("CPU_LIMIT", "MEM_LIMIT"):

@@ -166,9 +166,14 @@ def _own_stages(cache: SealedStage) -> list[SealedStage]:
 
 def _deciding_settings(driver: Driver) -> object:
     """All of a job's settings that may bear on its records."""
-    settings = pickle.loads(driver.settings.task_settings)
+    return _without_display(driver.settings.task_settings), forced_tier()
+
+
+@functools.lru_cache(maxsize=1)  # they seldom change from job to job
+def _without_display(task_settings: bytes) -> object:
+    settings = pickle.loads(task_settings)
     notebook = settings.notebook._replace(earlier={})
-    return structs.replace(settings, watched=False, log_level=0, notebook=notebook), forced_tier()
+    return structs.replace(settings, watched=False, log_level=0, notebook=notebook)
 
 
 def plan_context(root: nodes.Node, split: Callable[[nodes.Read], Sequence[Split]]) -> PlanContext:

@@ -69,9 +69,8 @@ def local_modules(names: Iterable[str], known: Iterable[str] = ()) -> list[Shipp
         waiting += modules_used_by(packed)
     modules = {name: module for name, module in sorted(found.items()) if module}
     # A module enters `sys.modules` for good when its import ends, so after those that it uses.
-    imported = (
-        [modules.pop(name) for name in list(sys.modules) if name in modules] if modules else []
-    )
+    order = list(filter(modules.__contains__, list(sys.modules))) if len(modules) > 1 else []
+    imported = [modules.pop(name) for name in order]
     return [*imported, *modules.values()]
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import errno
+import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
@@ -59,7 +60,7 @@ class SlotHost:
     @contextmanager
     def attempt(self) -> Iterator[None]:
         path = output_path(self._settings.outputs, self._assignment.attempt)
-        with self._explaining_full_disk(), open(path, "wb") as file:
+        with self._explaining_full_disk(), open(path, "wb", io.DEFAULT_BUFFER_SIZE) as file:
             self._writer = FrameWriter(file)
             try:
                 yield

@@ -22,11 +22,11 @@ class ProcessPool:
             self._slots[0].start_process()
 
     def meet_demand(self) -> None:
-        if not self._waiting():
-            if self._timer:
+        if self._timer:
+            if not self._waiting():
                 self._timer.cancel()
                 self._timer = None
-        elif self._timer is None and not all(slot.process for slot in self._slots):
+        elif not all(slot.process for slot in self._slots) and self._waiting():
             self.expect_work()
             if not any(slot.starting for slot in self._slots):
                 self._timer = asyncio.get_running_loop().call_later(GROW_AFTER, self._grow)

@@ -5,6 +5,7 @@ The index is read by position, so finding a part costs the same however many the
     frames | (offset, length) per frame, by part | first frame of each part, and the total | parts
 """
 
+import io
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 ALIGNMENT = 8  # Arrow reads buffers in place only if they are aligned
+SMALL_OUTPUT = 8192  # bytes; less is read at once, index and all
 MANY_OUTPUTS = 32  # fewer are quicker to look into than to make a table of
 
 
@@ -82,6 +84,8 @@ class PartTable:
 
 
 def read_frames(path: str, part: int) -> Iterator[memoryview]:
-    with open(path, "rb") as file:
+    with open(path, "rb", buffering=SMALL_OUTPUT) as opened:
+        start = opened.read(SMALL_OUTPUT)
+        file = io.BytesIO(start) if len(start) < SMALL_OUTPUT else opened
         for offset, length in extents(file, part):
             yield mapped(file, offset, length)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from nbmapreduce.compiler import COLUMNAR, Analysis, forced_tier
 from nbmapreduce.core.context import increment
-from nbmapreduce.plan.steps import KINDS, Step
+from nbmapreduce.plan.steps import EXPANDS, KINDS, Step
 from nbmapreduce.records.batch import Batch
 
 if TYPE_CHECKING:
@@ -97,12 +97,19 @@ class TierChooser:
 
             yield from self._from_vectors(index, VectorBatch.of(batch))
         else:
-            yield from self._as_written(index, batch)
+            yield from self._as_written(index, batch, few=not large)
 
-    def _as_written(self, index: int, batch: Batch) -> Iterator[Batch]:
-        """This step, and those after it up to the next that may run on columns."""
+    def _as_written(self, index: int, batch: Batch, few: bool = False) -> Iterator[Batch]:
+        """This step, and those after it up to the next that may run on columns.
+
+        Records that are too `few` for columns stay so until a step may make more of them.
+        """
         stop = index + 1
-        while stop < len(self._steps) and not self._may_compile(stop):
+        while stop < len(self._steps):
+            few = few and self._steps[stop - 1].kind not in EXPANDS
+            few = few and self._facts[stop - 1].tier == COLUMNAR  # others may load a whole file
+            if not few and self._may_compile(stop):
+                break
             stop += 1
         for output in self._call(index, stop, batch):
             yield from self._from_batch(stop, output)
