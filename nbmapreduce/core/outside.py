@@ -63,11 +63,6 @@ def stamp(path: str) -> str:
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
-def is_file(path: str) -> bool:
-    """Asked from here, it counts as no function's question."""
-    return os.path.isfile(path)
-
-
 class Watch:
     """What one task has used so far."""
 
@@ -110,6 +105,11 @@ class Watch:
             path = os.path.join(path, "")
         self.looked[path] = self.looked.get(path) or stamp(path)
         self._note_folder(name)
+
+    def got_entries(self, folder: Any) -> None:
+        """Each entry from `scandir` can tell its file's size, unheard."""
+        for name in os.listdir(folder)[:MOST_FILES]:
+            self.looked_at(os.path.join(folder, name))
 
     def _note_folder(self, name: Any) -> None:
         if name is None or not os.path.isabs(name):
@@ -253,6 +253,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
                 watch.opened(path + "-wal")
             else:
                 watch.opened(arguments[0])
+                if event == "os.scandir" and not _is_library(sys._getframe(1).f_code.co_filename):
+                    watch.got_entries(arguments[0] or os.curdir)
 
 
 def _variable_read(name: str) -> None:
@@ -276,6 +278,18 @@ def _noting_status(status_of: Any) -> Any:
                 with suppress(OSError, TypeError, ValueError):  # such as a descriptor
                     watch.looked_at(path)
         return status_of(path, *arguments, **options)
+
+    return noting
+
+
+def _noting_folder(getcwd: Any) -> Any:
+    """It is behind `abspath` and `Path.cwd` too."""
+
+    def noting() -> Any:
+        watch = _current.get()
+        if watch and "working folder" not in watch.uses and _is_for_user(sys._getframe().f_back):
+            watch.uses.add("working folder")
+        return getcwd()
 
     return noting
 
@@ -305,6 +319,7 @@ def _noting_starter(start: Any) -> Any:
 # These calls raise no audit event.
 _wrapped = Wrappers(
     *((os, name, _noting_status) for name in ("stat", "lstat", "access", "readlink")),
+    (os, "getcwd", _noting_folder),
     (os.environ, "encodekey", _noting_variable),
     (threading.Thread, "start", _noting_starter),
 )

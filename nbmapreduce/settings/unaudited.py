@@ -45,7 +45,7 @@ _OF_ANYTHING = frozenset(
         "getatime",
     ]
 )
-_ALWAYS = frozenset(["secrets", "ctypes", "mmap", "dbm"])
+_ALWAYS = frozenset(["secrets", "ctypes", "mmap", "dbm", "sqlite3"])
 _AUDITED = frozenset([*sys.stdlib_module_names, "numpy", "nbmapreduce"])
 
 

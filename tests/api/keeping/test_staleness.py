@@ -4,7 +4,9 @@ import decimal
 import functools
 import os
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pyarrow as pa
@@ -423,3 +425,35 @@ def test_a_function_imported_from_os_is_watched(executor, tmp_path, monkeypatch,
             assert sizes.checkpoint(name).collect() == [len(text)]
     finally:
         sys.modules.pop("sizes", None)
+
+
+def test_the_size_in_a_folders_entry_counts(inline, tmp_path):
+    (folder := tmp_path / "sized").mkdir()
+    for text in "a", "bb":
+        (folder / "file").write_text(text)
+        sizes = mr.from_items([0]).flat_map(
+            lambda n: [e.stat().st_size for e in os.scandir(folder)]
+        )
+        assert sizes.checkpoint("entries").collect() == [len(text)]
+
+
+def test_the_working_folder_counts_where_it_is_asked_for(inline, tmp_path, monkeypatch):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        paths = mr.from_items(["x"]).map(lambda name: os.path.abspath(name))
+        assert paths.checkpoint("absolute").collect() == [os.path.abspath("x")]
+
+
+def test_an_attached_database_counts(inline, tmp_path):
+    path = str(tmp_path / "side.db")
+
+    def ask(n):
+        with closing(sqlite3.connect(":memory:")) as database:
+            database.execute("ATTACH ? AS side", [path])
+            return database.execute("PRAGMA side.user_version").fetchone()[0]
+
+    for value in 1, 2:
+        with closing(sqlite3.connect(path)) as database:
+            database.execute(f"PRAGMA user_version = {value}")
+        assert mr.from_items([0]).map(ask).checkpoint("attached").collect() == [value]
