@@ -95,8 +95,17 @@ def _typed(pieces: Sequence[Values], name: str) -> pa.ChunkedArray | None:
     # In a struct, dicts would gain each other's keys, and tuples and instances would become dicts.
     if any(map(pa.types.is_struct, codec.types_within(column.type))):
         return None
+    if getattr(column.type, "tz", None) and len(set(chain.from_iterable(map(_zones, pieces)))) > 1:
+        return None  # a dtype has one zone, in which the other times would show another hour
     if pa.types.is_integer(column.type) and column.null_count:  # which pandas makes floats
         extremes = pc.min_max(column).as_py().values()
         if any(abs(extreme or 0) > _EXACT_IN_FLOATS for extreme in extremes):
             return None
     return column
+
+
+def _zones(times: Values) -> set[str]:
+    if isinstance(times, list):
+        examples = {str(time.tzinfo): time for time in times if getattr(time, "tzinfo", None)}
+        return {pa.scalar(time).type.tz for time in examples.values()}
+    return {times.type.tz} if pa.types.is_timestamp(times.type) else set()

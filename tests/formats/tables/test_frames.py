@@ -62,6 +62,16 @@ def test_cells_go_out_as_they_are(cells, partitions):
     assert frame.dtypes.to_dict() == {"x": object, "n": "int64"} and list(frame) == ["x", "n"]
 
 
+@pytest.mark.parametrize("partitions", [1, 2])
+def test_times_of_several_zones_keep_their_hours(partitions):
+    def frame(*offsets):
+        times = [datetime.fromisoformat(f"2026-01-01T09:00{offset}") for offset in offsets]
+        return mr.from_items(times, partitions).to_pandas()["value"]
+
+    assert [time.hour for time in frame("+01:00", "-05:00")] == [9, 9]
+    assert frame("+01:00", "+01:00").dt.hour.tolist() == [9, 9]
+
+
 def test_a_sorted_table_gets_no_ids_from_before_its_sort():
     frame = pd.DataFrame({"v": [3, 1, 2]}, pd.RangeIndex(10, 40, 10, name="id"))
     assert mr.from_arrow(pa.table(frame).sort_by("v")).collect() == [{"v": 1}, {"v": 2}, {"v": 3}]
