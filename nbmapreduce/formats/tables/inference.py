@@ -18,7 +18,7 @@ from nbmapreduce.core.errors import UsageError
 from nbmapreduce.formats.tables.arrays import single
 from nbmapreduce.records import codec
 
-MAX_DEPTH = 64  # Arrow's own limit, which also ends the walk of a cyclic value
+MAX_DEPTH = 30  # Arrow allows 64 levels, and a map takes two; this also ends a cyclic walk
 _FAMILIES: list[tuple[Any, str]] = [
     (bool, "bool"),
     (int | float, "number"),

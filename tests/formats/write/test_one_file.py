@@ -117,3 +117,14 @@ def test_a_parquet_file_of_distinct_and_of_repeated_values(tmp_path):
     group = pq.read_metadata(tmp_path / "a.parquet").row_group(0)
     assert [group.column(leaf).has_dictionary_page for leaf in (0, 1)] == [False, True]
     assert group.column(0).compression == "SNAPPY"
+
+
+@pytest.mark.parametrize("wrap", [lambda v: [v], lambda v: {"a": v}, lambda v: {1: v}])
+def test_what_is_nested_too_deep_to_read_back_is_not_written(tmp_path, wrap):
+    value = 1
+    for _ in range(30):
+        value = wrap(value)
+    mr.from_items([{"c": value}]).write_parquet(tmp_path / "a.parquet")
+    assert mr.read_parquet(tmp_path / "a.parquet").collect() == [{"c": value}]
+    with pytest.raises(mr.JobError, match="more than 30 levels"):
+        mr.from_items([{"c": wrap(value)}]).write_parquet(tmp_path / "b.parquet")
