@@ -20,7 +20,7 @@ def in_pieces(workspace: Workspace, batches: Iterable[Batch]) -> Iterator[Batch]
     last = workspace.pipeline.operators[-1] if steps else None
     may_be_slow = not all(step.pure for step in steps)
     watched = may_be_slow and workspace.settings.watched
-    rows = last.count if isinstance(last, op.Limit) else 1 if watched else MAX_ROWS
+    rows = max(last.count, 1) if isinstance(last, op.Limit) else 1 if watched else MAX_ROWS
     for number, batch in enumerate(filter(len, batches)):
         path = workspace.context.path = batch.origin.path if batch.origin else None
         workspace.only_file = path if not number or path == workspace.only_file else None
