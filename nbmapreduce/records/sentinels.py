@@ -5,7 +5,7 @@ Stored records name `named` and `of_module`: keep them here.
 
 import functools
 import importlib
-import secrets
+import os
 import sys
 import threading
 import types
@@ -26,7 +26,7 @@ def reduce(sentinel: object) -> tuple[Any, tuple[str, ...]]:
         home = _module_variables(len(sys.modules)).get(id(sentinel))
         if home and _variable(home) is sentinel:
             return of_module, (home,)
-        name = secrets.token_hex(12)
+        name = os.urandom(12).hex()
         _remember(name, sentinel)
         return named, (name,)
 

@@ -27,3 +27,14 @@ def test_wrappers_stay_until_the_last_task_ends():
         first.__exit__(None, None, None)
         assert owner.size("ab") == -2
     assert owner.size is len
+
+
+def test_wrappers_left_for_the_next_task_return_if_a_task_replaces_one():
+    owner = SimpleNamespace(size=len)
+    wrappers = Wrappers((owner, "size", lambda size: lambda items: -size(items)))
+    with wrappers.in_place(for_good=True):
+        pass
+    assert owner.size("ab") == -2
+    owner.size = sum
+    with wrappers.in_place(for_good=True):
+        assert owner.size([3, 4]) == -7

@@ -1,7 +1,7 @@
 """The executor seam: a job is a graph of stages whose contents the executor never opens."""
 
 import dataclasses
-import secrets
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 def new_id() -> str:
-    return secrets.token_hex(8)
+    return os.urandom(8).hex()  # as `secrets` does, which would load OpenSSL
 
 
 @dataclasses.dataclass(frozen=True)
