@@ -40,6 +40,7 @@ class Narrow(Node, frozen=True):
 
     operator: Operator
     keeps_keys: bool = False  # so pairs that were partitioned by key still are
+    ends_limit: bool = False  # its records are the first of those that the last `Limit` passed
 
 
 class Checkpoint(Node, frozen=True):

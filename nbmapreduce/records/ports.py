@@ -35,6 +35,8 @@ class Reading(Protocol):
     columnar: bool
     # True if the next step is map_batches, so batches that are in memory need not be cut down.
     whole: bool
+    # If set, the task stops after so many records, so a larger batch would be read in vain.
+    enough: int | None
 
     @property
     def by_file(self) -> bool:

@@ -41,7 +41,9 @@ def read_split(
     may_ask_path = functools.partial(_may_ask_path, segments, writer)
     whole = any(isinstance(first, op.MapBatches) for first in segments[:1])
     columnar = _wants_columns(segments)
-    batches = _batches(_Reading(workspace, head.allowance, fields, columnar, whole, may_ask_path))
+    enough = next((first.count for first in segments[:1] if isinstance(first, op.Limit)), None)
+    reading = _Reading(workspace, head.allowance, fields, columnar, whole, enough, may_ask_path)
+    batches = _batches(reading)
     if not columnar or workspace.limited or not segments or not isinstance(segments[0], StepRun):
         return batches
     return widened(batches, functools.partial(_is_enough, workspace, segments[0]))
@@ -71,6 +73,7 @@ class _Reading:
     fields: frozenset[str] | None
     columnar: bool
     whole: bool
+    enough: int | None
     may_ask_path: Callable[[], bool]
     quiet: bool = False
 

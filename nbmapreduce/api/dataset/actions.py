@@ -22,12 +22,13 @@ from nbmapreduce.core.memory import total_memory
 from nbmapreduce.core.seams.stages import Blob, Stage, TaskFailed, inputs_first, new_id
 from nbmapreduce.plan import operators as op
 from nbmapreduce.plan.drafts import Draft
-from nbmapreduce.plan.nodes import Node
+from nbmapreduce.plan.nodes import Narrow, Node
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.long_lists import as_list
 from nbmapreduce.records.ports import Sink
 
 DECODED_ROWS = 4096  # at a time, so that new objects are still in the CPU's cache when next used
+MOST_TAKEN = 100_000  # a larger `limit` is collected in parallel, and its size is checked
 TAKE_GROWTH = 4  # `take` asks for at most this many times more partitions when it is still short
 
 
@@ -70,7 +71,18 @@ def gather(driver: Driver, node: Node) -> list[Batch]:
 
 
 def collect(driver: Driver, node: Node) -> list[Any]:
+    if (limit := _limit_behind(node)) and limit[1] <= MOST_TAKEN:
+        return take(driver, *limit)
     return results.consume(driver, _sized_result(driver, node, as_objects=True), _records)
+
+
+def _limit_behind(node: Node) -> tuple[Node, int] | None:
+    """What `take` needs to give the records of `limit`, and leave later partitions unread."""
+    if not (isinstance(node, Narrow) and node.ends_limit) or node in caches.caches:
+        return None
+    while not (isinstance(node, Narrow) and isinstance(node.operator, op.Limit)):
+        node = node.inputs[0]
+    return node.inputs[0], node.operator.count
 
 
 def per_partition(

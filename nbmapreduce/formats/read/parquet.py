@@ -27,7 +27,7 @@ from nbmapreduce.formats.read.table_logs import refuse_logged_tables
 from nbmapreduce.formats.tables.convert import RowOrigin, dict_batch
 from nbmapreduce.formats.tables.pandas_index import index_ranges, is_row_label, range_array
 from nbmapreduce.formats.tables.times import without_impossible_times
-from nbmapreduce.records.batch import Batch
+from nbmapreduce.records.batch import FEW, Batch
 from nbmapreduce.records.coalescing import joined, runs
 from nbmapreduce.records.ports import JobServices, Reading, needed_fields
 
@@ -104,7 +104,7 @@ class Parquet(Reader):
 
     def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
         each = (batch for piece in pieces for batch in self._read(piece, reading))
-        return map(joined, runs(each, _size_if_small, MB))
+        return each if reading.enough else map(joined, runs(each, _size_if_small, MB))
 
     def _read(self, piece: Piece, reading: Reading) -> Iterator[Batch]:
         extras: FolderColumns = piece.detail
@@ -116,7 +116,8 @@ class Parquet(Reader):
             stop = parquet.metadata.num_rows if piece.stop is None else piece.stop
             wanted = [name for name in names if name in stored] + doubtful
             counted = 0
-            for row, batch in batches(parquet, wanted, piece.start, stop):
+            most = reading.enough and max(reading.enough, FEW)
+            for row, batch in batches(parquet, wanted, piece.start, stop, most):
                 count, columns = batch.num_rows, {}
                 for name in names:
                     if name in stored:

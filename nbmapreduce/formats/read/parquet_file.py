@@ -117,16 +117,16 @@ def first_rows(groups: Sequence[Any]) -> list[int]:
 
 
 def batches(
-    parquet: ParquetFile, names: list[str], start: int, stop: int
+    parquet: ParquetFile, names: list[str], start: int, stop: int, most: int | None = None
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Rows `start` to `stop`, with the number of each batch's first row."""
+    """Rows `start` to `stop`, `most` at a time, with the number of each batch's first row."""
     # By index, since pyarrow would take the name "a.b" to mean a field of "a" as well.
     paths, wanted = parquet.reader.column_paths, set(names)
     leaves = [leaf for leaf, path in enumerate(paths) if path[0] in wanted]
     groups = row_groups(parquet)
     starts = first_rows(groups)
     for row, indices, size in _runs(parquet, groups, start, stop):
-        for batch in _decoded(parquet, indices, leaves, size, wanted):
+        for batch in _decoded(parquet, indices, leaves, min(size, most or size), wanted):
             first, last = max(start - row, 0), min(stop - row, batch.num_rows)
             if first < last:
                 yield row + first, batch.slice(first, last - first)

@@ -89,3 +89,20 @@ def test_take_stops_just_short_of_a_bad_record(inline, compiled):
             late.take(4)
         for count in (2, 100):
             assert mr.from_items([count]).flat_map(several).take(count) == list(range(count))
+
+
+@pytest.mark.parametrize("n", [0, 1, 10, 11, 30, 50])
+def test_collecting_a_limit_gives_the_first_records(inline, n):
+    first, expected = mr.from_items(range(40), 4).map(str).limit(n), [*map(str, range(40))][:n]
+    assert first.collect() == expected == list(first)
+    assert first.cache().collect() == expected
+    assert first.limit(5).collect() == expected[:5]
+
+
+def test_collecting_a_limit_leaves_later_partitions_alone(inline):
+    inverses = mr.from_items([1, 2, 4, 0], 2).map(lambda n: 4 // n)
+    assert inverses.limit(2).collect() == [4, 2]
+    with pytest.raises(mr.JobError, match="ZeroDivisionError"):
+        inverses.limit(4).collect()
+    assert inverses.skip_bad_records(1).limit(3).collect() == [4, 2, 1]
+    assert inverses.limit(3).skip_bad_records(1).collect() == [4, 2, 1]

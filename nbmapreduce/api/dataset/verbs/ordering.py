@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from nbmapreduce.api.dataset import actions, declare
 from nbmapreduce.api.dataset.hints import Key, T, U
 from nbmapreduce.api.dataset.recipe import Recipe, only_record
@@ -37,9 +39,8 @@ class OrderingVerbs(Recipe[T]):
         """The first `n` records. No partition is read past its own first `n`."""
         n = whole_number(n, "n", 0)
         numbered = self._apply(op.Limit(n, "limit"), keeps="records").with_index()
-        return numbered._apply(
-            declare.step("filter", lambda pair: pair[0] < n, label="limit")
-        ).values()
+        first = numbered._apply(declare.step("filter", lambda pair: pair[0] < n, label="limit"))
+        return first._derive(structs.replace(first.values()._node, ends_limit=True))
 
     def repartition(self, partitions: int | None = None) -> Dataset[T]:
         """The same records in the same order, spread evenly over `partitions`."""
