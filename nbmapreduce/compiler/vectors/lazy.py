@@ -24,6 +24,8 @@ from nbmapreduce.compiler.vectors.vector import (
 from nbmapreduce.records import codec
 from nbmapreduce.records.codec import to_numpy
 
+_LONG_TEXT = 1024  # characters
+
 
 class Objects(Vector):
     """Python objects."""
@@ -79,7 +81,8 @@ class Objects(Vector):
         return self.encoded
 
     def gather(self, rows: Indexes) -> Vector:
-        if self.is_encoded:
+        # Python's rows share a long text that repeats, and Arrow's would each have a copy.
+        if self.is_encoded and (len(rows) <= self.size or self.mean_length < _LONG_TEXT):
             return Stored(self.encoded).gather(rows)
         kinds = self._kinds if self._kinds and len(self._kinds) == 1 else None
         return Objects(pick(self.values, rows), kinds)
