@@ -224,7 +224,30 @@ class Column(Batch):
         return [None if items is None else codec.decode(items[:GLIMPSED_ITEMS]) for items in lists]
 
 
-class TextSpans(Column):
+class _UncopiedTexts(Column):
+    """Strings of which only those that are asked for become an array."""
+
+    @abstractmethod
+    def strings(self, rows: np.ndarray | slice) -> pa.Array: ...
+
+    @functools.cached_property
+    def _array(self) -> pa.Array:
+        return self.strings(np.s_[:])
+
+    def take(self, indices: np.ndarray) -> Batch:
+        return Column(self.strings(indices))
+
+    def slice(self, start: int, stop: int) -> Batch:
+        return Column(self.strings(np.s_[start:stop]))
+
+    def glimpse(self, count: int) -> list[Any]:
+        return self.slice(0, count).rows()
+
+    def is_integers(self) -> bool:
+        return False
+
+
+class TextSpans(_UncopiedTexts):
     """Strings that still lie in the text that they were cut from. Grouping reads them there."""
 
     def __init__(self, data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> None:
@@ -239,10 +262,6 @@ class TextSpans(Column):
         data = np.concatenate([piece.data for piece in pieces])
         return cls(data, starts, np.concatenate([piece.sizes for piece in pieces]))
 
-    @functools.cached_property
-    def _array(self) -> pa.Array:
-        return self.strings(np.s_[:])
-
     def strings(self, rows: np.ndarray | slice) -> pa.Array:
         starts = self.starts[rows]
         return codec.text_of_spans(self.data, starts, starts + self.sizes[rows])
@@ -250,23 +269,11 @@ class TextSpans(Column):
     def __len__(self) -> int:
         return len(self.starts)
 
-    def take(self, indices: np.ndarray) -> Batch:
-        return Column(self.strings(indices))
-
-    def slice(self, start: int, stop: int) -> Batch:
-        return Column(self.strings(np.s_[start:stop]))
-
-    def glimpse(self, count: int) -> list[Any]:
-        return self.slice(0, count).rows()
-
     def memory(self) -> int:
         return self.data.nbytes + self.starts.nbytes + self.sizes.nbytes
 
-    def is_integers(self) -> bool:
-        return False
 
-
-class PickedTexts(Column):
+class PickedTexts(_UncopiedTexts):
     """Strings that repeat, as the words of pairs do. Grouping reads each of `texts` once."""
 
     def __init__(self, texts: pa.Array, picks: np.ndarray, copy_bytes: int) -> None:
@@ -279,27 +286,14 @@ class PickedTexts(Column):
         texts = pa.concat_arrays([piece.texts for piece in pieces])
         return cls(texts, np.concatenate(picks), sum(piece._copy_bytes for piece in pieces))
 
-    @functools.cached_property
-    def _array(self) -> pa.Array:
-        return self.texts.take(pa.array(self.picks))
+    def strings(self, rows: np.ndarray | slice) -> pa.Array:
+        return self.texts.take(pa.array(self.picks[rows]))
 
     def __len__(self) -> int:
         return len(self.picks)
 
-    def take(self, indices: np.ndarray) -> Batch:
-        return Column(self.texts.take(pa.array(self.picks.take(indices))))
-
-    def slice(self, start: int, stop: int) -> Batch:
-        return Column(self.texts.take(pa.array(self.picks[start:stop])))
-
-    def glimpse(self, count: int) -> list[Any]:
-        return self.slice(0, count).rows()
-
     def memory(self) -> int:
         return max(self._copy_bytes, int(self.texts.nbytes) + self.picks.nbytes)
-
-    def is_integers(self) -> bool:
-        return False
 
 
 class Repeated(Batch):
