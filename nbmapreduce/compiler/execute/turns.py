@@ -9,7 +9,7 @@ from nbmapreduce.compiler.vectors.nested import Lists, Records, ranges
 from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Numbers, Vector
 
 _SAFE = 2**61
-_FEW_TURNS = 32
+_FEW_TURNS = 16  # with more, joining the rounds costs what their constants save
 _ORDERED = (list, tuple, str, dict, set, frozenset)
 
 
