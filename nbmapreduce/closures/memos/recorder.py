@@ -8,6 +8,8 @@ from itertools import chain, islice
 from types import GeneratorType
 from typing import Any
 
+import pyarrow as pa
+
 from nbmapreduce.closures import classes
 from nbmapreduce.closures.changes import Namespace, ShallowSnapshot
 from nbmapreduce.closures.digests import same
@@ -183,6 +185,8 @@ class CallRecorder:
             if type(argument) in _STREAMS:
                 call.arguments.append(head := _Stream())
                 argument = chain(self._head(argument, head), argument)
+            elif type(argument) is pa.RecordBatch:  # large, and no function can change it
+                call.arguments.append(self._counted(argument))
             else:
                 call.arguments.append(self._copy(argument))
             given.append(argument)
@@ -194,8 +198,11 @@ class CallRecorder:
         return answer
 
     def _copy(self, value: object) -> object:
+        return copied(self._counted(value))
+
+    def _counted(self, value: object) -> object:
         self._budget -= max(sys.getsizeof(value, 0), LEAST_COST) // 2
-        return copied(value)
+        return value
 
     def _head(self, records: Iterator[Any], head: _Stream) -> Iterator[Any]:
         for record in islice(records, STREAMED):
