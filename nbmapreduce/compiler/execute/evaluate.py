@@ -23,6 +23,7 @@ from nbmapreduce.compiler.execute.turns import Turns, counting_over, turns_over
 from nbmapreduce.compiler.tree import Unsupported
 from nbmapreduce.compiler.vectors.captured import conversions
 from nbmapreduce.compiler.vectors.convert import Piece, interleave, merge, typed
+from nbmapreduce.compiler.vectors.documents import Documents
 from nbmapreduce.compiler.vectors.failures import failures
 from nbmapreduce.compiler.vectors.keyed import Dicts, DictType, Keyed
 from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
@@ -340,6 +341,8 @@ def _is_unmade(vector: Vector, levels: int) -> bool:
         return True
     if isinstance(vector := vector.resolve(), Mixed):
         return all(_is_unmade(piece, levels) for _, piece in vector.pieces())
+    if isinstance(vector, Documents):  # whose fields may be objects already
+        return levels == 1
     if (parts := _parts(vector)) is None:
         return vector.kinds <= python.IMMUTABLE
     return all(_is_unmade(part, levels - 1) for part in parts)

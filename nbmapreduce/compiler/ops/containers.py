@@ -185,6 +185,14 @@ def zip_lists(*arguments: Vector) -> Outcome:
     return Lists.of(lengths, Records(fields, None, fields[0].size))
 
 
+@op("list(zip({}, {}, strict={}))", "any, any, =bool")
+def zip_strictly(a: Vector, b: Vector, strict: bool) -> Outcome:
+    left, right = sequence(a), sequence(b)
+    if left is None or right is None or not isinstance(pairs := zip_lists(left, right), Lists):
+        return None
+    return pairs, (left.lengths != right.lengths) & strict
+
+
 @op("list(enumerate({}))", "any")
 @op("list(enumerate({}, {}))", "any, =int")
 def number_items(values: Vector, start: int = 0) -> Outcome:

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nbmapreduce.compiler import python
 from nbmapreduce.compiler.ops.containers import with_default
 from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.vectors.captured import made_once
@@ -197,6 +198,14 @@ def document_has(key: str, a: Documents) -> Outcome:
     if (found := a.field(key)) is None:
         return None
     return Constant(True, a.size) if found[1] is None else Numbers(~found[1])
+
+
+@op("updated({}, {})", "documents, dict")
+def update_document(a: Documents, new: Records) -> Outcome:
+    """Only with values that cannot change, so that no two of its parts are one object."""
+    if not all(field.kinds <= python.IMMUTABLE for field in new.fields):
+        return None
+    return a.updated(dict(zip(new.keys or (), new.fields, strict=True)))
 
 
 @op("bool({})", "documents")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from itertools import compress, repeat
 from typing import Any
 
@@ -97,10 +97,17 @@ def _are(values: list[Any], value: Any) -> Mask:
 
 
 class Documents(Vector):
+    """`edits` are the fields that have been assigned since, in that order."""
+
     stays_apart = True
 
-    def __init__(self, decoded: _Decoded, rows: Indexes | None = None) -> None:
-        self._decoded, self._rows = decoded, rows
+    def __init__(
+        self,
+        decoded: _Decoded,
+        rows: Indexes | None = None,
+        edits: Mapping[str, Vector] | None = None,
+    ) -> None:
+        self._decoded, self._rows, self._edits = decoded, rows, edits or {}
         self.size = decoded.lines.size if rows is None else len(rows)
 
     @property
@@ -109,12 +116,17 @@ class Documents(Vector):
 
     def field(self, key: str) -> Field | None:
         """None if the field was not decoded."""
+        if key in self._edits:
+            return self._edits[key], None
         if key not in self._decoded.projection.slots:
             return None
         values, missing = self._decoded.field(key)
         if self._rows is None:
             return values, missing
         return values.take(self._rows), None if missing is None else missing[self._rows]
+
+    def updated(self, fields: Mapping[str, Vector]) -> "Documents":
+        return Documents(self._decoded, self._rows, {**self._edits, **fields})
 
     def blank(self) -> Mask:
         """The rows that have none of the fields that were decoded."""
@@ -129,7 +141,11 @@ class Documents(Vector):
         values = json_lines.decode_lines(lines.objects())[0]
         for key in decoded.keys:
             values = [value[key] for value in values]
+        for key, column in self._edits.items():
+            for value, item in zip(values, column.objects(), strict=True):
+                value[key] = item
         return values
 
     def gather(self, rows: Indexes) -> Vector:
-        return Documents(self._decoded, rows if self._rows is None else self._rows[rows])
+        edits = {key: column.take(rows) for key, column in self._edits.items()}
+        return Documents(self._decoded, rows if self._rows is None else self._rows[rows], edits)

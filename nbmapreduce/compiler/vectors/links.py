@@ -1,6 +1,7 @@
 """Whether two parts of one value could be the same object, judged by the form of a vector."""
 
 from nbmapreduce.compiler.vectors.arrays import Arrays
+from nbmapreduce.compiler.vectors.documents import Documents
 from nbmapreduce.compiler.vectors.keyed import Keyed
 from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
 from nbmapreduce.compiler.vectors.vector import Vector
@@ -10,7 +11,8 @@ SEVERAL = 2
 
 
 def may_hold_a_part_twice(vector: Vector) -> bool:
-    return _parts_inside(vector.resolve()) >= SEVERAL
+    vector = vector.resolve()
+    return not isinstance(vector, Documents) and _parts_inside(vector) >= SEVERAL  # JSON is a tree
 
 
 def _parts_inside(vector: Vector) -> int:

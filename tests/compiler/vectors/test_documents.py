@@ -31,3 +31,39 @@ ODD = [
 def test_fields_of_nested_objects(result, odd):
     function = define(f"def f(line):\n    d = json.loads(line)\n    return {result}")
     assert compare([("map", function)], REGULAR + odd, tiers=["kernels"])["kernels"] > 0
+
+
+@pytest.mark.parametrize("odd", [[], *ODD], ids=range(len(ODD) + 1))
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "d['n'] = d.get('n', 0) + 1; d['named'] = 'name' in d['user']",
+        "d['late'] = 1; d['user'] = None; d['late'] += 1",
+        "d['n'] += 1",
+        "d['twin'] = d['user']",
+        "d['user']['name'] = 'x'",
+        "d.update(n=2, more=[])",
+        "if 'n' in d: d['n'] = 1 / (d['n'] - 1)",
+        "for key in 'ab': d[key] = len(d)",
+    ],
+)
+@pytest.mark.parametrize(
+    "last",
+    [
+        "return d",
+        "return d.get('n'), 'late' in d, bool(d)",
+        "d['user']['name'] = 0; return list(d.items())",
+    ],
+)
+def test_a_parsed_object_is_edited_in_later_steps(edit, last, odd):
+    functions = [define(f"def f(d):\n    {body}") for body in (f"{edit}\n    return d", last)]
+    steps = [("map", define("def f(line): return json.loads(line)"))]
+    steps += [("map", function) for function in functions]
+    assert compare(steps, REGULAR + odd, tiers=["kernels"])["kernels"] > 0
+
+
+def test_an_edit_of_a_parsed_object_stays_on_columns():
+    bodies = "return json.loads(d)", "d['m'] = d.get('n', 0) + 1; return d", "return d['m']"
+    steps = [("map", define(f"def f(d): {body}")) for body in bodies]
+    forms = 2
+    assert compare(steps, REGULAR)["kernels"] == forms * len(steps) * len(REGULAR)
