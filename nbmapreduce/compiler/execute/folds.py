@@ -78,8 +78,7 @@ class Folder:
         pairwise = "{} + {}" if adds else fold.action + "({}, {})"
         if entries.flat.size == entries.size:
             return apply(pairwise, [start, entries.flat])
-        if adds and start.kind is str and _are_long_texts(entries.flat):
-            raise Unsupported("builds long texts, which Python does in place")
+        refuse_long_texts(fold, start, entries.flat)
         kinds = tuple(v.kind if v.kind is str else typed(v).kind for v in (start, entries.flat))
         if adds and kinds in ((int, int), (int, bool)):
             return apply(pairwise, [start, apply("sum({})", [entries])])
@@ -233,9 +232,11 @@ class Folder:
         return Dicts.of(lengths, keys.take(firsts[order]), values.take(order), start.type)
 
 
-def _are_long_texts(pieces: Vector) -> bool:
-    sample = pieces.take(np.arange(0, pieces.size, pieces.size // 64 + 1))
-    return Objects(sample.objects()).mean_length > LONG_TEXT
+def refuse_long_texts(fold: Fold, start: Vector, pieces: Vector) -> None:
+    if fold.action in ("+", "+=") and start.kind is str and pieces.size:
+        sample = pieces.take(np.arange(0, pieces.size, pieces.size // 64 + 1))
+        if Objects(sample.objects()).mean_length > LONG_TEXT:
+            raise Unsupported("builds long texts, which Python does in place")
 
 
 def _added_at(items: Vector, places: Indexes, amounts: Vector) -> Numbers | None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from nbmapreduce.compiler import tree
 from nbmapreduce.compiler.execute.budget import Budget
+from nbmapreduce.compiler.execute.folds import refuse_long_texts
 from nbmapreduce.compiler.execute.frames import Frame, Outcome, as_logs, in_order
 from nbmapreduce.compiler.execute.turns import Turns
 from nbmapreduce.compiler.tree import TooLarge
@@ -206,6 +207,8 @@ class Loop:
         return rows[:0]
 
     def _log(self, name: int, pieces: list[Piece]) -> None:
+        if pieces and name in self._folds and name not in self._logs:  # before the other rounds
+            refuse_long_texts(self._folds[name], self._values[name], pieces[0][1])
         self._logs.setdefault(name, []).extend(pieces)
         self._logged += sum(len(rows) for rows, _ in pieces)
         if self._logged > MAX_ITEMS:
