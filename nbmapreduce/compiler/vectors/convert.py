@@ -244,12 +244,6 @@ def append(vectors: Sequence[Vector]) -> Vector:
         return filled[0]
     if texts := _uncopied(filled):
         return texts
-    repeats = [v for v in filled if type(v) is Taken and 2 * v.base.size < v.size]
-    if len(repeats) == len(filled) > 0 and all(each.base.kinds == {str} for each in repeats):
-        # Each text is copied once, however often it occurs.
-        firsts = np.cumsum([0, *(each.base.size for each in repeats)])
-        rows = [each.rows + first for each, first in zip(repeats, firsts, strict=False)]
-        return append([each.base for each in repeats]).take(np.concatenate(rows))
     filled = list(map(_opened, filled))
     if len(set(map(_form, filled))) == 1 and not any(isinstance(v, Mixed) for v in filled):
         return concatenate(filled)
