@@ -1,4 +1,4 @@
-"""Ten jobs in the styles of course solutions, written after the last tuning."""
+"""Ten more jobs in the styles of course solutions. Two of them were used for tuning."""
 
 # The jobs stay as people write them.
 # ruff: noqa: UP028
