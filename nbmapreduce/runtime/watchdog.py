@@ -38,16 +38,21 @@ def _watch(thread: int, seconds: float, done: threading.Event) -> None:
     """Samples are counted, not the clock read, so that a stalled machine is no endless loop."""
     first_seen: dict[FrameType, int] = {}
     times_seen: Counter[FrameType] = Counter()
+    stopped: set[FrameType] = set()
     for sample in count():
         if done.wait(SAMPLE_SECONDS):
             return
-        if call := _users_call(sys._current_frames().get(thread)):
+        running = sys._current_frames().get(thread)
+        if running and (call := _users_call(running)):
             times_seen[call] += 1
             since = sample - first_seen.setdefault(call, sample)
             # An endless generator spends most of its time waiting for its records to be used.
             samples = since if call.f_code.co_flags & inspect.CO_GENERATOR else times_seen[call]
-            # Again at each sample, since the loop may catch it.
+            # The loop may catch it, so it comes again, but not in a library that is handling it.
+            if call in stopped and is_library_file(running.f_code.co_filename):
+                continue
             if samples * SAMPLE_SECONDS >= seconds and not done.is_set():
+                stopped.add(call)
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(
                     ctypes.c_ulong(thread), ctypes.py_object(Overran)
                 )
