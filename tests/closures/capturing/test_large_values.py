@@ -149,8 +149,8 @@ def test_a_task_has_its_own_copy_of_an_array_to_write_to(executor):
 
 
 def test_an_array_is_copied_once_and_not_kept_alive():
-    values = {"array": np.zeros(1_000_000)}
-    first, second = (capture(values["array"], "zero").blobs[-1] for _ in range(2))
+    values = {"array": np.full(1_000_000, 0.125)}  # unlike any that an earlier job may still hold
+    first, second = (capture(values["array"], "array").blobs[-1] for _ in range(2))
     assert first is second and len(first.data) > 8_000_000
     gone = weakref.ref(first)
     del first, second, values["array"]
