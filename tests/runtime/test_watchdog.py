@@ -1,9 +1,15 @@
 import contextlib
+import threading
 import time
 
 import pytest
 
-from nbmapreduce.runtime.watchdog import SAMPLE_SECONDS, Overran, calls_limited_to
+from nbmapreduce.runtime.watchdog import (
+    SAMPLE_SECONDS,
+    Overran,
+    calls_limited_to,
+    interrupted_after,
+)
 
 LIBRARY = """
 def spin_then_tidy(tidied):
@@ -35,3 +41,33 @@ def test_a_loop_that_catches_the_error_is_stopped_again():
         while True:
             pass
     assert caught == 1
+
+
+def test_an_interrupt_that_is_dropped_comes_again():
+    dropped = False
+    with pytest.raises(KeyboardInterrupt), interrupted_after(0.1):
+        with contextlib.suppress(KeyboardInterrupt):
+            while True:
+                pass
+        dropped = True
+        while True:
+            pass
+    assert dropped
+
+
+@pytest.mark.parametrize("limited", [calls_limited_to, interrupted_after])
+def test_a_limit_ends_with_its_caller_though_an_interrupt_skipped_the_clean_up(limited):
+    def interrupted():
+        limit = limited(3600)
+        limit.__enter__()
+        return limit  # as a traceback would keep it
+
+    before = set(threading.enumerate())
+    limit = interrupted()
+    started = [each for each in set(threading.enumerate()) - before if "watchdog" in each.name]
+    try:
+        for watchdog in started:
+            watchdog.join(30)
+            assert not watchdog.is_alive()
+    finally:
+        limit.__exit__(None, None, None)

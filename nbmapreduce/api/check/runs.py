@@ -1,6 +1,5 @@
 """One run of an exercise's job: the conditions that it meets, and what comes of it."""
 
-import _thread
 import dataclasses
 import io
 import itertools
@@ -22,7 +21,7 @@ from nbmapreduce.plan.operators import MapStream
 from nbmapreduce.records.batch import Batch, Origin, Rows
 from nbmapreduce.records.ports import JobServices, Split
 from nbmapreduce.runtime.reporting.failures import StepFailed, describe
-from nbmapreduce.runtime.watchdog import Overran, calls_limited_to
+from nbmapreduce.runtime.watchdog import Overran, calls_limited_to, interrupted_after
 from nbmapreduce.views.summary import StageSummary
 from nbmapreduce.views.text import plural
 
@@ -129,10 +128,10 @@ class Runner:
         declaring = self.timeout or (DECLARING_SECONDS if self.measured else RUN_SECONDS)
         try:
             with self.conditions(run):
-                with _interrupted_after(declaring + GRACE_SECONDS):
+                with interrupted_after(declaring + GRACE_SECONDS):
                     result = self._declare(given)
                 run.plan = nodes.in_order(result._node, lambda node: False)
-                with _interrupted_after(seconds + 2 * GRACE_SECONDS):
+                with interrupted_after(seconds + 2 * GRACE_SECONDS):
                     run.answer = result.collect()
                 run.stages = last_job().stages
         except Stopped:
@@ -205,18 +204,6 @@ def _in_the_notebook() -> Stopped:
         "The job brings its input to the notebook, with collect(), a loop or another action.",
         "That works only while the data is small. Return a Dataset that does all of the work.",
     )
-
-
-@contextmanager
-def _interrupted_after(seconds: float) -> Iterator[None]:
-    """Ends a loop in this process, which a job's timeout cannot reach."""
-    timer = threading.Timer(seconds, _thread.interrupt_main)
-    if threading.current_thread() is threading.main_thread():
-        timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
 
 
 def with_path(path: str, line: str) -> Iterator[tuple[str, str]]:
