@@ -10,6 +10,8 @@ from hypothesis import HealthCheck, settings
 import nbmapreduce as mr
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# A shell starts a background command with interrupts ignored, and many tests send one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -11,8 +11,7 @@ from pathlib import Path
 import pytest
 from jupyterlab.commands import get_app_dir
 
-from tests.cluster.faults.helpers import until
-from tests.notebook.lab import ADDRESS, QUIET_LAB
+from tests.notebook.lab import QUIET_LAB, served_url
 
 ROOT = Path(__file__).parents[1]
 
@@ -76,7 +75,7 @@ def test_the_installed_lab_serves_the_course_the_kernel_and_the_status_page(whee
             [command, "lab", *QUIET_LAB], cwd=tmp_path, env=environment, stderr=output
         )
     try:
-        url = until(lambda: ADDRESS.search(log.read_text()))[0]
+        url = served_url(server, log)
 
         def get(path):
             request = urllib.request.Request(url + path, headers={"Authorization": "token secret"})

@@ -5,18 +5,20 @@ import os
 import re
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 
 import nbformat
 from nbformat.sign import NotebookNotary
 from playwright.sync_api import expect, sync_playwright
 
+from tests.cluster.faults.helpers import until
+
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 BASE_URL = "/user/ada/"  # as on JupyterHub
-ADDRESS = re.compile(rf"http://127\.0\.0\.1:[1-9]\d*{BASE_URL}")  # as the server logs it
+ADDRESS = re.compile(rf"http://127\.0\.0\.1:([1-9]\d*){BASE_URL}")  # as the server logs it
 PATIENCE = 150  # seconds for any one step; a busy machine is slow to load JupyterLab
 QUIET_LAB = [
     "--no-browser",
@@ -85,6 +87,19 @@ class Lab:
         self.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
 
 
+def served_url(server, log):
+    """Waits for the server to listen, which is later than it logs its address."""
+
+    def url():
+        assert server.poll() is None, log.read_text()
+        if address := ADDRESS.search(log.read_text()):
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", int(address[1]))) == 0 and address[0]
+        return None
+
+    return until(url, PATIENCE)
+
+
 @contextmanager
 def running_lab(home):
     token, folder = secrets.token_hex(16), home / "course"
@@ -112,11 +127,7 @@ def running_lab(home):
         with sync_playwright() as playwright:
             expect.set_options(timeout=PATIENCE * 1000)
             browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET_CHROMIUM)
-            deadline = time.monotonic() + PATIENCE
-            while not (address := ADDRESS.search(log.read_text())):
-                assert server.poll() is None and time.monotonic() < deadline, log.read_text()
-                time.sleep(0.1)
-            yield Lab(browser, address[0], token, folder)
+            yield Lab(browser, served_url(server, log), token, folder)
             browser.close()
     finally:
         server.terminate()

@@ -11,15 +11,17 @@ from tests.notebook.lab import CHROMIUM, running_lab
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on the PATH")
 
 CELLS = {
-    "set-up": "import os, time\ncluster = mr.start(workers=2, slots=1)\ncluster",
-    "slow": """\
+    "set-up": """\
+import os, time
 lines = mr.from_items([f"line {n}" for n in range(3000)], partitions=1)
 def slowly(line, gate="a"):
     while not os.path.exists(f"{gate}{int(line.split()[1]) // 1000}"):
         time.sleep(0.01)
     time.sleep(0.0005)
     return line, 1
-lines.map(slowly).group_by_key().count()""",
+cluster = mr.start(workers=2, slots=1)
+cluster""",
+    "slow": "lines.map(slowly).group_by_key().count()",
     "quick": "mr.from_items(range(10)).sum()",
     "plain": "6 * 7",
     "markup": """\
@@ -226,6 +228,7 @@ def test_a_saved_notebook_reopens_untrusted_with_its_summary_and_markup_as_text(
         assert view.locator(".nbmr-bar > div").first.bounding_box()["width"] > 50
         assert lab.page.evaluate("window.ran") is None
 
+    expect(run(lab, "trace").locator(".nbmr-step")).to_be_visible()
     run(lab, "markup")
     check()
     lab.save()
