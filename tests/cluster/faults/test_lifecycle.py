@@ -243,14 +243,19 @@ def test_a_large_value_reaches_each_worker_once_and_a_huge_record_arrives_whole(
     table = os.urandom(3_000_000)
     scratch = breakable.embedded.scratch
 
+    def files():
+        return {os.path.join(f, n) for f, _, names in os.walk(scratch) for n in names}
+
+    earlier = files()
+
     def look(x):
         time.sleep(0.005)
-        blobs = [os.path.join(f, n) for f, _, names in os.walk(scratch) for n in names]
-        return table[x], {(path, os.stat(path).st_ino) for path in blobs if path.endswith(".blob")}
+        new = files() - earlier
+        return table[x], {(path, os.stat(path).st_ino) for path in new if path.endswith(".blob")}
 
     found = mr.from_items(range(30), partitions=30).map(look).collect()
     assert bytes(byte for byte, _ in found) == table[:30]
-    assert 1 <= len(set().union(*(files for _, files in found))) <= len(breakable.client.workers)
+    assert 1 <= len(set().union(*(blobs for _, blobs in found))) <= len(breakable.client.workers)
     record = b"x" * (110 << 20)
     assert mr.from_items([record]).repartition(2).collect() == [record]
 

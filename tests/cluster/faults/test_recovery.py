@@ -165,7 +165,7 @@ def test_random_keys_stay_distinct_when_a_worker_is_lost_after_some_reducers(
     )
     job = background(keyed.collect)
     gate.waiting(3)
-    mapper = mr.last_job().attempts[0].worker
+    mapper = until(lambda: mr.last_job().attempts)[0].worker
     next(worker for worker in breakable.workers if worker.name == mapper).kill()
     gate.open()
     assert sorted(job.result()) == list(range(10_000))
@@ -399,8 +399,9 @@ def test_an_input_that_changed_is_never_mixed_with_its_old_self(
     job = background(groups.map(lambda group: hold(0) or group[0]).collect)
     (pid,) = gate.waiting()
     path.write_text("changed\n")
+    mapper = until(lambda: mr.last_job().attempts)[0].worker
     # The map's worker goes first, or a retry could read its output and wait at the gate.
-    for name in dict.fromkeys([mr.last_job().attempts[0].worker, worker_of(breakable, pid).name]):
+    for name in dict.fromkeys([mapper, worker_of(breakable, pid).name]):
         next(worker for worker in breakable.workers if worker.name == name).kill()
     with pytest.raises(mr.MapReduceError, match=r"input\.txt"):
         job.result()
