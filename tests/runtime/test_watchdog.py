@@ -58,16 +58,14 @@ def test_an_interrupt_that_is_dropped_comes_again():
 @pytest.mark.parametrize("limited", [calls_limited_to, interrupted_after])
 def test_a_limit_ends_with_its_caller_though_an_interrupt_skipped_the_clean_up(limited):
     def interrupted():
-        limit = limited(3600)
+        before, limit = set(threading.enumerate()), limited(3600)
         limit.__enter__()
-        return limit  # as a traceback would keep it
+        (watchdog,) = [t for t in set(threading.enumerate()) - before if "watchdog" in t.name]
+        return limit, watchdog  # the limit is kept, as a traceback would keep it
 
-    before = set(threading.enumerate())
-    limit = interrupted()
-    started = [each for each in set(threading.enumerate()) - before if "watchdog" in each.name]
+    limit, watchdog = interrupted()
     try:
-        for watchdog in started:
-            watchdog.join(30)
-            assert not watchdog.is_alive()
+        watchdog.join(30)
+        assert not watchdog.is_alive()
     finally:
         limit.__exit__(None, None, None)

@@ -162,9 +162,9 @@ def run_chaos(jobs, seed, pause, folder, report=lambda line: None):
     assert all(map(is_gone, vandal.seen))
     assert not (left := [*scratch.rglob("*")]), left
     strays = [
-        name
-        for name in files_under(context["folder"])
-        if not name.startswith(("part-", "_S", ".nbmapreduce-parts-"))
+        path
+        for path in files_under(context["folder"])
+        if not path.name.startswith(("part-", "_S", ".nbmapreduce-parts-"))
     ]
     assert not strays and {path.name for path in context["folder"].glob("*")} <= {"out"}
     return vandal.faults

@@ -63,7 +63,7 @@ def is_gone(process):
 
 
 def files_under(folder):
-    return [name for _, _, names in os.walk(folder) for name in names]
+    return {Path(parent, name) for parent, _, names in os.walk(folder) for name in names}
 
 
 @contextmanager

@@ -242,16 +242,12 @@ def test_a_long_chain_is_sent_once_and_forgotten_with_its_dataset(breakable):
 def test_a_large_value_reaches_each_worker_once_and_a_huge_record_arrives_whole(breakable):
     table = os.urandom(3_000_000)
     scratch = breakable.embedded.scratch
-
-    def files():
-        return {os.path.join(f, n) for f, _, names in os.walk(scratch) for n in names}
-
-    earlier = files()
+    earlier = files_under(scratch)
 
     def look(x):
         time.sleep(0.005)
-        new = files() - earlier
-        return table[x], {(path, os.stat(path).st_ino) for path in new if path.endswith(".blob")}
+        new = files_under(scratch) - earlier
+        return table[x], {(path, os.stat(path).st_ino) for path in new if path.suffix == ".blob"}
 
     found = mr.from_items(range(30), partitions=30).map(look).collect()
     assert bytes(byte for byte, _ in found) == table[:30]
