@@ -5,6 +5,7 @@ the stack says whether a user's function asked, or nbmapreduce's own readers and
 """
 
 import functools
+import linecache
 import os
 import stat
 import sys
@@ -73,6 +74,7 @@ class Watch:
         self.written: set[str] = set()
         self.variables: dict[str, bool] = {}  # see `Outside.variables`
         self.uses: set[str] = set()  # see `Outside.uses`
+        self.lines_asked: set[str] = set()  # the files that it has had from `linecache`
         self.older_threads = {thread.ident for thread in threading.enumerate()}
         self._made: set[str] = set()
         self.scratch = scratch
@@ -282,6 +284,29 @@ def _noting_status(status_of: Any) -> Any:
     return noting
 
 
+def _noting_lines(getlines: Any) -> Any:
+    """`linecache` opens a file once in a process's life, so later tasks would get old lines."""
+
+    def noting(name: Any, *arguments: Any, **options: Any) -> Any:
+        for watch in _listening():
+            if name not in watch.lines_asked and _asks_for_data(name, sys._getframe().f_back):
+                watch.lines_asked.add(name)
+                with suppress(OSError, TypeError, ValueError):
+                    watch.opened(name)
+                linecache.checkcache(name)
+        return getlines(name, *arguments, **options)
+
+    return noting
+
+
+def _asks_for_data(name: Any, frame: FrameType | None) -> bool:
+    """Libraries ask for source, to show in tracebacks and warnings. Code has its fingerprint."""
+    while frame and frame.f_globals is vars(linecache):
+        frame = frame.f_back
+    by_library = frame is not None and _is_library(frame.f_code.co_filename)
+    return not (by_library and str(name).endswith((".py", ">"))) and _is_for_user(frame)
+
+
 def _noting_folder(getcwd: Any) -> Any:
     """It is behind `abspath` and `Path.cwd` too."""
 
@@ -320,6 +345,7 @@ def _noting_starter(start: Any) -> Any:
 _wrapped = Wrappers(
     *((os, name, _noting_status) for name in ("stat", "lstat", "access", "readlink")),
     (os, "getcwd", _noting_folder),
+    (linecache, "getlines", _noting_lines),
     (os.environ, "encodekey", _noting_variable),
     (threading.Thread, "start", _noting_starter),
 )

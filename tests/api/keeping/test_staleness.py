@@ -2,10 +2,13 @@
 
 import decimal
 import functools
+import linecache
 import os
 import shutil
 import sqlite3
+import subprocess
 import sys
+import traceback
 from contextlib import closing
 from pathlib import Path
 
@@ -457,3 +460,53 @@ def test_an_attached_database_counts(inline, tmp_path):
         with closing(sqlite3.connect(path)) as database:
             database.execute(f"PRAGMA user_version = {value}")
         assert mr.from_items([0]).map(ask).checkpoint("attached").collect() == [value]
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        lambda path: lambda n: linecache.getline(path, n),
+        lambda path: functools.partial(linecache.getline, path),
+    ],
+)
+def test_a_file_that_linecache_holds_counts(executor, tmp_path, reader):
+    side, name = tmp_path / "side.txt", f"lines{abs(hash(tmp_path))}"
+
+    def lines():
+        return mr.from_items([1] * 4, 4).map(reader(str(side)))
+
+    for text in "a\n", "bb\n":
+        side.write_text(text)
+        assert lines().collect() == [text] * 4  # which leaves the file in each process's cache
+        for is_reused in False, True:
+            assert lines().checkpoint(name).collect() == [text] * 4
+            assert bool(mr.last_job().summary.reused) == is_reused
+
+
+def test_the_source_in_a_traceback_is_no_input(inline):
+    shown = mr.from_items([0]).map(lambda n: bool(traceback.format_stack(limit=2))).distinct()
+    assert shown.collect() == shown.collect() == [True] and mr.last_job().summary.reused
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda items, words: items.map(lambda n: subprocess.check_output(words, text=True)),
+        lambda items, words: items.pipe(words),
+    ],
+)
+def test_a_commands_work_is_reused_only_if_asked(executor, tmp_path, capsys, run):
+    side, script, name = tmp_path / "side", tmp_path / "show.py", f"ran{abs(hash(tmp_path))}"
+    script.write_text(f"print(open({str(side)!r}).read(), end='')")
+
+    def shown(**how):
+        items = run(mr.from_items(["x"]), [sys.executable, "-S", str(script)])
+        return items.checkpoint(name, **how).collect()
+
+    for text in "a", "bb":
+        side.write_text(text)
+        assert shown() == [text]
+        assert capsys.readouterr().err.count('on_change="keep"') == 1
+    assert shown(on_change="keep") == ["bb"] and mr.last_job().summary.reused
+    script.write_text("print('edited', end='')")
+    assert shown(on_change="keep") == ["edited"]

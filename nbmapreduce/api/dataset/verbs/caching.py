@@ -36,6 +36,7 @@ class CachingVerbs(Recipe[T]):
 
         A later action, in any kernel, computes only the partitions that are missing, or whose
         code, values or input changed. With `on_change="keep"`, an edit to the code redoes none.
+        The work of a step that starts a process is reused only with "keep".
         """
         from nbmapreduce.storage.manifest import check_tag
 

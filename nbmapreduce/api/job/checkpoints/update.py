@@ -2,7 +2,7 @@
 
 import pickle
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from itertools import accumulate
 
@@ -42,6 +42,10 @@ from nbmapreduce.views.text import plural
 Plan = Callable[[nodes.Node, Callable[[nodes.Node], Sequence[Split]]], Draft]
 _BY_POSITION = frozenset(["random", "numpy.random", "partition"])
 _UNREPEATABLE = frozenset(["network", "process", "device"])
+_UNWATCHED = (
+    "a step starts a process, which may read any file unseen. "
+    'If only the files that its command names can change, pass on_change="keep"'
+)
 
 
 def update(driver: Driver, node: nodes.Checkpoint, plan: Plan) -> Sequence[Split]:
@@ -110,7 +114,12 @@ class _Update:
         missing = [position for position, key in enumerate(keys) if key not in self._new.partitions]
         self._tell(reasons, complete=not missing)
         if missing:
-            self._compute(missing)
+            try:
+                self._compute(missing)
+            finally:  # a failed job most needs to hear that it will not resume
+                if self._is_unwatched(self._new.dependencies) and _UNWATCHED not in reasons:
+                    name = self._node.name
+                    self._driver.notice(f"Checkpoint {name!r} won't be reused: {_UNWATCHED}.")
         elif self._old.partitions.keys() != self._new.partitions.keys():  # a file was removed
             self._is_committed = False
             with suppress(StoreError):
@@ -120,6 +129,9 @@ class _Update:
         counts = (sum(chunk.records for chunk in each.chunks) for each in partitions)
         return list(map(self._split, range(len(keys)), partitions, accumulate(counts, initial=0)))
 
+    def _is_unwatched(self, dependencies: Container[str]) -> bool:
+        return "process" in dependencies and self._node.on_change != "keep"
+
     def _choose(self) -> Counter[str]:
         """Take over the partitions that still hold, and count the reasons against the others."""
         old, keeps = self._old, self._node.on_change == "keep"
@@ -128,7 +140,8 @@ class _Update:
             dependencies = {
                 name: then for name, then in dependencies.items() if name not in _BY_POSITION
             }
-        changed = self._dependencies.first_changed(dependencies)
+        unwatched = self._is_unwatched(dependencies)
+        changed = _UNWATCHED if unwatched else self._dependencies.first_changed(dependencies)
         by_position = not _BY_POSITION.isdisjoint(dependencies) or _samples(self._code)
         listed = ReachableVolumes(self._storage).entries(CHUNKS) if old.partitions else ()
         stored = {(entry.name, entry.size) for _, entry in listed}
