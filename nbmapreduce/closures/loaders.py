@@ -132,6 +132,7 @@ class _Misses:
         if not drawn and _Version.of(self._function).digest == version.digest:
             result.value, result.digest, result.used = value, digest(value), used
             result.named = named
+            named.add_leads(used)
             named.drop_outputs(used.written)
         return value
 

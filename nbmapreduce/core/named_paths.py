@@ -4,12 +4,14 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 
-from nbmapreduce.core.outside import MOST_FILES, Watch, stamp
+from nbmapreduce.core.outside import LONGEST_PATH, MOST_FILES, Watch, stamp
+from nbmapreduce.core.sizes import MB
 
-LONGEST_TEXT = 4096
+MOST_SEARCHED = MB  # of the files that a function read, in all
 _WORD = re.compile(r"""[^\s'"(),;=]+""")  # as a path in an SQL query is
 _BLANK = re.compile(r"[*?]|\{[^{}]*\}|%[-\d.]*[a-z]|[/\\]")  # of a pattern or a template
 _EXTENSION = re.compile(r"\.[A-Za-z]\w{0,9}")
@@ -19,6 +21,26 @@ def with_words(texts: set[str]) -> set[str]:
     """What the other functions here take: the strings, and the paths inside longer ones."""
     words = {word for text in texts for word in _WORD.findall(text)}
     return {*texts, *(word for word in words if os.sep in word or "." in word)}
+
+
+class Mentions:
+    """Finds the paths inside the files that a function read, such as a query or a manifest."""
+
+    def __init__(self) -> None:
+        self._left = MOST_SEARCHED
+
+    def in_files(self, files: Iterable[str]) -> set[str]:
+        paths: set[str] = set()
+        for path in filter(os.path.isfile, files):
+            with suppress(OSError, UnicodeDecodeError):
+                if 0 < (size := os.path.getsize(path)) <= self._left:
+                    with open(path, encoding="utf-8-sig") as file:
+                        words = set(filter(extension_of, _WORD.findall(file.read())))
+                    self._left -= size
+                    beside = {os.path.join(os.path.dirname(path), word) for word in words}
+                    paths.update(filter(os.path.isfile, words | beside))
+                    paths.update(word for word in words if "*" in word)
+        return paths
 
 
 def named_by(texts: set[str]) -> tuple[set[str], set[str]]:
@@ -61,14 +83,23 @@ class Listing:
     """The stamps of the files that some strings may lead to, by folder and by family."""
 
     def __init__(self, texts: set[str]) -> None:
-        texts = with_words({text for text in texts if len(text) < LONGEST_TEXT})
+        self._groups: list[tuple[Callable[[], Iterable[str]], list[tuple[str, str]]]] = []
+        self._add(texts)
+
+    def _add(self, texts: set[str]) -> None:
+        texts = with_words({text for text in texts if len(text) < LONGEST_PATH})
         files, folders = named_by(texts)
         groups: list[Callable[[], Iterable[str]]] = [
             *(partial(list, [os.path.abspath(path)]) for path in files),
             *(partial(files_under, folder, ()) for folder in folders),
             *(partial(family, *each, ()) for each in families_of(texts, ())),
         ]
-        self._groups = [(group, stamps(group())) for group in groups]
+        self._groups += [(group, stamps(group())) for group in groups]
+
+    def add_leads(self, used: Watch) -> None:
+        """Paths that no string holds: those in the files that were read, and given folders."""
+        if leads := Mentions().in_files(used.files) | used.unopened_folders():
+            self._add(leads)
 
     def files(self) -> set[str]:
         return {path for _, then in self._groups for path, _ in then}

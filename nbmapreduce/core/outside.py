@@ -24,6 +24,7 @@ from nbmapreduce.core.wrappers import Wrappers
 
 ABSENT = "absent"
 MOST_FILES = 50_000  # of one task's report
+LONGEST_PATH = 4096
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _OWN_IO = tuple(
     _PACKAGE + part
@@ -32,6 +33,7 @@ _OWN_IO = tuple(
 # These call users' functions, and use no file of their own outside the scratch folder.
 _CALLERS = tuple(_PACKAGE + part for part in ("runtime", "api", os.path.join("closures", "memos")))
 _DEVICES = ("/dev/", "/proc/", "/sys/")
+_PATH_ARITHMETIC = (os.path.__name__, "genericpath", "pathlib")  # modules that take pieces of paths
 _STARTS_EMPTY = os.O_TRUNC | os.O_EXCL
 _FILE_EVENTS = frozenset(["open", "os.listdir", "os.scandir", "sqlite3.connect"])
 _PROCESS_EVENTS = frozenset(["subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"])
@@ -71,6 +73,9 @@ class Watch:
         self.task = task  # its `TaskContext`, while it runs
         self.files: dict[str, str] = {}  # each with its stamp when it was first read
         self.looked: dict[str, str] = {}  # the same for those that were only asked about
+        self.timed: set[str] = set()  # those whose status it had, with their times
+        self.given: set[str] = set()  # the folders that a library was given
+        self.has_library = False  # whether its functions have compiled code that may open files
         self.written: set[str] = set()
         self.variables: dict[str, bool] = {}  # see `Outside.variables`
         self.uses: set[str] = set()  # see `Outside.uses`
@@ -108,10 +113,30 @@ class Watch:
         self.looked[path] = self.looked.get(path) or stamp(path)
         self._note_folder(name)
 
+    def got_status(self, name: Any) -> None:
+        self.looked_at(name)
+        self.timed.add(os.path.abspath(os.fsdecode(name)))
+
+    def gave(self, name: Any) -> None:
+        """A library has a path, which it may open unheard, or search if it is a folder's."""
+        path = os.path.abspath(os.fsdecode(name))
+        if len(path) < LONGEST_PATH and not _is_library(path):
+            self.looked_at(name)
+            if os.path.isdir(path):
+                self.given.add(path)
+
+    def unopened_folders(self) -> set[str]:
+        """A library that opens a folder's files through Python is taken to open them all so."""
+        return {
+            folder
+            for folder in self.given.copy()
+            if not any(path.startswith(folder + os.sep) for path in self.files.copy())
+        }
+
     def got_entries(self, folder: Any) -> None:
         """Each entry from `scandir` can tell its file's size, unheard."""
         for name in os.listdir(folder)[:MOST_FILES]:
-            self.looked_at(os.path.join(folder, name))
+            self.got_status(os.path.join(folder, name))
 
     def _note_folder(self, name: Any) -> None:
         if name is None or not os.path.isabs(name):
@@ -132,6 +157,8 @@ class Watch:
         self.looked |= other.looked.copy() | self.looked
         self.variables |= {n: by for n, by in other.variables.copy().items() if by}
         self.variables |= other.variables.copy() | self.variables
+        self.timed |= other.timed.copy()
+        self.given |= other.given.copy()
         self.uses |= other.uses.copy()
 
     def holds(self) -> bool:
@@ -140,6 +167,7 @@ class Watch:
         return all(stamp(path) == then for path, then in read if path not in self.written)
 
     def result(self) -> Outside | None:
+        folders = [*map(os.fsencode, self.unopened_folders())] if self.given else []
         # One that has changed since is the task's own work.
         looked = self.looked.copy().items()
         own = {p: then for p, then in looked if p not in self.written and stamp(p) == then}
@@ -155,7 +183,8 @@ class Watch:
         ]
         written = [*map(os.fsencode, sorted(self.written)[:MOST_FILES])]
         variables = [each for each in self.variables.copy().items() if each[0].isprintable()]
-        return Outside(files, written, variables, sorted(self.uses))
+        timed = [*map(os.fsencode, own.keys() & self.timed)]
+        return Outside(files, written, variables, sorted(self.uses), timed, folders)
 
 
 _current: ContextVar[Watch | None] = ContextVar("watch", default=None)
@@ -180,6 +209,7 @@ def part_of_task() -> Iterator[Watch]:
     """What a block uses, to keep beside a memo that outlasts its job, for `inherit`."""
     whole = so_far()
     token = _current.set(part := Watch(whole.scratch, whole.task))
+    part.has_library = whole.has_library
     _active.append(part)
     try:
         yield part
@@ -278,8 +308,26 @@ def _noting_status(status_of: Any) -> Any:
         if _active and _is_for_user(sys._getframe().f_back) and options.get("dir_fd") is None:
             for watch in _listening():
                 with suppress(OSError, TypeError, ValueError):  # such as a descriptor
-                    watch.looked_at(path)
+                    watch.got_status(path)
         return status_of(path, *arguments, **options)
+
+    return noting
+
+
+def _noting_path(convert: Any) -> Any:
+    """A library that takes a `Path` converts it with one of these, before its own code opens it."""
+
+    def noting(path: Any) -> Any:
+        converted = convert(path)
+        for watch in _listening() if _active else ():
+            if not watch.has_library:
+                continue
+            caller = sys._getframe(1)
+            module = str(caller.f_globals.get("__name__")).partition(".")[0]
+            if module not in _PATH_ARITHMETIC and _is_for_user(caller):
+                with suppress(OSError, ValueError):
+                    watch.gave(converted)
+        return converted
 
     return noting
 
@@ -344,6 +392,8 @@ def _noting_starter(start: Any) -> Any:
 # These calls raise no audit event.
 _wrapped = Wrappers(
     *((os, name, _noting_status) for name in ("stat", "lstat", "access", "readlink")),
+    (os, "fspath", _noting_path),
+    (os.path, "expanduser", _noting_path),
     (os, "getcwd", _noting_folder),
     (linecache, "getlines", _noting_lines),
     (os.environ, "encodekey", _noting_variable),

@@ -31,7 +31,8 @@ def job_parser(magic: str) -> argparse.ArgumentParser:
         magic,
         f"%%%%{magic} INPUT... [-o NAME]{'' if magic == 'map' else ' [-r N]'} "
         "[--lazy] [--inline] [--trace] [--skip-bad-records N] [--checkpoint NAME] "
-        "[--encoding NAME]" + ("" if magic == "map" else " [--no-check-merges]"),
+        "[--on-change redo|keep] [--encoding NAME]"
+        + ("" if magic == "map" else " [--no-check-merges]"),
         add_help=False,
         allow_abbrev=False,
     )
@@ -61,6 +62,11 @@ def job_parser(magic: str) -> argparse.ArgumentParser:
         help="leave out up to N records that fail",
     )
     add("--checkpoint", metavar="NAME", help="keep the result in the store, and resume from it")
+    add(
+        "--on-change",
+        choices=["redo", "keep"],
+        help="what a checkpoint does with its partitions after an edit to the code",
+    )
     add("--encoding", metavar="NAME", help="read the input files in this encoding, such as cp1252")
     if magic != "map":
         add(

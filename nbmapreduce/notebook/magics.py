@@ -126,7 +126,9 @@ class MapReduceMagics(Magics):
         if flags.skip_bad_records is not None:
             job = job.skip_bad_records(flags.skip_bad_records)
         if flags.checkpoint is not None:
-            job = job.checkpoint(flags.checkpoint)
+            job = job.checkpoint(flags.checkpoint, flags.on_change or "redo")
+        elif flags.on_change:
+            raise UsageError("--on-change is an option of a checkpoint. Add --checkpoint NAME.")
         with (
             mr.inline() if flags.inline else contextlib.nullcontext() as inline,
             contextlib.nullcontext() if flags.check_merges else mr.options(check_merges=False),

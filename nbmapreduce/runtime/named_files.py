@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import PurePath
 
 from nbmapreduce.core import outside
-from nbmapreduce.core.named_paths import is_folder, is_named, printable
+from nbmapreduce.core.named_paths import is_folder, is_named, printable, with_words
 from nbmapreduce.plan.operators import closures_in
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.settings.step import Declared
@@ -19,17 +19,22 @@ def noting_files(operators: Iterable[object], batches: Iterator[Batch]) -> Itera
     functions = (each for each in closures_in(operators) if isinstance(each, Declared))
     if not any(function.settings.unaudited.reads_unheard for function in functions):
         return batches
+    outside.so_far().has_library = True
     return map(_noted, batches)
 
 
 def _noted(batch: Batch) -> Batch:
-    if any(map(is_named, _texts_in(batch.glimpse(SEEN_RECORDS)))):
+    if any(map(is_named, _paths_in(batch.glimpse(SEEN_RECORDS)))):
         watch = outside.so_far()
-        for path in filter(is_named, set(_texts_in(batch.rows()))):
+        for path in filter(is_named, _paths_in(batch.rows())):
             watch.looked_at(path)
             if is_folder(path):  # only a checkpoint needs the list of its files
                 watch.uses.add(f"contents {printable(os.path.abspath(path))}")
     return batch
+
+
+def _paths_in(records: Iterable[object]) -> set[str]:
+    return with_words(set(_texts_in(records)))
 
 
 def _texts_in(values: Iterable[object], depth: int = 2) -> Iterator[str]:

@@ -149,12 +149,14 @@ class JobPlanner:
 
 def _has_newer_named_file(stages: list[SealedStage], since: int) -> bool:
     from nbmapreduce.api.job.checkpoints.dependencies import unheard_texts
-    from nbmapreduce.core.named_paths import Listing
+    from nbmapreduce.core.named_paths import Listing, Mentions
 
     texts = unheard_texts([function for sealed in stages for function in functions_of(sealed)])
     if texts is None:
         return False
-    used = (each for sealed in stages for each in history(sealed.stage).outside)
+    used = [each for sealed in stages for each in history(sealed.stage).outside]
+    texts |= Mentions().in_files({os.fsdecode(path) for each in used for path, _ in each.files})
+    texts |= {os.fsdecode(path) for each in used for path in each.folders}
     written = {os.fsdecode(path) for each in used for path in each.written}
     unwritten = filter(os.path.exists, Listing(texts).files() - written)
     return any(os.stat(path).st_ctime_ns > since for path in unwritten)

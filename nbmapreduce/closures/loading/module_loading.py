@@ -148,6 +148,7 @@ def _follow_reads(version: _Version, scope: TaskScope) -> None:
             version.origins.add(watch)
             if version.named is None and version.loaded:
                 version.named = Listing(version.texts())
+                version.named.add_leads(watch)
                 version.named.drop_outputs(watch.written)
 
     scope.cleanup.callback(at_end)

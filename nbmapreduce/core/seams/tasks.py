@@ -107,6 +107,8 @@ class Outside(Struct, frozen=True):
     variables: list[tuple[str, bool]] = []
     # "network", "process", "device", "countless files", "partition", "hash", or a module that drew
     uses: list[str] = []
+    timed: list[bytes] = []  # the files whose times they could see
+    folders: list[bytes] = []  # that a library was given, and may have searched
 
 
 class Timing(Struct, array_like=True):

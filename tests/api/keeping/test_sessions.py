@@ -197,3 +197,8 @@ def test_the_magics_make_and_list_a_checkpoint(tmp_path):
         assert kernel.value("sorted(counts.collect())") == [("a", 2), ("b", 1)]
         listed = kernel.run("%mr ls")
         assert "checkpoint:words" in listed.stdout + str(listed.displays)
+        edited = MAGIC.replace("word, 1", "word, 5")
+        kernel.run(edited.replace("-o counts", "-o counts --on-change keep"))
+        assert kernel.value("counts.to_dict()") == {"a": 2, "b": 1}
+        kernel.run(edited)
+        assert kernel.value("counts.to_dict()") == {"a": 10, "b": 5}

@@ -510,3 +510,62 @@ def test_a_commands_work_is_reused_only_if_asked(executor, tmp_path, capsys, run
     assert shown(on_change="keep") == ["bb"] and mr.last_job().summary.reused
     script.write_text("print('edited', end='')")
     assert shown(on_change="keep") == ["edited"]
+
+
+def by_polars(path):
+    import polars
+
+    return polars.read_parquet(path)["x"][0]
+
+
+def by_duckdb(path):
+    import duckdb
+
+    return duckdb.read_parquet(path).fetchall()[0][0]
+
+
+def listed(name):
+    return Path(name).read_text()
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+@pytest.mark.parametrize(
+    ("hint", "read"),
+    [
+        (str, lambda: first_value(listed("hint"))),
+        (str, lambda: by_duckdb(listed("hint"))),
+        (lambda path: str(path)[::-1], lambda: first_value(listed("hint")[::-1])),
+        (lambda path: str(path)[::-1], lambda: by_polars(listed("hint")[::-1])),
+        (lambda path: str(path.parent), lambda: first_value(listed("hint"))),
+    ],
+)
+def test_a_path_that_is_in_no_string_counts(inline, tmp_path, monkeypatch, hint, read, is_cached):
+    for folder in "working", "elsewhere":
+        (tmp_path / folder).mkdir()
+    monkeypatch.chdir(tmp_path / "working")
+    Path("hint").write_text(hint(table := tmp_path / "elsewhere" / "table.parquet"))
+    load = functools.cache(read) if is_cached else read
+    for value, is_reused in (1, False), (1, True), (22, False):
+        if not is_reused:
+            pq.write_table(pa.table({"x": [value]}), table)
+        loaded = mr.from_items(range(2)).map(lambda n: load())
+        assert loaded.checkpoint("hinted").collect() == [value] * 2
+        assert bool(mr.last_job().summary.reused) == is_reused
+
+
+def test_a_path_inside_a_line_counts(inline, tmp_path):
+    table = tmp_path / "table.parquet"
+    for value in 1, 22:
+        pq.write_table(pa.table({"x": [value]}), table)
+        read = mr.from_items([f"7,{table}"]).map(lambda line: by_duckdb(line.split(",")[1]))
+        assert read.checkpoint("line").collect() == [value]
+
+
+def test_a_files_time_counts_only_if_it_was_asked_for(inline, tmp_path):
+    (side := tmp_path / "side").write_text("same")
+    for time in 100, 200:
+        os.utime(side, (time, time))
+        times = mr.from_items([0]).map(lambda n: os.path.getmtime(side))
+        assert times.checkpoint("times").collect() == [time]
+        mr.from_items([0]).map(lambda n: side.read_text()).checkpoint("texts").count()
+    assert mr.last_job().summary.reused

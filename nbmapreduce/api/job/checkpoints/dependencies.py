@@ -83,6 +83,8 @@ class Dependencies:
         # Of the folders that records name, those that a later task named too, and may have changed.
         self._named_again: set[str] = set()
         self._outputs: set[str] = set()  # those that it did change
+        self._texts = unheard_texts(functions)
+        self._mentions = named_paths.Mentions()
         self._seen: set[tuple[bytes, str]] = set()
         self._variables = process.own_environment()
         self._assigned = {
@@ -95,6 +97,8 @@ class Dependencies:
         match kind:
             case "file" | "named":
                 return self._contents.of(os.fsdecode(which.encode("latin-1")))
+            case "time":
+                return stamp(os.fsdecode(which.encode("latin-1")))
             case "folder" | "contents":
                 folder = os.fsdecode(which.encode("latin-1"))
                 return _sealed_files(named_paths.files_under(folder, self._ignored))
@@ -128,13 +132,15 @@ class Dependencies:
 
     def add_named_files(self) -> None:
         """Compiled libraries open files unheard, so those that a function names count too."""
-        if (texts := unheard_texts(self._functions)) is None:
-            return
+        if self._texts is not None:
+            self._add_named(self._texts)
+
+    def _add_named(self, texts: set[str]) -> None:
         files, folders = named_paths.named_by(texts)
         if not all(map(os.path.isabs, files | folders)):
             self._add(["working folder"])
         self._add(f"named {printable(os.path.abspath(path))}" for path in files)
-        self._folders = {printable(os.path.abspath(path)) for path in folders}
+        self._folders |= {printable(os.path.abspath(path)) for path in folders}
         self._add(f"folder {folder}" for folder in self._folders)
         for folder, extension in named_paths.families_of(texts, self._ignored):
             name = "family " + printable(f"{extension} {folder}")
@@ -176,8 +182,16 @@ class Dependencies:
             self._explain(folder + os.sep)  # which drops the folders around it too
 
     def add(self, used: Outside) -> None:
-        folders = {name for name in used.uses if name.startswith("contents ")}
-        self._named_again |= folders & self.found.keys()
+        given = filter(named_paths.is_named, map(os.fsdecode, used.folders))
+        uses = {*used.uses, *(f"contents {printable(folder)}" for folder in given)}
+        self._named_again |= {name for name in uses if name.startswith("contents ")} & {*self.found}
+        new = [os.fsdecode(file[0]) for file in used.files if file not in self._seen]
+        if self._texts is not None and (paths := self._mentions.in_files(new) - self._texts):
+            self._texts |= paths
+            self._add_named(paths)
+        stamps = dict(used.files)
+        for path in filter(stamps.__contains__, used.timed):
+            self.found.setdefault(f"time {printable(path)}", stamps[path])
         for path, seen in used.files:
             if (path, seen) not in self._seen:
                 self._seen.add((path, seen))
@@ -190,7 +204,7 @@ class Dependencies:
             self._explain(printable(path))
             self._explain_family(printable(path))
         self._add(f"{'variable' if by_name else 'assigned'} {n}" for n, by_name in used.variables)
-        self._add(name for name in used.uses if name not in self._outputs)
+        self._add(name for name in uses if name not in self._outputs)
 
     def _add(self, names: Iterable[str]) -> None:
         self.found.update({name: self._now(name) for name in names if name not in self.found})
@@ -202,6 +216,9 @@ def _clause(name: str) -> str:
         case "file" | "named":
             path = which.encode("latin-1").decode(errors="replace")
             return f"{path} has changed, which a function reads"
+        case "time":
+            path = which.encode("latin-1").decode(errors="replace")
+            return f"{path} has changed, whose size or time a function asks for"
         case "folder" | "contents":
             path = which.encode("latin-1").decode(errors="replace")
             return f"a file in {path} has changed, which a function's library may read"
