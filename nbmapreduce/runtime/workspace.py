@@ -32,7 +32,7 @@ from nbmapreduce.runtime.reporting.samples import SampleKind, Samples
 from nbmapreduce.runtime.reporting.stopwatch import Stopwatch
 from nbmapreduce.runtime.spilled_values import SpilledValues
 from nbmapreduce.settings.draws import Draws
-from nbmapreduce.settings.step import Declared
+from nbmapreduce.settings.step import Declared, check_replaced
 
 PROGRESS_SECONDS = 0.1
 BUFFER_BYTES = 48 * MB  # more gains little, and leaves the CPU's caches further behind
@@ -105,6 +105,7 @@ class Workspace:
             recorder = CallRecorder(scope, closure, self.host.blob, pure)
         self.recorders.append(recorder)
         if isinstance(closure, Declared):
+            check_replaced(closure.settings)
             recorder.function = self.draws.assign(
                 recorder.function, closure.settings, lambda: self.partition_of(closure)
             )

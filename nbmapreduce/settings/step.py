@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import xxhash
@@ -16,7 +17,7 @@ from nbmapreduce.core import generators
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.generators import NUMPY, PYTHON
 from nbmapreduce.records import pickling
-from nbmapreduce.settings.reach import SCALARS, is_individual, reach_of
+from nbmapreduce.settings.reach import SCALARS, is_individual, is_users, reach_of
 from nbmapreduce.settings.unaudited import Unaudited, unaudited
 
 # Their values describe the process that reads them, so a worker's own are the right ones.
@@ -32,6 +33,7 @@ class StepSettings(NamedTuple):
     holds_original: bool = False  # something that a record's copy would not be, such as an instance
     seeks_marker: bool = False  # it may look for a value that few records hold, such as NaN
     unaudited: Unaudited = Unaudited()
+    replaced: tuple[tuple[str, str], ...] = ()  # installed modules' functions that are the user's
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -60,7 +62,30 @@ def settings_of(function: object, role: str) -> StepSettings:
     seeks_marker = bool(reach.searches) and not all(map(is_individual, reach.originals()))
     seeds, draws = _seeds(reach.generators), frozenset(reach.generators)
     holds_original, unheard = bool(reach.identities), unaudited(reach.values.values())
-    return StepSettings(role, seeds, draws, values, 0, holds_original, seeks_marker, unheard)
+    replaced = tuple(filter(_is_replaced, sorted(reach.attributes - reach.assigned)))
+    return StepSettings(
+        role, seeds, draws, values, 0, holds_original, seeks_marker, unheard, replaced
+    )
+
+
+def _is_replaced(attribute: tuple[str, str]) -> bool:
+    """Whether an installed module holds a function or a class of the user's there."""
+    value = getattr(sys.modules.get(attribute[0]), "__dict__", {}).get(attribute[1])
+    if isinstance(value, type):
+        return is_users(value.__module__)
+    called = type(value).__call__ if callable(value) and type(value) is not FunctionType else value
+    return isinstance(called, FunctionType) and is_users(called.__globals__.get("__name__"))
+
+
+def check_replaced(step: StepSettings) -> None:
+    """In a task, whose own copy of the library would quietly give other answers."""
+    for module, name in step.replaced:
+        import_module(module)
+        if not _is_replaced((module, name)):
+            raise UsageError(
+                f"{module}.{name} was replaced in the notebook, and a worker has the original. "
+                "Call your replacement by its own name, or assign it inside the function."
+            )
 
 
 class _PlainPickler(pickle.Pickler):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from nbmapreduce.core import notebook_hash
 from nbmapreduce.core.errors import ClusterError
-from nbmapreduce.settings import libraries
+from nbmapreduce.settings import libraries, warning_filters
 from nbmapreduce.settings.imports import after_import
 
 DEFAULT_RECURSION_LIMIT = 1000  # a task needs some of it for itself, so it never gets less
@@ -113,6 +113,7 @@ SETTINGS = {
     ),
     "CSV dialects": Setting("csv", libraries.read_dialects, libraries.write_dialects, {}),
     "MIME types": Setting("mimetypes", libraries.read_types, libraries.write_types, [], waits=True),
+    "warning filters": Setting("warnings", warning_filters.read, warning_filters.write),
     "hash secret": Setting(
         notebook_hash.__name__, lambda module: module.secret, lambda module, it: module.use(it)
     ),

@@ -17,6 +17,7 @@ import string
 import sys
 import time
 import uuid
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -496,3 +497,33 @@ def test_env_and_hash_in_a_kernel(tmp_path, own_kernel):
         kernel.run("bits = {hash(w) % 1000003 for w in words}")
         count = "mr.from_items(words).filter(lambda w: hash(w) % 1000003 in bits).count()"
         assert kernel.value(count) == 6000
+
+
+def test_the_filters_that_raise_a_warning_are_taken(executor):
+    class Mild(UserWarning):
+        pass
+
+    def is_raised(category):
+        try:
+            warnings.warn("careful", category, stacklevel=1)
+        except Warning:
+            return True
+        return False
+
+    raised = numbers().map(lambda _: tuple(map(is_raised, [UserWarning, Mild, FutureWarning])))
+    with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="error", category=UserWarning):
+            assert raised.distinct().collect() == [(True, True, False)]
+            warnings.filterwarnings("ignore", "care", Mild)
+            assert raised.distinct().collect() == [(True, False, False)]
+        assert raised.limit(1).collect() == [(False, False, False)]
+
+
+@pytest.mark.parametrize("compile", [True, False])
+def test_a_replaced_library_function_is_called_or_refused(executor, monkeypatch, compile):
+    monkeypatch.setattr(math, "sqrt", lambda n: -1.0)
+    with mr.options(compile=compile):
+        try:
+            assert answers(lambda n: math.sqrt(n)) == {-1.0}
+        except mr.MapReduceError as error:
+            assert "math.sqrt was replaced in the notebook" in str(error)
