@@ -110,7 +110,7 @@ def lines_written(folder):
                 count += pq.read_metadata(path).num_rows
             else:
                 data = path.read_bytes()
-                count += data.count(b"\n") - data.startswith(b"store,customer")
+                count += data.count(b"\n") - data.startswith((b"store,customer", b'"store","cus'))
         shutil.rmtree(folder)
         return count
 

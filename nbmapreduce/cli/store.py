@@ -1,7 +1,6 @@
 """`ls`, `info`, `put`, `cat`, `link`, `rm` and `fsck`."""
 
 import contextlib
-import functools
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -146,11 +145,10 @@ def put(
     location: str | None,
 ) -> None:
     """Save files, folders or globs as TAG. The suffix chooses the reader; the default is text."""
-    from nbmapreduce.api.dataset.readers import readers_for
+    from nbmapreduce.api.dataset.readers import read_paths
     from nbmapreduce.views.text import plural
 
-    inputs = readers_for(paths, encoding)
-    records = functools.reduce(lambda left, right: left.union(right), inputs)
+    records = read_paths(paths, encoding)
     with _running_jobs(connect, location), mr.options(job_name=f"put {tag}"):
         saved = records.save(tag, append=append)
     click.echo(f"{tag} has {plural(saved.records, 'record')} in version {saved.version}.")

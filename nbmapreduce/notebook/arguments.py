@@ -1,7 +1,6 @@
 """A magic's first line: its flags, and the Dataset that its inputs name."""
 
 import argparse
-import functools
 import keyword
 import os
 import re
@@ -15,6 +14,7 @@ from nbmapreduce.views.text import shorten
 
 if TYPE_CHECKING:
     from nbmapreduce.api.dataset.dataset import Dataset
+    from nbmapreduce.api.dataset.readers import FileInput
 
 EXPRESSION = re.compile(r"[\w.]*[(\[]")  # range(10), lines[:5], [1,2]
 
@@ -113,16 +113,17 @@ def _positive(text: str) -> int:
 
 
 def read_inputs(words: list[str], names: Mapping[str, Any], encoding: str | None) -> "Dataset":
-    inputs = (_read_input(word, names, encoding) for word in words)
-    return functools.reduce(lambda a, b: a.union(b), inputs)
+    from nbmapreduce.api.dataset.readers import union_of
+
+    return union_of([_input(word, names) for word in words], encoding)
 
 
-def _read_input(word: str, names: Mapping[str, Any], encoding: str | None) -> "Dataset":
-    from nbmapreduce.api.dataset.readers import reader_for
+def _input(word: str, names: Mapping[str, Any]) -> "Dataset | FileInput":
+    from nbmapreduce.api.dataset.readers import FileInput
 
     if word.startswith("tag:"):
         return mr.load(word.removeprefix("tag:"))
-    if (dataset := _read_variable(word, names.get(word), encoding)) is not None:
+    if (dataset := _variable(word, names.get(word))) is not None:
         return dataset
     if word.isidentifier() and not os.path.exists(word):
         if word in names:
@@ -135,7 +136,7 @@ def _read_input(word: str, names: Mapping[str, Any], encoding: str | None) -> "D
             "Has the cell that defines it been run?"
         )
     try:
-        return reader_for(word, encoding)
+        return FileInput.of(word)
     except InputError as error:
         if not EXPRESSION.match(word):
             raise
@@ -145,16 +146,16 @@ def _read_input(word: str, names: Mapping[str, Any], encoding: str | None) -> "D
         ) from None
 
 
-def _read_variable(name: str, value: Any, encoding: str | None) -> "Dataset | None":
+def _variable(name: str, value: Any) -> "Dataset | FileInput | None":
     """None for a value that holds no records, so that a file of the same name may be meant."""
     from nbmapreduce.api.dataset.dataset import Dataset
-    from nbmapreduce.api.dataset.readers import reader_for
+    from nbmapreduce.api.dataset.readers import FileInput
 
     if isinstance(value, Dataset):
         return value
     if isinstance(value, str | os.PathLike):
         try:
-            return reader_for(value, encoding)
+            return FileInput.of(value)
         except (InputError, OSError) as error:
             raise InputError(
                 f"The variable {name} is taken as a path. {shorten(str(error), 300)} "

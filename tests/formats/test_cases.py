@@ -105,8 +105,8 @@ def test_a_job_overwrites_its_own_input(tmp_path):
 def test_a_failed_job_leaves_the_old_files(tmp_path):
     out = tmp_path / "parent" / "out"
     mr.from_items(range(10), 2).write_text(out)
-    before = {path.name: path.read_bytes() for path in out.iterdir()}
+    before = {path: path.is_dir() or path.read_bytes() for path in out.rglob("*")}
     with pytest.raises(mr.JobError, match="ZeroDivisionError"):
         mr.from_items(range(10), 5).map(lambda x: 1 // (x - 7)).write_text(out, overwrite=True)
-    assert {path.name: path.read_bytes() for path in out.iterdir()} == before
+    assert {path: path.is_dir() or path.read_bytes() for path in out.rglob("*")} == before
     assert os.listdir(out.parent) == ["out"]

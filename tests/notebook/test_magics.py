@@ -94,6 +94,16 @@ def test_each_kind_of_input(kernel, set_up, inputs, expected):
     assert [key for key, _ in result(kernel)] == expected
 
 
+def test_csv_inputs_keep_their_columns_and_order_and_share_types(kernel):
+    kernel.run(
+        "open('z.csv', 'w').write('zip,n\\n10115,1\\n'); a = 'a.csv'; between = ['-']\n"
+        "open(a, 'w').write('zip,city\\n01234,X\\n')"
+    )
+    kernel.run("%%map -o out z.csv between a z.csv\ndef mapper(record): yield 0, record")
+    first, second = {"zip": "10115", "n": 1}, {"zip": "01234", "city": "X"}
+    assert kernel.value("out.values().collect()") == [first, "-", second, first]
+
+
 @pytest.mark.parametrize("where", ["", "--inline"])
 def test_a_combiner_that_changes_the_answer_runs_only_if_asked(kernel, where):
     body = f"{MAPPER}{REDUCER}def combiner(word, ones):\n    yield word, 0"

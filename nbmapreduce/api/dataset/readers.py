@@ -1,10 +1,12 @@
 """The sources that read files and tables. Each loads its format only when it is called."""
 
+import dataclasses
+import functools
 import itertools
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from nbmapreduce.api.dataset.dataset import Dataset, from_items
 from nbmapreduce.api.dataset.hints import Row, StorageOptions
@@ -14,6 +16,7 @@ from nbmapreduce.formats.files.paths import PathName, Paths
 
 if TYPE_CHECKING:
     from nbmapreduce.formats.files.splits import Format
+    from nbmapreduce.plan import nodes
 
 PathNames: TypeAlias = PathName | Iterable[PathName]
 
@@ -257,20 +260,53 @@ _READERS: dict[str, Callable[..., Dataset]] = {
 }
 
 
+@dataclasses.dataclass(frozen=True)
+class FileInput:
+    """Files, folders, archives or globs, and the reader that their files' suffix calls for."""
+
+    paths: Sequence[PathName]
+    read: Callable[..., Dataset]
+
+    @classmethod
+    def of(cls, path: PathName) -> "FileInput":
+        return cls([path], _reader_by_suffix(path))
+
+
 def reader_for(path: PathName, encoding: str | None = None) -> Dataset:
-    """The records of a file, folder, archive or glob, by its files' suffix. The default is text.
+    """The records of a path, by its files' suffix. The default is text."""
+    return union_of([FileInput.of(path)], encoding)
+
+
+def read_paths(paths: Iterable[PathName], encoding: str | None = None) -> Dataset:
+    """`reader_for` each path. CSV files in a row, as a shell passes `*.csv`, are one table."""
+    inputs = []
+    for read, alike in itertools.groupby(paths, _reader_by_suffix):
+        named = list(alike)
+        groups = [named] if read is read_csv else [[path] for path in named]
+        inputs += [FileInput(group, read) for group in groups]
+    return union_of(inputs, encoding)
+
+
+def union_of(inputs: Sequence[FileInput | Dataset], encoding: str | None) -> Dataset:
+    """One after the other. Each CSV input keeps its own columns, but a name has one type in all.
 
     `encoding` is for the formats that do not record their own.
     """
-    return next(readers_for([path], encoding))
+    tables = [each for each in inputs if isinstance(each, FileInput) and each.read is read_csv]
 
+    def read(each: FileInput | Dataset) -> Dataset:
+        if not isinstance(each, FileInput):
+            return each
+        has_own = encoding is None or each.read in (read_xml, read_excel, read_parquet)
+        dataset = each.read(each.paths) if has_own else each.read(each.paths, encoding=encoding)
+        if each.read is not read_csv or len(tables) == 1:
+            return dataset
+        peers = tuple(Paths.declare(other.paths) for other in tables if other is not each)
+        source: Any = cast("nodes.Read", dataset._node).source
+        together = dataclasses.replace(source.format, peers=peers)
+        return Dataset._from_source(dataclasses.replace(source, format=together))
 
-def readers_for(paths: Iterable[PathName], encoding: str | None = None) -> Iterator[Dataset]:
-    """`reader_for` each path. CSV files in a row are one table, so a column has one type."""
-    for read, alike in itertools.groupby(paths, _reader_by_suffix):
-        has_own = encoding is None or read in (read_xml, read_excel, read_parquet)
-        for some in [list(alike)] if read is read_csv else alike:
-            yield read(some) if has_own else read(some, encoding=encoding)
+    return functools.reduce(lambda left, right: left.union(right), map(read, inputs))
 
 
 def _reader_by_suffix(path: PathName) -> Callable[..., Dataset]:

@@ -16,13 +16,14 @@ from nbmapreduce.formats.csv.reader import CsvDetail, CsvReader
 from nbmapreduce.formats.csv.scan import scan_files
 from nbmapreduce.formats.csv.survey import spellings_of
 from nbmapreduce.formats.csv.titles import is_label
+from nbmapreduce.formats.files.archives import input_files
 from nbmapreduce.formats.files.hive import (
     FolderColumns,
     FolderValues,
     folder_columns,
     inferred_values,
 )
-from nbmapreduce.formats.files.paths import InputFile
+from nbmapreduce.formats.files.paths import InputFile, Paths
 from nbmapreduce.formats.files.splits import SMALL_FILE, Cutter, Piece, Reader
 from nbmapreduce.formats.files.streams import is_seekable
 from nbmapreduce.formats.tables.arrays import texts
@@ -33,6 +34,7 @@ from nbmapreduce.records.ports import JobServices
 @dataclasses.dataclass(frozen=True)
 class Csv:
     options: CsvOptions
+    peers: tuple[Paths, ...] = ()  # a job's other inputs, whose cells also decide a column's type
 
     def plan(
         self, files: Sequence[InputFile], cutter: Cutter, driver: JobServices
@@ -54,7 +56,13 @@ class Csv:
         extras = folder_columns(files, functools.partial(self._folder_values, driver))
         self._check_names(columns, extras[files[0].location])
         delimiters = {scan.layout.dialect.delimiter for _, scan in tables}
-        reader = CsvReader(options, decide_types(columns, options, delimiters, driver.notice))
+        seen = dict(columns)
+        for paths in self.peers:
+            for scan in dict.fromkeys(scan_files(input_files(paths), options, driver)):
+                for name in columns.keys() & scan.columns.keys():
+                    seen[name] = scan.columns[name] | seen[name]
+                    delimiters.add(scan.layout.dialect.delimiter)
+        reader = CsvReader(options, decide_types(seen, options, delimiters, driver.notice))
         for notice in file_notices(tables, columns, options) + twin_notices(distinct, reader.types):
             driver.notice(notice)
         layouts = _layouts(distinct)

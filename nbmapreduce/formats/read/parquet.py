@@ -10,6 +10,7 @@ from typing import ClassVar
 import pyarrow as pa
 
 from nbmapreduce.core.brief import brief
+from nbmapreduce.core.context import task
 from nbmapreduce.core.errors import InputError
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.files.hive import FolderColumns, folder_columns, repeated
@@ -25,7 +26,7 @@ from nbmapreduce.formats.read.parquet_file import (
 )
 from nbmapreduce.formats.read.table_logs import refuse_logged_tables
 from nbmapreduce.formats.tables.convert import RowOrigin, dict_batch
-from nbmapreduce.formats.tables.pandas_index import index_ranges, is_row_label, range_array
+from nbmapreduce.formats.tables.pandas_index import is_row_label, range_array, range_warning
 from nbmapreduce.formats.tables.times import without_impossible_times
 from nbmapreduce.records.batch import FEW, Batch
 from nbmapreduce.records.coalescing import joined, runs
@@ -110,6 +111,9 @@ class Parquet(Reader):
         extras: FolderColumns = piece.detail
         with open_parquet(piece.file, check_joints=not piece.start) as parquet:
             stored, ranges, present = _columns(parquet, piece)
+            for name in parquet.columns.index_ranges:
+                if self.columns is None or name in self.columns:
+                    task().warnings.append(range_warning(name, name in ranges))
             names = self._names(present, piece.file.path)
             doubtful = doubtful_times(parquet, names)
             names = needed_fields(names, reading)
@@ -145,7 +149,9 @@ def _columns(
     stored = parquet.columns.names
     if name := parquet.columns.repeated_name:
         raise InputError(f"{piece.file.path} has two columns named {name!r}.")
-    ranges = index_ranges(parquet.schema_arrow, parquet.metadata.num_rows)
+    # A slice of a table keeps the metadata, which then says nothing of its rows.
+    rows = parquet.metadata.num_rows
+    ranges = {name: ids for name, ids in parquet.columns.index_ranges.items() if len(ids) == rows}
     return set(stored), ranges, tuple(dict.fromkeys([*stored, *ranges, *piece.detail]))
 
 

@@ -21,6 +21,7 @@ from nbmapreduce.formats.files.stored import local_path
 from nbmapreduce.formats.files.streams import open_stored
 from nbmapreduce.formats.read.parquet_joints import is_joined
 from nbmapreduce.formats.tables.convert import repeated_name
+from nbmapreduce.formats.tables.pandas_index import index_ranges
 from nbmapreduce.formats.tables.times import time_columns
 from nbmapreduce.records.coalescing import runs
 
@@ -39,6 +40,7 @@ class Columns(NamedTuple):
     timed: frozenset[str]
     dictionaries: frozenset[str]  # those that hold one, at any depth
     has_nested_dictionary: bool
+    index_ranges: dict[str, range]
 
 
 @functools.lru_cache(16)
@@ -51,6 +53,7 @@ def _columns(serialized: bytes) -> Columns:
         frozenset(time_columns(schema)),
         frozenset(field.name for field in coded),
         any(field.type.num_fields for field in coded),
+        index_ranges(schema),
     )
 
 

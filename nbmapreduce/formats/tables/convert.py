@@ -14,14 +14,13 @@ from nbmapreduce.core.seams.stages import Blob
 from nbmapreduce.formats.files.splits import Cutter
 from nbmapreduce.formats.tables.arrays import single
 from nbmapreduce.formats.tables.inference import (
-    conform,
     named_fields,
     position_names,
     to_array,
-    unify,
     union_of_fields,
 )
 from nbmapreduce.formats.tables.pandas_index import is_row_label
+from nbmapreduce.formats.tables.schemas import conform, exported, unify
 from nbmapreduce.formats.tables.times import without_impossible_times
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import BATCH_BYTES, Batch, Column, Origin, Pairs, Rows
@@ -145,7 +144,7 @@ def batch_table(batch: Batch) -> pa.Table:
 def to_table(batches: Iterable[Batch]) -> pa.Table:
     """One table with the union of the records' columns."""
     tables = [batch_table(batch) for batch in batches if len(batch)]
-    schema = unify([table.schema for table in tables])
+    schema = exported(unify([table.schema for table in tables]))
     if not len(schema):
         return _without_columns(sum(table.num_rows for table in tables))
     return pa.concat_tables([conform(table, schema) for table in tables])

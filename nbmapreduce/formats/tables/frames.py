@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.formats.tables.arrays import single
 from nbmapreduce.formats.tables.convert import Values, columns_of, python_values, repeated_name
-from nbmapreduce.formats.tables.inference import conform, to_array, unify
+from nbmapreduce.formats.tables.inference import to_array
+from nbmapreduce.formats.tables.schemas import conform, unify
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch
 

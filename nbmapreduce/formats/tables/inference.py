@@ -6,7 +6,7 @@ import decimal
 import enum
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -69,6 +69,7 @@ def union_of_fields(rows: Sequence[Mapping[Any, Any]]) -> dict[Any, list[Any]]:
 
 
 def to_array(values: Sequence[Any], column: str, depth: int = 0) -> pa.Array:
+    """Tuples of one length keep the codec's field names, until `schemas.exported` replaces them."""
     if depth > MAX_DEPTH:
         raise UsageError(f"The column {column!r} is nested more than {MAX_DEPTH} levels deep.")
     kinds = set(map(type, values)) - {type(None)}
@@ -83,10 +84,10 @@ def to_array(values: Sequence[Any], column: str, depth: int = 0) -> pa.Array:
         families = {"decimal"}  # Arrow would leave no room for the digits of the ints
         values = [decimal.Decimal(value) if isinstance(value, int) else value for value in values]
     if len(families) > 1:
-        raise _mixed(column, " and ".join(sorted(kind.__name__ for kind in kinds)))
+        raise mixed(column, " and ".join(sorted(kind.__name__ for kind in kinds)))
     family = families.pop() if families else None
     if family == "datetime" and len({v.tzinfo is None for v in values if v is not None}) > 1:
-        raise _mixed(column, "times with and without a zone")
+        raise mixed(column, "times with and without a zone")
     if family == "time" and any(getattr(value, "tzinfo", None) for value in values):
         raise UsageError(
             f"The column {column!r} has a time of day with a zone, which a table cannot hold. "
@@ -156,10 +157,13 @@ def _pandas_times(values: Sequence[Any]) -> pa.Array:
 def _nested(family: str, values: Sequence[Any], column: str, depth: int) -> pa.Array:
     missing = pa.array([value is None for value in values], pa.bool_())
     mask = missing if missing.true_count else None
-    if family == "tuple" and len({len(value) for value in values if value is not None}) == 1:
-        names = position_names(len(next(value for value in values if value is not None)))
-        values = [None if v is None else dict(zip(names, v, strict=True)) for v in values]
-        family = "dict"
+    widths = {len(value) for value in values if value is not None} if family == "tuple" else ()
+    if len(widths) == 1 and (width := max(widths)):
+        places = zip(
+            *((None,) * width if value is None else value for value in values), strict=True
+        )
+        names = (f"{column}.{name}" for name in position_names(width))
+        return codec.tuple_array(list(map(to_array, places, names, [depth] * width)), mask)
     present: list[Any] = [
         ({} if family == "dict" else ()) if value is None else value for value in values
     ]
@@ -180,77 +184,8 @@ def _nested(family: str, values: Sequence[Any], column: str, depth: int) -> pa.A
     return pa.MapArray.from_arrays(offsets, keys, to_array(entries, column, depth), mask=mask)
 
 
-def _mixed(column: str, kinds: str) -> UsageError:
+def mixed(column: str, kinds: str) -> UsageError:
     return UsageError(
         f"The column {column!r} mixes {kinds}, but a table's column has one type. "
         "Convert its values first, for example with str."
     )
-
-
-def unify(schemas: Sequence[pa.Schema]) -> pa.Schema:
-    """The union of the columns, each in a type that holds all of its values."""
-    distinct: list[pa.Schema] = []
-    for schema in schemas:
-        if schema not in distinct:
-            distinct.append(schema)
-    if len(distinct) < 2:
-        return distinct[0] if distinct else pa.schema([])
-    seen: dict[str, set[str]] = {}
-    for field in chain.from_iterable(distinct):
-        for name, family in _leaf_families(field.name, field.type):
-            seen.setdefault(name, set()).add(family)
-    for name, families in seen.items():  # Arrow would merge these, and change the values
-        if {"text", "bytes"} <= families or {"floats", "decimals"} <= families:
-            raise _mixed(name, " and ".join(sorted(families)))
-    try:
-        return pa.unify_schemas(_unifiable(distinct, seen), promote_options="permissive")
-    except pa.ArrowException as error:
-        raise UsageError(
-            f"A table's column has one type, but these records differ. {error}. "
-            "Convert the values first, for example with str."
-        ) from None
-
-
-def _unifiable(schemas: Sequence[pa.Schema], families: Mapping[str, set[str]]) -> list[pa.Schema]:
-    """As within a batch: a column's times in its first zone, and ints beside decimals as such."""
-    zones: dict[str, str] = {}
-
-    def moved(field: pa.Field) -> pa.Field:
-        if pa.types.is_integer(field.type) and "decimals" in families.get(field.name, ()):
-            return field.with_type(pa.decimal128(20))  # Arrow would choose too few digits
-        if not (zone := getattr(field.type, "tz", None)):
-            return field
-        return field.with_type(pa.timestamp(field.type.unit, zones.setdefault(field.name, zone)))
-
-    return [pa.schema(map(moved, schema)) for schema in schemas]
-
-
-def _leaf_families(name: str, kind: pa.DataType) -> Iterator[tuple[str, str]]:
-    for child in map(kind.field, range(kind.num_fields)):
-        inner = f"{name}.{child.name}" if pa.types.is_struct(kind) else name
-        yield from _leaf_families(inner, child.type)
-    if kind in (pa.string(), pa.large_string()):
-        yield name, "text"
-    elif kind in (pa.binary(), pa.large_binary()):
-        yield name, "bytes"
-    elif pa.types.is_floating(kind):
-        yield name, "floats"
-    elif pa.types.is_decimal(kind):
-        yield name, "decimals"
-
-
-def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    """The table in a schema from `unify`."""
-    if table.schema == schema:
-        return table
-    columns = []
-    present = set(table.schema.names)
-    for field in schema:
-        if field.name not in present:
-            columns.append(pa.nulls(table.num_rows, field.type))
-            continue
-        try:
-            columns.append(table.column(field.name).cast(field.type))
-        except pa.ArrowException as error:
-            raise _mixed(field.name, f"values that {field.type} cannot hold ({error})") from None
-    return pa.Table.from_arrays(columns, schema=schema)

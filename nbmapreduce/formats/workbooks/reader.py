@@ -18,6 +18,7 @@ from nbmapreduce.formats.files.stored import decompressed
 from nbmapreduce.formats.files.streams import open_stored
 from nbmapreduce.formats.read.documents import CHUNK, NumberedOrigin
 from nbmapreduce.formats.read.jsonl import add_folder_columns
+from nbmapreduce.formats.workbooks.extent import table_rows
 from nbmapreduce.formats.workbooks.tables import NumberedRow, SheetTable, notify
 from nbmapreduce.records.batch import Batch, Rows
 from nbmapreduce.records.ports import JobServices, Reading
@@ -64,8 +65,10 @@ class Excel(Reader):
                 f"{file.path}, cell {cell}: the formula was never calculated, so the file lacks "
                 "its value. Open the workbook in a spreadsheet, recalculate it and save it."
             )
+        table = table_rows(sheet)
         rows = _filled_rows(file, sheet, self.skip_rows or 0)
-        return SheetTable(file.path, self.skip_rows is None, self.keep_rows).batches(rows)
+        finds_titles = self.skip_rows is None and table.start != 1
+        return SheetTable(file.path, finds_titles, self.keep_rows, table[1:]).batches(rows)
 
     def _sheet(self, file: InputFile, workbook: Any) -> Any:
         sheets = workbook.worksheets

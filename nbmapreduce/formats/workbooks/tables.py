@@ -24,7 +24,9 @@ def notify(text: str) -> None:
 
 
 class SheetTable:
-    def __init__(self, path: str, finds_titles: bool, keep_rows: bool) -> None:
+    def __init__(self, path: str, finds_titles: bool, keep_rows: bool, records: range) -> None:
+        """`records` has the numbers of the rows that are records even if they are empty."""
+        self._records = records
         self._path, self._finds_titles, self._keep_rows = path, finds_titles, keep_rows
         self._rows = 0
         self._sums: dict[str, float] = {}
@@ -38,11 +40,13 @@ class SheetTable:
         first = self._from_header(first)
         # Margins, which have neither a name nor values, are no columns.
         used = sorted({at for _, row in first for at in _filled(row)})
-        (_, header), *body = self._fitted(iter(first), used)
+        (top, header), *body = self._fitted(iter(first), used)
         names = distinct_names(["" if cell is None else str(cell).strip() for cell in header])
         if not all(map(is_label, names)):
             notify(f"{self._path} has numbers in its header, {brief(names)}. It may be a row.")
         rows = itertools.chain(body, self._fitted(rows, used))
+        if self._records:
+            rows = self._with_empty_records(rows, top, len(names))
         if not self._keep_rows and len(names) > 1:
             rows = self._without_header(rows, header)
         size = BATCH_CELLS // len(names) + MOST_FOOTNOTES + 1
@@ -84,6 +88,19 @@ class SheetTable:
                     )
                 row = tuple(row[at] if at < len(row) else None for at in used)
             yield number, row
+
+    def _with_empty_records(
+        self, rows: Iterator[NumberedRow], above: int, width: int
+    ) -> Iterator[NumberedRow]:
+        def empty(stop: int) -> Iterator[NumberedRow]:
+            numbers = range(max(above + 1, self._records.start), min(stop, self._records.stop))
+            return zip(numbers, itertools.repeat((None,) * width))
+
+        for number, row in rows:
+            yield from empty(number)
+            yield number, row
+            above = number
+        yield from empty(self._records.stop)
 
     def _without_header(
         self, rows: Iterator[NumberedRow], header: Sequence[Any]

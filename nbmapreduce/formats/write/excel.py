@@ -14,6 +14,7 @@ from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import OutputError, UsageError
 from nbmapreduce.formats.tables.convert import columns_of, python_values
 from nbmapreduce.formats.tables.inference import missing_as_none, plain_value
+from nbmapreduce.formats.workbooks.extent import name_table
 from nbmapreduce.formats.write.printing import cell_text, in_full
 from nbmapreduce.formats.write.writers import Notes, Opener, Written
 from nbmapreduce.records.batch import Batch
@@ -79,8 +80,13 @@ class ExcelWriter:
         for number, cells in enumerate(zip(*first, strict=True), 1):  # a narrow date shows as ####
             width = max(len(str(cell[1] if type(cell) is list else cell)) for cell in cells)
             sheet.column_dimensions[get_column_letter(number)].width = min(width + 3, WIDEST_COLUMN)
+        count, has_empty_row = 0, False
         for row in itertools.chain(first, rows):
             sheet.append([_for_openpyxl(cell, sheet) for cell in row])
+            count += 1
+            has_empty_row = has_empty_row or all(cell in (None, "") for cell in row)
+        if has_empty_row and shape:
+            name_table(sheet, count, len(shape))
         workbook.save(output)
 
 

@@ -14,11 +14,12 @@ from typing import IO
 from nbmapreduce.core.errors import OutputError
 from nbmapreduce.core.seams.stages import new_id
 from nbmapreduce.formats.write.overwriting import (
+    MARKERS,
     SUCCESS,
     Sizes,
     earlier_output,
     file_exists,
-    is_partition,
+    is_ours,
     markers,
     not_a_file,
     not_a_folder,
@@ -29,7 +30,7 @@ def _local_sizes(folder: str, prefix: str = "") -> Sizes:
     sizes: dict[str, int | None] = {}
     with os.scandir(folder) as entries:
         for entry in entries:
-            if entry.is_dir(follow_symlinks=False) and is_partition(entry.name):
+            if entry.is_dir(follow_symlinks=False) and is_ours(entry.name):
                 sizes |= _local_sizes(entry.path, f"{prefix}{entry.name}/")
             else:
                 is_plain = entry.is_file(follow_symlinks=False)
@@ -142,6 +143,7 @@ class LocalFolder(LocalPlace):
                 ) from None
         for final, staged in parts.items():
             os.rename(self._staged(staged), os.path.join(new, final))
+        os.mkdir(os.path.join(new, MARKERS))
         for name in [*markers(_local_sizes(new)), SUCCESS]:
             Path(new, name).touch()
         self._publish(new)

@@ -15,8 +15,12 @@ SUCCESS = "_SUCCESS"
 # Other programs read every byte that is in a folder, even in hidden files. So the record of what a
 # job wrote is in the names of empty files, as a fingerprint of each part's name and size.
 MARKER = ".nbmapreduce-parts-"
-PARTS_PER_MARKER = 12  # which keeps a path within what Windows allows
-# A folder's entries, with None for all but plain files. Those in `key=value` folders are included.
+MARKERS = ".nbmapreduce-parts"  # their folder, as DuckDB takes its columns from the first files
+PARTS_PER_MARKER = 10  # which keeps a path within what Windows allows
+# `folder/*` does not reach into `key=value` folders, so DuckDB would find only `_SUCCESS`, and give
+# no rows. It stops at this empty file instead, which is no gzip stream, and shows its name.
+SIGNPOST = MARKER + "are-in-subfolders.gz"
+# A folder's entries, with None for all but plain files. Those in folders of ours are included.
 Sizes = Mapping[str, int | None]
 
 
@@ -30,11 +34,13 @@ def markers(parts: Sizes) -> list[str]:
     """The names of the empty files that tell a later job what it may delete."""
     prints = [_fingerprint(name, size) for name, size in sorted(parts.items())]
     starts = range(0, len(prints) or 1, PARTS_PER_MARKER)
-    return [MARKER + "".join(prints[start : start + PARTS_PER_MARKER]) for start in starts]
+    names = [f"{MARKERS}/{MARKER}{''.join(prints[at : at + PARTS_PER_MARKER])}" for at in starts]
+    return names + [SIGNPOST] * any("/" in name for name in parts)
 
 
-def is_partition(folder: str) -> bool:
-    return "=" in folder and is_data(folder)
+def is_ours(folder: str) -> bool:
+    """Whether a job makes folders of such a name inside its output."""
+    return folder == MARKERS or ("=" in folder and is_data(folder))
 
 
 def _markers_of_release_1(success: bytes) -> list[str]:
@@ -51,7 +57,7 @@ def earlier_output(
 ) -> list[str]:
     """Which of a folder's entries the new output replaces. Refuses if there is other data."""
     data = [name for name in sorted(entries) if is_data(posixpath.basename(name))]
-    marks = [name for name in entries if name.startswith(MARKER)]
+    marks = [name for name in entries if posixpath.basename(name).startswith(MARKER)]
     if not data and SUCCESS not in entries:
         return marks
     if not overwrite:
@@ -60,7 +66,7 @@ def earlier_output(
             "or choose another folder."
         )
     record = _markers_of_release_1(read_success()) if entries.get(SUCCESS) else marks
-    written = {each for mark in record for each in re.findall(".{8}", mark.removeprefix(MARKER))}
+    written = {each for mark in record for each in re.findall("[0-9a-f]{8}", mark)}
     others = [name for name in data if _fingerprint(name, entries[name]) not in written]
     if others or not record:
         listed = ", ".join(others[:3] or [SUCCESS]) + ", ..." * (len(others) > 3)

@@ -15,7 +15,7 @@ from nbmapreduce.formats.write.overwriting import (
     Sizes,
     earlier_output,
     file_exists,
-    is_partition,
+    is_ours,
     markers,
     not_a_file,
     not_a_folder,
@@ -151,7 +151,7 @@ def _sizes(system: Any, folder: str, prefix: str = "") -> Sizes:
     sizes: dict[str, int | None] = {}
     for entry in system.ls(folder, detail=True):
         name = entry["name"].removeprefix(folder).strip("/")
-        if entry["type"] != "file" and is_partition(name):
+        if entry["type"] != "file" and is_ours(name):
             sizes |= _sizes(system, f"{folder}/{name}", f"{prefix}{name}/")
         elif name:
             sizes[prefix + name] = entry["size"] if entry["type"] == "file" else None

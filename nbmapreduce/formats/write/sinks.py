@@ -106,7 +106,7 @@ class FileSink:
             separator = os.sep if isinstance(self.place, LocalPlace) else "/"
             folder = self.place.shown.rstrip(separator) + separator
             paths = [folder + name.replace("/", separator) for name in parts]
-        for notice in itertools.chain(self.layout.notices(notes), self._guards(notes, shape)):
+        for notice in itertools.chain(self.layout.notices(notes), self._csv_notices(notes, shape)):
             driver.notice(f"{self.place.shown}: {notice}")
         return paths
 
@@ -144,7 +144,12 @@ class FileSink:
         staged.update(zip(unfit, merged, strict=True))
         return {name: staged[name] for name in parts}
 
-    def _guards(self, notes: Notes, shape: Any) -> Iterator[str]:
+    def _csv_notices(self, notes: Notes, shape: Any) -> Iterator[str]:
+        if count := notes.empty_rows:
+            yield (
+                f'{count:,} {"row is" if count == 1 else "rows are"} all None, and got "" as the '
+                'first cell, so that no reader skips it. Polars needs null_values="" to read None.'
+            )
         if not isinstance(self.writer, CsvWriter) or self.writer.spreadsheet is not None:
             return
         headers = Counter(filter(self.writer.is_guarded, shape))

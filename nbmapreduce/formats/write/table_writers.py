@@ -24,7 +24,8 @@ from nbmapreduce.formats.files.compression import (
 )
 from nbmapreduce.formats.tables.arrays import texts
 from nbmapreduce.formats.tables.convert import Values, batch_table, columns_of, python_values
-from nbmapreduce.formats.tables.inference import conform, missing_as_none, unify
+from nbmapreduce.formats.tables.inference import missing_as_none
+from nbmapreduce.formats.tables.schemas import conform, exported, unify
 from nbmapreduce.formats.write.cells import (
     fill,
     holds_any,
@@ -86,7 +87,7 @@ class CsvWriter:
                     column, guarded = self._guarded(columns.get(name, absent))
                     notes.guarded[name] += guarded
                     cells.append(self._quoted(column, also))
-                output.write(self._lines(cells))
+                output.write(self._lines(cells, notes))
         return shapes
 
     def common_shape(self, shapes: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
@@ -102,17 +103,18 @@ class CsvWriter:
         # Quoted wherever a reader could take a character for the delimiter, or for a comment's.
         special = set(f'"\r\n{self.delimiter}{DELIMITERS}')
         cells = ["'" * self.is_guarded(name) + name for name in names]
-        cells = [
-            c if c and c[0] != "#" and special.isdisjoint(c) else '"' + c.replace('"', '""') + '"'
-            for c in cells
-        ]
+        for number, cell in enumerate(cells):
+            # After an empty `_SUCCESS`, DuckDB takes the header of a part with no quote for a row.
+            if not self.one_file or cell[:1] in "#" or not special.isdisjoint(cell):
+                cells[number] = '"' + cell.replace('"', '""') + '"'
         line = self.delimiter.join(cells) + "\n" * bool(names)
         return codecs.BOM_UTF8 * bool(self.spreadsheet) + encoded(line)
 
-    def _lines(self, cells: list[pa.Array]) -> pa.Buffer:
+    def _lines(self, cells: list[pa.Array], notes: Notes) -> pa.Buffer:
         # Readers pass over blank lines and rows of bare delimiters, so such a row gets quotes.
         if all(column.null_count for column in cells):
             blank = functools.reduce(pc.and_, (column.is_null() for column in cells))
+            notes.empty_rows += blank.true_count
             cells = [pc.if_else(blank, text_scalar('""'), cells[0]), *cells[1:]]
         return lines_of([fill(column, "") for column in cells], self.delimiter)
 
@@ -197,7 +199,7 @@ class ParquetWriter:
         with ExitStack() as segment:
             for table in _row_groups(map(batch_table, filter(len, batches))):
                 schema = unify([*shapes[-1:], table.schema])
-                table = conform(table, schema)
+                table = conform(table, exported(schema))
                 if [schema] != shapes[-1:]:
                     segment.close()
                     stream = segment.enter_context(new_segment())
@@ -211,6 +213,7 @@ class ParquetWriter:
         return unify(shapes or [pa.schema((name, pa.null()) for name in self.columns)])
 
     def merge(self, segments: Written, shape: pa.Schema, output: IO[bytes]) -> None:
+        shape = exported(shape)
         read = _arrow_tables if self.one_file else _parquet_tables
         tables = (conform(table, shape) for opener, _ in segments for table in read(opener))
         first = next(tables, None)

@@ -35,6 +35,7 @@ class Notes:
     """What a task tells the commit about the records that it wrote."""
 
     records: int = 0
+    empty_rows: int = 0  # of CSV, in which every cell is None
     guarded: Counter[str] = dataclasses.field(default_factory=Counter)  # cells, by column
     fields: dict[str, None] = dataclasses.field(default_factory=dict)  # seen, where names are given
     # For each column that names folders, its values: the name of the type, and the text.
@@ -42,6 +43,7 @@ class Notes:
 
     def add(self, other: "Notes") -> None:
         self.records += other.records
+        self.empty_rows += other.empty_rows
         self.guarded += other.guarded
         self.fields |= other.fields
         for name, values in other.folder_values.items():

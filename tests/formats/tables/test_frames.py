@@ -7,6 +7,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import nbmapreduce as mr
@@ -79,6 +80,7 @@ def test_a_sorted_table_gets_no_ids_from_before_its_sort():
     assert [row["id"] for row in mr.from_arrow(whole)] == [20, 30, 10]
 
 
+@pytest.mark.filterwarnings("ignore:A Parquet file has only the first and last")
 @pytest.mark.parametrize("through", ["frame", "table", "file"])
 def test_a_named_index_is_a_column_and_an_unnamed_one_is_not(tmp_path, through):
     def rows(frame):
@@ -97,3 +99,18 @@ def test_a_named_index_is_a_column_and_an_unnamed_one_is_not(tmp_path, through):
         frame.set_index(pd.Index(list("xyz"))),
     ]:
         assert rows(indexed) == frame.to_dict("records")
+
+
+def test_ids_that_a_file_only_implies_are_never_given_silently(tmp_path):
+    frame = pd.DataFrame({"v": [3, 1, 2]}, pd.RangeIndex(10, 40, 10, name="id"))
+    stale, true = tmp_path / "stale.parquet", tmp_path / "true.parquet"
+    pq.write_table(pa.table(frame).sort_by("v"), stale)
+    frame.assign(v=[1, 2, 3]).to_parquet(true)
+    assert stale.read_bytes() == true.read_bytes()  # so no reader can tell which ids are right
+    with pytest.warns(mr.MapReduceWarning, match="'id'.*wrong if the rows were sorted"):
+        mr.read_parquet(stale).collect()
+    pq.write_table(pa.table(frame).slice(1), stale)
+    with pytest.warns(mr.MapReduceWarning, match="another number of rows"):
+        assert mr.read_parquet(stale).collect() == [{"v": 1}, {"v": 2}]
+    pq.write_table(pa.table(frame.reset_index()).sort_by("v"), stale)  # as the warning advises
+    assert [row["id"] for row in mr.read_parquet(stale)] == [20, 30, 10]

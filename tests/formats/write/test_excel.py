@@ -61,3 +61,11 @@ def test_what_a_workbook_cannot_hold(tmp_path, monkeypatch, records, name, optio
     with pytest.raises(mr.MapReduceError, match=message):
         mr.from_items(records, 2).write_excel(tmp_path / name, **options)
     assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize("names", ["a", "ab"])
+@pytest.mark.parametrize("values", [[None, 1, None, None, 2, None], [None], [None, "x", "y"]])
+def test_rows_of_all_none_come_back(tmp_path, names, values):
+    rows = [dict.fromkeys(names, value) for value in values]
+    mr.from_items(rows, 2).write_excel(tmp_path / "a.xlsx", sheet="Bob's sheet")
+    assert mr.read_excel(tmp_path / "a.xlsx").collect() == rows

@@ -148,11 +148,11 @@ def test_what_a_format_cannot_hold_leaves_nothing(tmp_path, kind, record):
 def test_csv_is_exact_and_a_spreadsheet_runs_nothing(tmp_path):
     rows = [{"=h": cell, "n": -1} for cell in ["=1+1", "+1", "-x", "@a", "007", "", None]]
     mr.from_items(rows, 1).write_csv(tmp_path / "exact")
-    exact = b'=h,n\n=1+1,-1\n+1,-1\n-x,-1\n@a,-1\n007,-1\n"",-1\n,-1\n'
+    exact = b'"=h","n"\n=1+1,-1\n+1,-1\n-x,-1\n@a,-1\n007,-1\n"",-1\n,-1\n'
     assert contents(tmp_path / "exact") == exact
     for name, extra in [("columns", []), ("mixed", [{"=h": -2.5, "n": -1}])]:
         mr.from_items(rows + extra, 1).write_csv(tmp_path / name, spreadsheet=True)
-        safe = "\ufeff'=h,n\n'=1+1,-1\n'+1,-1\n'-x,-1\n'@a,-1\n007,-1\n\"\",-1\n,-1\n"
+        safe = '\ufeff"\'=h","n"\n\'=1+1,-1\n\'+1,-1\n\'-x,-1\n\'@a,-1\n007,-1\n"",-1\n,-1\n'
         assert contents(tmp_path / name).decode() == safe + "-2.5,-1\n" * len(extra)
 
 
@@ -216,7 +216,7 @@ def test_output_that_was_copied_or_thinned_can_be_overwritten(tmp_path):
     (out / "part-00001").unlink()
     mr.from_items("d").write_text(out, overwrite=True)
     assert contents(out) == b"d\n"
-    assert [path.stat().st_size for path in sorted(out.iterdir())] == [0, 0, 2]
+    assert [path.stat().st_size for path in sorted(out.rglob("*")) if path.is_file()] == [0, 0, 2]
 
 
 def test_output_of_the_first_release_can_be_overwritten(tmp_path, write):
@@ -226,7 +226,8 @@ def test_output_of_the_first_release_can_be_overwritten(tmp_path, write):
         mr.from_items("d").write_text(tmp_path / "out", overwrite=True)
     write("out/part-00001", "a\n")
     mr.from_items("d").write_text(tmp_path / "out", overwrite=True)
-    assert b"".join(path.read_bytes() for path in (tmp_path / "out").iterdir()) == b"d\n"
+    files = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
+    assert b"".join(path.read_bytes() for path in files) == b"d\n"
 
 
 def test_bytes_are_written_as_they_are():

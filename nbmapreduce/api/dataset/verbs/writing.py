@@ -91,7 +91,8 @@ class WritingVerbs(Recipe[T]):
 
         target, layout = _target("jsonl", path), _layout(columns, partition_by)
         writer = JsonWriter(target.compression(compression))
-        return self._write(target, writer, overwrite, storage_options, layout)
+        # Polars stops at a compressed part with no lines.
+        return self._write(target, writer, overwrite, storage_options, layout, empty_parts=False)
 
     def write_parquet(
         self,
