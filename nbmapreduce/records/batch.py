@@ -296,6 +296,34 @@ class PickedTexts(_UncopiedTexts):
         return max(self._copy_bytes, int(self.texts.nbytes) + self.picks.nbytes)
 
 
+class Picked(Batch):
+    """Immutable objects that repeat, as numbers into a list. Grouping reads each of those once."""
+
+    def __init__(self, objects: list[Any], picks: np.ndarray, copy_bytes: int) -> None:
+        self.objects, self.picks, self._copy_bytes = objects, picks, copy_bytes
+
+    def __len__(self) -> int:
+        return len(self.picks)
+
+    def rows(self) -> list[Any]:
+        return Rows(self.objects).take(self.picks).rows()
+
+    def array(self) -> pa.Array:
+        return codec.encode(self.rows())
+
+    def native(self) -> pa.Array | None:
+        return codec.encode_native(self.rows())
+
+    def take(self, indices: np.ndarray) -> Batch:
+        return Rows(self.objects).take(self.picks[indices])
+
+    def slice(self, start: int, stop: int) -> Batch:
+        return Rows(self.objects).take(self.picks[start:stop])
+
+    def memory(self) -> int:
+        return self._copy_bytes
+
+
 class Repeated(Batch):
     """One immutable value, many times: the ones of a job that counts."""
 
@@ -403,11 +431,16 @@ def concat(batches: Iterable[Batch]) -> Batch:
         return concat_pairs(cast(list[Pairs], batches))
     if forms in ({TextSpans}, {PickedTexts}) and sum(b.memory() for b in batches) < 1 << 31:
         return cast(Batch, cast(Any, batches[0]).joined(batches))
+    if forms == {Picked}:
+        picked = cast(list[Picked], batches)
+        if all(each.objects is picked[0].objects for each in picked):
+            picks = np.concatenate([each.picks for each in picked])
+            return Picked(picked[0].objects, picks, sum(each.memory() for each in picked))
     if forms == {Repeated}:
         runs = cast(list[Repeated], batches)
         if all(run.value is runs[0].value for run in runs):
             return Repeated(runs[0].value, sum(map(len, runs)))
-    if forms - {Rows}:
+    if forms - {Rows, Picked}:
         arrays = [batch.native() for batch in batches]
         if all(array is not None and array.type == arrays[0].type for array in arrays):  # type: ignore[union-attr]
             try:

@@ -1,6 +1,9 @@
 """Which records have the same key: as in a dict, except that all NaNs are one key."""
 
 import dataclasses
+import datetime
+import math
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import chain, count, pairwise
@@ -10,10 +13,19 @@ import numpy as np
 import pyarrow as pa
 
 from nbmapreduce.records import codec, short_text
-from nbmapreduce.records.batch import FEW, Batch, Column, Pairs, PickedTexts, Rows, TextSpans
-from nbmapreduce.records.hashing import compared_fields, equality_of, stable_hash
+from nbmapreduce.records.batch import (
+    FEW,
+    Batch,
+    Column,
+    Pairs,
+    Picked,
+    PickedTexts,
+    Rows,
+    TextSpans,
+)
+from nbmapreduce.records.hashing import compared_columns, compared_fields, equality_of, stable_hash
 
-_ALWAYS_KEYS = {str, int, bytes, bool, type(None)}
+_ALWAYS_KEYS = {str, int, bytes, bool, type(None), datetime.date, datetime.datetime}
 _ANY_NAN = object()
 MANY = 8192  # fewer values are not worth a choice of method
 MANY_TEXTS = 160_000  # Arrow's table is the quicker one while it fits the CPU's cache
@@ -99,6 +111,10 @@ def group_keys(keys: Batch) -> Grouping:
         among = group_keys(Column(keys.texts))
         codes, used = _number_dense(among.codes.take(keys.picks), len(among.keys))
         return Grouping(codes, among.keys.take(used))
+    if isinstance(keys, Picked):
+        codes, used = _number_dense(keys.picks, len(keys.objects))
+        among = group_keys(Rows(keys.objects).take(used))
+        return Grouping(among.codes.take(codes), among.keys)
     if isinstance(keys, Pairs) and len(keys) >= MANY and _is_plain(keys):
         codes, groups = compacted(*_codes_of(keys))
         return Grouping(codes, Column(keys.take(first_rows(codes, groups)).array()))
@@ -270,22 +286,43 @@ def key_codes(array: pa.Array) -> Codes:
 
 
 def _group_objects(keys: list[Any]) -> Grouping:
+    # A dataclass hashes and compares in Python, and the tuple of its fields does so in C.
+    columns = len(keys) >= FEW and not isinstance(keys[0], tuple) and compared_columns(keys)
+    numbers: dict[Any, int] = defaultdict(count().__next__)
+    if columns and all(map(_are_sound_keys, columns)):
+        codes = np.fromiter(
+            map(numbers.__getitem__, zip(*columns, strict=True)), np.int32, len(keys)
+        )
+        return Grouping(codes, Rows(keys).take(first_rows(codes, len(numbers))))
     try:
-        distinct = list(dict.fromkeys(keys))
+        codes = np.fromiter(map(numbers.__getitem__, keys), np.int32, len(keys))
     except TypeError:
         for key in keys:
             stable_hash(key)  # names the key and the remedy
         raise
-    numbers = dict(zip(distinct, count()))
-    codes = np.fromiter(map(numbers.__getitem__, keys), np.int32, len(keys))
-    kinds = set(map(type, distinct))
-    if kinds == {tuple}:
-        kinds = set(map(type, chain.from_iterable(distinct)))
-    if kinds <= _ALWAYS_KEYS:
+    distinct = list(numbers)
+    if _are_sound_keys(distinct):
         return Grouping(codes, Rows(distinct))
     merged: dict[Any, int] = {}
     renumber = np.array([merged.setdefault(one_nan(key), len(merged)) for key in distinct])
     return Grouping(renumber[codes], Rows(distinct).take(first_rows(renumber, len(merged))))
+
+
+def _are_sound_keys(keys: list[Any]) -> bool:
+    """True only if a dict groups them as it should: all are built-in keys, and none has a NaN."""
+    while not (kinds := set(map(type, keys))) <= _ALWAYS_KEYS:
+        nested = kinds - _ALWAYS_KEYS - {float}
+        if not all(kind in (tuple, frozenset) or _is_keyed_as_tuple(kind) for kind in nested):
+            return False
+        if float in kinds and any(math.isnan(key) for key in keys if type(key) is float):
+            return False
+        keys = keys if nested == kinds else [key for key in keys if type(key) in nested]
+        keys = list(chain.from_iterable(keys))
+    return True
+
+
+def _is_keyed_as_tuple(kind: Any) -> bool:
+    return bool(kind.__eq__ is tuple.__eq__ and kind.__hash__ is tuple.__hash__)
 
 
 def one_nan(key: Any) -> Any:

@@ -7,10 +7,13 @@ is whose `__eq__` a key uses: a namedtuple is a tuple, but a `str` with its own 
 import dataclasses
 import datetime
 import enum
+import inspect
 import types
 import uuid
 from decimal import Decimal
 from fractions import Fraction
+from itertools import chain
+from operator import attrgetter, itemgetter
 from pathlib import PurePath
 from typing import Any
 
@@ -92,7 +95,25 @@ def _structures(keys: Batch) -> np.ndarray:
         if array.type in (pa.string(), pa.binary()):
             encoded = codec.decode(array.view(pa.binary()))
             return np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64, len(keys))
-    return np.fromiter(map(_structure, keys.rows()), np.uint64, len(keys))
+    return _structures_of_objects(keys.rows())
+
+
+def _structures_of_objects(keys: list[Any]) -> np.ndarray:
+    """Keys of one type are taken apart together."""
+    kinds = codec.types_of(keys) if len(keys) >= _FEWEST_FOR_NUMPY else set()
+    if kinds == {int}:
+        return np.fromiter(map(hash, keys), np.int64, len(keys)).view(np.uint64)
+    if kinds == {datetime.date}:
+        return np.fromiter(map(datetime.date.toordinal, keys), np.uint64, len(keys))
+    if kinds == {str} and (texts := codec.encode_native(keys)) is not None:
+        return _structures_of_field(texts)
+    if kinds == {frozenset}:
+        members = _mix(_structures_of_objects(list(chain.from_iterable(keys))))
+        sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(members)])
+        return np.asarray(np.diff(sums[np.cumsum([0, *map(len, keys)])]) + np.uint64(_SET))
+    if kinds and (columns := compared_columns(keys)):
+        return np.asarray(_sequence(list(map(_structures_of_objects, columns))))
+    return np.fromiter(map(_structure, keys), np.uint64, len(keys))
 
 
 def _structures_of_field(field: pa.Array) -> np.ndarray:
@@ -176,8 +197,26 @@ def plain_scalar(value: np.generic) -> Any:
 
 def compared_fields(key: Any) -> tuple[Any, ...] | None:
     """The fields that a dataclass's generated `__eq__` compares; None for any other value."""
-    code = getattr(type(key).__eq__, "__code__", None)
-    if code is None or code.co_filename != "<string>" or not dataclasses.is_dataclass(type(key)):
+    names = _compared_names(type(key))
+    return None if names is None else tuple([getattr(key, name) for name in names])
+
+
+def compared_columns(keys: list[Any]) -> list[list[Any]] | None:
+    """A list for each field, if the keys are tuples of one length or of one hashable dataclass."""
+    kinds = codec.types_of(keys)
+    if len(kinds) != 1 or (kind := kinds.pop()).__hash__ is None:
         return None
-    owner = next(kind for kind in type(key).__mro__ if "__eq__" in vars(kind))
-    return tuple(getattr(key, field.name) for field in dataclasses.fields(owner) if field.compare)
+    if equality_of(keys[0]) is tuple.__eq__:
+        widths = set(map(len, keys))
+        if len(widths) > 1 or (width := widths.pop()) > len(keys):
+            return None
+        return [list(map(itemgetter(position), keys)) for position in range(width)] or None
+    return [list(map(attrgetter(name), keys)) for name in _compared_names(kind) or ()] or None
+
+
+def _compared_names(kind: type) -> list[str] | None:
+    code = getattr(kind.__eq__, "__code__", None)
+    if code is None or code.co_filename != "<string>" or not dataclasses.is_dataclass(kind):
+        return None
+    owner: Any = next(base for base in inspect.getmro(kind) if "__eq__" in vars(base))
+    return [field.name for field in dataclasses.fields(owner) if field.compare]

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import enum
+import math
 from bisect import bisect_left, bisect_right
 from decimal import Decimal
 from fractions import Fraction
@@ -24,7 +25,7 @@ from nbmapreduce.records.grouping import (
     sorted_runs,
     stable_order,
 )
-from nbmapreduce.records.hashing import compared_fields, plain_scalar
+from nbmapreduce.records.hashing import compared_columns, compared_fields, plain_scalar
 
 _NONE, _NUMBER, _COMPLEX, _NAN, _TEXT, _BYTES, _TUPLE, _LIST, _SET, _TIME, _NAMED, _OTHER = range(
     12
@@ -53,7 +54,7 @@ def order_key(key: Any) -> tuple[Any, ...]:
         return (_SET, sorted(map(order_key, key)))
     if isinstance(key, datetime.datetime | datetime.time):
         return (_TIME, isinstance(key, datetime.time), key.utcoffset() is None, key)
-    if kind.__lt__ is vars(object)["__lt__"] or _is_generated(kind.__lt__):
+    if not _has_own_order(kind):
         if (fields := compared_fields(key)) is not None:
             return (_NAMED, kind.__qualname__, order_key(fields))
         if isinstance(key, enum.Enum):
@@ -61,8 +62,29 @@ def order_key(key: Any) -> tuple[Any, ...]:
     return (_OTHER, _Lenient(key))
 
 
-def _is_generated(method: Any) -> bool:
-    return getattr(getattr(method, "__code__", None), "co_filename", "") == "<string>"
+def _has_own_order(kind: Any) -> bool:
+    is_generated = getattr(getattr(kind.__lt__, "__code__", None), "co_filename", "") == "<string>"
+    return not (is_generated or kind.__lt__ is vars(object)["__lt__"])
+
+
+def _order_keys(keys: list[Any]) -> list[Any]:
+    """Stand-ins that compare with each other as those of `order_key` do, and more quickly."""
+    if _are_ordered(keys):
+        return keys
+    if codec.types_of(keys) == {frozenset} and _are_ordered(list(chain.from_iterable(keys))):
+        return list(map(sorted, keys))
+    by_fields = isinstance(keys[0], tuple) or not _has_own_order(type(keys[0]))
+    if by_fields and (columns := compared_columns(keys)):
+        return list(zip(*map(_order_keys, columns), strict=True))
+    return list(map(order_key, keys))
+
+
+def _are_ordered(keys: list[Any]) -> bool:
+    """Whether they are scalars of one type, for which `<` is a total order."""
+    kinds = codec.types_of(keys)
+    if kinds == {float}:
+        return not any(map(math.isnan, keys))
+    return len(kinds) <= 1 and kinds <= {str, int, bool, bytes, datetime.date}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -107,12 +129,11 @@ class Order:
     strict: bool = False
 
     def comparable(self, keys: list[Any]) -> list[Any]:
-        kinds = set(map(type, keys))
-        if kinds in ({str}, {int}):
-            return keys
         if not self.strict:
-            return list(map(order_key, keys))
-        members = keys
+            return _order_keys(keys)
+        if _are_ordered(keys):
+            return keys
+        kinds, members = set(map(type, keys)), keys
         while kinds and kinds <= {tuple, str, int}:
             members = list(chain.from_iterable(m for m in members if type(m) is tuple))
             kinds = set(map(type, members))

@@ -1,17 +1,20 @@
 """A batch as one frame of bytes: Arrow IPC for columns, and C pickle for Python objects."""
 
 import struct
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from nbmapreduce.records import pickling
+from nbmapreduce.records import codec, instances, pickling
 from nbmapreduce.records.batch import FEW, Batch, Column, Origin, Pairs, Repeated, Rows
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
-_PICKLE, _ARROW, _PAIRS, _PATH = range(4)
+_PICKLE, _ARROW, _PAIRS, _PATH, _STATES = range(5)
+_FEWEST_INSTANCES = 32
+_SCALARS = frozenset([*codec.SCALAR_TYPES, type(None)])
 _HEADER = struct.Struct("<QQ")  # a section's kind and length
 
 
@@ -34,13 +37,27 @@ def _add_batch(pieces: list[Any], batch: Batch, tokens: set[str] | None) -> None
         _add_batch(pieces, batch.keys, tokens)
         _add_batch(pieces, batch.values, tokens)
     elif not isinstance(batch, Column) and not (isinstance(batch, Repeated) and len(batch) >= FEW):
-        _add(pieces, _PICKLE, pickling.dumps(batch.rows(), tokens))
+        rows = batch.rows()
+        if (states := _flat_states(rows)) is None:
+            _add(pieces, _PICKLE, pickling.dumps(rows, tokens))
+        else:  # the first goes whole, which also refuses a class that must not travel
+            _add(pieces, _STATES, pickling.dumps([rows[0], states], tokens))
     else:
         table = pa.RecordBatch.from_arrays([batch.array()], names=[""])
         stream = pa.BufferOutputStream()
         with pa.ipc.new_stream(stream, table.schema) as writer:
             writer.write_batch(table)
         _add(pieces, _ARROW, stream.getvalue())
+
+
+def _flat_states(rows: list[Any]) -> list[Any] | None:
+    """For instances of one class, since pickle calls Python for each that it is given whole."""
+    if len(rows) < _FEWEST_INSTANCES or len(kinds := codec.types_of(rows)) > 1:
+        return None
+    if (states := instances.states_of(kind := kinds.pop(), rows)) is None:
+        return None
+    fields = states if issubclass(kind, tuple) else map(dict.values, states)
+    return states if _SCALARS.issuperset(map(type, chain.from_iterable(fields))) else None
 
 
 def from_frame(frame: "Buffer") -> Batch:
@@ -54,6 +71,9 @@ def _read(frame: memoryview, offset: int) -> tuple[Batch, int]:
     body, end = frame[offset : offset + length], offset + length + -length % 8
     if kind == _PICKLE:
         return Rows(pickling.loads(body)), end
+    if kind == _STATES:
+        example, states = pickling.loads(body)
+        return Rows(instances.from_states(type(example), states)), end
     if kind == _ARROW:
         return Column(pa.ipc.open_stream(pa.py_buffer(body)).read_next_batch().column(0)), end
     first, end = _read(frame, end)

@@ -1,6 +1,7 @@
 """A record is fixed when a function gives it, and belongs to the function that receives it."""
 
 import calendar
+from collections import namedtuple
 
 import numpy as np
 
@@ -110,3 +111,65 @@ def test_a_list_that_a_class_or_the_standard_library_holds_is_not_edited(executo
     numbers = mr.from_items(range(10), partitions=2)
     assert counts(numbers.map(lambda _: Row.defaults).map(grown)) == {2: 10}
     assert counts(numbers.map(lambda _: calendar.mdays).map(grown)) == {14: 10}
+
+
+def _grown(record):
+    while type(record) is not list:
+        record = record[-1]
+    record.append(0)
+    return len(record)
+
+
+def test_records_of_one_returned_list_that_have_a_part_in_common(inline):
+    Tagged = namedtuple("Tagged", "n tags")
+
+    def in_pairs(n):
+        tags = []
+        return [((n, i), (i, tags)) for i in range(3)]
+
+    def in_named_tuples(n):
+        return [Tagged(n, [])] * 3
+
+    def one_by_one(n):
+        tags = []
+        for i in range(3):
+            yield frozenset([i]), (i, (i, tags))
+
+    numbers = mr.from_items(range(500), partitions=1)
+    with mr.options(compile=False):
+        for function in in_pairs, in_named_tuples, one_by_one:
+            assert counts(numbers.flat_map(function).map(_grown)) == {1: 1500}
+
+
+def test_a_record_that_its_function_keeps_in_a_class_or_an_outer_variable(inline):
+    class Memo:
+        kept = ()
+
+        @classmethod
+        def by_class_method(cls, _):
+            cls.kept = cls.kept or ([],)
+            return cls.kept[0]
+
+    def by_adding(_):
+        if not Memo.kept:
+            Memo.kept += ([],)
+        return Memo.kept[0]
+
+    def by_setattr(_):
+        setattr(Memo, "kept", Memo.kept or ([],))  # noqa: B010
+        return Memo.kept[0]
+
+    kept = ()
+
+    def by_inner_function(_):
+        def load():
+            nonlocal kept
+            kept = kept or ([],)
+
+        load()
+        return kept[0]
+
+    numbers = mr.from_items(range(500), partitions=1)
+    with mr.options(compile=False):
+        for function in Memo.by_class_method, by_adding, by_setattr, by_inner_function:
+            assert counts(numbers.map(function).map(_grown)) == {1: 500}

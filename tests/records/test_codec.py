@@ -1,6 +1,7 @@
+import dataclasses
 import datetime as dt
 import io
-from collections import OrderedDict
+from collections import OrderedDict, namedtuple
 from decimal import Decimal
 
 import numpy as np
@@ -98,3 +99,28 @@ def test_numpy_values_travel_as_one_column_and_are_stored_as_pickles():
         stored = column.array_to_store(set())
         assert stored.type == codec.encode(column.rows()).type
         assert repr(codec.decode(stored)) == expected
+
+
+@dataclasses.dataclass
+class Node:
+    link: object
+
+
+class Upgraded(Node):
+    def __setstate__(self, state):
+        self.link = state["link"] + 1
+
+
+Visit = namedtuple("Visit", "path size")
+
+
+def test_many_instances_travel_as_each_alone_would():
+    def sent(records):
+        return from_frame(to_frame(Rows(records))).rows()
+
+    for make in Node, lambda n: Visit("/", n), lambda n: Node([n]):
+        assert repr(sent(records := list(map(make, range(40))))) == repr(records)
+    assert [node.link for node in sent(list(map(Upgraded, range(40))))] == list(range(1, 41))
+    for node in (rings := list(map(Node, range(40)))):
+        node.link = node
+    assert all(node.link is node for node in sent(rings))

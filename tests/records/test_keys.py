@@ -1,3 +1,5 @@
+import collections
+import dataclasses
 import datetime as dt
 import os
 import random
@@ -14,7 +16,7 @@ from hypothesis import strategies as st
 
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import FEW, Column, Pairs, PickedTexts, Rows, TextSpans, concat
-from nbmapreduce.records.grouping import group_keys, stable_order
+from nbmapreduce.records.grouping import group_keys, one_nan, stable_order
 from nbmapreduce.records.hashing import hash_keys, stable_hash
 from nbmapreduce.records.order import Order, order_key
 
@@ -171,3 +173,40 @@ with mr.inline():
 assert not [hook for hook in sys.meta_path if "nbmapreduce" in type(hook).__module__]
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    x: object
+    y: object
+    note: int = dataclasses.field(default=0, compare=False)
+
+
+Named = collections.namedtuple("Named", "x y")
+nans = st.builds(float, st.just("nan"))
+days = st.dates(dt.date(2020, 1, 1), dt.date(2020, 1, 3))
+leaves = [ints, floats | nans, texts, days, st.sampled_from([1, 1.0, True, None, 2**70, "\ud800"])]
+object_kinds = st.recursive(
+    st.sampled_from(leaves),
+    lambda kinds: (
+        st.builds(st.frozensets, kinds, max_size=st.just(2))
+        | st.builds(st.tuples, kinds, kinds)
+        | st.builds(st.builds, st.sampled_from([Cell, Named]), kinds, kinds)
+    ),
+    max_leaves=3,
+)
+
+
+@given(object_kinds.flatmap(lambda keys: st.lists(keys, min_size=1, max_size=8)))
+def test_many_objects_hash_sort_and_group_as_each_alone_would(few):
+    assert hash_keys(Rows(few * 32)).tolist() == list(map(stable_hash, few)) * 32
+    expected = sorted(range(len(few)), key=lambda row: order_key(few[row]))
+    assert Order().argsort(Rows(few)).tolist() == expected
+    codes = group_keys(Rows(few * (FEW // len(few) + 1))).codes[: len(few)].tolist()
+    alike = list(map(one_nan, few))
+    assert list(map(codes.index, codes)) == list(map(alike.index, alike))
+
+
+def test_a_dataclass_groups_by_its_compared_fields_under_the_first_key():
+    keys = group_keys(Rows([Cell(n % 2, 0, note=n) for n in range(FEW)])).keys.rows()
+    assert [key.note for key in keys] == [0, 1]

@@ -1,5 +1,6 @@
 """Recording a few of a function's calls in a task, so that `replay.py` can make them again."""
 
+import copyreg
 import functools
 import sys
 from collections import deque
@@ -138,7 +139,7 @@ class CallRecorder:
             return self.function
         if self._snapshot is None:
             self.is_stateless = not self._has_state()
-            self._snapshot = None if self.is_stateless else ShallowSnapshot(self.namespaces())
+            self._snapshot = None if self.is_stateless else self._first_snapshot()
             self._checkpoint(0)
         elif self._budget <= 0 and self._changing < CHANGING_CALLS and self._snapshot.sees_change():
             self._budget = BUDGET if self._changing or self.loaded.memos else SEARCH_BUDGET
@@ -151,6 +152,14 @@ class CallRecorder:
             self._scope.cleanup.callback(self._switch_to, self.function)  # which ends a cycle
         self._switch_to(self._record)
         return self._switch
+
+    def _first_snapshot(self) -> ShallowSnapshot:
+        for namespace in (namespaces := self.namespaces()):
+            if isinstance(namespace.owner, type):
+                # Pickle notes this in a class when it first meets an instance, which would look
+                # like a change, and start a search for the call that made it.
+                copyreg._slotnames(namespace.owner)  # type: ignore[attr-defined]
+        return ShallowSnapshot(namespaces)
 
     def _checkpoint(self, calls: int) -> None:
         """Before a copy's first call, and after it, when a lazy loader has probably run."""

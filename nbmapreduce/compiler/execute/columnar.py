@@ -21,8 +21,12 @@ from nbmapreduce.compiler.vectors.nested import Records
 from nbmapreduce.compiler.vectors.vector import Indexes, Vector
 from nbmapreduce.plan.steps import KINDS, Step
 from nbmapreduce.records.batch import BATCH_BYTES, MAX_ROWS, Batch, Origin, Pairs, Rows
-from nbmapreduce.records.copies.copying import IMMUTABLE, all_immutable, copied_all
-from nbmapreduce.records.copies.ownership import has_no_part_twice
+from nbmapreduce.records.copies.copying import (
+    IMMUTABLE,
+    all_immutable,
+    copied_all,
+    has_no_part_twice,
+)
 from nbmapreduce.records.copies.sharing import originals
 
 # In nanoseconds, as in dispatch.py.

@@ -8,28 +8,28 @@ import datetime
 import decimal
 import enum
 import fractions
-import functools
 import io
 import pickle
 import re
 import sys
 import types
-from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from gc import get_referents
-from itertools import compress, repeat
-from operator import is_, itemgetter
+from itertools import chain, compress, islice, repeat
+from operator import attrgetter, is_
 from typing import Any, TypeVar
 
 import numpy as np
 
 from nbmapreduce.records import pickling
+from nbmapreduce.records.instances import from_states, is_named_tuple, is_only_attributes, states_of
 from nbmapreduce.records.long_lists import LongList
 
 T = TypeVar("T")
 Copier = Callable[[list[Any]], list[Any]]
-Twins = dict[int, Any]  # the copy of each part of one record so far, by the id of the part
+Twins = dict[int, Any]  # the copy of each part of one record so far, by the part's `identity`
 
 DEEPEST = 16  # a deeper record may be cyclic, and is left to pickle
 
@@ -42,11 +42,14 @@ IMMUTABLE: frozenset[type] = frozenset(
 )
 KEPT = (enum.Enum, types.ModuleType, types.BuiltinFunctionType, *pickling.NAMED)
 _DICTS = frozenset([dict, Counter, defaultdict, OrderedDict])
+_COLLECTIONS = frozenset([tuple, list, set, frozenset])
 _FROZEN = frozenset([tuple, frozenset])
-_PICKLE_HOOKS = ("__new__", "__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
-_HALVES = itemgetter(0), itemgetter(1)
+_ATOMS = frozenset([str, int, float, bool, bytes, type(None)])  # which refer to nothing
 _MANY = 16  # items, from which copying them together pays
 _all_immutable = IMMUTABLE.issuperset
+
+# As unique as `id`, but not an audit event, each of which costs a task a call of its hooks.
+identity: Callable[[Any], int] = object.__hash__
 
 
 class _TooDeep(Exception):
@@ -55,12 +58,8 @@ class _TooDeep(Exception):
 
 def copied(record: T) -> T:
     """An equal record that shares nothing mutable with this one."""
-    if (kind := type(record)) in IMMUTABLE:
+    if type(record) in IMMUTABLE:
         return record
-    if kind is tuple and _all_immutable(map(type, record)):  # type: ignore[call-overload]
-        return record
-    if kind is dict and _all_immutable(map(type, get_referents(record))):
-        return record.copy()  # type: ignore[attr-defined, no-any-return]
     try:
         return _copy(record, {}, DEEPEST)  # type: ignore[no-any-return]
     except _TooDeep:
@@ -73,129 +72,196 @@ def copied_all(records: list[T]) -> list[T]:
 
 
 def copier_for(records: list[Any]) -> Copier:
-    """A `copied_all` for any of these records. If they are flat, no Python runs for each."""
-    return _flat_copier(records) or (lambda some: list(map(copied, some)))
-
-
-def _flat_copier(records: list[Any], instances: bool = True) -> Copier | None:
-    """`instances` is false within a record, where an instance is copied on its own."""
-    kinds = set(map(type, records))
-    if kinds <= IMMUTABLE or (kinds - IMMUTABLE <= _FROZEN and all_immutable(records)):
+    """A `copied_all` for any of these records. If they are plain data, no Python runs for each."""
+    if all_immutable(records):
         return lambda some: some
-    kind: Any = kinds.pop()
-    if kinds:
-        return None
-    if kind in (dict, list, set):
-        flat = all_immutable(get_referents(*records))
-        return (lambda some: list(map(kind.copy, some))) if flat else None
-    if kind is tuple and set(map(len, records)) == {2} and tuple not in map(type, records[0]):
-        keys, values = (list(map(half, records)) for half in _HALVES)
-        if not all_immutable(list(compress(keys, map(is_, keys, values)))):
-            return None
-        first, second = _flat_copier(keys, False), _flat_copier(values, False)
-        return functools.partial(_copy_pairs, first, second) if first and second else None
-    if instances and not issubclass(kind, (*KEPT, LongList)) and _is_only_attributes(kind):
-        return _copy_instances if all_immutable(get_referents(*map(vars, records))) else None
-    return None
-
-
-def _copy_pairs(first: Copier, second: Copier, pairs: list[Any]) -> list[Any]:
-    keys, values = (list(map(half, pairs)) for half in _HALVES)
-    return list(zip(first(keys), second(values), strict=True))
-
-
-def _copy_instances(records: list[Any]) -> list[Any]:
-    twins: list[Any] = list(map(object.__new__, map(type, records)))
-    attributes = map(dict, map(vars, records))
-    deque(map(object.__setattr__, twins, repeat("__dict__"), attributes), maxlen=0)
-    return twins
+    kind: Any = type(records[0])
+    if kind in (dict, list, set) and set(map(type, records)) == {kind} and _are_flat(records):
+        return lambda some: list(map(kind.copy, some))
+    if len(records) >= _MANY and (_are_flat(records) or has_no_part_twice(_distinct(records))):
+        return _copy_trees
+    return lambda some: list(map(copied, some))
 
 
 def all_immutable(records: list[Any]) -> bool:
     """Whether all are immutable scalars, or tuples and frozensets of such."""
     while not _all_immutable(kinds := set(map(type, records))):
-        if kinds - IMMUTABLE - _FROZEN:
+        tuples = kinds - IMMUTABLE
+        if not all(map(is_named_tuple, tuples - _FROZEN)):
             return False
-        frozen = records if len(kinds) == 1 else [r for r in records if type(r) in _FROZEN]
-        records = get_referents(*frozen)
+        if tuples <= _FROZEN:
+            records = _parts_of(records, kinds, tuples)
+        else:  # a named tuple also refers to its class
+            records = list(chain.from_iterable(_of_kinds(records, kinds, tuples)))
     return True
 
 
+def has_no_part_twice(records: list[Any]) -> bool:
+    """True only if no mutable part is in the records twice. No Python runs for each record."""
+    seen: set[int] = set()
+    for _ in range(DEEPEST):
+        holders = _holders(kinds := set(map(type, records)))
+        if not holders or not all(map(_is_plain, holders)):
+            return not holders
+        mutable = _of_kinds(records, kinds, holders - _FROZEN)  # a tuple counts by what it holds
+        expected = len(seen) + len(mutable)
+        seen.update(map(identity, mutable))
+        if len(seen) < expected:
+            return False
+        records = _parts_of(records, kinds, holders)
+    return False
+
+
+def _holders(kinds: set[type]) -> set[type]:
+    """Those whose values may be mutable, or have a part that is."""
+    return {kind for kind in kinds - IMMUTABLE if not issubclass(kind, KEPT)}
+
+
+def _parts_of(values: list[Any], kinds: set[type], wanted: set[type]) -> list[Any]:
+    return get_referents(*_of_kinds(values, kinds, wanted | (kinds & _ATOMS)))
+
+
+def _is_plain(kind: type) -> bool:
+    if kind in _COLLECTIONS or kind in _DICTS or is_named_tuple(kind):
+        return True
+    return is_only_attributes(kind) and not issubclass(kind, LongList)
+
+
+def _of_kinds(values: list[Any], kinds: set[type], wanted: set[type]) -> list[Any]:
+    if not wanted or wanted == kinds:
+        return values if wanted else []
+    return list(compress(values, map(wanted.__contains__, map(type, values))))
+
+
+def _distinct(records: list[Any]) -> list[Any]:
+    return list(dict(zip(map(identity, records), records, strict=True)).values())
+
+
+def _are_flat(records: list[Any]) -> bool:
+    """Whether they are plain data, and no record has a mutable part besides itself."""
+    holders = _holders(kinds := set(map(type, records)))
+    if not all(map(_is_plain, holders)):
+        return False
+    parts = _parts_of(records, kinds, holders)
+    kinds = set(map(type, parts))
+    return all_immutable(_of_kinds(parts, kinds, _holders(kinds)))
+
+
+def _copy_trees(values: list[Any]) -> list[Any]:
+    """Plain data in which no record has a part twice, copied a level at a time."""
+    kinds = set(map(type, values))
+    if kinds <= IMMUTABLE:
+        return values
+    if len(kinds) > 1:
+        types = list(map(type, values))
+        alike = {kind: list(compress(values, map(is_, types, repeat(kind)))) for kind in kinds}
+        twins = {kind: iter(_copy_trees(some)) for kind, some in alike.items()}
+        return list(map(next, map(twins.__getitem__, types)))
+    kind: Any = kinds.pop()
+    if issubclass(kind, KEPT) or all_immutable(values):
+        return values
+    if kind in _COLLECTIONS:
+        parts = list(chain.from_iterable(values))
+        if all_immutable(parts):
+            return list(map(kind, values))
+        remaining = iter(_copy_trees(parts))
+        return list(map(kind, map(islice, repeat(remaining), map(len, values))))
+    if kind in (dict, Counter, defaultdict) and all_immutable(list(chain.from_iterable(values))):
+        return _copy_dicts(kind, values)
+    if (states := states_of(kind, values)) is not None:
+        return from_states(kind, _copy_trees(states))
+    return list(map(copied, values))
+
+
+def _copy_dicts(kind: Any, dicts: list[Any]) -> list[Any]:
+    """Their keys are immutable."""
+    parts = list(chain.from_iterable(map(dict.values, dicts)))
+    contents: Iterator[Any] = iter(dicts)
+    if not all_immutable(parts):
+        contents = map(zip, dicts, repeat(iter(_copy_trees(parts))))
+    if kind is defaultdict:
+        return list(map(defaultdict, map(attrgetter("default_factory"), dicts), contents))
+    return list(map(dict if kind is dict else _counter, contents))
+
+
+def _counter(counts: Any) -> Any:
+    """Counter's own methods are written in Python."""
+    twin = dict.__new__(Counter)
+    dict.update(twin, counts)
+    return twin
+
+
 def _copy(value: Any, twins: Twins, depth: int) -> Any:
-    if id(value) in twins:
-        return twins[id(value)]
+    kind = type(value)
+    if kind is tuple:
+        for item in value:
+            if type(item) not in IMMUTABLE:
+                break
+        else:
+            return value
+    if (number := identity(value)) in twins:
+        return twins[number]
     if not depth:
         raise _TooDeep
     depth -= 1
-    kind = type(value)
-    if kind in _DICTS:
-        twin = value.copy()
-        if _all_immutable(map(type, value)):
-            for key, item in value.items():
-                if type(item) not in IMMUTABLE:
-                    twin[key] = _copy(item, twins, depth)
-        else:
-            twin.clear()
-            keys = _copy_each(value, twins, depth)
-            for key, item in zip(keys, _copy_each(value.values(), twins, depth), strict=True):
-                twin[key] = item
-    elif kind is tuple or kind is list or kind is set or kind is frozenset:
+    if kind is tuple and len(value) == 2:
+        key, item = value
+        twin: Any = (
+            key if type(key) in IMMUTABLE else _copy(key, twins, depth),
+            item if type(item) in IMMUTABLE else _copy(item, twins, depth),
+        )
+    elif kind in _DICTS:
+        twin = _counter(value) if kind is Counter else value.copy()
+        is_wide = len(value) >= _MANY and _all_immutable(map(type, chain(value, value.values())))
+        for key, item in () if is_wide else value.items():
+            if type(key) not in IMMUTABLE:
+                twin.clear()
+                keys = _copy_each(value, twins, depth)
+                for key, item in zip(keys, _copy_each(value.values(), twins, depth), strict=True):
+                    twin[key] = item
+                break
+            if type(item) not in IMMUTABLE:
+                twin[key] = _copy(item, twins, depth)
+    elif kind in _COLLECTIONS:
         if _all_immutable(map(type, value)):
             twin = kind(value)
+        elif kind is list and len(value) >= _MANY and _are_flat(value):
+            twin = list(map(twins.setdefault, map(identity, value), _copy_trees(value)))
         else:
-            together = kind is list and len(value) >= _MANY and _copy_together(value, twins)
-            twin = together or kind(_copy_each(value, twins, depth))
+            twin = kind(_copy_each(value, twins, depth))
+    elif kind is np.ndarray and not value.dtype.hasobject:
+        twin = value.copy("K")
+    elif isinstance(value, KEPT) or _is_immutable_named_tuple(value):
+        twin = value
+    elif issubclass(kind, LongList):
+        twin = deepcopy(value)
+    elif is_only_attributes(kind):
+        twin = twins[number] = object.__new__(kind)
+        vars(twin).update(_copy(vars(value), twins, depth))
+    elif is_named_tuple(kind):
+        twin = tuple.__new__(kind, _copy_each(value, twins, depth))
     elif kind is getattr(sys.modules.get("xml.etree.ElementTree"), "Element", None):
         parts = value.tag, value.text, value.tail, value.attrib, *value
         tag, text, tail, attributes, *children = _copy_each(parts, twins, depth)
         twin = kind(tag)  # what `read_xml` gives, for which pickle takes many times as long
         twin.text, twin.tail, twin.attrib = text, tail, attributes
         twin.extend(children)
-    elif isinstance(value, KEPT) or _is_immutable_named_tuple(value):
-        twin = value
-    elif issubclass(kind, LongList):
-        twin = deepcopy(value)
     elif kind is memoryview:
         twin = np.array(value).data
-    elif kind is np.ndarray and not value.dtype.hasobject:
-        twin = value.copy("K")
-    elif isinstance(value, tuple) and hasattr(kind, "_make") and not hasattr(value, "__dict__"):
-        twin = tuple.__new__(kind, _copy_each(value, twins, depth))
-    elif _is_only_attributes(kind):
-        twin = twins[id(value)] = object.__new__(kind)
-        vars(twin).update(_copy(vars(value), twins, depth))
     else:
         twin = _through_pickle(value, twins)
-    twins[id(value)] = twin
+    twins[number] = twin
     return twin
 
 
 def _is_immutable_named_tuple(value: Any) -> bool:
     """Such as what `isocalendar` gives, which pickle would make a plain tuple."""
-    is_closed = isinstance(value, tuple) and not hasattr(value, "__dict__")
+    is_closed = isinstance(value, tuple) and not type(value).__dictoffset__
     return is_closed and _all_immutable(map(type, value))
 
 
 def _copy_each(items: Any, twins: Twins, depth: int) -> list[Any]:
     return [item if type(item) in IMMUTABLE else _copy(item, twins, depth) for item in items]
-
-
-def _copy_together(items: list[Any], twins: Twins) -> list[Any] | None:
-    """None unless the items are flat. No Python runs for each."""
-    if type(items[0]) is tuple and not all_immutable(items):
-        return None  # pairs may hold one list between them
-    if (copier := _flat_copier(items, False)) is None:
-        return None
-    return list(map(twins.setdefault, map(id, items), copier(items)))
-
-
-def _is_only_attributes(kind: type) -> bool:
-    """Whether pickle would rebuild an instance from its `__dict__` alone."""
-    for base in kind.__mro__[:-1]:
-        members = vars(base)
-        if members.get("__slots__") or not members.keys().isdisjoint(_PICKLE_HOOKS):
-            return False
-    return bool(kind.__dictoffset__) and not hasattr(kind, "__del__")
 
 
 def _through_pickle(value: T, twins: Twins) -> T:
@@ -210,10 +276,10 @@ def _through_pickle(value: T, twins: Twins) -> T:
         raise
     except Exception:
         return value
-    # The two memos number the parts alike. Some parts are temporary, and must keep their ids.
+    # The two memos number the parts alike. Some parts are temporary, and must stay alive.
     written, read = writer.memo.copy(), reader.memo.copy()
-    twins.update({key: read[number] for key, (number, _) in written.items() if number in read})
-    twins[id(written)] = written
+    twins.update({identity(part): read[n] for n, part in written.values() if n in read})
+    twins[identity(written)] = written
     return twin
 
 
@@ -226,8 +292,8 @@ class _Writer(pickle.Pickler):
         self.kept: list[Any] = []
 
     def persistent_id(self, part: Any) -> int | None:
-        if id(part) in self._twins:
-            self.kept.append(self._twins[id(part)])
+        if (number := identity(part)) in self._twins:
+            self.kept.append(self._twins[number])
         elif type(part) is object or isinstance(part, (*KEPT, LongList)):
             self.kept.append(deepcopy(part) if isinstance(part, LongList) else part)
         else:

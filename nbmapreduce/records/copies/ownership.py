@@ -1,19 +1,17 @@
 """Telling whether anything else holds a part of a record."""
 
-from collections import Counter
 from gc import get_referents
-from itertools import compress
 from sys import getrefcount
 from typing import Any, TypeVar
 
 import numpy as np
 
-from nbmapreduce.records.copies.copying import IMMUTABLE, copied
+from nbmapreduce.records.copies.copying import IMMUTABLE, KEPT, copied
 
 T = TypeVar("T")
 
 _ARRAYS = (np.ndarray, np.void)
-_CONTAINERS = frozenset([dict, list, tuple, set, frozenset, Counter])
+_SEQUENCES = frozenset([list, tuple, set, frozenset])
 
 
 def _counts(record: Any) -> tuple[int, int]:
@@ -41,8 +39,9 @@ def owned(record: T) -> T:
     if getrefcount(record) > _RECORD_COUNT:
         return copied(record)
     if type(record) is dict:  # mostly flat, which is quicker to find without the walk below
-        for part in get_referents(record):
-            if type(part) not in IMMUTABLE:
+        for key, part in record.items():  # type: ignore[attr-defined]
+            if type(part) not in IMMUTABLE or type(key) not in IMMUTABLE:
+                key = part = None
                 break
         else:
             return record
@@ -50,31 +49,26 @@ def owned(record: T) -> T:
     value: Any = record
     while True:
         kind = type(value)
-        is_array = kind is not dict and issubclass(kind, _ARRAYS)
-        if is_array and (value.base is not None or value.dtype.hasobject):
+        if kind in _SEQUENCES:
+            parts = [*value]  # `get_referents` is an audit event, and so costs more
+        elif issubclass(kind, _ARRAYS) and (value.base is not None or value.dtype.hasobject):
             return copied(record)  # NumPy does not tell the collector what an array refers to
-        for part in get_referents(value):
+        else:
+            parts = get_referents(value)
+        for part in parts:
             if type(part) in IMMUTABLE or part is kind:
                 continue
-            if getrefcount(part) > _PART_COUNT:
+            if getrefcount(part) <= _PART_COUNT:
+                waiting.append(part)
+            elif not _is_constant(part):
                 return copied(record)
-            waiting.append(part)
         if not waiting:
             return record
         value = waiting.pop()
 
 
-def has_no_part_twice(records: list[Any]) -> bool:
-    """True only if no mutable part is in the records twice. No Python runs for each record."""
-    seen: set[int] = set()
-    while not (kinds := set(types := list(map(type, records)))) <= IMMUTABLE:
-        kinds.discard(type)  # a Counter refers to its class
-        if not kinds - IMMUTABLE <= _CONTAINERS:
-            return False
-        containers = list(compress(records, map(_CONTAINERS.__contains__, types)))
-        expected = len(seen) + len(containers)
-        seen.update(map(id, containers))
-        if len(seen) < expected:
-            return False
-        records = get_referents(*containers)
-    return True
+def _is_constant(part: Any) -> bool:
+    """Such as a tuple of numbers, or a defaultdict's factory."""
+    if type(part) is tuple:
+        return IMMUTABLE.issuperset(map(type, part))
+    return isinstance(part, KEPT)

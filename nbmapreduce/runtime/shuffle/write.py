@@ -9,12 +9,22 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from nbmapreduce.plan import operators as op
-from nbmapreduce.records.batch import BATCH_BYTES, Batch, Origin, Pairs, Rows, concat
+from nbmapreduce.records.batch import (
+    BATCH_BYTES,
+    Batch,
+    Column,
+    Origin,
+    Pairs,
+    Repeated,
+    Rows,
+    concat,
+)
 from nbmapreduce.records.copies.copying import copied_all
 from nbmapreduce.records.hashing import all_hashable
 from nbmapreduce.runtime.reporting.stopwatch import counted
 from nbmapreduce.runtime.reporting.tracing import observed
 from nbmapreduce.runtime.shuffle.combine import combined
+from nbmapreduce.runtime.shuffle.key_numbers import KeyNumbers
 from nbmapreduce.runtime.shuffle.partition import partitioner_for
 from nbmapreduce.runtime.shuffle.sort import RangeRouter
 from nbmapreduce.runtime.shuffle.spill import buffered, by_number
@@ -67,6 +77,8 @@ def _map_output(
     """The records, checked to be pairs, with the first few noted for the job's widget."""
     padded = isinstance(shuffle.combine, op.Fold) and shuffle.combine.known in ("count", "none")
     of_records = isinstance(shuffle.combine, op.Fold) and shuffle.combine.of_records
+    merges = isinstance(shuffle.combine, op.Fold | op.Summarise) and not of_records
+    numbers = KeyNumbers(workspace.buffer_bytes // 2)
     for batch in filter(len, batches):
         with blaming_last_step(workspace):
             pairs = as_pairs(workspace, batch, shuffle.label, shuffle.allowance)
@@ -76,11 +88,12 @@ def _map_output(
             workspace.sample("map output", pairs)
         # Keys are hashed in Arrow. Values that only Python will touch may as well stay as they are.
         values = pairs.values if shuffle.combines_in_python else pairs.values.columnar()
-        keys = pairs.keys.columnar()
+        keys = (numbers.picked(pairs.keys) if merges else pairs.keys).columnar()
         if not of_records and _shows_a_bad_key(keys):  # now, while the records' origin is known
             with blaming_last_step(workspace):
                 good_pairs(workspace, pairs, shuffle.label, None)
-        if shuffle.combines_in_python and isinstance(keys, Rows):
+        may_hold_keys = not isinstance(values, Column | Repeated)
+        if shuffle.combines_in_python and isinstance(keys, Rows) and may_hold_keys:
             keys = Rows(copied_all(keys.rows()))  # a merge may change a value that holds its key
         yield Pairs(keys, values)
 

@@ -48,7 +48,7 @@ class BoundStep:
         step, written = self.step, self.function
         if step.kind == "flat_map" and step.task_class:  # it may keep all its records for `close`
             return lambda record: () if (result := function(record)) is None else result
-        if not step.kind.endswith("mapper") or _is_generator(written):
+        if not step.kind.endswith("mapper") or is_generator(written):
             return function  # type: ignore[no-any-return]
 
         def mapper(*arguments: Any) -> Iterable[Any]:
@@ -135,5 +135,5 @@ def _why_as_written(workspace: Workspace, step: Step) -> tuple[str, str]:
     return step.analysis.reason, step.analysis.line
 
 
-def _is_generator(function: Any) -> bool:
+def is_generator(function: Any) -> bool:
     return bool(getattr(getattr(function, "__code__", None), "co_flags", 0) & CO_GENERATOR)

@@ -11,9 +11,10 @@ import pyarrow as pa
 from nbmapreduce.plan.steps import EXPANDS, TAKES_PAIRS
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import FIRST_ROWS, MAX_ROWS, Batch, Column, Pairs, Repeated, Rows
-from nbmapreduce.records.copies.copying import IMMUTABLE
+from nbmapreduce.records.copies.copying import IMMUTABLE, has_no_part_twice
+from nbmapreduce.records.copies.ownership import owned
 from nbmapreduce.runtime.reporting.failures import StepFailed
-from nbmapreduce.runtime.steps.bound import BoundStep
+from nbmapreduce.runtime.steps.bound import BoundStep, is_generator
 from nbmapreduce.runtime.steps.loop_source import MOST_STEPS, Shape, generate, one_to_one, released
 from nbmapreduce.runtime.steps.loop_timer import LoopTimer
 from nbmapreduce.runtime.steps.pairs import locate
@@ -25,9 +26,11 @@ class Loop:
     """Some steps, for the length of a task."""
 
     def __init__(self, steps: Sequence[BoundStep]) -> None:
-        self._steps, self._rest = steps[:MOST_STEPS], steps[MOST_STEPS:]
+        shapes = tuple(map(_shape, steps[:MOST_STEPS]))
+        # Records are checked more quickly by the batch, between two loops, than one by one.
+        count = next((n + 1 for n, shape in enumerate(shapes) if shape.gives_own_lists), MOST_STEPS)
+        self._steps, self._shapes, self._rest = steps[:count], shapes[:count], steps[count:]
         self._first, self._workspace = steps[0].step, steps[0].workspace
-        self._shapes = tuple(map(_shape, self._steps))
         self._timer = LoopTimer(self._steps)
         self._expands = any(shape.kind in EXPANDS for shape in self._shapes)
         grows = any(shape.kind != "filter" for shape in self._shapes)
@@ -131,6 +134,8 @@ class Loop:
             except StepFailed as error:
                 failure, finished = error, True
             timer.pause(len(first))
+            if loop.may_share and not has_no_part_twice(first):
+                first[:] = [owned(record) for record in released(first)]
             output: Batch = Rows(first if finished else first.copy())
             if loop.gives_pairs:
                 uniform = len(second) < len(first)
@@ -175,7 +180,7 @@ def _shape(bound: BoundStep) -> Shape:
         step.allowance is not None,
         step.emits_pairs,
         bool(step.analysis and step.analysis.pairs),
-        step.kind not in EXPANDS and bound.is_stateless,
+        bound.is_stateless and not is_generator(bound.function),
     )
 
 

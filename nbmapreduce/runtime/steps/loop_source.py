@@ -9,7 +9,8 @@
 
 A record lives in one variable, or as a key and a value in two. Nothing else in the loop refers to
 it, so `owned` can tell from reference counts whether the function has kept any part of it. A
-function that has nowhere to keep an object, and gives one record, needs no such check.
+function that has nowhere to keep an object, and gives one record, needs no such check. If it is the
+last and returns a list, its records can share parts only with each other, and are checked by batch.
 """
 
 import functools
@@ -26,7 +27,6 @@ from nbmapreduce.runtime.reporting.failures import USER_ERRORS
 from nbmapreduce.runtime.steps.contracts import not_a_pair
 
 MOST_STEPS = 6  # Python allows 20 nested blocks, and a step may open two
-SHORT_LIST = 8  # copying so few records costs no more than releasing them
 
 
 class Shape(NamedTuple):
@@ -36,12 +36,19 @@ class Shape(NamedTuple):
     skips: bool  # it may skip bad records
     emits_pairs: bool  # it must give pairs
     written_as_pairs: bool  # it is known to
-    stateless: bool  # it can reach nothing mutable but its argument
+    stateless: bool  # it can reach nothing mutable but its argument, and is no generator
+
+    @property
+    def gives_own_lists(self) -> bool:
+        """Whether a list that it returns may go whole to the output, if it is the last step."""
+        each_alone = self.skips or self.emits_pairs or self.written_as_pairs
+        return self.kind in EXPANDS - {"flat_map_values"} and self.stateless and not each_alone
 
 
 class Generated(NamedTuple):
     run: Callable[..., Generator[None, int, None]]
     gives_pairs: bool
+    may_share: bool  # its records may have parts in common with each other
 
 
 def one_to_one(shapes: tuple[Shape, ...]) -> bool:
@@ -61,7 +68,7 @@ def generate(shapes: tuple[Shape, ...], halves: bool, fields: tuple[str, ...]) -
     parameters = "records, steps, calls, path, first, second, starts, left, failed, type=type"
     writer.open(f"def loop({parameters}):")
     writer.line(writer.take_calls)
-    writer.line("same = VARIED")
+    writer.line("same = VARIED; mutable = False")
     setup = len(writer.lines) - 1
     names = [f"field{n}" for n in range(len(fields))]
     writer.open(f"for {', '.join(names) or writer.target} in records:")
@@ -74,13 +81,13 @@ def generate(shapes: tuple[Shape, ...], halves: bool, fields: tuple[str, ...]) -
         writer.step(number, shape)
     writer.emit()
     writer.count_lists_at_once()
-    writer.lines[setup] += "".join(f"; seen{n} = None" for n in range(writer.checks + 1))
+    writer.lines[setup] += "".join(f"; seen{n} = None" for n in range(writer.checks))
     source = "\n".join([*writer.lines, *reversed(writer.handlers), " return; yield"])
     helpers = is_pair, is_only_reference, not_a_pair, owned, released
     namespace: dict[str, Any] = {helper.__name__: helper for helper in helpers}
     namespace.update(IMMUTABLE=IMMUTABLE, USER_ERRORS=USER_ERRORS, VARIED=object())
     exec(compile(source, "<nbmapreduce loop>", "exec"), namespace)
-    return Generated(namespace["loop"], writer.halves)
+    return Generated(namespace["loop"], writer.halves, writer.takes_lists_whole)
 
 
 def _indented(lines: list[str]) -> list[str]:
@@ -90,6 +97,7 @@ def _indented(lines: list[str]) -> list[str]:
 class _Writer:
     def __init__(self, halves: bool, last: int) -> None:
         self.checks = 0
+        self.takes_lists_whole = False
         self.take_calls = "".join(f"call{n}, " for n in range(last + 1)) + "= calls"
         self._innermost = 0  # the line of the innermost loop, if that may run over a list
         self._last, self._in_last = last, False
@@ -171,9 +179,12 @@ class _Writer:
             return
         head, *countdown_and_body = counted = self.lines[self._innermost :]
         indent = head.removesuffix(head.lstrip())
+        at_once = [head, *countdown_and_body[2:]]
+        if self.takes_lists_whole:
+            at_once = [f"{indent}first += given"]
         self.lines[self._innermost :] = [
             f"{indent}if type(given) is list and len(given) <= left:",
-            *_indented([f"{indent}left -= len(given)", head, *countdown_and_body[2:]]),
+            *_indented([f"{indent}left -= len(given)", *at_once]),
             f"{indent}else:",
             *_indented(counted),
         ]
@@ -196,10 +207,11 @@ class _Writer:
         self._level += 1
         _, k, v = self.names
         self.line(f"given = {call}")
-        if not shape.written_as_pairs:
+        self.takes_lists_whole = self._in_last and shape.gives_own_lists
+        if not (shape.written_as_pairs or self.takes_lists_whole):
             self.line(
-                f"if type(given) is list and len(given) > {SHORT_LIST} and type(given[0]) is not "
-                f"seen{self.checks} and is_only_reference(given): given = released(given)"
+                "if mutable and type(given) is list and is_only_reference(given): "
+                "given = released(given)"
             )
         if shape.skips:
             self.line(f"given = steps[{number}].all_of(map(owned, given))")
@@ -239,13 +251,21 @@ class _Writer:
         indent, seen = self._indent, f"seen{self.checks}"
         self.checks += 1
         _, k, v = self.names
-        own = whole = f"{name} = owned({name})"
+        own = whole = f"{name} = owned({name}); mutable = True"
         if self.halves:  # a key and its value may have a part in common
             whole = f"both = {k}, {v}; {k} = {v} = None; {k}, {v} = owned(both); both = None"
+            whole += "; mutable = True"
         self.open(f"if type({name}) is not {seen}:")
-        self.open(f"if type({name}) is tuple:")
+        self.open(f"if type({name}) is tuple or type({name}) is frozenset:")
         self.open(f"for part in {name}:")
-        self.line(f"if type(part) not in IMMUTABLE: part = None; {whole}; break")
+        self.line("if type(part) in IMMUTABLE: continue")
+        self.open("if type(part) is tuple or type(part) is frozenset:")  # such as a pair's key
+        self.open("for part in part:")
+        self.line("if type(part) not in IMMUTABLE: break")
+        self._indent = self._indent[:-1]
+        self.line("else: continue")
+        self._indent = self._indent[:-1]
+        self.line(f"part = None; {whole}; break")
         self._indent = indent + " "
         self.line(f"elif type({name}) in IMMUTABLE: {seen} = type({name})")
         if self.halves:

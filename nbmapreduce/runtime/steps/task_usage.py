@@ -4,8 +4,15 @@ import builtins
 import dis
 import functools
 import sys
-from itertools import pairwise
-from types import BuiltinFunctionType, CodeType, FunctionType, MemberDescriptorType, ModuleType
+from collections import namedtuple
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -20,6 +27,7 @@ _DYNAMIC = frozenset(
     ["eval", "exec", "globals", "vars", "getattr", "__import__", "breakpoint"]
     + ["sys", "builtins", "importlib", "pkgutil", "runpy", "inspect", "pickle", "logging"]
 )
+_NAMED_TUPLE = dict(vars(namedtuple("Example", "field")))
 _verdicts: WeakKeyDictionary[object, bool] = WeakKeyDictionary()  # by the loaded copy
 
 
@@ -64,8 +72,9 @@ def _reaches_further(function: Any, may_keep: bool) -> bool:
             if _DYNAMIC.intersection(facts.globals) or not all(map(_is_standard, imported)):
                 return True
             code = value.__code__
-            assigns_cell = code.co_freevars and dis.opmap["STORE_DEREF"] in code.co_code[::2]
+            assigns_cell = bool(code.co_freevars) and _assigns_outer_variable(code)
             assigns_elsewhere = _assigns_beyond_first_argument(code)
+            assigns_elsewhere |= "setattr" in facts.globals
             if not may_keep and (facts.rebound or assigns_cell or assigns_elsewhere):
                 return True
             waiting += (used := [value.__globals__.get(name) for name in facts.globals])
@@ -79,13 +88,20 @@ def _reaches_further(function: Any, may_keep: bool) -> bool:
                 return True
         elif kind in (type, BuiltinFunctionType):
             # A class made under `exec` also says that it is from builtins.
-            built_in = getattr(builtins, value.__name__, None) is value
+            built_in = getattr(builtins, value.__name__, None) is value or value is tuple.__new__
             if value.__name__ in _DYNAMIC:
                 return True
             if not (built_in or _is_standard(value.__module__ or "")):
                 if may_keep or kind is not type:
                     return True
                 waiting += _members(value)
+        elif kind is staticmethod:
+            waiting.append(value.__func__)
+        elif kind is classmethod or (kind is MethodType and type(value.__self__) is type):
+            code = getattr(value.__func__, "__code__", None)
+            if code is None or any(map(_attribute_owners, nested(code))):  # `cls.last = record`
+                return True
+            waiting += [value.__func__, getattr(value, "__self__", None)]
         elif kind is property:
             waiting += [value.fget, value.fset, value.fdel]
         elif kind.__module__ != "re":
@@ -95,25 +111,67 @@ def _reaches_further(function: Any, may_keep: bool) -> bool:
 
 def _members(cls: type) -> list[Any]:
     """Its bases, methods and variables. `__repr__` gives only text, and dataclass's keeps a set."""
+    written = _written_by_namedtuple(cls)
     return [*cls.__bases__] + [
         member
         for name, member in vars(cls).items()
-        if name not in ("__repr__", "__annotate_func__")
+        if name not in ("__repr__", "__annotate_func__", *written)
         and type(member) is not MemberDescriptorType
         if not name.startswith("__") or isinstance(member, _METHODS)
     ]
 
 
+def _written_by_namedtuple(cls: type) -> list[str]:
+    """The names of its fields and of the usual methods, none of which keeps anything."""
+
+    def code_of(member: Any) -> object:
+        return getattr(getattr(member, "__func__", member), "__code__", None)
+
+    if code_of(vars(cls).get("_make")) is not code_of(_NAMED_TUPLE["_make"]):
+        return []
+    return ["_field_defaults"] + [
+        name
+        for name, member in vars(cls).items()
+        if type(member) is type(_NAMED_TUPLE["field"])
+        or (code_of(member) and code_of(member) is code_of(_NAMED_TUPLE.get(name)))
+    ]
+
+
+@functools.lru_cache(maxsize=1024)
+def _assigns_outer_variable(code: CodeType) -> bool:
+    """As opposed to one of its own, which a comprehension or a lambda inside it reads."""
+    return any(
+        step.opname == "STORE_DEREF" and step.argval in code.co_freevars
+        for part in nested(code)
+        if dis.opmap["STORE_DEREF"] in part.co_code[::2]
+        for step in dis.get_instructions(part)
+    )
+
+
 @functools.lru_cache(maxsize=1024)
 def _assigns_beyond_first_argument(code: CodeType) -> bool:
     """Whether it may assign an attribute of anything but its record, or its `self`."""
+    first = code.co_varnames[0] if code.co_argcount else ""
     return any(
-        not (part is code and code.co_argcount and _local_loaded(before) == code.co_varnames[0])
+        part is not code or owner != first
         for part in nested(code)
-        if dis.opmap["STORE_ATTR"] in part.co_code[::2]
-        for before, step in pairwise(dis.get_instructions(part))
-        if step.opname == "STORE_ATTR"
+        for owner in _attribute_owners(part)
     )
+
+
+def _attribute_owners(code: CodeType) -> list[str | None]:
+    """For each assignment to an attribute, the variable whose it is, or None for an expression."""
+    owners = []
+    if dis.opmap["STORE_ATTR"] in code.co_code[::2]:
+        steps = list(dis.get_instructions(code))
+        for before, step, after in zip(steps, steps[1:], steps[2:], strict=False):
+            # `a.n += 1` copies `a` to read the attribute, and swaps it back to store the sum.
+            is_plain = step.opname == "STORE_ATTR" and before.opname != "SWAP"
+            if is_plain or (
+                step.opname == "COPY" and after.opname in ("LOAD_ATTR", "EXTENDED_ARG")
+            ):
+                owners.append(None if step.is_jump_target else _local_loaded(before))
+    return owners
 
 
 def _local_loaded(step: dis.Instruction) -> str | None:

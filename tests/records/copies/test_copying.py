@@ -2,12 +2,15 @@ import collections
 import dataclasses
 import datetime
 import enum
+import fractions
 import threading
 from xml.etree import ElementTree
 
 import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
 
-from nbmapreduce.records.copies.copying import copied, copied_all
+from nbmapreduce.records.copies.copying import all_immutable, copied, copied_all
 from nbmapreduce.records.copies.ownership import owned
 
 Point = collections.namedtuple("Point", "x tags")
@@ -100,3 +103,63 @@ def test_a_part_that_is_held_twice_stays_one():
     assert twin[4][3] is twin[5] is twin[6][3] is twin[6][23] is not rows[3]
     [(key, value)] = copied_all([(inner, inner)])
     assert key is value is not inner
+
+
+MAKERS = [
+    list,
+    tuple,
+    lambda parts: dict(enumerate(parts)),
+    lambda parts: collections.defaultdict(list, enumerate(parts)),
+    lambda parts: collections.Counter(dict(enumerate(parts))),
+    lambda parts: collections.OrderedDict(enumerate(parts)),
+    lambda parts: Point(len(parts), parts),
+    lambda parts: Box(parts[0] if parts else None),
+    lambda parts: parts + parts[:1],
+    lambda parts: {len(parts), (1, "a")},
+]
+nested = st.recursive(
+    st.sampled_from([1, "a", None, Colour.RED, fractions.Fraction(1, 3), ()]),
+    lambda inner: st.builds(
+        lambda make, parts: make(parts), st.sampled_from(MAKERS), st.lists(inner, max_size=3)
+    ),
+    max_leaves=8,
+)
+
+
+def mutable_parts(value):
+    """The id of each, as often as it is met."""
+    own = [id(value)] if isinstance(value, list | dict | set | Box) else []
+    parts = vars(value) if isinstance(value, Box) else value
+    parts = parts.values() if isinstance(parts, dict) else parts
+    if isinstance(value, list | dict | tuple | Box):
+        return own + [each for part in parts for each in mutable_parts(part)]
+    return own
+
+
+@given(st.lists(nested, min_size=1, max_size=3))
+def test_many_records_are_copied_as_each_alone_would_be(few):
+    records = few * 16
+    twins, seen = copied_all(records), set(mutable_parts(tuple(records)))
+    assert repr(twins) == repr(records)
+    assert all_immutable(records) <= (not seen)
+    for record, twin in zip(records, twins, strict=True):
+        old, new = mutable_parts(record), mutable_parts(twin)
+        assert list(map(new.index, new)) == list(map(old.index, old)) and seen.isdisjoint(new)
+        seen.update(new)
+
+
+@given(nested, st.data())
+def test_an_owned_record_has_no_part_that_something_else_holds(template, data):
+    record = copied([template])
+    held = record
+    while isinstance(held, list | tuple) and held and data.draw(st.booleans()):
+        held = held[-1]
+    record = owned(record)
+    assert record == [template] and set(mutable_parts(record)).isdisjoint(mutable_parts(held))
+
+
+def test_many_cycles_are_copied_as_cycles():
+    boxes = [Box(None) for _ in range(20)]
+    for box in boxes:
+        box.item = [box]
+    assert all(t is not b and t.item[0] is t for t, b in zip(copied_all(boxes), boxes, strict=True))

@@ -6,6 +6,7 @@ import random
 import pytest
 
 import nbmapreduce as mr
+from nbmapreduce.closures import CallRecorder
 from tests.compiler.harness import compare, define
 
 STEPS = [
@@ -55,3 +56,17 @@ def test_take_calls_a_function_little_more_than_it_needs(inline, tmp_path):
     numbers = mr.from_items(range(2000), partitions=1).flat_map(lambda n: iter(range(500)))
     assert numbers.map(noisy).take(100) == list(range(100))
     assert 100 <= len((tmp_path / "calls").read_text()) <= 300
+
+
+def test_pickling_an_instance_starts_no_search_for_a_changed_class(inline, monkeypatch):
+    class Tally:
+        def __init__(self, n):
+            self.n = n
+
+    names = ["a"]
+    recorded, record = [], CallRecorder._record
+    monkeypatch.setattr(CallRecorder, "_record", lambda *a: recorded.append(0) or record(*a))
+    numbers = mr.from_items(range(20_000), partitions=1)
+    with mr.options(compile=False):
+        tallies = numbers.map(lambda n: Tally(names[0] * 500 + str(n))).collect()
+    assert len(tallies) == 20_000 and len(recorded) < 1000
