@@ -34,6 +34,7 @@ from nbmapreduce.formats.write.cells import (
     printed,
     starts_with_any,
 )
+from nbmapreduce.formats.write.parquet_splicing import splice
 from nbmapreduce.formats.write.printing import cell_text, in_full
 from nbmapreduce.formats.write.writers import Notes, Opener, Written, copy_segment, encoded
 from nbmapreduce.records.batch import Batch
@@ -187,7 +188,6 @@ class ParquetWriter:
     """A segment's shape is its schema."""
 
     compression: str | None = "snappy"
-    one_file: bool = False  # every segment is then written again, so it is first an Arrow stream
     columns: tuple[str, ...] = ()  # in the schema, even if there are no records
     suffix = ".parquet"
 
@@ -203,52 +203,54 @@ class ParquetWriter:
                 if [schema] != shapes[-1:]:
                     segment.close()
                     stream = segment.enter_context(new_segment())
-                    writer = segment.enter_context(self._segment_writer(stream, table))
+                    writer = segment.enter_context(self._writer(stream, table, notes))
                     shapes.append(schema)
-                # An Arrow stream keeps only batches, and each is to become a row group.
-                writer.write_table(table.combine_chunks() if self.one_file else table)
+                writer.write_table(table)
         return shapes
 
     def common_shape(self, shapes: Sequence[pa.Schema]) -> pa.Schema:
         return unify(shapes or [pa.schema((name, pa.null()) for name in self.columns)])
 
     def merge(self, segments: Written, shape: pa.Schema, output: IO[bytes]) -> None:
-        shape = exported(shape)
-        read = _arrow_tables if self.one_file else _parquet_tables
-        tables = (conform(table, shape) for opener, _ in segments for table in read(opener))
-        first = next(tables, None)
-        with self._writer(output, shape.empty_table() if first is None else first) as writer:
-            for table in () if first is None else chain([first], tables):
+        splice(self._files(segments, shape), output)
+
+    def _files(self, segments: Written, shape: pa.Schema) -> Iterator[IO[bytes]]:
+        """Files of that shape. A segment of another is encoded again, a row group at a time."""
+        if not segments:
+            yield self._encoded(exported(shape).empty_table())
+        for opener, own in segments:
+            if own == shape:
+                with opener() as stream:
+                    yield stream
+            else:
+                for table in _parquet_tables(opener):
+                    yield self._encoded(conform(table, exported(shape)))
+
+    def _encoded(self, table: pa.Table) -> IO[bytes]:
+        with self._writer(file := io.BytesIO(), table, Notes()) as writer:
+            if table.num_rows:
                 writer.write_table(table)
+        return file
 
-    def _segment_writer(self, stream: IO[bytes], first: pa.Table) -> Any:
-        if not self.one_file:
-            return self._writer(stream, first)
-        # What Parquet cannot hold is refused now, and not when every task has run.
-        self._writer(io.BytesIO(), first.slice(0, 0)).close()
-        return pa.ipc.new_stream(stream, first.schema)
-
-    def _writer(self, stream: IO[bytes], first: pa.Table) -> Any:
+    def _writer(self, stream: IO[bytes], first: pa.Table, notes: Notes) -> Any:
         import pyarrow.parquet as pq
 
+        # With `partition_by` a task writes many files, and those of about one size share a sample.
+        alike = tuple(first.schema.names), first.num_rows.bit_length()
+        if alike not in notes.repetitive:
+            notes.repetitive[alike] = _repetitive_columns(first)
         try:
             return pq.ParquetWriter(
                 stream,
                 first.schema,
                 compression=self.compression,
-                use_dictionary=_repetitive_columns(first),
+                use_dictionary=notes.repetitive[alike],
                 write_page_checksum=True,
             )
         except pa.ArrowNotImplementedError as error:
             raise OutputError(
                 f"Parquet cannot hold these records: {error}. Use write_jsonl or save."
             ) from None
-
-
-def _arrow_tables(opener: Opener) -> Iterator[pa.Table]:
-    with opener() as stream:
-        for batch in pa.ipc.open_stream(stream):
-            yield pa.Table.from_batches([batch])
 
 
 def _parquet_tables(opener: Opener) -> Iterator[pa.Table]:

@@ -40,6 +40,8 @@ class Notes:
     fields: dict[str, None] = dataclasses.field(default_factory=dict)  # seen, where names are given
     # For each column that names folders, its values: the name of the type, and the text.
     folder_values: dict[str, set[tuple[str, str]]] = dataclasses.field(default_factory=dict)
+    # Only for the task itself: the Parquet columns that it has found to be worth a dictionary.
+    repetitive: dict[object, list[str] | bool] = dataclasses.field(default_factory=dict)
 
     def add(self, other: "Notes") -> None:
         self.records += other.records
@@ -56,7 +58,7 @@ class Writer(Protocol):
     A table's columns are known only once every record has been seen. So a task writes a segment
     for each run of records that fit one shape, and a part that is not a single segment in the
     shape of the whole output is written again before the commit. An output of one file is one
-    such part, made of every task's segments.
+    such part, made of every task's segments. Those already in its shape are only copied.
     """
 
     @property

@@ -109,7 +109,7 @@ class WritingVerbs(Recipe[T]):
 
         target, layout = _target("parquet", path), _layout(columns, partition_by)
         # Parquet compresses its pages, never the whole file, even under a name like "a.parquet.gz".
-        writer = ParquetWriter(target.codec or compression, target.is_file, layout.stored_columns)
+        writer = ParquetWriter(target.codec or compression, layout.stored_columns)
         return self._write(target, writer, overwrite, storage_options, layout)
 
     def write_excel(
