@@ -37,14 +37,15 @@ _COMPRESSIONS = {
 # Hidden files, and what Hadoop, Spark, Office and the desktops leave beside the data. Other names
 # that begin with an underscore are data.
 _NOT_DATA = re.compile(
-    r"\.|~\$|_(committed|started)_|.*_\$folder\$$"
+    r"\.|~\$|_(committed|started)_|.*+(?<=_\$folder\$)"
     r"|(_SUCCESS|_metadata|_common_metadata|_temporary|_logs|_spark_metadata|__MACOSX"
     r"|Thumbs\.db|desktop\.ini)$"
 )
 # In an output folder of an object store: see write/remote.py.
 JOURNAL, BACKUP = "_temporary/journal", "_temporary/previous"
 _PART = re.compile(r"/part-\d{5,}(\.\w+)*$")
-_location = attrgetter("location")
+_COMPRESSED = re.compile(f"\\.(?:{'|'.join(suffix[1:] for suffix in _COMPRESSIONS)})\0")
+_location, _path = attrgetter("location"), attrgetter("path")
 
 
 class Member(NamedTuple):
@@ -102,6 +103,11 @@ class InputFile(NamedTuple):
 
 # From all of its fields, in a third of the constructor's time: there may be a million files.
 new_input_file: Callable[[tuple[Any, ...]], InputFile] = functools.partial(tuple.__new__, InputFile)
+
+
+def any_compressed(files: Iterable[InputFile]) -> bool:
+    """In one search, for a million files."""
+    return bool(_COMPRESSED.search("\0".join([*map(_path, files), ""]).lower()))
 
 
 def is_data(name: str) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from nbmapreduce.core.sizes import KB, MB
 from nbmapreduce.formats.files.archives import input_files
-from nbmapreduce.formats.files.paths import InputFile, Paths, new_input_file
+from nbmapreduce.formats.files.paths import InputFile, Paths, any_compressed, new_input_file
 from nbmapreduce.records.batch import Batch
 from nbmapreduce.records.ports import JobServices, Reading, Split
 
@@ -190,9 +190,9 @@ class Cutter:
     def cut(self, files: Sequence[InputFile], seekable: Callable[[InputFile], bool]) -> list[Piece]:
         """Even ranges of bytes, for the files that allow it."""
         pieces, uncut = [], self.split_size or self._aim
-        for file in files:
+        for file, piece in zip(files, wholes(files), strict=True):
             if file.size < uncut or (count := self.count(file.size)) == 1 or not seekable(file):
-                pieces.append(whole(file))
+                pieces.append(piece)
                 continue
             bounds = [file.size * i // count for i in range(count + 1)]
             pieces += [Piece(file, b - a, a, b) for a, b in itertools.pairwise(bounds)]
@@ -201,6 +201,12 @@ class Cutter:
 
 def whole(file: InputFile) -> Piece:
     return _new_piece((file, file.size * (EXPANSION if file.compression else 1), 0, None, None))
+
+
+def wholes(files: Sequence[InputFile]) -> list[Piece]:
+    if any_compressed(files):
+        return list(map(whole, files))
+    return [_new_piece((file, file.size, 0, None, None)) for file in files]
 
 
 def pack(pieces: Sequence[Piece], split_size: int | None) -> list[tuple[Piece, ...]]:

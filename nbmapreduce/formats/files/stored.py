@@ -4,7 +4,7 @@ import errno
 import io
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from nbmapreduce.core.context import running_task
@@ -17,13 +17,18 @@ from nbmapreduce.formats.files.paths import InputFile
 from nbmapreduce.formats.files.raw_streams import RawStream, stream_of
 
 REMOTE_BLOCK = 8 * MB
-_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 CLOCK_TOLERANCE = 10_000  # nanoseconds: a copy's time may have passed through a float
 
 
-def local_path(file: InputFile) -> str:
+def local_paths() -> Callable[[str], str]:
+    """From a file's location to where this process can open it."""
     context = running_task.get()
-    return context.host.local_path(file.location) if context else file.location
+    return context.host.local_path if context else str
+
+
+def local_path(file: InputFile) -> str:
+    return local_paths()(file.location)
 
 
 def open_file(file: InputFile) -> AbstractContextManager[io.BufferedReader]:
@@ -40,7 +45,7 @@ def _open_local(file: InputFile) -> Iterator[io.BufferedReader]:
 
 def open_descriptor(file: InputFile) -> int:
     try:
-        return os.open(InputPath(local_path(file)), _READ_BYTES)
+        return os.open(InputPath(local_path(file)), READ_BYTES)
     except FileNotFoundError:
         raise _changed(file, "was removed") from None
     except PermissionError as error:

@@ -3,18 +3,19 @@
 import codecs
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from nbmapreduce.core.errors import InputError, UsageError
+from nbmapreduce.core.outside import InputPath
 from nbmapreduce.core.sizes import KB
 from nbmapreduce.formats.files.archives import open_member
 from nbmapreduce.formats.files.paths import InputFile
 from nbmapreduce.formats.files.raw_streams import RawStream
 from nbmapreduce.formats.files.signatures import HEAD, refuse_binary
 from nbmapreduce.formats.files.splits import SMALL_FILE, Piece
-from nbmapreduce.formats.files.stored import check_local, decompressed, open_descriptor, open_file
+from nbmapreduce.formats.files.stored import READ_BYTES, decompressed, local_paths, open_file
 
 # In these, an ASCII byte always stands for itself, so the bytes can be cut before decoding.
 _CUTTABLE = ("utf-8", "ascii", "iso8859", "cp125", "cp437", "cp85", "koi8", "mac-roman")
@@ -58,19 +59,32 @@ def open_stored(file: InputFile) -> Iterator[io.BufferedReader]:
         yield stream
 
 
+def read_small(pieces: Iterable[Piece]) -> list[bytes | None]:
+    """Small, plain local files in the fewest calls, which matters when there are thousands.
+
+    None for any other piece, and for a file that has changed: the long way then says how.
+    """
+    local_path, found = local_paths(), list[bytes | None]()
+    for (_, location, stored, version, _, remote, _), size, start, _, _ in pieces:
+        data = None
+        # A piece has another size than its file if it is a part of it, or is compressed.
+        if stored == size < SMALL_FILE and remote is None and not start:
+            try:
+                descriptor = os.open(InputPath(local_path(location)), READ_BYTES)
+                try:
+                    data = os.read(descriptor, size + 1)
+                    if len(data) != size or os.fstat(descriptor).st_mtime_ns != version:
+                        data = None
+                finally:
+                    os.close(descriptor)
+            except OSError:
+                data = None
+        found.append(data)
+    return found
+
+
 def read_if_small(piece: Piece) -> bytes | None:
-    """A small, plain local file in the fewest calls, which matters when there are thousands."""
-    file, size, _, _, _ = piece
-    # A piece has another size than its file if it is a part of it, or is compressed.
-    if size >= SMALL_FILE or size != file.size or file.storage_options is not None:
-        return None
-    descriptor = open_descriptor(file)
-    try:
-        data = os.read(descriptor, size + 1)
-        check_local(file, descriptor)
-    finally:
-        os.close(descriptor)
-    return data if len(data) == size else None
+    return read_small((piece,))[0]
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -11,13 +12,13 @@ from nbmapreduce.core.redaction import without_secrets
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.files.paths import InputFile
 from nbmapreduce.formats.files.signatures import any_binary
-from nbmapreduce.formats.files.splits import Cutter, Piece, Reader, whole
+from nbmapreduce.formats.files.splits import Cutter, Piece, Reader, wholes
 from nbmapreduce.formats.files.stored import decompressed
 from nbmapreduce.formats.files.streams import (
     is_cuttable,
     is_seekable,
     open_stored,
-    read_if_small,
+    read_small,
     to_utf8,
 )
 from nbmapreduce.formats.read import blocks
@@ -59,8 +60,8 @@ def _small_files(pieces: Sequence[Piece], encoding: str, any_cr: bool) -> list[b
     One look at all their bytes mostly shows that no file needs a look of its own.
     """
     texts = []
-    for piece in pieces:
-        if piece.start or (text := read_if_small(piece)) is None:
+    for text in read_small(pieces):
+        if text is None:
             break
         texts.append(text)
     every = b"".join(texts)
@@ -151,14 +152,32 @@ class WholeFiles(Reader):
     ) -> tuple[Reader, list[Piece]]:
         largest = max(files, key=attrgetter("size"))
         _check_size(largest, largest.size)
-        return self, list(map(whole, files))
+        return self, wholes(files)
 
     def read(self, pieces: Sequence[Piece], reading: Reading) -> Iterator[Batch]:
+        for run in runs(pieces, attrgetter("size"), MB):
+            small = read_small(run)
+            if None not in small and (texts := self._plain(cast(list[bytes], small))):
+                reading.advance(sum(map(len, texts)))
+                yield _files_batch(list(zip([p.file.path for p in run], texts, strict=True)))
+            else:
+                yield from self._one_by_one(run, small, reading)
+
+    def _plain(self, small: list[bytes]) -> list[bytes] | list[str] | None:
+        """The contents, if one look at all the bytes shows that no file needs its own."""
+        if not self.encoding:
+            return small
+        every = b"".join(small)
+        is_plain = is_cuttable(self.encoding) and 0 not in every and every.isascii()
+        return list(map(bytes.decode, small)) if is_plain else None
+
+    def _one_by_one(
+        self, pieces: Sequence[Piece], small: Sequence[bytes | None], reading: Reading
+    ) -> Iterator[Batch]:
         records: list[tuple[str, bytes | str]] = []
         encoding, size, done = self.encoding, 0, 0
-        for piece in pieces:
+        for piece, data in zip(pieces, small, strict=True):
             file = piece.file
-            data = read_if_small(piece)
             if data is None:
                 data = self._contents(file)
             try:
@@ -177,8 +196,7 @@ class WholeFiles(Reader):
             if size >= MB or piece is pieces[-1]:
                 reading.advance(done)
                 if records:
-                    paths = [path for path, _ in records]
-                    yield Rows(records).at(_FilesOrigin(paths[0], paths))
+                    yield _files_batch(records)
                 records, size, done = [], 0, 0
 
     def _contents(self, file: InputFile) -> bytes:
@@ -199,6 +217,11 @@ class _FilesOrigin(Origin):
 
     def locate(self, row: int) -> str:
         return without_secrets(self.paths[row])
+
+
+def _files_batch(records: list[Any]) -> Batch:
+    paths = [path for path, _ in records]
+    return Rows(records).at(_FilesOrigin(paths[0], paths))
 
 
 def _reject(file: InputFile, error: UnicodeDecodeError, encoding: str, reading: Reading) -> None:
