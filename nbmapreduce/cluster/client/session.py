@@ -10,6 +10,7 @@ from nbmapreduce.cluster.transport.protocol import CloseJob
 from nbmapreduce.core.errors import ClusterError, JobCancelled
 from nbmapreduce.core.seams.end_state import end_state
 from nbmapreduce.core.seams.events import Event
+from nbmapreduce.core.seams.frames import frames_in
 from nbmapreduce.core.seams.stages import JobSettings, Stage, TaskFailed
 from nbmapreduce.core.seams.tasks import InputLost
 
@@ -56,6 +57,9 @@ class ClusterSession:
             self._check()
             raise InputLost(stage.id, task)
         self._job.read[key] = ready.checksum
+        if ready.contents is not None:
+            yield from frames_in(ready.contents, part)
+            return
         try:
             yield from self._client.outputs.frames(ready.location, ready.output, part)
         except OSError as error:

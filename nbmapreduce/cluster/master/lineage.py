@@ -222,7 +222,7 @@ def stop(state: MasterState, attempt: Attempt, outcome: str) -> None:
     close_attempt(state, attempt, outcome)
 
 
-def complete(state: MasterState, attempt: Attempt, report: Report) -> None:
+def complete(state: MasterState, attempt: Attempt, report: Report, output: bytes | None) -> None:
     task, stage = attempt.of, attempt.of.of
     checksum = report.checksum & (2**63 - 1)  # SQLite's integers are signed
     close_attempt(state, attempt, "accepted")
@@ -244,7 +244,7 @@ def complete(state: MasterState, attempt: Attempt, report: Report) -> None:
         del job.needs[task]
         if task in job.wanted:
             del job.wanted[task]
-            _deliver(state, job, task)
+            _deliver(state, job, task, output)
     waiters, task.waiters = task.waiters or {}, None
     if stage.done == stage.tasks:
         waiters, stage.waiters = waiters | stage.waiters, {}
@@ -253,10 +253,10 @@ def complete(state: MasterState, attempt: Attempt, report: Report) -> None:
         examine(state, waiter)
 
 
-def _deliver(state: MasterState, job: JobRow, task: Task) -> None:
+def _deliver(state: MasterState, job: JobRow, task: Task, contents: bytes | None = None) -> None:
     assert task.output is not None and task.checksum is not None and task.tracker
     location = state.trackers[task.tracker].location
-    ready = Ready(job.id, task.stage, task.task, task.output, task.checksum, location)
+    ready = Ready(job.id, task.stage, task.task, task.output, task.checksum, location, contents)
     state.tell_client(job.client, ready, awaited=not job.wanted)
 
 

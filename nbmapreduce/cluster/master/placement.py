@@ -12,12 +12,15 @@ from nbmapreduce.cluster.retries import Retries
 from nbmapreduce.cluster.transport.protocol import Assign, BlobData, OutputLocation, Revoke, Sources
 from nbmapreduce.core.seams.events import Locality, Reason
 from nbmapreduce.core.seams.tasks import TaskSpec
+from nbmapreduce.core.sizes import KB, MB
 
 # A slot stays empty for this long after a job's last local start, in case the holder of a stored
 # chunk comes free. Short tasks then all run locally, and long ones lose next to nothing.
 LOCALITY_WAIT = 0.15
 # A slot has its next task at hand; more if tasks are so brief that messages had better be batched.
 DEPTH, BRIEF_DEPTH = 2, 24
+# A result this small costs less as part of a message than as a file. The second is for a stage.
+SMALL_RESULT, SMALL_RESULTS = 16 * KB, 32 * MB
 
 Choice = Callable[[MasterState, JobRow, Tracker], Task | None]
 
@@ -208,8 +211,11 @@ def assign(state: MasterState, task: Task, tracker: Tracker) -> None:
     blobs = [*_unsent_blobs(state, tracker, needs)]
     inputs = _inputs(state, task)
     waits = stage.spec.waiting_tasks > 0
+    is_result = task in job.wanted and not (stage.keep or stage.consumers)
+    in_report = min(SMALL_RESULT, SMALL_RESULTS // stage.tasks) if is_result else 0
     state.tell_worker(
-        tracker, Assign(attempt.id, spec, job.client, same_files, needs, blobs, inputs, waits)
+        tracker,
+        Assign(attempt.id, spec, job.client, same_files, needs, blobs, inputs, waits, in_report),
     )
 
 

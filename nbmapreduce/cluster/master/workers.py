@@ -8,7 +8,7 @@ from nbmapreduce.cluster.master.rows import Attempt, Task, Tracker
 from nbmapreduce.cluster.master.state import MasterState
 from nbmapreduce.cluster.retries import after_failure
 from nbmapreduce.cluster.transport import protocol
-from nbmapreduce.core.seams.tasks import Failure, Report
+from nbmapreduce.core.seams.tasks import Failure
 
 BRIEF_SECONDS = 0.004
 
@@ -114,16 +114,19 @@ def returned(state: MasterState, attempt: Attempt) -> None:
     lineage.examine(state, attempt.of)
 
 
-def ended(state: MasterState, attempt: Attempt, report: Report, seconds: float) -> None:
+def ended(
+    state: MasterState, attempt: Attempt, report: protocol.WireReport, seconds: float
+) -> None:
     started(state, attempt, state.now)
     attempt.of.of.brief = seconds < BRIEF_SECONDS
     task, failure = attempt.of, report.failure
     attempt.records_in, attempt.records_out = report.records_in, report.records_out
     attempt.bytes_in, attempt.bytes_out = report.bytes_in, report.bytes_out
+    output, report.output = report.output, None  # passed on, and never stored
     attempt.report = msgpack.encode(report)
     if failure is None:
         attempt.progress = 1.0
-        lineage.complete(state, attempt, report)
+        lineage.complete(state, attempt, report, output)
         return
     attempt.error = failure.message
     lineage.close_attempt(state, attempt, "lost" if failure.kind == "lost" else "failed")

@@ -26,12 +26,19 @@ class OutputReader:
     def frames(self, location: OutputLocation, attempt: int, part: int) -> Iterator[memoryview]:
         """Raises `OSError` if the output is gone. A worker's folder goes when the worker does."""
         if self._is_in_sight(location):
-            return read_frames(output_path(location.folder, attempt), part)
-        return self._fetch(f"{location.url}/outputs/{attempt}/{part}")
+            try:
+                yield from read_frames(output_path(location.folder, attempt), part)
+                return
+            except FileNotFoundError:  # a small result is in the worker's memory
+                os.stat(location.folder)
+        yield from self._fetch(f"{location.url}/outputs/{attempt}/{part}")
 
     def filled_parts(self, location: OutputLocation, attempt: int) -> bytes:
         if self._is_in_sight(location):
-            return filled_parts(output_path(location.folder, attempt))
+            try:
+                return filled_parts(output_path(location.folder, attempt))
+            except FileNotFoundError:
+                os.stat(location.folder)
         return self.http.fetch("GET", f"{location.url}/outputs/{attempt}")
 
     def _is_in_sight(self, location: OutputLocation) -> bool:

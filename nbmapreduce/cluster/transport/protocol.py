@@ -28,6 +28,7 @@ class WireReport(tasks.Report):
     # In place of `counters`, since MessagePack has no integer past 64 bits and no lone surrogate.
     pickled_counters: bytes = b""
     shown_counters: dict[str, int | float] = {}  # for the status page: as near as it can carry
+    output: bytes | None = None  # in place of a file: see `Assign.in_report`
 
 
 class BlobData(Struct, array_like=True):
@@ -158,6 +159,7 @@ class Assign(Message):
     blobs: list[BlobData]  # those that the receiver lacks
     inputs: dict[int, Raw]  # encoded `Sources`, by link
     waits: bool = False  # it makes slow calls, and shares a slot with its stage's other attempts
+    in_report: int = 0  # an output of up to this many bytes comes with the report
 
 
 class Revoke(Message):
@@ -310,6 +312,7 @@ class Ready(Message):
     output: int
     checksum: int
     location: OutputLocation
+    contents: bytes | None = None  # if they came with the report. The worker has them too
 
 
 class Gone(Message):

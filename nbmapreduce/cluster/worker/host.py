@@ -4,7 +4,7 @@ import copy
 import errno
 import io
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,8 +17,8 @@ from nbmapreduce.cluster.transport.outputs import OutputReader, output_path
 from nbmapreduce.cluster.worker.ipc import SharedPage, SlotSettings, StoodAside
 from nbmapreduce.cluster.worker.notebook_files import NotebookFiles
 from nbmapreduce.core.mapping import read_blob
-from nbmapreduce.core.seams.frames import MANY_OUTPUTS, FrameWriter, PartTable
-from nbmapreduce.core.seams.tasks import InputLost, Progress, Suspect
+from nbmapreduce.core.seams.frames import MANY_OUTPUTS, FrameWriter, LateFile, PartTable
+from nbmapreduce.core.seams.tasks import InputLost, Progress, Report, Suspect, TaskSpec
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -57,18 +57,23 @@ class SlotHost:
         self._blobs = {blob_id: known[blob_id] for blob_id in assignment.needs}
         return copy.copy(self) if assignment.waits else self
 
-    @contextmanager
-    def attempt(self) -> Iterator[None]:
+    def attempt(self, run: Callable[[TaskSpec, "SlotHost"], Report]) -> tuple[Report, bytes | None]:
+        """The report, and the output if that is to go with it."""
         path = output_path(self._settings.outputs, self._assignment.attempt)
-        with self._explaining_full_disk(), open(path, "wb", io.DEFAULT_BUFFER_SIZE) as file:
-            self._writer = FrameWriter(file)
-            try:
-                yield
-                self._writer.finish()
-            except BaseException:
-                with suppress(OSError):  # a failed flush must not hide why the task failed
-                    file.close()
-                raise
+        file = LateFile(
+            self._assignment.in_report, lambda: open(path, "wb", io.DEFAULT_BUFFER_SIZE)
+        )
+        self._writer = FrameWriter(file)
+        try:
+            report = run(self._assignment.spec, self)
+            if report.failure:
+                return report, None
+            self._writer.finish()
+            return report, file.finish()
+        except OSError as error:
+            raise self._explained(error) from None
+        finally:
+            file.close()
 
     def blob(self, blob_id: str) -> bytes:
         blob = self._blobs[blob_id]
@@ -114,8 +119,10 @@ class SlotHost:
 
     def write(self, part: int, frame: "Buffer") -> None:
         self._check()
-        with self._explaining_full_disk():
+        try:
             self._writer.write(part, frame)
+        except OSError as error:
+            raise self._explained(error) from None
 
     def progress(self, progress: Progress) -> None:
         self._check()
@@ -130,8 +137,10 @@ class SlotHost:
     def local_path(self, path: str) -> str:
         if self._assignment.sees_client_files:
             return path
-        with self._explaining_full_disk():
+        try:
             return self._files.local_path(self._assignment.spec.job, path)
+        except OSError as error:
+            raise self._explained(error) from None
 
     def chunks(self) -> Any:
         return self._chunks
@@ -146,16 +155,12 @@ class SlotHost:
         if self.is_dropped or self._page.asked_to_stop():
             raise Stopped
 
-    @contextmanager
-    def _explaining_full_disk(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            worker = self._settings.worker
-            raise OSError(
-                error.errno,
-                f"The disk that holds {worker.name}'s scratch folder, {worker.scratch}, is full. "
-                "Free some space, uncache() datasets, or give a larger disk as scratch",
-            ) from None
+    def _explained(self, error: OSError) -> OSError:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            return error
+        worker = self._settings.worker
+        return OSError(
+            error.errno,
+            f"The disk that holds {worker.name}'s scratch folder, {worker.scratch}, is full. "
+            "Free some space, uncache() datasets, or give a larger disk as scratch",
+        )

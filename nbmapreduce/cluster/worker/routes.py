@@ -1,22 +1,26 @@
 """A worker's own routes."""
 
 import os
+from collections.abc import Callable
+from typing import BinaryIO
 
 from tornado.iostream import StreamClosedError
 from tornado.web import HTTPError, RequestHandler
 
-from nbmapreduce.cluster.transport.outputs import FRAME_LENGTH, output_path
+from nbmapreduce.cluster.transport.outputs import FRAME_LENGTH
 from nbmapreduce.cluster.transport.web import Route, send_range
-from nbmapreduce.core.seams.frames import extents, filled_parts
+from nbmapreduce.core.seams.frames import extents, filled_parts_in
+
+OpenOutput = Callable[[int], BinaryIO]  # by attempt
 
 
 class Outputs(RequestHandler):
-    def initialize(self, folder: str) -> None:
-        self._folder = folder
+    def initialize(self, open_output: OpenOutput) -> None:
+        self._open = open_output
 
     async def get(self, attempt: str, part: str) -> None:
         try:
-            with open(output_path(self._folder, int(attempt)), "rb") as file:
+            with self._open(int(attempt)) as file:
                 frames = extents(file, int(part))
                 total = sum(FRAME_LENGTH.size + length for _, length in frames)
                 self.set_header("Content-Length", total)
@@ -34,12 +38,13 @@ class Outputs(RequestHandler):
 
 
 class FilledParts(RequestHandler):
-    def initialize(self, folder: str) -> None:
-        self._folder = folder
+    def initialize(self, open_output: OpenOutput) -> None:
+        self._open = open_output
 
     def get(self, attempt: str) -> None:
         try:
-            self.write(filled_parts(output_path(self._folder, int(attempt))))
+            with self._open(int(attempt)) as file:
+                self.write(filled_parts_in(file))
         except FileNotFoundError:
             raise HTTPError(404) from None
 
@@ -51,9 +56,9 @@ class Sees(RequestHandler):
         self.write(b"yes" if os.path.exists(self.request.body) else b"no")
 
 
-def routes(folder: str) -> list[Route]:
+def routes(open_output: OpenOutput) -> list[Route]:
     return [
-        (r"/outputs/(\d{1,20})/(\d{1,10})", Outputs, {"folder": folder}),
-        (r"/outputs/(\d{1,20})", FilledParts, {"folder": folder}),
+        (r"/outputs/(\d{1,20})/(\d{1,10})", Outputs, {"open_output": open_output}),
+        (r"/outputs/(\d{1,20})", FilledParts, {"open_output": open_output}),
         (r"/sees", Sees, {}),
     ]

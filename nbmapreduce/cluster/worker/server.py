@@ -134,7 +134,7 @@ class Worker:
         access = self.settings.access
         listener = listen(host, 0, secure=access.certificate is not None)
         plugged = [route for service in self._services.values() for route in service.routes()]
-        web.serve(listener, routes(self._folder) + plugged, access)
+        web.serve(listener, routes(self.supervisor.open_output) + plugged, access)
         return url_of(listener, access.certificate is not None)
 
 

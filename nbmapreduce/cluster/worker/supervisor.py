@@ -1,10 +1,12 @@
 """A worker's attempts: those that wait, those in a slot, and the outputs that they left."""
 
 import asyncio
+import io
 import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import BinaryIO
 
 from msgspec.structs import replace
 
@@ -74,6 +76,11 @@ class Supervisor:
                 self._send(protocol.Started(assignment.attempt, time.time()), False)
         self.pool.meet_demand()
 
+    def open_output(self, attempt: int) -> BinaryIO:
+        if (report := self.outputs.get(attempt)) and report.output is not None:
+            return io.BytesIO(report.output)
+        return open(output_path(self._folder, attempt), "rb")
+
     def _next_for(self, slot: Slot) -> protocol.Assign | None:
         for each in self.queue.values():
             home = self._home_of(each)
@@ -113,7 +120,7 @@ class Supervisor:
         for attempt in attempts:
             self.queue.pop(attempt, None)
         for attempt in attempts:
-            if self.outputs.pop(attempt, None):
+            if (report := self.outputs.pop(attempt, None)) and report.output is None:
                 _remove(output_path(self._folder, attempt))
             for slot in self.slots:
                 if attempt in slot.runs:

@@ -24,24 +24,13 @@ NATIVE_OUTPUT = 8192  # bytes to show of what a task wrote past `sys.stdout` and
 FULL_SWEEP_EVERY = 1000  # tasks
 
 
-class _Failed(Exception):
-    """Leaves the output unfinished."""
-
-
-def run(host: SlotHost, assignment: protocol.Assign) -> Report:
-    report = Report()
+def run(host: SlotHost) -> protocol.WireReport:
     try:
-        with host.attempt():
-            report = run_task(assignment.spec, host)
-            if report.failure:
-                raise _Failed
-    except _Failed:
-        pass
+        return packed(*host.attempt(run_task))
     except Stopped:
-        report.failure = Failure("lost", "The attempt was stopped.")
+        return protocol.WireReport(Failure("lost", "The attempt was stopped."))
     except OSError as error:
-        report.failure = Failure("io", f"{error}.")
-    return report
+        return protocol.WireReport(Failure("io", f"{error}."))
 
 
 def native_output(log: str) -> list[Printed]:
@@ -55,8 +44,8 @@ def native_output(log: str) -> list[Printed]:
     return [Printed("stderr", text, withheld)]
 
 
-def packed(report: Report) -> protocol.WireReport:
-    travelling = protocol.WireReport(*structs.astuple(report))
+def packed(report: Report, output: bytes | None = None) -> protocol.WireReport:
+    travelling = protocol.WireReport(*structs.astuple(report), output=output)
     if report.counters:
         plain = {str.__str__(name): total for name, total in report.counters.items()}
         travelling.counters, travelling.pickled_counters = {}, pickle.dumps(plain)
@@ -118,10 +107,10 @@ def _serve() -> None:
 
     def carry_out(own: SlotHost, assignment: protocol.Assign) -> None:
         with _fatal():
-            report = run(own, assignment)
+            report = run(own)
             report.printed += native_output(settings.log)
             beside.pop(assignment.attempt, None)
-            send(protocol.Ended(assignment.attempt, packed(report)))
+            send(protocol.Ended(assignment.attempt, report))
             sweeper.after(assignment.spec.job, own.has_large_blobs)
 
     incoming, decode = worker.makefile("rb"), msgpack.Decoder(ToTask).decode

@@ -9,6 +9,7 @@ import io
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import accumulate, chain, compress
 from operator import ne
 from typing import TYPE_CHECKING, BinaryIO
@@ -23,8 +24,35 @@ SMALL_OUTPUT = 8192  # bytes; less is read at once, index and all
 MANY_OUTPUTS = 32  # fewer are quicker to look into than to make a table of
 
 
+class LateFile:
+    """Holds up to `limit` bytes in memory, and opens a file only for more."""
+
+    def __init__(self, limit: int, open_file: Callable[[], BinaryIO]) -> None:
+        self._limit, self._open_file = limit, open_file
+        self._file: BinaryIO = io.BytesIO()
+
+    def write(self, data: "Buffer") -> int:
+        memory = self._file
+        if isinstance(memory, io.BytesIO) and memory.tell() + memoryview(data).nbytes > self._limit:
+            self._file = self._open_file()
+            self._file.write(memory.getvalue())
+        return self._file.write(data)
+
+    def finish(self) -> bytes | None:
+        """What was written, unless it is in a file."""
+        if isinstance(self._file, io.BytesIO):
+            return self._file.getvalue()
+        self._file.close()
+        return None
+
+    def close(self) -> None:
+        self._open_file = io.BytesIO  # the other may refer to this object's owner
+        with suppress(OSError):  # a full disk must not hide why the task failed
+            self._file.close()
+
+
 class FrameWriter:
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO | LateFile) -> None:
         self._file = file
         self._extents: dict[int, list[int]] = defaultdict(list)
         self.size = 0
@@ -57,10 +85,14 @@ def extents(file: BinaryIO, part: int) -> list[tuple[int, int]]:
 
 
 def filled_parts(path: str) -> bytes:
-    """A byte for each part, which is 1 if it has a frame."""
     with open(path, "rb") as file:
-        (parts,) = _numbers(file, 1, 1)
-        firsts = _numbers(file, parts + 2, parts + 1)
+        return filled_parts_in(file)
+
+
+def filled_parts_in(file: BinaryIO) -> bytes:
+    """A byte for each part, which is 1 if it has a frame."""
+    (parts,) = _numbers(file, 1, 1)
+    firsts = _numbers(file, parts + 2, parts + 1)
     return bytes(map(ne, firsts, firsts[1:]))
 
 
@@ -81,6 +113,11 @@ class PartTable:
             return self._outputs
         column = self._filled[part :: self._width] if part < self._width else b""
         return list(compress(self._outputs, column))
+
+
+def frames_in(output: bytes, part: int) -> Iterator[memoryview]:
+    for offset, length in extents(io.BytesIO(output), part):
+        yield memoryview(output)[offset : offset + length]
 
 
 def read_frames(path: str, part: int) -> Iterator[memoryview]:

@@ -1,16 +1,15 @@
 """A task's output as a Dask value, which Dask holds, moves, spills and frees."""
 
 import contextlib
-import io
 import mmap
 import os
 import pickle
 import tempfile
 import weakref
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, SupportsIndex, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, SupportsIndex
 
-from nbmapreduce.core.seams.frames import FrameWriter, extents, read_frames
+from nbmapreduce.core.seams.frames import FrameWriter, LateFile, frames_in, read_frames
 from nbmapreduce.core.sizes import KB
 
 if TYPE_CHECKING:
@@ -38,8 +37,7 @@ class TaskOutput:
         if isinstance(self.contents, str):
             yield from read_frames(self.contents, part)
         else:
-            for offset, length in extents(io.BytesIO(self.contents), part):
-                yield memoryview(self.contents)[offset : offset + length]
+            yield from frames_in(self.contents, part)
 
     def __sizeof__(self) -> int:
         return len(self.contents)
@@ -74,29 +72,23 @@ class OutputWriter:
     """Gathers frames in memory up to `limit` bytes, then in a file in `folder`."""
 
     def __init__(self, folder: str, limit: int) -> None:
-        self._folder, self._limit = folder, limit
-        self._file: BinaryIO = io.BytesIO()
+        self._folder = folder
+        self._file = LateFile(limit, self._open)
         self._output = TaskOutput(None, b"")
-        self.frames = FrameWriter(cast(BinaryIO, self))
+        self.frames = FrameWriter(self._file)
 
-    def write(self, data: "Buffer") -> int:
-        memory = self._file
-        if isinstance(memory, io.BytesIO) and memory.tell() + memoryview(data).nbytes > self._limit:
-            handle, path = tempfile.mkstemp(".frames", dir=self._folder)
-            self._output = TaskOutput(None, path)
-            self._file = open(handle, "wb")  # noqa: SIM115 - until `close`
-            self._file.write(memory.getvalue())
-        return self._file.write(data)
+    def _open(self) -> BinaryIO:
+        handle, path = tempfile.mkstemp(".frames", dir=self._folder)
+        self._output = TaskOutput(None, path)
+        return open(handle, "wb")
 
     def finish(self, checksum: int) -> TaskOutput:
         self.frames.finish()
-        self._file.flush()
-        if isinstance(self._file, io.BytesIO):
-            return TaskOutput(checksum, self._file.getvalue())
+        if (contents := self._file.finish()) is not None:
+            return TaskOutput(checksum, contents)
         self._output.checksum = checksum
         return self._output
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):  # a full disk, which the attempt has reported
-            self._file.close()
+        self._file.close()
         self._output = TaskOutput(None, b"")

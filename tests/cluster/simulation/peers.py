@@ -14,7 +14,7 @@ from nbmapreduce.cluster.worker.supervisor import Supervisor
 from nbmapreduce.core.errors import JobCancelled
 from nbmapreduce.core.seams.events import AttemptEnded
 from nbmapreduce.core.seams.stages import Blob, JobSettings, Link, Stage, TaskFailed, TaskInput
-from nbmapreduce.core.seams.tasks import Failure, Progress, Report
+from nbmapreduce.core.seams.tasks import Failure, Progress
 from tests.cluster.simulation.network import Peer
 
 
@@ -66,15 +66,15 @@ class Slot:
             for index, (location, output) in enumerate(sources.outputs, sources.first):
                 found = world.fetch(sources.locations[location], output)
                 if found is None:
-                    return Report(Failure("lost", "gone", lost=(sources.stage, index)))
+                    return protocol.WireReport(Failure("lost", "gone", lost=(sources.stage, index)))
                 merge(ancestry, found)
         if spec.argument == b"raises":
-            return Report(Failure("user", "raised"))
+            return protocol.WireReport(Failure("user", "raised"))
         if world.is_faulty and spec.attempt < 2 and world.random.random() < 0.03:
-            return Report(Failure(world.random.choice(["crash", "io"]), "bad luck"))
+            return protocol.WireReport(Failure(world.random.choice(["crash", "io"]), "bad luck"))
         ancestry[spec.stage, spec.index] = assignment.attempt if spec.argument == b"random" else 0
         self.worker.files[assignment.attempt] = ancestry
-        return Report(checksum=checksum(ancestry))
+        return protocol.WireReport(checksum=checksum(ancestry))
 
     def _finish(self, attempt, report):
         if self.attempt == attempt and self.worker.alive:

@@ -12,7 +12,7 @@ from nbmapreduce.cluster.retries import MAX_CRASHES, MAX_LOSSES, Retries, after_
 from nbmapreduce.cluster.transport import protocol
 from nbmapreduce.core.errors import JobCancelled
 from nbmapreduce.core.seams.stages import Blob, JobSettings, Link, Stage, TaskInput, new_id
-from nbmapreduce.core.seams.tasks import Failure, Report, Suspect
+from nbmapreduce.core.seams.tasks import Failure, Suspect
 
 
 def stage(tasks, source=None, wide=False):
@@ -59,7 +59,7 @@ class Bench:
     def finish_all(self):
         while self.assigned:
             worker, attempt = self.assigned.pop(0)
-            self.tell(worker, protocol.Ended(attempt, Report()))
+            self.tell(worker, protocol.Ended(attempt, protocol.WireReport()))
 
     def pass_time(self, seconds, beating=()):
         for _ in range(int(seconds)):
