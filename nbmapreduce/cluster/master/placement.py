@@ -18,7 +18,7 @@ from nbmapreduce.core.sizes import KB, MB
 # chunk comes free. Short tasks then all run locally, and long ones lose next to nothing.
 LOCALITY_WAIT = 0.15
 # A slot has its next task at hand; more if tasks are so brief that messages had better be batched.
-DEPTH, BRIEF_DEPTH = 2, 24
+DEPTH, BRIEF_DEPTH = 2, 96
 # A result this small costs less as part of a message than as a file. The second is for a stage.
 SMALL_RESULT, SMALL_RESULTS = 16 * KB, 32 * MB
 

@@ -152,7 +152,7 @@ class SlotHost:
         return task_chunks(self._http, self._settings.worker)
 
     def _check(self) -> None:
-        if self.is_dropped or self._page.asked_to_stop():
+        if self.is_dropped or self._page.asked_to_stop(self._assignment.attempt):
             raise Stopped
 
     def _explained(self, error: OSError) -> OSError:

@@ -23,11 +23,18 @@ class StoodAside(protocol.Message):
     attempt: int
 
 
-ToTask = protocol.Assign | protocol.Drop
-# One beat says that the process is ready.
-FromTask = protocol.Beat | protocol.Progressed | protocol.Ended | StoodAside
+class Ahead(protocol.Message):
+    """To run straight after the attempt before it, if the process gets its ticket."""
+
+    assignment: protocol.Assign
+
+
+ToTask = protocol.Assign | Ahead | protocol.Drop
+# One beat says that the process is ready. `Started` is for an attempt that was sent ahead.
+FromTask = protocol.Beat | protocol.Started | protocol.Progressed | protocol.Ended | StoodAside
 
 _SIZE = 16384
+_ATTEMPT = struct.Struct("<Q")
 _STOP, _SUSPECT = 0, 8  # offsets
 
 
@@ -37,6 +44,10 @@ class SlotSettings(Struct):
     log: str
     outputs: str
     spills: str
+
+    @property
+    def tickets(self) -> str:
+        return f"{self.page}.tickets"
 
 
 def framed(message: protocol.Message) -> bytes:
@@ -57,11 +68,11 @@ class SharedPage:
     def clear(self) -> None:
         self._page[: _SUSPECT + MESSAGE_LENGTH.size] = bytes(_SUSPECT + MESSAGE_LENGTH.size)
 
-    def ask_to_stop(self) -> None:
-        self._page[_STOP] = 1
+    def ask_to_stop(self, attempt: int) -> None:
+        self._page[_STOP:_SUSPECT] = _ATTEMPT.pack(attempt)
 
-    def asked_to_stop(self) -> bool:
-        return bool(self._page[_STOP])
+    def asked_to_stop(self, attempt: int) -> bool:
+        return self._page[_STOP:_SUSPECT] == _ATTEMPT.pack(attempt)
 
     def mark(self, suspect: Suspect | None) -> None:
         data = protocol.encode(suspect)

@@ -7,6 +7,7 @@ import re
 import socket
 import time
 from collections import deque
+from contextlib import suppress
 from subprocess import Popen
 from typing import Protocol
 
@@ -19,6 +20,7 @@ from nbmapreduce.cluster.transport.protocol import WireReport
 from nbmapreduce.cluster.transport.settings import WorkerSettings
 from nbmapreduce.cluster.worker.ipc import (
     MESSAGE_LENGTH,
+    Ahead,
     FromTask,
     SharedPage,
     SlotSettings,
@@ -26,11 +28,14 @@ from nbmapreduce.cluster.worker.ipc import (
     ToTask,
     framed,
 )
+from nbmapreduce.cluster.worker.tickets import MOST_AHEAD, Tickets
 from nbmapreduce.core.seams.tasks import Failure
 
 # A task that is told to stop has this long to notice. Killing it costs a new process, and the
 # half second that it takes to import pyarrow.
 STOP_GRACE = 0.25
+# A process with many tasks at hand is heard this seldom, since each waking interrupts it.
+HEARING_PAUSE = 0.002
 LOG_READ, LAST_WORDS = 65536, 2000  # of a dead process's output, how much to read and to show
 
 _THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "RAYON")
@@ -52,6 +57,12 @@ _decode = msgpack.Decoder(FromTask).decode
 
 
 class Owner(Protocol):
+    def slot_began(self, message: protocol.Started) -> None:
+        """For an attempt that was sent ahead."""
+
+    def slot_returned(self, assignments: list[protocol.Assign]) -> None:
+        """They were sent ahead, and will not begin."""
+
     def slot_progressed(self, message: protocol.Progressed) -> None: ...
 
     def slot_ended(self, attempt: int, report: WireReport | None, seconds: float) -> None:
@@ -68,17 +79,29 @@ class _Pipe(asyncio.BufferedProtocol):
 
     def __init__(self, slot: "Slot") -> None:
         self.slot: Slot | None = slot
-        self.transport: asyncio.WriteTransport | None = None
+        self.transport: asyncio.Transport | None = None
         self._buffer, self._landing = bytearray(), memoryview(bytearray(65536))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        assert isinstance(transport, asyncio.WriteTransport)
+        assert isinstance(transport, asyncio.Transport)
         self.transport = transport
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._landing
 
     def buffer_updated(self, nbytes: int) -> None:
+        self._hear(nbytes)
+        if self.slot and self.transport and len(self.slot.ahead) >= MOST_AHEAD // 2:
+            self.transport.pause_reading()
+            asyncio.get_running_loop().call_later(HEARING_PAUSE, self.transport.resume_reading)
+
+    def hear_the_rest(self, own_end: socket.socket) -> None:
+        """Of a process that has died, which shows in which task it did."""
+        with suppress(OSError):
+            while self.slot and (nbytes := own_end.recv_into(self._landing)):
+                self._hear(nbytes)
+
+    def _hear(self, nbytes: int) -> None:
         buffer, header = self._buffer, MESSAGE_LENGTH.size
         buffer += self._landing[:nbytes]
         while self.slot and len(buffer) >= header:
@@ -115,6 +138,11 @@ def sharing_key(assignment: protocol.Assign) -> tuple[str, str] | None:
     return (assignment.spec.job, assignment.spec.stage) if assignment.waits else None
 
 
+def may_go_ahead(assignment: protocol.Assign) -> bool:
+    """A careful attempt marks its records in the page, which the worker must then clear."""
+    return not (assignment.waits or assignment.spec.careful)
+
+
 class Slot:
     """The worker's end of one task process. It has one task, and any that have stood aside."""
 
@@ -128,10 +156,13 @@ class Slot:
             spills=os.path.join(outputs, f"{prefix}-spills"),
         )
         self._page = SharedPage(self._settings.page)
+        self._tickets = Tickets(self._settings.tickets)
         self._owner = owner
         self._loop = asyncio.get_running_loop()
         self.process: Popen[bytes] | None = None
         self.runs: dict[int, _Run] = {}  # by attempt
+        self.ahead: dict[int, protocol.Assign] = {}  # sent to the process, and not seen to begin
+        self.leads: str | None = None  # the stage whose attempts may be sent ahead
         self.shared_by: tuple[str, str] | None = None  # see `sharing_key`
         self.blobs: set[str] = set()  # those that the process holds: its latest attempt's
         self._pipe = _Pipe(self)
@@ -149,6 +180,12 @@ class Slot:
         return is_alive and all(run.is_aside and not run.stopping for run in self.runs.values())
 
     @property
+    def room_ahead(self) -> int:
+        """For attempts of the stage that it `leads`. They are sent in batches."""
+        is_working = self.runs and self._ready and self._pipe.slot is not None
+        return MOST_AHEAD - len(self.ahead) if is_working and len(self.ahead) < MOST_AHEAD // 2 else 0
+
+    @property
     def starting(self) -> bool:
         return self.process is not None and not self._ready
 
@@ -158,6 +195,7 @@ class Slot:
 
     def start_process(self) -> None:
         ours, theirs = socket.socketpair()
+        self._socket = ours
         with theirs, open(self._settings.log, "ab") as log:
             log.truncate(0)
             child = self.process = processes.spawn(
@@ -179,25 +217,46 @@ class Slot:
             self._page.clear()
         self.runs[assignment.attempt] = _Run(assignment.attempt, time.monotonic(), slowdown)
         self.shared_by = sharing_key(assignment)
+        is_plain = slowdown == 1 and may_go_ahead(assignment) and self._tickets.usable
+        self.leads = assignment.spec.stage if is_plain else None
         self._write(assignment)
 
-    def _write(self, message: ToTask) -> None:
+    def send_ahead(self, assignments: list[protocol.Assign]) -> None:
+        """The process goes from one to the next without waiting for the worker."""
+        self.ahead |= {each.attempt: each for each in assignments}
+        self._write(*map(Ahead, assignments))
+        self._tickets.offer([each.attempt for each in assignments])
+
+    def take_back(self) -> None:
+        """Afterwards each attempt that was sent ahead is either among `runs` or returned."""
+        if self.ahead:
+            returned = [self.ahead.pop(attempt) for attempt in self._tickets.take(MOST_AHEAD)]
+            for attempt in [*self.ahead]:
+                self._began(protocol.Started(attempt, time.time()))
+            self._owner.slot_returned(returned)
+
+    def _began(self, message: protocol.Started) -> None:
+        if self.ahead.pop(message.attempt, None):
+            self.runs[message.attempt] = _Run(message.attempt, time.monotonic(), 1)
+            self._owner.slot_began(message)
+
+    def _write(self, *messages: ToTask) -> None:
         if self._pipe.transport and not self._pipe.transport.is_closing():
-            self._pipe.transport.write(framed(message))
+            self._pipe.transport.write(b"".join(map(framed, messages)))
 
     def stop(self, attempt: int) -> None:
         run = self.runs[attempt]
         if run.stopping:
             return
-        run.stopping = True
+        run.stopping, self.leads = True, None
         run.cancel_timer()
         if not run.working:
             self._finish(run, None)
             return
         if self.shared_by:
             self._write(protocol.Drop([attempt]))
-        else:
-            self._page.ask_to_stop()
+        elif attempt == next(reversed(self.runs)):  # any before it has ended, as yet unheard
+            self._page.ask_to_stop(attempt)
         run.timer = self._loop.call_later(STOP_GRACE, self.kill)
 
     def kill(self) -> None:
@@ -209,6 +268,9 @@ class Slot:
         if isinstance(message, protocol.Beat):
             self._ready, self.free_since = True, time.monotonic()
             self._owner.slot_ready()
+            return
+        if isinstance(message, protocol.Started):
+            self._began(message)
             return
         if (run := self.runs.get(message.attempt)) is None:
             return
@@ -251,11 +313,15 @@ class Slot:
         processes.kill_family(child.pid, reaped=True)
         processes.hang_up(child)
         self._note.unlink(missing_ok=True)
+        was_ready, self._ready = self._ready, False
+        if self.runs and self._tickets.usable:
+            self._pipe.hear_the_rest(self._socket)
+        self.take_back()
         self._pipe.slot = None
         if self._pipe.transport:
             self._pipe.transport.abort()
         processes.remove_folders(self._settings.spills)
-        was_ready, self._ready, self.process, self.blobs = self._ready, False, None, set()
+        self.process, self.blobs = None, set()
         if self._unwanted:
             self._unwanted = False
             self._owner.slot_ready()

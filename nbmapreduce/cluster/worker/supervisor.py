@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice, takewhile
 from typing import BinaryIO
 
 from msgspec.structs import replace
@@ -15,10 +16,12 @@ from nbmapreduce.cluster.transport.http_client import Http
 from nbmapreduce.cluster.transport.outputs import output_path
 from nbmapreduce.cluster.transport.protocol import WireReport
 from nbmapreduce.cluster.worker.pool import ProcessPool
-from nbmapreduce.cluster.worker.slot import Owner, Slot, sharing_key
+from nbmapreduce.cluster.worker.slot import Owner, Slot, may_go_ahead, sharing_key
 from nbmapreduce.core.seams.tasks import Failure
 
-AMPLE_QUEUE = 6  # with more than this waiting per slot, reports may linger to share a frame
+AMPLE_QUEUE = 16  # with more than this waiting per slot, reports may linger to share a frame
+# Only brief tasks queue deeper than this per slot, and the rest of them are sent ahead.
+KEPT_IN_QUEUE = 2
 
 
 class Supervisor:
@@ -55,26 +58,66 @@ class Supervisor:
             case protocol.Drop():
                 self._drop(message.attempts)
             case protocol.Revoke():
+                self._take_back([message.attempt])
                 if self.queue.pop(message.attempt, None):
                     self._send(protocol.Returned(message.attempt), True)
             case protocol.DropBlobs():
                 self._drop_blobs(message.blobs)
             case protocol.Slow():
                 self._slowdown = message.factor
+                self._take_back()
             case protocol.WorkerWelcome():
                 self._catch_up(message)
 
     def fill_slots(self) -> None:
         for slot in self.slots:
-            if not self.queue:
-                break
-            if slot.has_room and (assignment := self._next_for(slot)):
-                del self.queue[assignment.attempt]
-                unsent = [self.blobs[each] for each in assignment.needs if each not in slot.blobs]
-                slot.blobs = set(assignment.needs)
-                slot.run(replace(assignment, blobs=unsent), self._slowdown)
-                self._send(protocol.Started(assignment.attempt, time.time()), False)
+            if slot.ahead and not slot.runs:  # they came too late for its process to go on
+                slot.take_back()
+        self._start_queued()
+        if any(slot.ahead for slot in self.slots) and any(slot.free for slot in self.slots):
+            self._take_back()
+            self._start_queued()
+        if (spare := len(self.queue) // len(self.slots) - KEPT_IN_QUEUE) > 0:
+            for slot in self.slots:
+                self._send_ahead(slot, spare)
         self.pool.meet_demand()
+
+    def _start_queued(self) -> None:
+        for slot in self.slots:
+            if self.queue and slot.has_room and (assignment := self._next_for(slot)):
+                taken = self._take(assignment, slot)
+                slot.blobs = set(assignment.needs)
+                slot.run(taken, self._slowdown)
+                self._send(protocol.Started(assignment.attempt, time.time()), False)
+
+    def _send_ahead(self, slot: Slot, most: int) -> None:
+        def fits(each: protocol.Assign) -> bool:
+            return each.spec.stage == slot.leads and may_go_ahead(each) and self._has_blobs(each)
+
+        room = min(slot.room_ahead, most) if self._slowdown == 1 else 0
+        taken = []
+        for assignment in [*takewhile(fits, islice(self.queue.values(), room))]:
+            slot.blobs.intersection_update(assignment.needs)  # whichever of them it runs
+            taken.append(self._take(assignment, slot))
+        if taken:
+            slot.send_ahead(taken)
+
+    def _take(self, assignment: protocol.Assign, slot: Slot) -> protocol.Assign:
+        """Out of the queue, with the blobs that the slot's process lacks."""
+        del self.queue[assignment.attempt]
+        unsent = [self.blobs[each] for each in assignment.needs if each not in slot.blobs]
+        return replace(assignment, blobs=unsent)
+
+    def _take_back(self, attempts: list[int] | None = None) -> None:
+        """What was sent ahead to the slots that have any of these attempts, or to all."""
+        for slot in self.slots:
+            if slot.ahead and (
+                attempts is None or any(a in slot.ahead or a in slot.runs for a in attempts)
+            ):
+                slot.take_back()
+
+    def _has_blobs(self, assignment: protocol.Assign) -> bool:
+        return all(blob in self.blobs for blob in assignment.needs)
 
     def open_output(self, attempt: int) -> BinaryIO:
         if (report := self.outputs.get(attempt)) and report.output is not None:
@@ -84,7 +127,7 @@ class Supervisor:
     def _next_for(self, slot: Slot) -> protocol.Assign | None:
         for each in self.queue.values():
             home = self._home_of(each)
-            if (home is slot if home else slot.free) and all(b in self.blobs for b in each.needs):
+            if (home is slot if home else slot.free) and self._has_blobs(each):
                 return each
             is_foreign = slot.shared_by and each.spec.job != slot.shared_by[0]
             if is_foreign and slot.runs and len(self.slots) == 1:
@@ -101,9 +144,11 @@ class Supervisor:
     def _without_slot(self) -> int:
         """How many more slots the queue could use."""
         homeless = (each for each in self.queue.values() if not self._home_of(each))
-        return len({sharing_key(each) or each.attempt for each in homeless})
+        ahead = sum(len(slot.ahead) for slot in self.slots)
+        return len({sharing_key(each) or each.attempt for each in homeless}) + ahead
 
     def _catch_up(self, welcome: protocol.WorkerWelcome) -> None:
+        self._take_back()
         # One that is stopping will never report, and a restarted master may not remember why.
         running = {a for slot in self.slots for a, run in slot.runs.items() if not run.stopping}
         known = {*self.queue, *running, *self.outputs}
@@ -117,6 +162,7 @@ class Supervisor:
                 self._send(protocol.Returned(attempt), True)
 
     def _drop(self, attempts: list[int]) -> None:
+        self._take_back(attempts)
         for attempt in attempts:
             self.queue.pop(attempt, None)
         for attempt in attempts:
@@ -184,6 +230,12 @@ class Supervisor:
 
     # What the slots report
 
+    def slot_began(self, message: protocol.Started) -> None:
+        self._send(message, False)
+
+    def slot_returned(self, assignments: list[protocol.Assign]) -> None:
+        self.queue = {each.attempt: each for each in assignments} | self.queue
+
     def slot_progressed(self, message: protocol.Progressed) -> None:
         self._send(message, False)
 
@@ -194,7 +246,8 @@ class Supervisor:
             _remove(output_path(self._folder, attempt))
         self.fill_slots()  # first, so that the slot works while the master reads the report
         if report:
-            running_low = len(self.queue) <= AMPLE_QUEUE * len(self.slots)
+            waiting = len(self.queue) + sum(len(slot.ahead) for slot in self.slots)
+            running_low = waiting <= AMPLE_QUEUE * len(self.slots)
             self._send(protocol.Ended(attempt, report, seconds), running_low)
 
     def slot_ready(self) -> None:

@@ -5,6 +5,7 @@ import os
 import pickle
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +17,8 @@ from msgspec import msgpack, structs
 from nbmapreduce.cluster import processes
 from nbmapreduce.cluster.transport import protocol
 from nbmapreduce.cluster.worker.host import SlotHost, Stopped
-from nbmapreduce.cluster.worker.ipc import MESSAGE_LENGTH, SlotSettings, ToTask, framed
+from nbmapreduce.cluster.worker.ipc import MESSAGE_LENGTH, Ahead, SlotSettings, ToTask, framed
+from nbmapreduce.cluster.worker.tickets import Tickets
 from nbmapreduce.core.seams.tasks import Failure, Printed, Report
 from nbmapreduce.runtime.task import run_task, warm_up
 
@@ -93,37 +95,50 @@ def _serve() -> None:
     del sys.argv[1:]
     sending, own_pid = threading.Lock(), os.getpid()
 
-    def send(message: protocol.Message) -> None:
+    def end_if_forked() -> None:
         if os.getpid() != own_pid:  # a task forked, and its child came back here
             os._exit(0)
-        with sending:
-            worker.sendall(framed(message))
 
-    host, sweeper = SlotHost(settings, send), Sweeper()
+    def send(*messages: protocol.Message) -> None:
+        end_if_forked()
+        with sending:
+            worker.sendall(b"".join(map(framed, messages)))
+
+    host, sweeper, tickets = SlotHost(settings, send), Sweeper(), Tickets(settings.tickets)
     warm_up()
     gc.freeze()  # the libraries' objects need not be visited by every full collection
     send(protocol.Beat())
     beside: dict[int, SlotHost] = {}  # the attempts with slow calls, each in a thread
 
-    def carry_out(own: SlotHost, assignment: protocol.Assign) -> None:
+    def carry_out(own: SlotHost, assignment: protocol.Assign) -> list[int]:
+        """Returns the attempt that the process goes on with, if one was sent ahead."""
         with _fatal():
             report = run(own)
             report.printed += native_output(settings.log)
             beside.pop(assignment.attempt, None)
-            send(protocol.Ended(assignment.attempt, report))
+            end_if_forked()
+            claimed = [] if assignment.waits else tickets.take(1)
+            # In this order, so that the worker never takes the slot for free.
+            started = [protocol.Started(attempt, time.time()) for attempt in claimed]
+            send(*started, protocol.Ended(assignment.attempt, report))
             sweeper.after(assignment.spec.job, own.has_large_blobs)
+            return claimed
 
     incoming, decode = worker.makefile("rb"), msgpack.Decoder(ToTask).decode
+    claimed: list[int] = []
     while header := incoming.read(MESSAGE_LENGTH.size):
         message = decode(incoming.read(MESSAGE_LENGTH.unpack(header)[0]))
         if isinstance(message, protocol.Drop):
             for dropped in filter(None, map(beside.get, message.attempts)):
                 dropped.is_dropped = True
+        elif isinstance(message, Ahead):
+            if message.assignment.attempt in claimed:  # the worker has taken any other back
+                claimed = carry_out(host.given(message.assignment), message.assignment)
         elif message.waits:
             own = beside[message.attempt] = host.given(message)
             threading.Thread(target=carry_out, args=(own, message), daemon=True).start()
         else:
-            carry_out(host.given(message), message)
+            claimed = carry_out(host.given(message), message)
     leave()
 
 

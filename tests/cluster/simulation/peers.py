@@ -31,6 +31,7 @@ class Slot:
     def __init__(self, worker, owner):
         self.worker, self.owner, self.world = worker, owner, worker.world
         self.process, self.attempt, self.blobs, self.stopping = True, None, set(), False
+        self.ahead, self.leads = {}, None
 
     @property
     def free(self):
@@ -42,14 +43,25 @@ class Slot:
     def runs(self):
         return {} if self.free else {self.attempt: self}
 
+    @property
+    def room_ahead(self):
+        return 0 if self.free else 4 - len(self.ahead)
+
+    def send_ahead(self, assignments):
+        self.ahead |= {each.attempt: each for each in assignments}
+
+    def take_back(self):
+        returned, self.ahead = [*self.ahead.values()], {}
+        self.owner.slot_returned(returned)
+
     def run(self, assignment, slowdown):
-        self.attempt = assignment.attempt
+        self.attempt, self.leads = assignment.attempt, assignment.spec.stage
         seconds = self.seconds = self.world.random.choice([0.001, 0.05, 0.3, 1.0]) * slowdown
         self.world.clock.after(seconds / 2, self._read, assignment, seconds / 2)
 
     def stop(self, attempt):
         self.world.clock.after(0.01, self._finish, self.attempt, None)
-        self.stopping = True
+        self.stopping, self.leads = True, None
 
     def _read(self, assignment, remaining):
         if self.attempt != assignment.attempt or not self.worker.alive:
@@ -79,7 +91,11 @@ class Slot:
     def _finish(self, attempt, report):
         if self.attempt == attempt and self.worker.alive:
             stopped, self.attempt, self.stopping = self.stopping, None, False
-            self.owner.slot_ended(attempt, None if stopped else report, self.seconds)
+            seconds = self.seconds
+            if self.ahead and self.world.random.random() < 0.9:  # or the tickets came too late
+                self.run(self.ahead.pop(next(iter(self.ahead))), 1)
+                self.owner.slot_began(protocol.Started(self.attempt, self.world.clock.now))
+            self.owner.slot_ended(attempt, None if stopped else report, seconds)
 
 
 class Worker(Peer):
@@ -113,7 +129,7 @@ class Worker(Peer):
 
     def holds_nothing(self):
         supervisor = self.supervisor
-        idle = all(slot.free for slot in supervisor.slots)
+        idle = all(slot.free and not slot.ahead for slot in supervisor.slots)
         return idle and not (supervisor.outputs or supervisor.blobs or supervisor.queue)
 
 
