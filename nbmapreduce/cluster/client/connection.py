@@ -6,7 +6,6 @@ Other threads only post work and wait, so an interrupt cannot leave anything hal
 import asyncio
 import errno
 import itertools
-import logging
 import os
 import secrets
 import threading
@@ -146,8 +145,6 @@ class Client:
     # On the I/O thread
 
     def _serve(self) -> None:
-        # Tornado would print each failed dial into whichever cell is running.
-        logging.getLogger("tornado.general").addFilter(quiet := self._not_ours)
         try:
             self._loop.run_until_complete(self._running)
             for task in (pending := asyncio.all_tasks(self._loop)):
@@ -156,10 +153,6 @@ class Client:
                 self._loop.run_until_complete(asyncio.wait(pending))
         finally:
             self._loop.close()
-            logging.getLogger("tornado.general").removeFilter(quiet)
-
-    def _not_ours(self, record: logging.LogRecord) -> bool:
-        return record.thread != self._thread.ident
 
     async def _run(self) -> None:
         try:

@@ -1,6 +1,8 @@
 """The master's own routes: control connections, large blobs, and files that a notebook has."""
 
 import os
+import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
@@ -8,12 +10,13 @@ import msgspec
 from msgspec import msgpack
 from tornado.iostream import StreamClosedError
 from tornado.web import HTTPError, RequestHandler, stream_request_body
-from tornado.websocket import WebSocketHandler
 
 from nbmapreduce.cluster.transport import protocol
-from nbmapreduce.cluster.transport.channel import READ_SIZE, Outbox
+from nbmapreduce.cluster.transport.channel import SAME_VERSION, UPGRADE, Outbox
+from nbmapreduce.cluster.transport.framing import Arrived
 from nbmapreduce.cluster.transport.web import Route, send_range
 
+READ_SIZE = 16384  # Tornado clears a new buffer for each read, and most frames are small
 _DECODERS: dict[str, msgpack.Decoder[Any]] = {
     "worker": msgpack.Decoder(list[protocol.FromWorker]),
     "client": msgpack.Decoder(list[protocol.FromClient]),
@@ -34,45 +37,64 @@ class Receiver(Protocol):
     ) -> protocol.FileAnswer | None: ...
 
 
-class Control(WebSocketHandler):
+class Control(RequestHandler):
     """The connection of one worker or notebook, over which all of its messages travel."""
 
     def initialize(self, master: Receiver, role: str) -> None:
         self.master, self.role = master, role
         self.name: str | None = None  # known from its hello until it is cut off
-        self.outbox = Outbox(self.write_message, self.cut)
+        self.outbox = Outbox(self._send, self.cut)
+        self._rejected = False
 
-    def open(self, *args: str, **kwargs: str) -> None:
-        self.set_nodelay(True)
-        assert self.ws_connection and self.ws_connection.stream
-        self.ws_connection.stream.read_chunk_size = READ_SIZE
-
-    def on_message(self, message: str | bytes) -> None:
+    async def get(self) -> None:
+        if self.request.headers.get("Upgrade") != UPGRADE["Upgrade"]:
+            raise HTTPError(400, reason=SAME_VERSION)
+        self.set_status(101)
+        for name, value in UPGRADE.items():
+            self.set_header(name, value)
+        self.finish()
+        self._stream = stream = self.detach()
+        stream.set_nodelay(True)
+        stream.read_chunk_size = READ_SIZE
+        arrived = Arrived()
         try:
-            messages = _DECODERS[self.role].decode(message if isinstance(message, bytes) else b"")
+            while True:
+                arrived.extend(await stream.read_bytes(READ_SIZE, partial=True))
+                for frame in arrived.frames():
+                    if not self._rejected:
+                        self._hear(frame)
+        except StreamClosedError:
+            pass
+        finally:
+            stream.close()
+            self.master.closed(self)
+
+    def _send(self, data: bytes) -> None:
+        with suppress(StreamClosedError):  # the reading side notices
+            self._stream.write(data)
+
+    def _hear(self, frame: bytearray) -> None:
+        try:
+            messages = _DECODERS[self.role].decode(frame)
         except msgspec.DecodeError as error:
             self.reject(
-                f"The master cannot read this {self.role}'s messages ({error}). "
-                "Install the same version of nbmapreduce on every host."
+                f"The master cannot read this {self.role}'s messages ({error}). {SAME_VERSION}"
             )
             return
         try:
             self.master.received(self, messages)
         except Exception as error:  # dialling again would only repeat it, for ever
             self.reject(f"The master failed on a message from this {self.role}: {error!r}")
-            raise
-
-    def on_close(self) -> None:
-        self.master.closed(self)
+            self.log_exception(*sys.exc_info())
 
     def reject(self, reason: str) -> None:
+        """The peer hangs up when it has read this. Closing here could lose the reason."""
+        self._rejected = True
         self.outbox.send([protocol.Rejected(reason)])
-        self.close()
 
     def cut(self) -> None:
         self.name = None
-        if self.ws_connection and self.ws_connection.stream:
-            self.ws_connection.stream.close()
+        self._stream.close()
 
 
 @stream_request_body

@@ -1,34 +1,65 @@
-"""One WebSocket to the master: batching on both ends, and dialling again on the peer's."""
+"""One connection to the master: batching on both ends, and dialling again on the peer's.
+
+It begins as an HTTP request, which shows the token, and is then upgraded to carry frames.
+"""
 
 import asyncio
 import ssl
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
+from urllib.parse import urlsplit
 
 from msgspec import msgpack
-from tornado.httpclient import HTTPClientError, HTTPRequest
-from tornado.iostream import StreamClosedError
-from tornado.websocket import WebSocketClientConnection, WebSocketError, websocket_connect
 
 from nbmapreduce.cluster.transport import protocol
 from nbmapreduce.cluster.transport.access import Access
+from nbmapreduce.cluster.transport.framing import Arrived, framed
 from nbmapreduce.cluster.transport.settings import RESTING_PACE
-from nbmapreduce.cluster.transport.web import UNLIMITED
 from nbmapreduce.core.errors import ClusterError
 
+UPGRADE = {"Connection": "Upgrade", "Upgrade": "nbmapreduce"}
+SAME_VERSION = "Install the same version of nbmapreduce on every host."
 LINGER = 0.005  # news that nobody waits for shares a frame with what comes next
-READ_SIZE = 16384  # Tornado clears a new buffer for each read, and most frames are small
 DIAL_SECONDS = 10.0
 MAX_PAUSE = 1.0  # between failed dials
 
 
+class Receiving(asyncio.BufferedProtocol):
+    """A plain `Protocol` would have asyncio map and unmap 256 KB for each read."""
+
+    def __init__(self) -> None:
+        self.transport: asyncio.Transport | None = None
+        self.arrived, self._landing = Arrived(), memoryview(bytearray(65536))
+
+    def received(self) -> None:
+        """More has `arrived`."""
+
+    def write(self, data: bytes) -> None:
+        """The reading side notices a closed connection."""
+        if self.transport and not self.transport.is_closing():
+            self.transport.write(data)
+
+    def cut(self) -> None:
+        """A polite close would wait for an answer that may never come."""
+        if self.transport:
+            self.transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert isinstance(transport, asyncio.Transport)
+        self.transport = transport
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._landing
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.arrived.extend(self._landing[:nbytes])
+        self.received()
+
+
 class Outbox:
-    def __init__(
-        self, write: Callable[[bytes, bool], "asyncio.Future[None]"], cut: Callable[[], None]
-    ) -> None:
+    def __init__(self, write: Callable[[bytes], None], cut: Callable[[], None]) -> None:
         self._write, self.cut = write, cut
         self._messages: list[protocol.Message] = []
         self._timer: asyncio.TimerHandle | None = None
@@ -46,10 +77,7 @@ class Outbox:
             self._timer = None
         messages, self._messages = self._messages, []
         if messages:
-            # The reading side notices a closed connection, and the next hello repairs the loss.
-            with suppress(WebSocketError, StreamClosedError):
-                written = self._write(protocol.encode(messages), True)
-                written.add_done_callback(lambda done: done.cancelled() or done.exception())
+            self._write(framed(messages))  # if it is lost, the next hello repairs that
 
 
 class Peer(Protocol):
@@ -66,6 +94,41 @@ class Peer(Protocol):
         """A dial failed, `seconds` into the outage. Raise to give up."""
 
 
+class _Connection(Receiving):
+    def __init__(self) -> None:
+        super().__init__()
+        self.hear: Callable[[bytearray], None] = lambda frame: None
+        loop = asyncio.get_running_loop()
+        self.status: asyncio.Future[str] = (
+            loop.create_future()
+        )  # of the HTTP request, such as "101"
+        self.ended: asyncio.Future[Exception | None] = loop.create_future()  # what `hear` raised
+
+    def received(self) -> None:
+        if not self.status.done():
+            head, complete, _ = self.arrived.partition(b"\r\n\r\n")
+            if complete:
+                self.arrived.clear()  # the master sends no frame before our hello
+                self.status.set_result(head.partition(b" ")[2][:3].decode(errors="replace"))
+            return
+        try:
+            for frame in self.arrived.frames():
+                self.hear(frame)
+        except Exception as error:
+            self._end(error)
+            self.cut()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if not self.status.done():
+            self.status.set_result("")
+        self._end(None)
+
+    def _end(self, error: Exception | None) -> None:
+        self.hear = lambda frame: None
+        if not self.ended.done():
+            self.ended.set_result(error)
+
+
 class Uplink:
     """A worker's or a client's connection, kept up until the master or the peer gives up."""
 
@@ -80,67 +143,81 @@ class Uplink:
         """Raises `ClusterError` if the master refuses this peer."""
         while True:
             connection = await self._dial()
-            outbox = Outbox(connection.write_message, partial(_cut, connection))
-            self._beating = asyncio.ensure_future(self._beat(connection, outbox, resting=False))
+            outbox = Outbox(connection.write, connection.cut)
+            connection.hear = partial(self._hear, outbox)
+            self._beating = asyncio.ensure_future(self._beat(outbox, resting=False))
             try:
-                assert connection.protocol and connection.protocol.stream
-                connection.protocol.set_nodelay(True)
-                connection.protocol.stream.read_chunk_size = READ_SIZE
-                if stream := connection.protocol.stream.socket:
-                    self._peer.connected(outbox, stream.getsockname()[0])
-                    await self._listen(connection, outbox)
+                assert connection.transport
+                if not connection.transport.is_closing():
+                    self._peer.connected(outbox, connection.transport.get_extra_info("sockname")[0])
+                if error := await connection.ended:
+                    raise error
             finally:
                 self._beating.cancel()
-                _cut(connection)
-                connection.close()
+                connection.cut()
                 self._peer.disconnected()
 
-    async def _dial(self) -> WebSocketClientConnection:
-        url = self._access.url
+    async def _dial(self) -> _Connection:
         began, pause = time.monotonic(), 0.02
         while True:
-            request = HTTPRequest(
-                f"ws{url.removeprefix('http')}/control/{self._role}",
-                headers=self._access.headers,
-                ssl_options=self._access.tls(),
-                connect_timeout=DIAL_SECONDS,
-                request_timeout=DIAL_SECONDS,
-            )
+            connection = _Connection()
             try:
-                return await websocket_connect(request, max_message_size=UNLIMITED)
-            except (OSError, HTTPClientError, WebSocketError) as error:
-                cause = getattr(error, "real_error", None) or error
-                if (
-                    isinstance(cause, ssl.SSLCertVerificationError)
-                    or getattr(error, "code", 0) == 401
-                ):
-                    raise ClusterError(
-                        f"The master at {url} is not the one that wrote this connection file: "
-                        "its token or certificate differs. Copy the master's current file."
-                    ) from None
+                async with asyncio.timeout(DIAL_SECONDS):
+                    await self._upgrade(connection)
+                return connection
+            except BaseException as error:
+                connection.cut()
+                if not isinstance(error, OSError):
+                    raise
+                cause = error if str(error) else OSError(type(error).__name__)
                 self._peer.unreachable(cause, time.monotonic() - began)
             await asyncio.sleep(pause)
             pause = min(2 * pause, MAX_PAUSE)
 
-    async def _listen(self, connection: WebSocketClientConnection, outbox: Outbox) -> None:
-        while isinstance(frame := await connection.read_message(), bytes):
-            self._unanswered = 0
-            messages: list[Any] = self._decode(frame)
-            for message in messages:
-                if isinstance(message, protocol.Rejected):
-                    raise ClusterError(message.reason)
-                if isinstance(message, protocol.WorkerWelcome | protocol.ClientWelcome):
-                    self._beat_seconds = message.beat_seconds
-                    self._silence_seconds = message.silence_seconds
-                elif isinstance(message, protocol.Pace):
-                    self._beating.cancel()
-                    beats = self._beat(connection, outbox, message.resting)
-                    self._beating = asyncio.ensure_future(beats)
-            self._peer.received(messages)
+    async def _upgrade(self, connection: _Connection) -> None:
+        url = self._access.url
+        parts = urlsplit(url)
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+        headers = {"Host": parts.netloc} | UPGRADE | self._access.headers
+        lines = [
+            f"GET {parts.path}/control/{self._role} HTTP/1.1",
+            *map(": ".join, headers.items()),
+        ]
+        another = ClusterError(
+            f"The master at {url} is not the one that wrote this connection file: "
+            "its token or certificate differs. Copy the master's current file."
+        )
+        tls = (self._access.tls() or True) if parts.scheme == "https" else None
+        try:
+            await asyncio.get_running_loop().create_connection(
+                lambda: connection, parts.hostname or "", port, ssl=tls
+            )
+        except ssl.SSLCertVerificationError:
+            raise another from None
+        connection.write("\r\n".join([*lines, "", ""]).encode())
+        match status := await connection.status:
+            case "401":
+                raise another
+            case "400":
+                raise ClusterError(f"The master at {url} has another protocol. {SAME_VERSION}")
+            case _ if status != "101":
+                raise ConnectionResetError(f"HTTP {status}" if status else "It hung up")
 
-    async def _beat(
-        self, connection: WebSocketClientConnection, outbox: Outbox, resting: bool
-    ) -> None:
+    def _hear(self, outbox: Outbox, frame: bytearray) -> None:
+        self._unanswered = 0
+        messages: list[Any] = self._decode(frame)
+        for message in messages:
+            if isinstance(message, protocol.Rejected):
+                raise ClusterError(message.reason)
+            if isinstance(message, protocol.WorkerWelcome | protocol.ClientWelcome):
+                self._beat_seconds = message.beat_seconds
+                self._silence_seconds = message.silence_seconds
+            elif isinstance(message, protocol.Pace):
+                self._beating.cancel()
+                self._beating = asyncio.ensure_future(self._beat(outbox, message.resting))
+        self._peer.received(messages)
+
+    async def _beat(self, outbox: Outbox, resting: bool) -> None:
         self._unanswered = 0
         pause = 0.05  # the welcome will soon say how often to beat
         while self._unanswered * self._beat_seconds < self._silence_seconds:
@@ -149,10 +226,4 @@ class Uplink:
             self._unanswered += 1
             outbox.send([protocol.Beat()])
             self._peer.beat()
-        _cut(connection)
-
-
-def _cut(connection: WebSocketClientConnection) -> None:
-    """A polite close would wait for an answer that may never come."""
-    if connection.protocol and connection.protocol.stream:
-        connection.protocol.stream.close()
+        outbox.cut()

@@ -1,4 +1,4 @@
-"""The control messages. One WebSocket frame carries a list of them.
+"""The control messages. One frame carries a list of them.
 
 Any of them may be lost with its connection. Each connection therefore starts with a hello and a
 welcome, from which both sides work out what the other has missed.

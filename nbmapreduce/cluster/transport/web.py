@@ -48,9 +48,7 @@ class _Denial(httputil.HTTPMessageDelegate):
 
 class _Guarded(Application):
     def __init__(self, routes: Sequence[Route], token: str) -> None:
-        super().__init__(
-            list(routes), websocket_max_message_size=UNLIMITED, log_function=lambda handler: None
-        )
+        super().__init__(list(routes), log_function=lambda handler: None)
         self._token = token.encode()
 
     def find_handler(self, request: httputil.HTTPServerRequest, **kwargs: Any) -> Any:

@@ -61,7 +61,8 @@ class SlotHost:
         """The report, and the output if that is to go with it."""
         path = output_path(self._settings.outputs, self._assignment.attempt)
         file = LateFile(
-            self._assignment.in_report, lambda: open(path, "wb", io.DEFAULT_BUFFER_SIZE)
+            self._assignment.in_report,
+            lambda: open(path, "wb", io.DEFAULT_BUFFER_SIZE),  # noqa: SIM115
         )
         self._writer = FrameWriter(file)
         try:

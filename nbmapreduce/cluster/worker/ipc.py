@@ -11,10 +11,9 @@ import msgspec
 from msgspec import Struct, msgpack
 
 from nbmapreduce.cluster.transport import protocol
+from nbmapreduce.cluster.transport.framing import LENGTH
 from nbmapreduce.cluster.transport.settings import WorkerSettings
 from nbmapreduce.core.seams.tasks import Suspect
-
-MESSAGE_LENGTH = struct.Struct("<Q")
 
 
 class StoodAside(protocol.Message):
@@ -50,11 +49,6 @@ class SlotSettings(Struct):
         return f"{self.page}.tickets"
 
 
-def framed(message: protocol.Message) -> bytes:
-    data = protocol.encode(message)
-    return MESSAGE_LENGTH.pack(len(data)) + data
-
-
 class SharedPage:
     """The worker writes a request to stop here, and the task process its current record."""
 
@@ -66,7 +60,7 @@ class SharedPage:
             self._page = mmap.mmap(file.fileno(), _SIZE)
 
     def clear(self) -> None:
-        self._page[: _SUSPECT + MESSAGE_LENGTH.size] = bytes(_SUSPECT + MESSAGE_LENGTH.size)
+        self._page[: _SUSPECT + LENGTH.size] = bytes(_SUSPECT + LENGTH.size)
 
     def ask_to_stop(self, attempt: int) -> None:
         self._page[_STOP:_SUSPECT] = _ATTEMPT.pack(attempt)
@@ -78,12 +72,12 @@ class SharedPage:
         data = protocol.encode(suspect)
         if len(data) > _SIZE // 2:
             data = msgpack.encode(None)
-        entry = MESSAGE_LENGTH.pack(len(data)) + data
+        entry = LENGTH.pack(len(data)) + data
         self._page[_SUSPECT : _SUSPECT + len(entry)] = entry
 
     def suspect(self) -> Suspect | None:
-        (length,) = MESSAGE_LENGTH.unpack_from(self._page, _SUSPECT)
-        start = _SUSPECT + MESSAGE_LENGTH.size
+        (length,) = LENGTH.unpack_from(self._page, _SUSPECT)
+        start = _SUSPECT + LENGTH.size
         try:
             return msgpack.decode(self._page[start : start + length], type=Suspect)
         except msgspec.DecodeError:  # nothing marked, or killed in the middle of marking

@@ -159,7 +159,9 @@ def main() -> None:
     pipe = processes.parent_pipe()
     settings = msgspec.json.decode(pipe.readline(), type=WorkerSettings)
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("tornado.general").setLevel(logging.ERROR)  # it warns of every failed dial
+    logging.getLogger("tornado.general").setLevel(
+        logging.ERROR
+    )  # it warns of every broken connection
     log.setLevel(logging.WARNING if settings.embedded else logging.INFO)
     processes.when_closed(pipe, lambda: _leave(settings, 0))
     try:

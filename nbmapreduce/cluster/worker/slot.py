@@ -16,17 +16,17 @@ from msgspec import msgpack
 
 from nbmapreduce.cluster import processes
 from nbmapreduce.cluster.transport import protocol
+from nbmapreduce.cluster.transport.channel import Receiving
+from nbmapreduce.cluster.transport.framing import framed
 from nbmapreduce.cluster.transport.protocol import WireReport
 from nbmapreduce.cluster.transport.settings import WorkerSettings
 from nbmapreduce.cluster.worker.ipc import (
-    MESSAGE_LENGTH,
     Ahead,
     FromTask,
     SharedPage,
     SlotSettings,
     StoodAside,
     ToTask,
-    framed,
 )
 from nbmapreduce.cluster.worker.tickets import MOST_AHEAD, Tickets
 from nbmapreduce.core.seams.tasks import Failure
@@ -74,23 +74,13 @@ class Owner(Protocol):
     def slot_cannot_start(self, failure: Failure) -> None: ...
 
 
-class _Pipe(asyncio.BufferedProtocol):
-    """A plain `Protocol` would have asyncio map and unmap 256 KB for each message."""
-
+class _Pipe(Receiving):
     def __init__(self, slot: "Slot") -> None:
+        super().__init__()
         self.slot: Slot | None = slot
-        self.transport: asyncio.Transport | None = None
-        self._buffer, self._landing = bytearray(), memoryview(bytearray(65536))
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        assert isinstance(transport, asyncio.Transport)
-        self.transport = transport
-
-    def get_buffer(self, sizehint: int) -> memoryview:
-        return self._landing
-
-    def buffer_updated(self, nbytes: int) -> None:
-        self._hear(nbytes)
+    def received(self) -> None:
+        self._hear()
         if self.slot and self.transport and len(self.slot.ahead) >= MOST_AHEAD // 2:
             self.transport.pause_reading()
             asyncio.get_running_loop().call_later(HEARING_PAUSE, self.transport.resume_reading)
@@ -98,19 +88,14 @@ class _Pipe(asyncio.BufferedProtocol):
     def hear_the_rest(self, own_end: socket.socket) -> None:
         """Of a process that has died, which shows in which task it did."""
         with suppress(OSError):
-            while self.slot and (nbytes := own_end.recv_into(self._landing)):
-                self._hear(nbytes)
+            while data := own_end.recv(65536):
+                self.arrived.extend(data)
+        self._hear()
 
-    def _hear(self, nbytes: int) -> None:
-        buffer, header = self._buffer, MESSAGE_LENGTH.size
-        buffer += self._landing[:nbytes]
-        while self.slot and len(buffer) >= header:
-            end = header + MESSAGE_LENGTH.unpack_from(buffer)[0]
-            if len(buffer) < end:
-                return
-            message = _decode(buffer[header:end])
-            del buffer[:end]
-            self.slot.heard(message)
+    def _hear(self) -> None:
+        for frame in self.arrived.frames():
+            if self.slot:
+                self.slot.heard(_decode(frame))
 
 
 @dataclasses.dataclass
@@ -183,7 +168,9 @@ class Slot:
     def room_ahead(self) -> int:
         """For attempts of the stage that it `leads`. They are sent in batches."""
         is_working = self.runs and self._ready and self._pipe.slot is not None
-        return MOST_AHEAD - len(self.ahead) if is_working and len(self.ahead) < MOST_AHEAD // 2 else 0
+        return (
+            MOST_AHEAD - len(self.ahead) if is_working and len(self.ahead) < MOST_AHEAD // 2 else 0
+        )
 
     @property
     def starting(self) -> bool:
@@ -241,8 +228,7 @@ class Slot:
             self._owner.slot_began(message)
 
     def _write(self, *messages: ToTask) -> None:
-        if self._pipe.transport and not self._pipe.transport.is_closing():
-            self._pipe.transport.write(b"".join(map(framed, messages)))
+        self._pipe.write(b"".join(map(framed, messages)))
 
     def stop(self, attempt: int) -> None:
         run = self.runs[attempt]
@@ -318,8 +304,7 @@ class Slot:
             self._pipe.hear_the_rest(self._socket)
         self.take_back()
         self._pipe.slot = None
-        if self._pipe.transport:
-            self._pipe.transport.abort()
+        self._pipe.cut()
         processes.remove_folders(self._settings.spills)
         self.process, self.blobs = None, set()
         if self._unwanted:

@@ -16,8 +16,9 @@ from msgspec import msgpack, structs
 
 from nbmapreduce.cluster import processes
 from nbmapreduce.cluster.transport import protocol
+from nbmapreduce.cluster.transport.framing import LENGTH, framed
 from nbmapreduce.cluster.worker.host import SlotHost, Stopped
-from nbmapreduce.cluster.worker.ipc import MESSAGE_LENGTH, Ahead, SlotSettings, ToTask, framed
+from nbmapreduce.cluster.worker.ipc import Ahead, SlotSettings, ToTask
 from nbmapreduce.cluster.worker.tickets import Tickets
 from nbmapreduce.core.seams.tasks import Failure, Printed, Report
 from nbmapreduce.runtime.task import run_task, warm_up
@@ -126,8 +127,8 @@ def _serve() -> None:
 
     incoming, decode = worker.makefile("rb"), msgpack.Decoder(ToTask).decode
     claimed: list[int] = []
-    while header := incoming.read(MESSAGE_LENGTH.size):
-        message = decode(incoming.read(MESSAGE_LENGTH.unpack(header)[0]))
+    while header := incoming.read(LENGTH.size):
+        message = decode(incoming.read(LENGTH.unpack(header)[0]))
         if isinstance(message, protocol.Drop):
             for dropped in filter(None, map(beside.get, message.attempts)):
                 dropped.is_dropped = True

@@ -6,7 +6,9 @@ from nbmapreduce.cluster.worker.supervisor import Supervisor
 
 def test_an_attempt_that_is_stopping_is_returned_to_a_master_that_has_forgotten_why(tmp_path):
     slots = [
-        SimpleNamespace(runs={attempt: SimpleNamespace(stopping=stopping)} if attempt else {}, ahead={})
+        SimpleNamespace(
+            runs={attempt: SimpleNamespace(stopping=stopping)} if attempt else {}, ahead={}
+        )
         for attempt, stopping in [(1, True), (2, False), (None, False)]
     ]
     sent = []
