@@ -1,11 +1,14 @@
 """One attempt at one task. The same code runs under every executor, and knows none of them."""
 
 import gc
+import io
 import os
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
+from importlib import import_module
+from typing import Any
 
 from nbmapreduce import closures
 from nbmapreduce.closures.scope import TaskScope
@@ -65,9 +68,21 @@ def attempt(spec: TaskSpec, host: TaskHost, in_kernel: bool) -> tuple[Report, Ba
     return report, raised.error if isinstance(raised, StepFailed) else raised
 
 
+class _ProgramUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        """Going through the import system for each class would take most of the time."""
+        is_ours = module.startswith("nbmapreduce.") and "." not in name
+        return _ours(module, name) if is_ours else super().find_class(module, name)
+
+
+@cache
+def _ours(module: str, name: str) -> Any:
+    return getattr(import_module(module), name)
+
+
 @lru_cache(maxsize=16)
 def _unpickled(data: bytes) -> object:
-    return pickle.loads(data)
+    return _ProgramUnpickler(io.BytesIO(data)).load()
 
 
 def _execute(

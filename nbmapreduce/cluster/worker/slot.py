@@ -81,7 +81,7 @@ class _Pipe(Receiving):
 
     def received(self) -> None:
         self._hear()
-        if self.slot and self.transport and len(self.slot.ahead) >= MOST_AHEAD // 2:
+        if self.slot and self.transport and self.slot.is_stocked:
             self.transport.pause_reading()
             asyncio.get_running_loop().call_later(HEARING_PAUSE, self.transport.resume_reading)
 
@@ -165,12 +165,15 @@ class Slot:
         return is_alive and all(run.is_aside and not run.stopping for run in self.runs.values())
 
     @property
+    def is_stocked(self) -> bool:
+        """Its process has enough at hand to need nothing from the worker for a while."""
+        return bool(self.runs) and len(self.ahead) >= MOST_AHEAD // 2
+
+    @property
     def room_ahead(self) -> int:
         """For attempts of the stage that it `leads`. They are sent in batches."""
         is_working = self.runs and self._ready and self._pipe.slot is not None
-        return (
-            MOST_AHEAD - len(self.ahead) if is_working and len(self.ahead) < MOST_AHEAD // 2 else 0
-        )
+        return MOST_AHEAD - len(self.ahead) if is_working and not self.is_stocked else 0
 
     @property
     def starting(self) -> bool:

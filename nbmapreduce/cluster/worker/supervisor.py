@@ -244,7 +244,8 @@ class Supervisor:
             self.outputs[attempt] = report
         else:
             _remove(output_path(self._folder, attempt))
-        self.fill_slots()  # first, so that the slot works while the master reads the report
+        if not all(slot.is_stocked for slot in self.slots):
+            self.fill_slots()  # first, so that the slot works while the master reads the report
         if report:
             waiting = len(self.queue) + sum(len(slot.ahead) for slot in self.slots)
             running_low = waiting <= AMPLE_QUEUE * len(self.slots)

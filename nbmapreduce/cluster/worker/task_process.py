@@ -48,7 +48,8 @@ def native_output(log: str) -> list[Printed]:
 
 
 def packed(report: Report, output: bytes | None = None) -> protocol.WireReport:
-    travelling = protocol.WireReport(*structs.astuple(report), output=output)
+    travelling = protocol.WireReport(*structs.astuple(report))
+    travelling.output = output
     if report.counters:
         plain = {str.__str__(name): total for name, total in report.counters.items()}
         travelling.counters, travelling.pickled_counters = {}, pickle.dumps(plain)

@@ -125,7 +125,7 @@ class Timing(Struct, array_like=True):
         self.tiers[tier] = self.tiers.get(tier, 0) + records
 
 
-class Report(Struct):
+class Report(Struct, omit_defaults=True):
     """The outcome of one attempt. Only an accepted attempt's counters count."""
 
     failure: Failure | None = None

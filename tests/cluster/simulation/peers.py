@@ -37,7 +37,7 @@ class Slot:
     def free(self):
         return self.attempt is None
 
-    has_room, shared_by = free, None
+    has_room, shared_by, is_stocked = free, None, False
 
     @property
     def runs(self):
