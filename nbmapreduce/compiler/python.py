@@ -183,6 +183,26 @@ def updated(old: Any, new: Any) -> dict[Any, Any]:
     return {**old, **new}
 
 
+def missing(counts: Any, key: Any) -> Any:
+    """What `counts[key] += ...` starts from, for a key that is not there."""
+    return counts[key]
+
+
+def popped(container: Any, *arguments: Any) -> Any:
+    return _own_copy(container).pop(*arguments)
+
+
+def after_pop(container: Any, *arguments: Any) -> Any:
+    (rest := _own_copy(container)).pop(*arguments)
+    return rest
+
+
+def _own_copy(container: Any) -> Any:
+    if type(container) not in (list, dict, collections.Counter):  # a set's may have another order
+        raise Declined
+    return container.copy()
+
+
 def add_up(items: list[Any], total: Any) -> Any:
     """`total += item` in a loop. From 3.12, `sum` rounds floats differently."""
     for item in items:
@@ -237,6 +257,12 @@ def best_by(choose: Callable[..., Any], count: int, items: list[Any], keys: list
     return [items[i] for i in choose(count, range(len(items)), key=keys.__getitem__)]
 
 
+def runs(items: list[Any], keys: list[Any]) -> list[tuple[Any, list[Any]]]:
+    """`itertools.groupby`, with each group as a list."""
+    groups = itertools.groupby(range(len(items)), keys.__getitem__)
+    return [(key, [items[i] for i in places]) for key, places in groups]
+
+
 def first_by(choose: Callable[..., int], items: list[Any], keys: list[Any]) -> Any:
     return items[choose(range(len(items)), key=keys.__getitem__)]
 
@@ -248,7 +274,7 @@ def sorted_by(items: list[Any], keys: list[Any], reverse: bool) -> list[Any]:
 _NAMES = {
     value.__name__: value
     for value in (collections, datetime, decimal, fractions, itertools, json, math)
-    + (listed, unchanging, with_field, overwritten, best_by)
+    + (listed, unchanging, with_field, overwritten, best_by, missing, popped, after_pop, runs)
     + (unpack, pair, returned, immutable, field, updated, add_up, looped, first_by, sorted_by)
 }
 

@@ -142,6 +142,18 @@ class If(Struct):
     joined: tuple[int, ...] = ()  # the variables that it assigns and that are read afterwards
 
 
+class ByKey(If):
+    """Statements of a loop that use the container at the key `test` only. Every row takes `then`.
+
+    `given` are the variables for the key, whether it is there and its value, as earlier turns have
+    left them. Each change is logged.
+    """
+
+    container: int = 0
+    action: Action = "store"
+    given: tuple[int, ...] = ()
+
+
 class Plan(Struct):
     """How a loop runs. It is filled in by translate/flow.py, as `If.joined` is."""
 
@@ -151,6 +163,10 @@ class Plan(Struct):
     at_once: bool = True  # no turn reads what another assigns
     leaves: bool = False  # it has a `break` or a `return`
     inputs: Inputs = None
+    edited: tuple[int, ...] = ()  # the carried variables that hold a container which it changes
+    grown: tuple[int, ...] = ()  # and those that it adds to
+    by_key: int | None = None  # the logged variable that a `ByKey` in it reads
+    unread: tuple[int, ...] = ()  # logged variables that cannot fail, and are not read afterwards
 
 
 class For(Struct):

@@ -76,11 +76,17 @@ STATEMENTS = """a += I; a = a + I; a = I; b *= I; b -= I; a, b = b, a + b; b = m
     try:\\ d[S] += I|except KeyError:\\ d[S] = 1; try:\\ yield w.index('b'), F|except:\\ flag = 0
     try:\\ d[w] += I|except KeyError:\\ d[w] = I; try:\\ late = d[K]|except LookupError:\\ d[k] = I
     try:\\ late = sums[K]|except KeyError:\\ a += 1; try:\\ float(S)|except Exception:\\ return
+    if out:\\ a += out.pop(0); late = d.pop(K, I); if w in d:\\ del d[w]; del slots[I]
+    slots.remove(I); late = slots.pop() + I; tally.pop(K, None); a += pow(k, 5, I) + k.bit_length()
+    entry = pairs.setdefault(K, [0, 1])|entry[0] += I|entry[1] = F
+    try:\\ late = slots.pop(I)|except IndexError:\\ b += 1
+    try:\\ del d[K]|except KeyError:\\ a += 1
     try:\\ late = helper(S)|except ZeroDivisionError:\\ mr.increment('caught')"""
 JUMPS = ["break", "break", "continue", "return", "yield 'last', k|return"]
 LOOPS = """for k in n; for k in n; for w in s.split(); for k, w in enumerate(s.split()); for w in s
     for k in range(len(s) % 5); for k in range(len(n), -1, -2); for k in (1, 0, 3); for k in (i, 2)
-    for w in ('a', 'bb'); for w in sorted(s.split()); for k in range(40); while; while"""
+    for w in ('a', 'bb'); for w in sorted(s.split()); for k in range(40); while; while
+    for k in s.encode()"""
 SYMBOL = re.compile(r"(?<![\w'])[IFSKB](?![\w'])")
 
 
@@ -90,7 +96,7 @@ def options(text):
 
 class Writer:
     def __init__(self, random):
-        self.random, self.loops = random, 0
+        self.random, self.loops, self.entries = random, 0, 0
         self.reads = random.choice([0, 0, 0.3])
         self.statements = random.sample(options(STATEMENTS), random.choice([1, 2, 4]))
 
@@ -104,7 +110,8 @@ class Writer:
 
     def simple(self, choices):
         """In a template, | begins a line and a backslash indents it."""
-        text = self.expand(self.random.choice(choices))
+        self.entries += 1
+        text = self.expand(self.random.choice(choices)).replace("entry", f"entry{self.entries}")
         return text.replace(":\\ ", ":|\\ ").replace("\\ ", "    ").split("|")
 
     def block(self, depth):

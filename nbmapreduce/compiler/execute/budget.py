@@ -1,12 +1,13 @@
 """When a loop should leave its rows to Python. It counts work, and never looks at a clock."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from nbmapreduce.compiler.execute.dispatch import OP_GAIN, PATIENCE, Dispatcher
 from nbmapreduce.compiler.tiers import forced_tier
 from nbmapreduce.compiler.tree import Unsupported
+from nbmapreduce.compiler.vectors.editable import Editable
 from nbmapreduce.compiler.vectors.keyed import Keyed
 from nbmapreduce.compiler.vectors.nested import Instances, Lists
 from nbmapreduce.compiler.vectors.vector import SCALARS, Mask, Vector
@@ -16,6 +17,7 @@ MOST_TURNS = 1 << 16  # taken one by one. A loop that goes on may be one that ne
 RESTART = 20  # what giving a record to its function costs, in turns
 COPY_LOSS = 30  # nanoseconds for each item of a list that Python would change in place
 REGROUP_LOSS = 60  # and for each key of a dict or a set
+TEXT_LOSS = 130  # and for each text that it would add to in place
 
 
 class Budget:
@@ -54,13 +56,15 @@ class Budget:
         """What was done on the way to these turns was in vain."""
         self._dispatcher.gain -= int(4 * OP_GAIN * turns)
 
-    def carry(self, variables: Iterable[Vector]) -> None:
-        """Containers are copied, or searched whole, in each turn that changes them."""
-        self._dispatcher.gain -= sum(map(_copying, variables))
+    def carry(self, variables: Mapping[int, Vector], grown: Iterable[int]) -> None:
+        """Containers and texts are copied, or searched whole, in each turn that changes them."""
+        texts = (variables[number] for number in grown if variables[number].kind is str)
+        self._dispatcher.gain -= sum(map(_copying, variables.values()))
+        self._dispatcher.gain -= TEXT_LOSS * sum(text.size for text in texts)
 
 
 def _copying(vector: Vector) -> int:
-    if vector.kind in SCALARS:
+    if vector.kind in SCALARS or isinstance(vector, Editable):
         return 0
     if isinstance(vector := vector.resolve(), Instances):
         return sum(map(_copying, vector.fields.values()))

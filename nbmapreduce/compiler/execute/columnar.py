@@ -38,6 +38,10 @@ REFUSAL_LOSS = 300_000
 TRIAL_ROWS = 2048  # the first records of a step that is likely to lose
 MANY_ROUNDS = 24  # in one batch. Their fixed costs outweigh what a larger one loses in the cache
 
+# Ops make and drop many arrays. glibc returns their memory to the system each time, to fault it in
+# again, until it has once freed a larger block than they add up to. This one is never touched.
+np.empty(31 << 20, np.uint8)
+
 
 @dataclasses.dataclass
 class VectorBatch:

@@ -41,6 +41,8 @@ from nbmapreduce.records.batch import Rows
 OP_GAIN = 30  # for each value
 PYTHON_LOSS = 45
 CONVERSION_LOSS = 35
+SEARCH_LOSS = 20  # for each key of a dict or a set
+COPY_LOSS = 500  # for each container that the function would change in place
 RAISE_LOSS = 400
 CALL_LOSS = 12_000  # for each operation on a batch
 JSON_GAIN = 1_000
@@ -51,9 +53,11 @@ _HEAVY = 400  # for each value: more than the rest of a step is likely to win ba
 _TRIAL = 4  # results whose size stands for the rest
 # These give objects that already exist.
 _SELECTIONS = ("{}[{}]", "{}.get(", "field(", "unpack(", "pair(")
+_LOOKUPS = ("{}[{}]", "{}.get(", "{} in {}", "popped(", "after_pop(")
 _HOLDERS = (tuple, list, dict)
 # Python's time for these hardly grows with the length of a list.
-_CONSTANT_TIME = (*_SELECTIONS, "len(", "bool(", "{}[{}:", "list({})", "returned(")
+_CONSTANT_TIME: tuple[str, ...] = (*_SELECTIONS, "len(", "bool(", "{}[{}:", "list({})", "returned(")
+_CONSTANT_TIME += ("{} + {}", "{} * {}", "{}.join(", "popped(", "after_pop(")  # or by very little
 # These call the items' own operators, which may change them, and a row may be worked out twice.
 _FOLDS = ("sum(", "add_up(", "math.prod(")
 # On Python objects, these are quicker than converting them for an op.
@@ -218,6 +222,7 @@ class Dispatcher:
                 lists = [v for v in (result, arguments[0]) if isinstance(v, Lists)]
                 items = 0 if operation.startswith(_CONSTANT_TIME) else _most_items(lists)
                 self.gain += OP_GAIN * (size + min(items, 16 * size))
+                self.gain -= _searching(operation, arguments)
                 self.gain += NUMPY_GAIN * size if isinstance(result, Arrays) else 0
                 return self._patch(operation, arguments, result, doubtful)
         return None
@@ -268,6 +273,7 @@ class Dispatcher:
             raise Unsupported("compares containers that hold NaN")
         conversion = CONVERSION_LOSS * sum(argument.weight for argument in arguments)
         self.gain -= size * (PYTHON_LOSS + conversion)
+        self.gain -= size * COPY_LOSS if operation.startswith(("popped(", "after_pop(")) else 0
         if conversion > _HEAVY and self.gain < -PATIENCE:
             raise Unsupported("would spend its time on making objects")
         values = [a.value if isinstance(a, Constant) else a.objects() for a in arguments]
@@ -312,6 +318,14 @@ def _of_numbers(operation: str, constants: Sequence[Any]) -> Vector | None:
     results, _ = python.each(operation, values, (False,) * len(values), 1)
     is_number = results and type(results[0]) in _NUMBERS
     return Constant(results[0], constants[0].size) if is_number else None
+
+
+def _searching(operation: str, arguments: Sequence[Vector]) -> int:
+    """Python finds a key at once. An op reads all the keys of each container."""
+    if not operation.startswith(_LOOKUPS):
+        return 0
+    held = [a.lists for a in arguments[:2] if isinstance(a, Keyed)]
+    return SEARCH_LOSS * sum(min(int(a.lengths.sum()), a.items.size) for a in held)
 
 
 def _most_items(lists: list[Lists]) -> int:

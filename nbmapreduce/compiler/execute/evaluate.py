@@ -12,8 +12,10 @@ from functools import partial
 import numpy as np
 
 from nbmapreduce.compiler import python, tree
+from nbmapreduce.compiler.execute import in_place
 from nbmapreduce.compiler.execute.budget import Budget
-from nbmapreduce.compiler.execute.dispatch import OP_GAIN, Dispatcher
+from nbmapreduce.compiler.execute.by_key import by_key
+from nbmapreduce.compiler.execute.dispatch import CALL_LOSS, OP_GAIN, Dispatcher
 from nbmapreduce.compiler.execute.folds import Folder
 from nbmapreduce.compiler.execute.frames import EMITTED, NO_ROWS, Frame, Outcome, as_logs, in_order
 from nbmapreduce.compiler.execute.loops import Loop
@@ -24,6 +26,7 @@ from nbmapreduce.compiler.tree import Unsupported
 from nbmapreduce.compiler.vectors.captured import conversions
 from nbmapreduce.compiler.vectors.convert import Piece, interleave, merge, typed
 from nbmapreduce.compiler.vectors.documents import Documents
+from nbmapreduce.compiler.vectors.editable import Editable
 from nbmapreduce.compiler.vectors.failures import failures
 from nbmapreduce.compiler.vectors.keyed import Dicts, DictType, Keyed
 from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
@@ -95,16 +98,32 @@ class _Run:
     def fold(self, fold: tree.Fold, start: Vector, entries: Lists, records: Indexes) -> Vector:
         if self.rejections and (rejected := self.rejected[records]).any():
             entries = Lists(entries.starts, entries.lengths * ~rejected, entries.items)
+        if type(start) is Editable:
+            if edited := in_place.edited(fold, start, entries, self.dispatcher):
+                return edited
+            start = in_place.as_value(start, self.dispatcher)
         return Folder(self.dispatcher, self.reject).fold(fold, start, entries, records)
 
     def value(self, node: tree.Expression, frame: Frame) -> Vector:
+        return in_place.as_value(self._held(node, frame), self.dispatcher)
+
+    def _held(self, node: tree.Expression, frame: Frame) -> Vector:
+        """The value, which may be `Editable`."""
         # Each turn of a loop comes here many times, and `match` takes several times as long.
         if type(node) is tree.Local:
             return frame.get(node.number)
         if type(node) is tree.Const:
             return Constant(node.value, frame.size)
         if type(node) is tree.Apply:
-            values = [self.value(argument, frame) for argument in node.arguments]
+            values = [self._held(argument, frame) for argument in node.arguments]
+            if Editable in map(type, values):
+                first, *others = values
+                if type(first) is Editable and (
+                    found := in_place.apply(node.operation, first, others)
+                ):
+                    self.dispatcher.gain += OP_GAIN * frame.size - CALL_LOSS
+                    return found
+                values = [in_place.as_value(value, self.dispatcher) for value in values]
             return self._apply(node.operation, values, frame)
         return self._composite(node, frame)
 
@@ -125,7 +144,7 @@ class _Run:
                 return Dicts(interleave([], frame.size), kind_)
             case tree.Change(start, fold, entry):
                 entries = Lists.of(np.ones(frame.size, np.int64), self.value(entry, frame))
-                return self.fold(fold, self.value(start, frame), entries, frame.records)
+                return self.fold(fold, self._held(start, frame), entries, frame.records)
             case tree.Attempt(value, handlers):
                 run, inner = self._apart(frame, None)
                 run.handlers, run.handled = handlers, np.zeros(frame.size, np.int64)
@@ -241,12 +260,14 @@ class _Run:
                 break
             match statement:
                 case tree.Assign(target, value):
-                    frame.variables[target.number] = result = self.value(value, frame)
+                    frame.variables[target.number] = result = self._held(value, frame)
                     is_copy = isinstance(value, tree.Local)  # perhaps of what is not yet assigned
                     may_fail = not is_copy and type(result) is not Numbers
                     if may_fail and (failed := failures(result)) is not None:
                         self.reject(frame.records[failed])
                         frame = frame.narrow(where(~failed))
+                case tree.ByKey():
+                    frame = by_key(self, statement, frame, outcome)
                 case tree.If():
                     frame = self._branch(statement, frame, outcome)
                 case tree.Emit(value):

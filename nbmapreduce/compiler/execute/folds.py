@@ -10,12 +10,11 @@ import numpy as np
 from nbmapreduce.compiler.execute.dispatch import OP_GAIN, Dispatcher
 from nbmapreduce.compiler.execute.frames import as_logs
 from nbmapreduce.compiler.ops.arrays import with_elements
-from nbmapreduce.compiler.ops.keyed import are_keys
 from nbmapreduce.compiler.ops.numbers import SAFE, magnitude
 from nbmapreduce.compiler.tree import Fold, Missing, TooLarge, Unsupported
 from nbmapreduce.compiler.vectors.convert import append, as_lists, interleave, merge, typed
 from nbmapreduce.compiler.vectors.failures import failures
-from nbmapreduce.compiler.vectors.groups import group
+from nbmapreduce.compiler.vectors.groups import are_keys, group
 from nbmapreduce.compiler.vectors.keyed import COUNTER, DICT, Dicts, Sets
 from nbmapreduce.compiler.vectors.lazy import Objects
 from nbmapreduce.compiler.vectors.nested import Lists, Mixed, Records, ranges

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from nbmapreduce.compiler.vectors.convert import Piece, append, merge
+from nbmapreduce.compiler.vectors.convert import Piece, append
+from nbmapreduce.compiler.vectors.editable import rejoined
 from nbmapreduce.compiler.vectors.nested import Lists
 from nbmapreduce.compiler.vectors.spans import Spans
 from nbmapreduce.compiler.vectors.vector import (
@@ -22,6 +23,7 @@ from nbmapreduce.records.grouping import stable_order
 
 _FEW_PIECES = 4
 EMITTED = -1  # the log of a block's own output. The others are named by their variables
+OWNER = -1  # the variable that says whose turn each row is, for a `ByKey`
 
 
 class Frame:
@@ -75,7 +77,7 @@ class Frame:
             ranks[kept] = np.arange(len(kept))
             places = [ranks[rows] for rows in places]
         joined = {
-            number: merge(
+            number: rejoined(
                 list(zip(places, (p.get(number) for p in parts), strict=True)), after.size
             )
             for number in variables

@@ -11,11 +11,14 @@ import numpy as np
 
 from nbmapreduce.compiler import tree
 from nbmapreduce.compiler.execute.budget import Budget
+from nbmapreduce.compiler.execute.dispatch import Dispatcher
 from nbmapreduce.compiler.execute.folds import refuse_long_texts
-from nbmapreduce.compiler.execute.frames import Frame, Outcome, as_logs, in_order
+from nbmapreduce.compiler.execute.frames import OWNER, Frame, Outcome, as_logs, in_order
+from nbmapreduce.compiler.execute.in_place import as_editable, as_value
 from nbmapreduce.compiler.execute.turns import Turns
 from nbmapreduce.compiler.tree import TooLarge
-from nbmapreduce.compiler.vectors.convert import Piece, merge
+from nbmapreduce.compiler.vectors.convert import Piece
+from nbmapreduce.compiler.vectors.editable import Editable, rejoined
 from nbmapreduce.compiler.vectors.failures import failures
 from nbmapreduce.compiler.vectors.nested import Lists
 from nbmapreduce.compiler.vectors.vector import (
@@ -24,20 +27,25 @@ from nbmapreduce.compiler.vectors.vector import (
     Constant,
     Indexes,
     Mask,
+    Numbers,
     Vector,
     where,
 )
 
 ROUND = 1 << 19  # turns that are taken together, at most
 WIDE = 1 << 14  # a round with this many is not worth widening, if that may waste turns
+KEYED_TURNS = 32  # in the first round of a loop that has a `ByKey` and may end early
 ALIKE = 1 << 11  # this many rows are worth a round for each constant, which ops are quicker with
 
 
 class Runner(Protocol):
+    dispatcher: Dispatcher
     budget: Budget
     rejected: Mask
     rejections: int
     counted: list[tuple[tree.Count, Frame]]
+
+    def value(self, node: tree.Expression, frame: Frame) -> Vector: ...
 
     def block(self, body: tree.Block, frame: Frame, outcome: Outcome) -> Frame: ...
 
@@ -72,6 +80,8 @@ class Loop:
             self._all_at_once()
         else:
             self._turn_by_turn()
+        for number in self._plan.unread:
+            self._logs.pop(number, None)
         self._apply_logs()
         for name, pieces in self._logs.items():
             for rows, entries in pieces:
@@ -108,7 +118,9 @@ class Loop:
                 active = Frame(going.size, base, rows)
             frame, outcome = Frame(going.size, active), Outcome()
             frame.variables = {number: going.get(number) for number in plan.carried}
-            self.run.budget.carry(frame.variables.values())
+            for number in plan.edited:
+                frame.variables[number] = as_editable(frame.get(number), self.run.dispatcher)
+            self.run.budget.carry(frame.variables, plan.grown)
             if turns and isinstance(self.node, tree.For):
                 frame.variables[self.node.target.number] = turns.one(rows, turn)
             end = self.run.block(self.node.body, frame, outcome)
@@ -120,7 +132,10 @@ class Loop:
             going, turn = frame.join([end, *outcome.continues], plan.carried), turn + 1
             if going.size < len(rows):
                 rows = rows[going.places(frame)]
-        self._values |= {number: merge(pieces, base.size) for number, pieces in results.items()}
+        for number, pieces in results.items():
+            result = rejoined(pieces, base.size)
+            goes_on = isinstance(base.get(number), Editable)  # in a loop around this one
+            self._values[number] = result if goes_on else as_value(result, self.run.dispatcher)
 
     def _all_at_once(self) -> None:
         assert self.turns is not None and isinstance(self.node, tree.For)
@@ -138,6 +153,9 @@ class Loop:
             everyone = width == 1 and len(rows) == self.base.size
             frame = Frame(len(owners), self.base, None if everyone else owners)
             frame.variables = {n: Constant(FAILED, frame.size) for n in self._plan.carried}
+            if (keyed := self._plan.by_key) is not None:
+                self._apply_logs()
+                frame.variables |= {OWNER: Numbers(owners), keyed: self._values[keyed].take(owners)}
             items = turns.one(rows, turn) if width == 1 else turns.several(rows, turn, counts)
             frame.variables[self.node.target.number] = items
             going, outcome, counted = left > width, Outcome(), len(self.run.counted)
@@ -157,12 +175,19 @@ class Loop:
     def _width(self, left: Indexes, turn: int) -> int:
         """How many turns each row takes in the next round."""
         assert self.turns is not None
-        if self.turns.are_alike and len(left) >= ALIKE:
+        # Each round of a `ByKey` has to search what those before it have added.
+        if self.turns.are_alike and len(left) >= ALIKE and self._plan.by_key is None:
             return 1
         most = self._most_turns
         if self._plan.leaves:  # at most half of the turns taken are then in vain
+            if self._plan.by_key is not None:
+                return max(min(most // len(left), max(turn, KEYED_TURNS)), 1)
             return max(min(min(WIDE, most) // len(left), turn), 1)
-        return int(left.max()) if left.sum(dtype=float) <= most else max(most // len(left), 1)
+        if left.sum(dtype=float) <= most:
+            return int(left.max())
+        if self._plan.by_key is not None and self.base.size > 1:
+            raise TooLarge
+        return max(most // len(left), 1)
 
     def _end_round(
         self, frame: Frame, end: Frame, outcome: Outcome, owners: Indexes

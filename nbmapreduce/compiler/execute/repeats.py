@@ -8,6 +8,7 @@ import numpy as np
 from nbmapreduce.compiler import classes, python
 from nbmapreduce.compiler.tiers import forced_tier
 from nbmapreduce.compiler.vectors.convert import typed
+from nbmapreduce.compiler.vectors.editable import Editable
 from nbmapreduce.compiler.vectors.groups import key_codes
 from nbmapreduce.compiler.vectors.keyed import Keyed
 from nbmapreduce.compiler.vectors.lazy import Objects
@@ -49,8 +50,8 @@ def _kinds(vectors: Sequence[Vector]) -> tuple[Indexes, int] | None:
 
 def _add_columns(vector: Vector, columns: list[Vector]) -> bool:
     """Add the ints and texts that the values consist of. False if there is more to them."""
-    if isinstance(vector, Constant):
-        return True
+    if isinstance(vector, Constant | Editable):
+        return isinstance(vector, Constant)
     if isinstance(vector := vector if vector.kind is str else typed(vector), Records):
         return all(_add_columns(field, columns) for field in vector.fields)
     if isinstance(vector, Keyed | Lists):

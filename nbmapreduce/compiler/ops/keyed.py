@@ -6,15 +6,14 @@ import numpy as np
 
 from nbmapreduce.compiler.ops.containers import list_slice, unpack, with_default
 from nbmapreduce.compiler.ops.ordering import sort_by, sort_distinct, sort_items
-from nbmapreduce.compiler.ops.sequences import equal_items
+from nbmapreduce.compiler.ops.sequences import equal_items, without
 from nbmapreduce.compiler.ops.table import FORMS, Outcome, op
-from nbmapreduce.compiler.vectors.convert import append, as_lists, holds_nan, merge, typed
-from nbmapreduce.compiler.vectors.groups import group
+from nbmapreduce.compiler.vectors.convert import append, as_lists, merge
+from nbmapreduce.compiler.vectors.groups import are_keys, group
 from nbmapreduce.compiler.vectors.keyed import COUNTER, Dicts, Keyed, Sets
 from nbmapreduce.compiler.vectors.nested import Lists, Records
 from nbmapreduce.compiler.vectors.vector import (
     MAX_ITEMS,
-    SCALARS,
     Constant,
     Indexes,
     Numbers,
@@ -22,15 +21,6 @@ from nbmapreduce.compiler.vectors.vector import (
 )
 
 FORMS.update(dicts=Dicts, sets=Sets)
-
-
-def are_keys(items: Vector) -> bool:
-    """Whether they are scalars or tuples of scalars, none of them NaN."""
-    if items.kind is str:
-        return True
-    if isinstance(items := typed(items), Records):
-        return items.keys is None and all(map(are_keys, items.fields))
-    return not items.size or (items.kind in SCALARS and not holds_nan(items, inside=True))
 
 
 @op("set({})", "list", "spans")
@@ -90,6 +80,10 @@ def most_common(a: Dicts, count: int | None = None) -> Outcome:
 def _find(a: Keyed, wanted: Vector) -> Indexes:
     """Where among `a.lists.items` each row's container has its key, or -1."""
     keys = a.keys if isinstance(a, Dicts) else a.lists
+    if wanted is keys.items or (wanted.kind is not str and wanted is keys.items.resolve()):
+        places = np.arange(a.size)  # a loop over the container's own keys
+        if ((places >= keys.starts) & (places < keys.starts + keys.lengths)).all():
+            return places
     is_short = keys.lengths.sum() <= min(max(4 * a.size, keys.items.size), MAX_ITEMS)
     if is_short and (equal := equal_items(keys, wanted)) is not None:
         places, found = np.full(a.size, -1), np.flatnonzero(equal)
@@ -132,3 +126,31 @@ def item(a: Dicts, key: Vector) -> Outcome:
         return None
     found = np.flatnonzero((places := _find(a, key)) >= 0)
     return merge([(found, a.values.items.take(places[found]))], a.size)
+
+
+@op("missing({}, {})", "dicts, any")
+def missing(a: Dicts, key: Vector) -> Outcome:
+    if not a.type.default or not are_keys(key):
+        return None
+    return a.type.default(a.size), _find(a, key) >= 0
+
+
+@op("popped({}, {})", "dicts, any")
+def popped(a: Dicts, key: Vector) -> Outcome:
+    if not are_keys(key):
+        return None
+    missing = (places := _find(a, key)) < 0
+    return with_default(a.values.items.take(places), missing, Constant(None, a.size)), missing
+
+
+@op("after_pop({}, {})", "dicts, any")
+@op("after_pop({}, {}, {})", "dicts, any, any")
+def after_pop(a: Dicts, key: Vector, default: Vector | None = None) -> Outcome:
+    if not are_keys(key):
+        return None
+    places = _find(a, key)
+    rest = a.holding(without(a.lists, places - a.lists.starts, places >= 0))
+    return rest, None if default else places < 0
+
+
+op("popped({}, {}, {})", "dicts, any, any")(get)

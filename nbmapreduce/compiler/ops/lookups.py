@@ -178,10 +178,12 @@ def captured_item(captured: Any, index: Vector) -> Outcome:
 
 
 @op("{}[{}]", "documents, =str")
+@op("popped({}, {})", "documents, =str")
 def document_item(a: Documents, key: str) -> Outcome:
     return a.field(key)
 
 
+@op("popped({}, {}, {})", "documents, =str, any")
 @op("{}.get({})", "documents, =str")
 @op("{}.get({}, {})", "documents, =str, any")
 def document_get(a: Documents, key: str, default: Vector | None = None) -> Outcome:
@@ -208,9 +210,16 @@ def update_document(a: Documents, new: Records) -> Outcome:
     return a.updated(dict(zip(new.keys or (), new.fields, strict=True)))
 
 
+@op("after_pop({}, {})", "documents, =str")
+@op("after_pop({}, {}, {})", "documents, =str, any")
+def document_without(a: Documents, key: str, default: Vector | None = None) -> Outcome:
+    found = a.field(key)
+    return found and (a.without(key), None if default else found[1])
+
+
 @op("bool({})", "documents")
 def document_is_filled(a: Documents) -> Outcome:
-    return Constant(True, a.size), a.blank()
+    return None if a.removed else (Constant(True, a.size), a.blank())
 
 
 @op("isinstance({}, (dict,))", "documents")

@@ -174,6 +174,31 @@ def power(a: Vector, b: Vector) -> Outcome:
     return Numbers(estimate), ~np.isfinite(estimate) | ~np.isfinite(floats(a) + floats(b))
 
 
+@op("pow({}, {}, {})", "int, =int, int")
+def modular_power(a: Vector, exponent: int, modulus: Vector) -> Outcome:
+    if exponent < 0:
+        return None
+    doubtful = (modulus.numbers() <= 0) | (modulus.numbers() > 2**31)
+    by = np.where(doubtful, 1, modulus.numbers())
+    base, result = a.numbers() % by, 1 % by
+    for bit in f"{exponent:b}":
+        result = result * result % by
+        result = result * base % by if bit == "1" else result
+    return Numbers(result), doubtful
+
+
+@op("math.isqrt({})", "int")
+def whole_root(a: Vector) -> Outcome:
+    """Below 2**52, no root is close enough to a whole number to be rounded up to it."""
+    doubtful = (a.numbers() < 0) | (a.numbers() >= 2**52)
+    return Numbers(np.sqrt(np.where(doubtful, 0, a.numbers())).astype(np.int64)), doubtful
+
+
+@op("{}.bit_length()", "int")
+def bit_length(a: Vector) -> Outcome:
+    return Numbers(np.frexp(floats(a))[1].astype(np.int64), 64), inexact(a)
+
+
 @op("{} >> {}", "int, int")
 def shift_right(a: Vector, bits: Vector) -> Outcome:
     return Numbers(a.numbers() >> bits.numbers()), (bits.numbers() < 0) | (bits.numbers() > 63)

@@ -9,13 +9,21 @@ from typing import Any
 import numpy as np
 
 from nbmapreduce.compiler import python
-from nbmapreduce.compiler.ops.containers import list_slice, sequence
+from nbmapreduce.compiler.ops.containers import (
+    dict_get,
+    dict_item,
+    list_item,
+    list_slice,
+    sequence,
+    zip_lists,
+)
 from nbmapreduce.compiler.ops.numbers import SAFE, floats
 from nbmapreduce.compiler.ops.ordering import sort_by
 from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.ops.text.methods import compare
 from nbmapreduce.compiler.tree import TooLarge
 from nbmapreduce.compiler.vectors.convert import as_lists, holds_nan, merge, typed
+from nbmapreduce.compiler.vectors.groups import are_keys, key_codes
 from nbmapreduce.compiler.vectors.nested import Lists, Records, ranges
 from nbmapreduce.compiler.vectors.spans import Spans
 from nbmapreduce.compiler.vectors.vector import MAX_ITEMS, Constant, Indexes, Mask, Numbers, Vector
@@ -50,6 +58,42 @@ def repeat(a: Lists, times: Vector) -> Outcome:
     lengths = np.where(too_long, 0, a.lengths * np.maximum(times.numbers(), 0))
     places = _turns(lengths) % np.repeat(a.lengths, lengths) + np.repeat(a.starts, lengths)
     return Lists.of(lengths, a.items.take(places)), too_long
+
+
+@op("popped({})", "list")
+@op("popped({}, {})", "list, int")
+def popped(a: Lists, index: Vector | None = None) -> Outcome:
+    return list_item(a, index or Constant(-1, a.size))
+
+
+op("popped({}, {})", "dict, =str")(dict_item)
+op("popped({}, {}, {})", "dict, =str, any")(dict_get)
+
+
+@op("after_pop({})", "list")
+@op("after_pop({}, {})", "list, int")
+def after_pop(a: Lists, index: Vector | None = None) -> Outcome:
+    if index is None:
+        return list_slice(a, None, -1), a.lengths == 0
+    within = index.numbers() + a.lengths * (index.numbers() < 0)
+    is_there = (within >= 0) & (within < a.lengths)
+    return without(a, within, is_there), ~is_there
+
+
+@op("after_pop({}, {})", "dict, =str")
+@op("after_pop({}, {}, {})", "dict, =str, any")
+def without_field(a: Records, key: str, default: Vector | None = None) -> Outcome:
+    fields = dict(zip(a.keys or (), a.fields, strict=True))
+    if (fields.pop(key, None) or default) is None:
+        return None
+    return Records(list(fields.values()), tuple(fields), a.size)
+
+
+def without(a: Lists, within: Indexes, wanted: Mask) -> Lists:
+    """Each list less one item, where that is wanted."""
+    kept = np.ones(a.flat.size, bool)
+    kept[(a.flat_starts + within)[wanted]] = False
+    return Lists.of(a.lengths - wanted, a.flat.take(np.flatnonzero(kept)))
 
 
 @op("{}[::-1]", "list")
@@ -122,6 +166,44 @@ def neighbours(values: Vector) -> Outcome:
     lengths = np.maximum(a.lengths - 1, 0)
     places = ranges(a.starts, lengths)
     return _tuples(lengths, [a.items.take(places), a.items.take(places + 1)])
+
+
+@op("runs({}, {})", "list, list")
+def runs(a: Lists, keys: Lists) -> Outcome:
+    if not np.array_equal(a.lengths, keys.lengths) or not a.flat.size:
+        return None
+    flat = keys.flat if keys.flat.kind is str else typed(keys.flat)
+    if not are_keys(flat):
+        return None
+    codes = key_codes(flat)[0]
+    begins = np.append(True, (codes[1:] != codes[:-1]) | (a.parents[1:] != a.parents[:-1]))
+    firsts = np.flatnonzero(begins)
+    groups = Lists.between(np.append(firsts, a.flat.size), a.flat)
+    counts = np.bincount(a.parents.take(firsts), minlength=a.size)
+    return _tuples(counts, [flat.take(firsts), groups])
+
+
+@op("list(zip(*{}))", "list")
+def transpose(a: Lists) -> Outcome:
+    width = int(a.lengths[0])
+    if not 0 < width <= WIDEST or (a.lengths != width).any():
+        return None
+    return zip_lists(*(a.items.take(a.starts + place).resolve() for place in range(width)))
+
+
+def _bisect(side: Any, captured: Any, a: Vector) -> Outcome:
+    if set(map(type, captured)) != {a.kind} or len(captured) > a.size:
+        return None
+    cuts = np.array(captured)
+    if cuts.dtype != a.numbers().dtype or not (cuts[1:] >= cuts[:-1]).all() or cuts[0] != cuts[0]:
+        return None
+    return Numbers(np.searchsorted(cuts, a.numbers(), side)), np.isnan(a.numbers())
+
+
+for _side in "left", "right":
+    op(f"bisect.bisect_{_side}({{}}, {{}})", "=list, number", "=tuple, number")(
+        functools.partial(_bisect, _side)
+    )
 
 
 @op("list(itertools.accumulate({}))", "list")

@@ -8,12 +8,11 @@ import numpy as np
 
 from nbmapreduce.compiler import python
 from nbmapreduce.compiler.ops.containers import sequence
-from nbmapreduce.compiler.ops.keyed import are_keys
 from nbmapreduce.compiler.ops.lookups import is_member
 from nbmapreduce.compiler.ops.sequences import join_lists
 from nbmapreduce.compiler.ops.table import FORMS, Outcome, op
 from nbmapreduce.compiler.vectors.convert import typed
-from nbmapreduce.compiler.vectors.groups import group
+from nbmapreduce.compiler.vectors.groups import are_keys, group
 from nbmapreduce.compiler.vectors.keyed import Sets
 from nbmapreduce.compiler.vectors.letters import Letters
 from nbmapreduce.compiler.vectors.nested import Lists, Records

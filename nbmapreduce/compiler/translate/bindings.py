@@ -123,8 +123,8 @@ class Bindings(Calls):
             self.bind(node.target, new, block)
             return
         if node.action == "replace":
-            # Only a list can be extended, and only a list has these methods.
-            self.builder.hold(Change(start, Fold("extend"), Build(list, [])), block)
+            if node.needs_list:  # only a list can be extended
+                self.builder.hold(Change(start, Fold("extend"), Build(list, [])), block)
             self.bind(node.target, self.expression(node.value), block)
             return
         several = node.action in ("extend", "update")

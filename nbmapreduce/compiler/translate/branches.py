@@ -35,7 +35,8 @@ Catches = tuple[type[BaseException], ...]
 _IN_ORDER = Const, Local, Checked, tree.Apply, tree.Build, tree.All, tree.Value
 _STATEMENTS = tree.Assign, If, tree.Emit, tree.Exit, Reject
 # These read an iterator to its end, or choose a method, where Python may not yet have done so.
-_AHEAD = re.compile(r"list\((?!\{\}\))|listed\(|looped\(|type\(")
+# A `pop` may have been moved ahead too, or stand for `del` or `remove`.
+_AHEAD = re.compile(r"list\((?!\{\}\))|listed\(|looped\(|type\(|popped\(|after_pop\(")
 
 
 # What becomes of a function's result: it is used, looped over, tested, or a mapper's output.

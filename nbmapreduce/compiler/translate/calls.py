@@ -116,6 +116,8 @@ class Calls(Iterators):
             return Build(function, [])
         if among(function, (set, collections.Counter)) and not arguments and not keywords:
             arguments = [Build(list, [])]
+        if among(function, (python.popped, python.after_pop)):
+            return self._operation(function.__name__, [], arguments, keywords)
         if function is abs and len(arguments) == 1 and not keywords:
             return self.operate("abs({})", *arguments)
         if among(function, (min, max)) and len(arguments) > 2 and not keywords:
@@ -267,7 +269,10 @@ class Calls(Iterators):
         if name in python.METHODS:
             if name == "split" and len(arguments) == 1 and list(keywords) == ["maxsplit"]:
                 arguments, keywords = [*arguments, keywords["maxsplit"]], {}
-            return self._operation("{}." + name, [owner], arguments, keywords)
+            found = self._operation("{}." + name, [owner], arguments, keywords)
+            # Bytes have no columns, and a loop over them needs only their numbers.
+            is_bytes = looped and name == "encode" and arguments in ([], [Const("utf-8")])
+            return self.apply("list({}.encode())", owner) if is_bytes and not keywords else found
         only_reads = len(arguments) <= 1 + (name == "reshape") and set(keywords) <= _NUMPY_KEYWORDS
         if name in python.ARRAY_METHODS and only_reads:
             arguments = list(map(_by_dtype_name, arguments))

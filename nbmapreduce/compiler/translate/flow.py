@@ -5,11 +5,12 @@ log instead, and if that leaves nothing for one turn to pass to the next, all ca
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec import structs
 
 from nbmapreduce.compiler.python import calls_helper
+from nbmapreduce.compiler.translate.by_key import split_by_key
 from nbmapreduce.compiler.tree import (
     Action,
     Apply,
@@ -41,31 +42,42 @@ from nbmapreduce.compiler.tree import (
 )
 
 Variables = frozenset[int]
+NewVariable = Callable[[], Local]
 _NONE: Variables = frozenset()
 _FOLDS: dict[str, Action] = {"{} + {}": "+", "min({}, {})": "min", "max({}, {})": "max"}
+_IN_PLACE = "len(", "bool(", "{}[{}", "popped(", "after_pop("
 _RUNNING: dict[str, Action] = _FOLDS | {"{} - {}": "+"}
 
 
-def plan(body: Block) -> None:
+def plan(body: Block, new: NewVariable) -> None:
     """Fill in `If.joined` and each loop's `plan`."""
     planned = set()
     for block in [body, *(n.body for n in walk(body) if isinstance(n, Value | Collect))]:
         if id(block) not in planned:
             planned.add(id(block))
-            _Liveness(plans=True).before(block, _NONE)
+            _Liveness(new).before(block, _NONE)
     for node in walk(body):
         if isinstance(node, Value | Collect):
             kinds = set(map(type, walk(node)))
             is_fit = Count not in kinds and (For in kinds or While in kinds)
             node.inputs = tuple(_reads(node)) if is_fit else None
         elif isinstance(node, For | While) and _only_assigns(node):
-            node.plan.inputs = tuple(_Liveness(False).before([node], frozenset(node.plan.results)))
+            node.plan.inputs = tuple(_Liveness().before([node], frozenset(node.plan.results)))
 
 
 def copies_containers(body: Block) -> bool:
-    """Whether some planned loop needs a container as each turn has changed it."""
-    loops = (node for node in walk(body) if isinstance(node, For | While) and not node.plan.at_once)
-    return any(isinstance(node, Change) for loop in loops for node in walk(loop))
+    """Whether some planned loop needs a container as each turn has changed it, and as a whole."""
+    loops = (node for node in walk(body) if isinstance(node, For | While))
+    return any(_needs_whole(node, loop.plan.edited) for loop in loops for node in walk(loop.body))
+
+
+def _needs_whole(node: object, edited: tuple[int, ...]) -> bool:
+    match node:
+        case Apply(operation, arguments) if not operation.startswith(_IN_PLACE):
+            return any(isinstance(each, Local) and each.number in edited for each in arguments)
+        case Change(Local(number), fold, _) if number in edited:
+            return fold.action in ("extend", "add", "update")
+    return False
 
 
 def with_running_totals(loop: For) -> For | None:
@@ -76,11 +88,11 @@ def with_running_totals(loop: For) -> For | None:
     body = loop.body
     if loop.plan.leaves:
         return None
-    for variable in _Liveness(False).before(body, _NONE) & _assigned(body):
+    for variable in _Liveness().before(body, _NONE) & _assigned(body):
         if (rewritten := _with_running(variable, body, before_loop(loop.target.number))) is None:
             return None
         body = rewritten
-    if _Liveness(False).before(body, _NONE) & _assigned(body):
+    if _Liveness().before(body, _NONE) & _assigned(body):
         return None
     inner = (node.plan for node in walk(body) if isinstance(node, For | While))
     if any(each.logs.keys() & loop.plan.carried for each in inner):
@@ -137,9 +149,17 @@ def _only_assigns(loop: For | While) -> bool:
 
 
 class _Liveness:
-    """Goes backwards, with the variables whose present value may yet be read."""
+    """Goes backwards, with the variables whose present value may yet be read.
 
-    def __init__(self, plans: bool, at_break: Variables = _NONE, at_continue: Variables = _NONE):
+    Given a way to make variables, it also plans.
+    """
+
+    def __init__(
+        self,
+        plans: NewVariable | None = None,
+        at_break: Variables = _NONE,
+        at_continue: Variables = _NONE,
+    ):
         self._plans, self._at_break, self._at_continue = plans, at_break, at_continue
 
     def before(self, block: Block, live: Variables) -> Variables:
@@ -168,27 +188,55 @@ class _Liveness:
     def _loop(self, loop: For | While, after: Variables) -> Variables:
         target = {loop.target.number} if isinstance(loop, For) else set()
         if not self._plans:  # a logged variable may fail, so it is wanted even if never read
-            read = _Liveness(False).before(loop.body, _NONE) - target | set(loop.plan.logs)
+            read = _Liveness().before(loop.body, _NONE) - target | set(loop.plan.logs)
         else:
-            read = _Liveness(False).before(loop.body, _NONE) - target
-            loop.plan = _plan(loop, read & _assigned(loop.body), after)
-            _Liveness(True, after, after | read).before(loop.body, after | read)
+            read = _Liveness().before(loop.body, _NONE) - target
+            loop.plan = _plan(loop, read & _assigned(loop.body), after, self._plans)
+            _Liveness(self._plans, after, after | read).before(loop.body, after | read)
         return after | read | (_reads(loop.items) if isinstance(loop, For) else _NONE)
 
 
-def _plan(loop: For | While, passed_on: Variables, after: Variables) -> Plan:
+def _plan(loop: For | While, passed_on: Variables, after: Variables, new: NewVariable) -> Plan:
     """`passed_on` are the variables that a turn may read from the one before."""
     mentions = Counter(node.number for node in walk(loop.body) if isinstance(node, Local))
     folds = {v: fold for v in passed_on if (fold := _fold_of(v, loop.body, mentions[v]))}
     leaves = _leaves(loop.body, Break) or _leaves(loop.body, Exit)
     in_order = leaves and any(map(_cannot_run_ahead, walk(loop.body)))
-    at_once = isinstance(loop, For) and len(folds) == len(passed_on) and not in_order
+    may_run_ahead, by_key = isinstance(loop, For) and not in_order, None
+    has_one_other = may_run_ahead and len(others := passed_on - folds.keys()) == 1
+    if has_one_other and (fold := split_by_key(loop.body, Local(min(others)), new)):
+        folds[by_key := min(others)] = fold
+    at_once = may_run_ahead and len(folds) == len(passed_on)
     if not at_once:  # then a number is quicker carried along than logged
         folds = {v: fold for v, fold in folds.items() if fold.is_of_container}
     _write_logs(loop.body, folds)
     assigned = _assigned(loop.body)
     carried = assigned & (passed_on | after)
-    return Plan(tuple(sorted(carried)), tuple(sorted(assigned & after)), folds, at_once, leaves)
+    return Plan(
+        tuple(sorted(carried)),
+        tuple(sorted(assigned & after)),
+        folds,
+        at_once,
+        leaves,
+        edited=tuple(sorted(carried & _assigned_by(_is_edit, loop.body))),
+        grown=tuple(sorted(carried & _assigned_by(_is_sum, loop.body))),
+        by_key=by_key,
+        unread=() if by_key is None or by_key in after else (by_key,),
+    )
+
+
+def _assigned_by(test: Callable[[Expression], bool], body: Block) -> Variables:
+    edits = (each for block in _blocks(body) for each in block if isinstance(each, Assign))
+    return frozenset(each.target.number for each in edits if test(each.value))
+
+
+def _is_sum(node: Expression) -> bool:
+    return isinstance(node, Apply) and node.operation == "{} + {}"
+
+
+def _is_edit(node: Expression) -> bool:
+    is_pop = isinstance(node, Apply) and node.operation.startswith("after_pop(")
+    return is_pop or isinstance(node, Change)
 
 
 def _cannot_run_ahead(node: object) -> bool:
@@ -266,5 +314,5 @@ def _reads(node: object) -> Variables:
     if isinstance(node, Local):
         return frozenset([node.number])
     if isinstance(node, Value | Collect):
-        return _Liveness(False).before(node.body, _NONE)
+        return _Liveness().before(node.body, _NONE)
     return _NONE.union(*map(_reads, children(node)))

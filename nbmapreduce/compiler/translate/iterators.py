@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+from nbmapreduce.compiler import python
 from nbmapreduce.compiler.translate.arguments import Keywords, among, is_short, slots
 from nbmapreduce.compiler.translate.expressions import refuse
 from nbmapreduce.compiler.translate.objects import Objects
@@ -108,6 +109,10 @@ class Iterators(Objects):
                 )
             case [merge, items, *start] if function is functools.reduce and not named:
                 return self._reduced(merge, items, start) if len(start) < 2 else None
+            case [items, *key] if function is python.runs:
+                block: Block = []
+                operands = self._keyed(items, key[0] if key else None, block)
+                return Value([*block, Emit(Apply("runs({}, {})", [operands[0], operands[-1]]))])
             case [count, items] if among(function, _BEST) and set(named) <= {"key"}:
                 return self._best(function, self.expression(count), items, named.get("key"))
             case [items] if among(function, (min, max, sorted)) and named:

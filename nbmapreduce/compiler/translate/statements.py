@@ -17,12 +17,14 @@ from nbmapreduce.compiler.translate.expressions import Names, refuse
 from nbmapreduce.compiler.translate.refusals import note_line
 from nbmapreduce.compiler.translate.syntax.changes import Edit, Edits, augmented
 from nbmapreduce.compiler.translate.syntax.ownership import Ownership
+from nbmapreduce.compiler.translate.syntax.places import with_plain_changes
 from nbmapreduce.compiler.translate.syntax.prologue import (
     giving,
     simplified,
     without_helpers,
     without_imports,
 )
+from nbmapreduce.compiler.translate.syntax.stand_ins import with_stand_ins
 from nbmapreduce.compiler.translate.syntax.tables import with_tables
 from nbmapreduce.compiler.tree import (
     Assign,
@@ -373,7 +375,9 @@ def translate_call(
     try:
         translator.meet_classes(body, translator.callee)
         parameters = parameters_of(node)
-        body = simplified(with_tables(body, list(bound), translator.callee), translator.is_iterator)
+        body = with_stand_ins(body, list(bound), translator.callee)
+        body = with_plain_changes(with_tables(body, list(bound), translator.callee))
+        body = simplified(body, translator.is_iterator)
         body = giving(code.co_varnames[0], body) if use == "receiver" else body
         translator.edits = Edits(names, translator.callee, parameters, body, translator.may_change)
         body = translator.edits.block(body)

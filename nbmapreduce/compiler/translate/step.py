@@ -97,7 +97,7 @@ def translate_step(kind: str, function: Any, find: Finder, met: Sequence[type] =
         case _:
             emit_each(call("pair_mapper" if kind == "pair_mapper" else "mapper", key, value))
     is_chain = _is_chain(body)
-    plan(body)
+    plan(body, builder.variable)
     return Translation(
         body,
         frozenset(builder.texts),

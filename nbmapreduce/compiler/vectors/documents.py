@@ -97,7 +97,7 @@ def _are(values: list[Any], value: Any) -> Mask:
 
 
 class Documents(Vector):
-    """`edits` are the fields that have been assigned since, in that order."""
+    """`edits` are the fields that have been assigned since, in that order, after any `removed`."""
 
     stays_apart = True
 
@@ -106,8 +106,10 @@ class Documents(Vector):
         decoded: _Decoded,
         rows: Indexes | None = None,
         edits: Mapping[str, Vector] | None = None,
+        removed: frozenset[str] = frozenset(),
     ) -> None:
         self._decoded, self._rows, self._edits = decoded, rows, edits or {}
+        self.removed = removed
         self.size = decoded.lines.size if rows is None else len(rows)
 
     @property
@@ -118,7 +120,7 @@ class Documents(Vector):
         """None if the field was not decoded."""
         if key in self._edits:
             return self._edits[key], None
-        if key not in self._decoded.projection.slots:
+        if key not in self._decoded.projection.slots or key in self.removed:
             return None
         values, missing = self._decoded.field(key)
         if self._rows is None:
@@ -126,7 +128,11 @@ class Documents(Vector):
         return values.take(self._rows), None if missing is None else missing[self._rows]
 
     def updated(self, fields: Mapping[str, Vector]) -> "Documents":
-        return Documents(self._decoded, self._rows, {**self._edits, **fields})
+        return Documents(self._decoded, self._rows, {**self._edits, **fields}, self.removed)
+
+    def without(self, key: str) -> "Documents":
+        edits = {name: column for name, column in self._edits.items() if name != key}
+        return Documents(self._decoded, self._rows, edits, self.removed | {key})
 
     def blank(self) -> Mask:
         """The rows that have none of the fields that were decoded."""
@@ -141,6 +147,9 @@ class Documents(Vector):
         values = json_lines.decode_lines(lines.objects())[0]
         for key in decoded.keys:
             values = [value[key] for value in values]
+        for key in self.removed:
+            for value in values:
+                value.pop(key, None)
         for key, column in self._edits.items():
             for value, item in zip(values, column.objects(), strict=True):
                 value[key] = item
@@ -148,4 +157,5 @@ class Documents(Vector):
 
     def gather(self, rows: Indexes) -> Vector:
         edits = {key: column.take(rows) for key, column in self._edits.items()}
-        return Documents(self._decoded, rows if self._rows is None else self._rows[rows], edits)
+        rows = rows if self._rows is None else self._rows[rows]
+        return Documents(self._decoded, rows, edits, self.removed)

@@ -12,6 +12,7 @@ from nbmapreduce.compiler.vectors.nested import Records
 from nbmapreduce.compiler.vectors.spans import SHORT, Spans
 from nbmapreduce.compiler.vectors.vector import (
     FAILED,
+    SCALARS,
     Constant,
     Indexes,
     Taken,
@@ -41,6 +42,15 @@ class Groups(NamedTuple):
         numbers = np.full(len(self.order), -1)
         numbers[self.firsts] = np.arange(len(self.starts))
         return np.asarray(numbers[numbers >= 0])
+
+
+def are_keys(items: Vector) -> bool:
+    """Whether they are scalars or tuples of scalars, none of them NaN."""
+    if items.kind is str:
+        return True
+    if isinstance(items := typed(items), Records):
+        return items.keys is None and all(map(are_keys, items.fields))
+    return not items.size or (items.kind in SCALARS and not holds_nan(items, inside=True))
 
 
 def group(rows: Indexes, keys: Vector) -> Groups:

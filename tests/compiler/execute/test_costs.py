@@ -113,7 +113,7 @@ def test_a_loop_over_a_word_runs_once_for_each_distinct_word(work):
 def test_a_container_that_each_turn_would_copy_is_soon_left_to_python(work):
     function = define(
         "def f(line):\n    seen = []\n    for w in line.split():\n"
-        "        if w not in seen:\n            seen.append(w)\n    return len(seen)"
+        "        if w not in seen:\n            seen.append(w[:3])\n    return len(seen)"
     )
     records = lines(5000, 40)
     result = run(None, [("map", function)], records)

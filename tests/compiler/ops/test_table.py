@@ -37,7 +37,7 @@ TEMPLATES = ["%s", "%d é", "%s-%d", "%s%s", "%%s", "%5s", "{}", "{} {}", "<{}{}
 FORMATS = ["%Y-%m", "%a %H", "%H:%M", "%S", "%%", "%", ""]
 TEXTS = {  # for operations that take only certain constants
     "field({}, {})": ["a", "b", "year", "day", "hour", "second", "weekday", "shape"],
-    "{} % {}": TEMPLATES[:6],
+    "{} % {}": [*TEMPLATES[:6], "%03d", "%2d:%02d"],
     "{}.format({})": TEMPLATES[6:],
     "{}.format({}, {})": TEMPLATES[6:],
     "{}.format({}, {}, {})": TEMPLATES[6:],
@@ -97,6 +97,14 @@ def array_argument(random, operation):
 
 def argument(random, name, lengths, operation, of_arrays=False):
     """A vector that fits the name, and its values."""
+    if operation.startswith("bisect") and name.startswith("="):
+        cuts = [scalar(random) for scalar in [scalar_maker(random, "number")] * random.randrange(5)]
+        cuts = {"=list": list, "=tuple": tuple}[name](random.choice([sorted, sorted, list])(cuts))
+        return Constant(cuts, SIZE), [cuts] * SIZE
+    if operation == "list(zip(*{}))":
+        make, width = scalar_maker(random), random.randrange(4)
+        values = [[[make(random) for _ in range(n + row)] for row in range(width)] for n in lengths]
+        return Stored(codec.encode(values)).resolve(), values
     if name.startswith("="):
         texts = TEXTS.get(operation) if name == "=str" else None
         value = random.choice(texts) if texts else constant(random, name[1:])
@@ -206,7 +214,7 @@ def test_an_op_agrees_with_python_wherever_its_guard_passes(entry):
     random, checked = Random(entry.operation), 0
     of_arrays = "array" in entry.signature or entry.operation.startswith("numpy.")
     choosy = "=pattern" in entry.signature or re.search(
-        "join|format|%|csv|index|mean", entry.operation
+        "join|format|%|csv|index|mean|pop", entry.operation
     )
     choosy = choosy or {"=container", "=tuple", "=dict"} & {*entry.signature}
     choosy = choosy or (of_arrays and ("=" in "".join(entry.signature) or "[" in entry.operation))

@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nbmapreduce.compiler.ops.numbers import floats
+from nbmapreduce.compiler.ops.numbers import EXACT, floats
 from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.ops.text.characters import rows_with
 from nbmapreduce.compiler.ops.text.methods import join_fields
+from nbmapreduce.compiler.tree import TooLarge
 from nbmapreduce.compiler.vectors.convert import typed
 from nbmapreduce.compiler.vectors.nested import Records
 from nbmapreduce.compiler.vectors.spans import Spans
-from nbmapreduce.compiler.vectors.vector import Constant, Mask, Numbers, Texts, Vector
+from nbmapreduce.compiler.vectors.vector import MAX_TEXT, Constant, Mask, Numbers, Texts, Vector
 from nbmapreduce.records.codec import text_scalar, to_numpy
 
 
@@ -26,10 +28,49 @@ def digits(a: Vector) -> Texts:
 
 @op("format({}, {})", "int, =str")
 def padded_digits(a: Vector, specification: str) -> Outcome:
-    if (parts := re.fullmatch(r"(0?)([1-9][0-9]?)?d?", specification)) is None:
+    if re.fullmatch(r"0?([1-9][0-9]?)?d?", specification) is None:
         return None
-    padded = pc.ascii_lpad(digits(a).array, int(parts[2] or 0), parts[1] or " ")
-    return Texts(padded), a.numbers() < 0
+    return _padded(a, specification), a.numbers() < 0
+
+
+def _padded(a: Vector, form: str) -> Texts:
+    """Ints that are not negative, in a format such as "03d"."""
+    if not (width := int(form.removesuffix("d") or 0)):
+        return digits(a)
+    return Texts(pc.ascii_lpad(digits(a).array, width, "0" if form[0] == "0" else " "))
+
+
+@op("bin({})", "int")
+def binary(a: Vector) -> Outcome:
+    doubtful = (a.numbers() < 0) | (a.numbers() > EXACT)
+    values = np.where(doubtful, 0, a.numbers())
+    lengths = np.maximum(np.frexp(values)[1], 1)
+    size = (int(lengths.max(initial=1)) + 2 + 7) // 8  # in bytes, with room for the prefix
+    if 8 * size * a.size > MAX_TEXT:
+        raise TooLarge
+    data = np.unpackbits(values.astype(">u8").view(np.uint8).reshape(-1, 8)[:, -size:])
+    data += ord("0")
+    ends = np.arange(1, a.size + 1) * 8 * size
+    data[ends - lengths - 1] = ord("b")
+    return Spans(Texts.of(np.append(0, ends), data), ends - lengths - 2, ends), doubtful
+
+
+def _pad(side: str, a: Texts, width: int, filler: str = " ") -> Outcome:
+    if len(filler) != 1 or not filler.isascii() or not 0 <= width * a.size <= MAX_TEXT:
+        return None
+    return Texts(getattr(pc, f"utf8_{side}pad")(a.array, width, filler))
+
+
+for _method, _side in ("ljust", "r"), ("rjust", "l"):
+    op(f"{{}}.{_method}({{}})", "str, =int")(partial(_pad, _side))
+    op(f"{{}}.{_method}({{}}, {{}})", "str, =int, =str")(partial(_pad, _side))
+
+
+@op("{}.zfill({})", "str, =int")
+def fill_zeros(a: Texts, width: int) -> Outcome:
+    padded, data = _pad("l", a, width, "0"), a.bytes[1]
+    signed = rows_with(a, (data == ord("-")) | (data == ord("+")))
+    return (padded, signed) if isinstance(padded, Texts) else None
 
 
 @op("format({}, {})", "number, =str")
@@ -50,11 +91,11 @@ def fixed_point(a: Vector, specification: str) -> Outcome:
 
 @op("{} % {}", "=str, tuple", "=str, str", "=str, int")
 def interpolate(template: str, a: Vector) -> Outcome:
-    pieces = re.split(r"%([sd])", template)
+    pieces = re.split(r"%(s|(?:0?[1-9])?d)", template)
     if any("%" in literal for literal in pieces[::2]):
         return None
     fields = a.fields if isinstance(a, Records) else [a]
-    return _fill(pieces[::2], fields, [piece == "d" for piece in pieces[1::2]])
+    return _fill(pieces[::2], fields, [piece.removesuffix("s") for piece in pieces[1::2]])
 
 
 @op("{}.format({})", "=str, any")
@@ -64,19 +105,21 @@ def fill_braces(template: str, *fields: Vector) -> Outcome:
     literals = template.split("{}")
     if any("{" in literal or "}" in literal for literal in literals):
         return None
-    return _fill(literals, fields, [False] * (len(literals) - 1))
+    return _fill(literals, fields, [""] * (len(literals) - 1))
 
 
-def _fill(literals: list[str], fields: Sequence[Vector], numeric: list[bool]) -> Outcome:
-    """The fields, which may be text or ints, between the literals."""
-    if not fields or len(fields) != len(numeric):
+def _fill(literals: list[str], fields: Sequence[Vector], formats: list[str]) -> Outcome:
+    """The fields between the literals. Each is an int or, if its format is empty, a text."""
+    if not fields or len(fields) != len(formats):
         return None
     size = fields[0].size
     pieces: list[Vector] = [Constant(literals[0], size)]
-    for field, is_number, literal in zip(map(typed, fields), numeric, literals[1:], strict=True):
-        if field.kind is not int and (is_number or field.kind is not str):
+    for field, form, literal in zip(map(typed, fields), formats, literals[1:], strict=True):
+        if field.kind is not int and (form or field.kind is not str):
             return None
-        pieces += [digits(field) if field.kind is int else field, Constant(literal, size)]
+        if len(form) > 1 and field.numbers().min(initial=0) < 0:
+            return None
+        pieces += [_padded(field, form) if field.kind is int else field, Constant(literal, size)]
     return join_fields("", Records(pieces, None, size))
 
 

@@ -9,9 +9,9 @@ from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.ops.text.characters import code_points, occurrences
 from nbmapreduce.compiler.vectors.convert import as_lists
 from nbmapreduce.compiler.vectors.letters import ASCII, Letters, letters_of
-from nbmapreduce.compiler.vectors.nested import ranges
+from nbmapreduce.compiler.vectors.nested import Lists, ranges
 from nbmapreduce.compiler.vectors.spans import Spans
-from nbmapreduce.compiler.vectors.vector import Indexes, Numbers, Texts, Vector
+from nbmapreduce.compiler.vectors.vector import Indexes, Mask, Numbers, Texts, Vector
 
 
 def _between(a: Spans, first: Indexes, stop: Indexes) -> Spans:
@@ -80,6 +80,27 @@ def is_among(a: Spans, characters: str) -> Outcome:
     members = np.zeros(max(codes, default=0) + 2, bool)
     members[codes] = True
     return Numbers(members.take(_codes(a), mode="clip")), a.extent[1] != 1
+
+
+@op("{}.find({})", "=str, spans")
+def place_among(characters: str, a: Spans) -> tuple[Numbers, Mask]:
+    places = np.full(max(map(ord, characters), default=0) + 2, -1)
+    for place, letter in reversed(list(enumerate(characters))):
+        places[ord(letter)] = place
+    return Numbers(places.take(_codes(a), mode="clip")), a.extent[1] != 1
+
+
+@op("{}.index({})", "=str, spans")
+def index_among(characters: str, a: Spans) -> Outcome:
+    places, doubtful = place_among(characters, a)
+    return places, doubtful | (places.values < 0)
+
+
+@op("list({}.encode())", "spans")
+def byte_values(a: Spans) -> Outcome:
+    return Lists.of(
+        a.lengths, Numbers(a.data.take(ranges(a.starts, a.lengths)).astype(np.int64), 256)
+    )
 
 
 @op("{}[::-1]", "spans")

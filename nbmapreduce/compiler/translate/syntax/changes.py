@@ -45,7 +45,7 @@ class Edit(ast.stmt):
     action: Action | Literal["replace", "overwrite", "method"]
     value: ast.expr
     statement: ast.Call
-    is_of_array = False
+    is_of_array = needs_list = False
 
 
 def make(kind: Any, *fields: Any) -> Any:
@@ -224,8 +224,10 @@ class Edits:
                     return None
 
     def _rearranged(self, node: ast.stmt) -> list[ast.stmt]:
-        """`sort`, `reverse`, `insert` and `pop`, in terms of what makes a new list."""
+        """`sort`, `reverse`, `insert`, `pop`, `remove` and `del`, as making a new container."""
         match node:
+            case ast.Delete([ast.Subscript(owner, key)]) if not isinstance(key, ast.Slice):
+                found: ast.expr = ast.Call(ast.Attribute(owner, "pop"), [key], [])
             case ast.Expr(found) | ast.Assign(_, found):
                 pass
             case _:
@@ -249,13 +251,17 @@ class Edits:
             case "insert", [index, value], []:
                 head = ast.BinOp(part(None, index), ast.Add(), ast.List([value], ast.Load()))
                 new = ast.BinOp(head, ast.Add(), part(index, None))
-            case "pop", [] | [ast.Constant(0)], []:
-                result = ast.Subscript(items, arguments[0] if arguments else ast.Constant(-1))
-                new = part(1, None) if arguments else part(None, -1)
+            case "pop", _, []:
+                result = call(python.popped, items, *arguments)
+                new = call(python.after_pop, items, *arguments)
+            case "remove", [_], []:  # which only a list gets through
+                place = ast.Call(ast.Attribute(items, "index"), arguments, [])
+                new = call(python.after_pop, items, place)
             case _:
                 return []
         if name not in self._names or not (edit := self._at(items, "replace", new)):
             return []
+        edit.needs_list = method in ("sort", "reverse", "insert")
         held = ast.Name("<result>", ast.Store())
         targets: list[ast.expr] = node.targets if isinstance(node, ast.Assign) else [held]
         return [ast.Assign([held], result), edit, ast.Assign(targets, ast.Name(held.id))]

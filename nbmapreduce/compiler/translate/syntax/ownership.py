@@ -21,6 +21,7 @@ from nbmapreduce.compiler.tree import Missing, Unsupported
 # These give a new object, which holds at most the items of their argument.
 _COPIERS = (list, tuple, set, frozenset, dict, sorted, collections.Counter, range, sum)
 _READERS = (*_COPIERS, min, max, enumerate, reversed)
+_POPS = python.popped, python.after_pop
 _NEW_LISTS = ("split", "rsplit", "splitlines", "findall", "copy", "most_common", "fromkeys")
 _TOTALS = ("sum", "mean", "std", "min", "max", "argmin", "argmax", "dot")  # never a view
 _OPERATORS: dict[type, str] = {ast.Add: "__add__", ast.Sub: "__sub__", ast.Mult: "__mul__"}
@@ -259,6 +260,8 @@ class Ownership:
                 len(arguments) == 1 and self._is(function, _READERS)
             ):
                 readers = arguments
+            case ast.Call(function, arguments) if self._is(function, _POPS):
+                readers = arguments[:1]
             case ast.Call(ast.Attribute(owner, method), []) if self._is_array(owner):
                 if method in _TOTALS:
                     return

@@ -9,6 +9,7 @@ from nbmapreduce.compiler import python
 from nbmapreduce.compiler.translate.syntax.changes import Callee
 
 _DICTS = dict, defaultdict, Counter
+_VIEWS = "keys", "values", "items"
 
 
 def with_tables(body: list[ast.stmt], parameters: list[str], callee: Callee) -> list[ast.stmt]:
@@ -70,6 +71,8 @@ def _looked_into(node: ast.AST, tables: dict[str, Any]) -> list[ast.expr]:
             return [table]
         case ast.For(_, ast.Name() as table) | ast.comprehension(_, ast.Name() as table):
             return [] if type(tables.get(table.id)) is set else [table]
+        case ast.For(_, ast.Call(view)) | ast.comprehension(_, ast.Call(view)):
+            return [view.value] if isinstance(view, ast.Attribute) and view.attr in _VIEWS else []
     return []
 
 
