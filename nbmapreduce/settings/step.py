@@ -1,6 +1,7 @@
 """What is fixed for a function when it is declared, besides its capture."""
 
 import dataclasses
+import functools
 import io
 import pickle
 import re
@@ -71,6 +72,8 @@ def settings_of(function: object, role: str) -> StepSettings:
 def _is_replaced(attribute: tuple[str, str]) -> bool:
     """Whether an installed module holds a function or a class of the user's there."""
     value = getattr(sys.modules.get(attribute[0]), "__dict__", {}).get(attribute[1])
+    if type(value) is functools.partial:  # a library's own is the same in a worker
+        return True
     if isinstance(value, type):
         return is_users(value.__module__)
     called = type(value).__call__ if callable(value) and type(value) is not FunctionType else value

@@ -15,8 +15,9 @@ from msgspec import Struct, structs
 
 from nbmapreduce.api.job import caches
 from nbmapreduce.api.job.checkpoints.dependencies import Contents, sealed
-from nbmapreduce.closures import Closure
+from nbmapreduce.closures import Closure, capture
 from nbmapreduce.closures.fingerprint import of_blob, of_pickle
+from nbmapreduce.core.errors import MapReduceError
 from nbmapreduce.core.outside import stamp
 from nbmapreduce.core.seams.stages import Blob, TaskInput, inputs_first, new_id
 from nbmapreduce.plan import nodes
@@ -31,6 +32,7 @@ from nbmapreduce.settings.step import Declared
 _NOT_CODE = frozenset(["inputs", "allowance", "source", "name", "on_change"])
 # The first decides no record, and the second counts only where `hash` was called.
 _NOT_SETTINGS = frozenset(["recursion limit", "hash secret"])
+_UNDESCRIBED = (RecursionError, pickle.PickleError, TypeError, AttributeError, MapReduceError)
 
 
 class Code:
@@ -43,7 +45,7 @@ class Code:
         self.problem = ""  # why there is no fingerprint
         try:
             self.parts = [*self._steps(), *self._settings()]
-        except (RecursionError, pickle.PickleError, TypeError, AttributeError) as error:
+        except _UNDESCRIBED as error:
             self.problem = f"a captured value has no fingerprint ({type(error).__name__}: {error})"
             self.parts = [("", new_id())]
         self.digest = sealed([digest for _, digest in self.parts])
@@ -76,6 +78,12 @@ class Code:
             yield "a setting, after a cache was filled,", sealed(_describe(then))
         for name in sorted(libraries):
             yield f"the version of {name}", _version(name)
+        # Inline, a task calls what the notebook has put in a library's module.
+        for module, name in sorted(
+            {at for each in self.functions for at in each.settings.replaced}
+        ):
+            replacement = capture(getattr(sys.modules.get(module), name), f"{module}.{name}")
+            yield f"{module}.{name}", sealed(_describe(replacement))
 
     def sources(self) -> dict[object, int]:
         """A number for each node that reads splits."""
