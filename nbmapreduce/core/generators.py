@@ -14,6 +14,8 @@ from importlib import import_module
 from types import BuiltinMethodType, MethodType
 from typing import Any, Protocol, cast
 
+from nbmapreduce.core.outside import is_importing_library
+
 PYTHON, NUMPY = "random", "numpy.random"
 
 Name = tuple[str, str]  # a module, and one of its functions
@@ -34,7 +36,8 @@ class _Noticing(list[Name]):
         self._outer = route.get()
 
     def __getitem__(self, name: Any, /) -> Any:
-        self.append(name)
+        if not is_importing_library():
+            self.append(name)
         return originals(name[0])[name[1]] if self._outer is None else self._outer[name]
 
 

@@ -1,5 +1,6 @@
 """The files and folders that strings name, which a compiled library may read unheard."""
 
+import glob
 import os
 import re
 import tempfile
@@ -14,6 +15,7 @@ from nbmapreduce.core.sizes import MB
 MOST_SEARCHED = MB  # of the files that a function read, in all
 _WORD = re.compile(r"""[^\s'"(),;=]+""")  # as a path in an SQL query is
 _BLANK = re.compile(r"[*?]|\{[^{}]*\}|%[-\d.]*[a-z]|[/\\]")  # of a pattern or a template
+_PICKLED_PATH = re.compile(rb"[\w./*=+@~-]{3,%d}" % LONGEST_PATH)
 _EXTENSION = re.compile(r"\.[A-Za-z]\w{0,9}")
 
 
@@ -21,6 +23,14 @@ def with_words(texts: set[str]) -> set[str]:
     """What the other functions here take: the strings, and the paths inside longer ones."""
     words = {word for text in texts for word in _WORD.findall(text)}
     return {*texts, *(word for word in words if os.sep in word or "." in word)}
+
+
+def in_pickle(data: bytes) -> set[str]:
+    """The files that a library's object may stand for, as a lazy frame does."""
+    runs = {run.decode() for run in _PICKLED_PATH.findall(data) if b"." in run}
+    words = runs | {run[1:] for run in runs}  # the first byte may be its length
+    data_files = (word for word in words if extension_of(word) not in ("", ".py"))
+    return {word for word in data_files if os.path.isfile(word)} | patterns_in(words)
 
 
 class Mentions:
@@ -35,12 +45,42 @@ class Mentions:
             with suppress(OSError, UnicodeDecodeError):
                 if 0 < (size := os.path.getsize(path)) <= self._left:
                     with open(path, encoding="utf-8-sig") as file:
-                        words = set(filter(extension_of, _WORD.findall(file.read())))
+                        found = _WORD.findall(file.read())
+                    words = {word for word in found if os.sep in word or extension_of(word)}
                     self._left -= size
                     beside = {os.path.join(os.path.dirname(path), word) for word in words}
-                    paths.update(filter(os.path.isfile, words | beside))
-                    paths.update(word for word in words if "*" in word)
+                    paths.update(filter(os.path.exists, words | beside))
+                    paths.update(word for word in words if "*" in word and extension_of(word))
         return paths
+
+
+def follow(leads: set[str], texts: set[str]) -> tuple[set[str], set[tuple[str, str]]]:
+    """The files and patterns among `leads`, and the families that `texts` spell in its folders.
+
+    A configuration names many folders, so the other files in them do not count.
+    """
+    folders = set(filter(os.path.isdir, leads))
+    ends = {text.lstrip(os.sep) for text in texts if not os.path.isfile(text)}
+    extensions = {extension_of("any" + end) for end in ends} - {""}
+    below = {os.path.dirname(end) or end for end in ends if end.strip(".")}
+    inner = {os.path.join(top, end) for top in filter(_is_narrow, folders) for end in ["", *below]}
+    families = {
+        (folder, extension)
+        for folder in filter(os.path.isdir, inner)
+        for extension in extensions.intersection(map(extension_of, files_under(folder, (), 1)))
+    }
+    return {lead for lead in leads if "*" in lead or os.path.isfile(lead)}, families
+
+
+def patterns_in(texts: set[str]) -> set[str]:
+    """Those that say exactly which files they mean, as "data/*.csv" does."""
+    anchored = (text for text in texts if "*" in text and _is_narrow(_folder_in(text)))
+    return {text for text in anchored if any(glob.iglob(text, recursive=True))}
+
+
+def matches(pattern: str, ignored: Collection[str]) -> list[str]:
+    found = map(os.path.abspath, islice(glob.iglob(pattern, recursive=True), MOST_FILES))
+    return sorted(path for path in found if path not in ignored)
 
 
 def named_by(texts: set[str]) -> tuple[set[str], set[str]]:
@@ -84,22 +124,28 @@ class Listing:
 
     def __init__(self, texts: set[str]) -> None:
         self._groups: list[tuple[Callable[[], Iterable[str]], list[tuple[str, str]]]] = []
-        self._add(texts)
+        self._texts = with_words({text for text in texts if len(text) < LONGEST_PATH})
+        self._add(self._texts, set())
 
-    def _add(self, texts: set[str]) -> None:
-        texts = with_words({text for text in texts if len(text) < LONGEST_PATH})
+    def _add(self, texts: set[str], families: set[tuple[str, str]]) -> None:
+        texts = texts - (patterns := patterns_in(texts))
         files, folders = named_by(texts)
+        families = families | (families_of(texts, ()) if texts else set())
         groups: list[Callable[[], Iterable[str]]] = [
             *(partial(list, [os.path.abspath(path)]) for path in files),
             *(partial(files_under, folder, ()) for folder in folders),
-            *(partial(family, *each, ()) for each in families_of(texts, ())),
+            *(partial(family, *each, ()) for each in families),
+            *(partial(matches, pattern, ()) for pattern in patterns),
         ]
         self._groups += [(group, stamps(group())) for group in groups]
 
     def add_leads(self, used: Watch) -> None:
-        """Paths that no string holds: those in the files that were read, and given folders."""
-        if leads := Mentions().in_files(used.files) | used.unopened_folders():
-            self._add(leads)
+        """Paths that no string holds: those in files and variables, and given folders."""
+        self.add_paths(Mentions().in_files(used.files) | used.leads, used.unopened_folders())
+
+    def add_paths(self, leads: set[str], given: set[str]) -> None:
+        paths, families = follow(leads, self._texts)
+        self._add(paths | given, families)
 
     def files(self) -> set[str]:
         return {path for _, then in self._groups for path, _ in then}

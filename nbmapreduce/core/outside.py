@@ -5,14 +5,16 @@ the stack says whether a user's function asked, or nbmapreduce's own readers and
 """
 
 import functools
+import inspect
 import linecache
+import multiprocessing.process
 import os
 import stat
 import sys
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from types import FrameType
 from typing import Any
@@ -34,6 +36,7 @@ _OWN_IO = tuple(
 _CALLERS = tuple(_PACKAGE + part for part in ("runtime", "api", os.path.join("closures", "memos")))
 _DEVICES = ("/dev/", "/proc/", "/sys/")
 _PATH_ARITHMETIC = (os.path.__name__, "genericpath", "pathlib")  # modules that take pieces of paths
+_GIVE_TIMES = frozenset(["stat", "lstat", "getmtime", "getatime", "getctime"])  # of their functions
 _STARTS_EMPTY = os.O_TRUNC | os.O_EXCL
 _FILE_EVENTS = frozenset(["open", "os.listdir", "os.scandir", "sqlite3.connect"])
 _PROCESS_EVENTS = frozenset(["subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"])
@@ -75,6 +78,7 @@ class Watch:
         self.looked: dict[str, str] = {}  # the same for those that were only asked about
         self.timed: set[str] = set()  # those whose status it had, with their times
         self.given: set[str] = set()  # the folders that a library was given
+        self.leads: set[str] = set()  # see `Outside.leads`
         self.has_library = False  # whether its functions have compiled code that may open files
         self.written: set[str] = set()
         self.variables: dict[str, bool] = {}  # see `Outside.variables`
@@ -120,18 +124,20 @@ class Watch:
     def gave(self, name: Any) -> None:
         """A library has a path, which it may open unheard, or search if it is a folder's."""
         path = os.path.abspath(os.fsdecode(name))
-        if len(path) < LONGEST_PATH and not _is_library(path):
+        if len(path) < LONGEST_PATH and not is_library(path):
             self.looked_at(name)
             if os.path.isdir(path):
                 self.given.add(path)
+            elif "*" in path:
+                self.leads.add(path)
 
     def unopened_folders(self) -> set[str]:
         """A library that opens a folder's files through Python is taken to open them all so."""
-        return {
-            folder
-            for folder in self.given.copy()
-            if not any(path.startswith(folder + os.sep) for path in self.files.copy())
-        }
+        opened: set[str] = set()
+        for path in self.files.copy():
+            while (path := os.path.dirname(path)) not in opened:
+                opened.add(path)
+        return self.given - opened
 
     def got_entries(self, folder: Any) -> None:
         """Each entry from `scandir` can tell its file's size, unheard."""
@@ -159,6 +165,7 @@ class Watch:
         self.variables |= other.variables.copy() | self.variables
         self.timed |= other.timed.copy()
         self.given |= other.given.copy()
+        self.leads |= other.leads.copy()
         self.uses |= other.uses.copy()
 
     def holds(self) -> bool:
@@ -184,7 +191,8 @@ class Watch:
         written = [*map(os.fsencode, sorted(self.written)[:MOST_FILES])]
         variables = [each for each in self.variables.copy().items() if each[0].isprintable()]
         timed = [*map(os.fsencode, own.keys() & self.timed)]
-        return Outside(files, written, variables, sorted(self.uses), timed, folders)
+        leads = [*map(os.fsencode, self.leads.copy())]
+        return Outside(files, written, variables, sorted(self.uses), timed, folders, leads)
 
 
 _current: ContextVar[Watch | None] = ContextVar("watch", default=None)
@@ -246,10 +254,20 @@ def tasks_of_thread() -> list[Any]:
     return [task for watch in watches if (task := watch.task)]
 
 
-def _is_library(file: str) -> bool:
+def is_library(file: str) -> bool:
     return file.startswith((sys.prefix, sys.base_prefix, _PACKAGE, "<frozen")) or (
         "site-packages" in file
     )
+
+
+def is_importing_library() -> bool:
+    """What a library does as it is imported, such as a random draw, is no part of a task."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and is_library(file := frame.f_code.co_filename):
+        if file.startswith("<frozen importlib"):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _is_for_user(frame: FrameType | None) -> bool:
@@ -258,7 +276,7 @@ def _is_for_user(frame: FrameType | None) -> bool:
         file = frame.f_code.co_filename
         if file.startswith(("<frozen importlib", *_OWN_IO)) or file.endswith("linecache.py"):
             return False
-        if not _is_library(file) or file.startswith(_CALLERS):
+        if not is_library(file) or file.startswith(_CALLERS):
             return True  # `map(requests.get)` has no code of the user's
         if file.startswith(_PACKAGE):
             return False
@@ -276,7 +294,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
             if event in _SOCKET_EVENTS:
                 watch.uses.add("network")
             elif event in _PROCESS_EVENTS:
-                watch.started(arguments)
+                if not _is_own_errand(sys._getframe(1)):
+                    watch.started(arguments)
             elif event == "open":
                 watch.opened(arguments[0], arguments[2])
             elif event == "sqlite3.connect":
@@ -285,11 +304,20 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
                 watch.opened(path + "-wal")
             else:
                 watch.opened(arguments[0])
-                if event == "os.scandir" and not _is_library(sys._getframe(1).f_code.co_filename):
+                if event == "os.scandir" and not is_library(sys._getframe(1).f_code.co_filename):
                     watch.got_entries(arguments[0] or os.curdir)
 
 
-def _variable_read(name: str) -> None:
+def _is_own_errand(frame: FrameType) -> bool:
+    """Whether a library's function that was told nothing starts the process, as to count cores."""
+    while frame.f_back and _package_of(frame) in ("subprocess", "os"):
+        frame = frame.f_back
+    code = frame.f_code
+    is_told = code.co_freevars or any(inspect.getargs(code))
+    return is_library(code.co_filename) and not is_told
+
+
+def _variable_read(name: str, value: bytes | None) -> None:
     for watch in _listening():
         if not watch.variables.get(name):
             frame, by_name = sys._getframe(2), True
@@ -299,19 +327,39 @@ def _variable_read(name: str) -> None:
             by_name &= not frame.f_code.co_filename.startswith(_PACKAGE)
             if (by_name or name not in watch.variables) and _is_for_user(frame):
                 watch.variables[name] = by_name
+                if by_name and value and not is_library(frame.f_code.co_filename):
+                    watch.leads.update(filter(_is_path, [os.fsdecode(value)]))
 
 
-def _noting_status(status_of: Any) -> Any:
+def _is_path(text: str) -> bool:
+    """Or a pattern. Any other value may be a secret, which no report should hold."""
+    return os.path.exists(os.path.dirname(text.partition("*")[0]) if "*" in text else text)
+
+
+def _noting_status(asked: str, status_of: Any) -> Any:
     """`os.stat` and its kin are behind `exists`, `isdir`, `getsize` and the like."""
 
     def noting(path: Any, *arguments: Any, **options: Any) -> Any:
         if _active and _is_for_user(sys._getframe().f_back) and options.get("dir_fd") is None:
+            # Where a link leads shows in the time, if the two files have the same contents.
+            is_timed = asked == "readlink" or _outermost(asked, sys._getframe(1)) in _GIVE_TIMES
             for watch in _listening():
                 with suppress(OSError, TypeError, ValueError):  # such as a descriptor
-                    watch.got_status(path)
+                    (watch.got_status if is_timed else watch.looked_at)(path)
         return status_of(path, *arguments, **options)
 
     return noting
+
+
+def _outermost(name: str, frame: FrameType | None) -> str:
+    """The function of `os`, `os.path` or `pathlib` that was called from outside those."""
+    while frame and _package_of(frame) in _PATH_ARITHMETIC:
+        name, frame = frame.f_code.co_name, frame.f_back
+    return name
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def _noting_path(convert: Any) -> Any:
@@ -323,8 +371,7 @@ def _noting_path(convert: Any) -> Any:
             if not watch.has_library:
                 continue
             caller = sys._getframe(1)
-            module = str(caller.f_globals.get("__name__")).partition(".")[0]
-            if module not in _PATH_ARITHMETIC and _is_for_user(caller):
+            if _package_of(caller) not in _PATH_ARITHMETIC and _is_for_user(caller):
                 with suppress(OSError, ValueError):
                     watch.gave(converted)
         return converted
@@ -351,7 +398,7 @@ def _asks_for_data(name: Any, frame: FrameType | None) -> bool:
     """Libraries ask for source, to show in tracebacks and warnings. Code has its fingerprint."""
     while frame and frame.f_globals is vars(linecache):
         frame = frame.f_back
-    by_library = frame is not None and _is_library(frame.f_code.co_filename)
+    by_library = frame is not None and is_library(frame.f_code.co_filename)
     return not (by_library and str(name).endswith((".py", ">"))) and _is_for_user(frame)
 
 
@@ -373,7 +420,7 @@ def _noting_variable(encode: Any) -> Any:
     def encode_and_note(name: str) -> Any:
         encoded = encode(name)
         if _active:
-            _variable_read(name)
+            _variable_read(name, vars(os.environ)["_data"].get(encoded))
         return encoded
 
     return encode_and_note
@@ -389,15 +436,52 @@ def _noting_starter(start: Any) -> Any:
     return note_and_start
 
 
+def _note_process(caller: FrameType) -> None:
+    for watch in _listening():
+        if _is_for_user(caller):
+            watch.uses.add("process")
+
+
+def _noting_spawn(start: Any) -> Any:
+    """`multiprocessing` is heard only if it forks."""
+
+    def noting(process: Any) -> None:
+        _note_process(sys._getframe(1))
+        start(process)
+
+    return noting
+
+
+def _noting_work_sent(send: Any) -> Any:
+    """A process pool such as joblib's outlasts its task, and is woken through a pipe."""
+
+    def noting(*arguments: Any, **options: Any) -> None:
+        if _package_of(caller := sys._getframe(1)) != "multiprocessing":  # as a `ThreadPool` does
+            _note_process(caller)
+        send(*arguments, **options)
+
+    return noting
+
+
+@functools.cache
+def _wrapped_pipes(connection: Any) -> Wrappers:
+    """The module is slow to import, and without it there is no earlier pool."""
+    return Wrappers((connection._ConnectionBase, "send_bytes", _noting_work_sent))
+
+
 # These calls raise no audit event.
 _wrapped = Wrappers(
-    *((os, name, _noting_status) for name in ("stat", "lstat", "access", "readlink")),
+    *(
+        (os, name, functools.partial(_noting_status, name))
+        for name in ("stat", "lstat", "access", "readlink")
+    ),
     (os, "fspath", _noting_path),
     (os.path, "expanduser", _noting_path),
     (os, "getcwd", _noting_folder),
     (linecache, "getlines", _noting_lines),
     (os.environ, "encodekey", _noting_variable),
     (threading.Thread, "start", _noting_starter),
+    (multiprocessing.process.BaseProcess, "start", _noting_spawn),
 )
 
 
@@ -412,8 +496,12 @@ def watched(scratch: str, report: Report, task: Any, owns_process: bool) -> Iter
     _add_hook()
     token = _current.set(watch := Watch(scratch, task))
     _active.append(watch)
+    pipes = sys.modules.get("multiprocessing.connection")
     try:
-        with _wrapped.in_place(for_good=owns_process):
+        with (
+            _wrapped.in_place(for_good=owns_process),
+            _wrapped_pipes(pipes).in_place() if hasattr(pipes, "wait") else nullcontext(),
+        ):
             yield
     finally:
         _active.remove(watch)

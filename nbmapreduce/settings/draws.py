@@ -35,18 +35,19 @@ class Stream(dict[Name, Any]):
         return function
 
     def _function(self, module: str, name: str) -> Any:
+        if name == "default_rng":
+            return self._default_rng
+        if module not in self._generators and name != "seed":  # or the step's seed plays no part
+            outside.note(module)
         generator = self._generators.get(module) or self._make(module)
         if module == NUMPY:
             if name in ("seed", "set_state"):
                 return getattr(self._borrow_numpy(), name)
-            if name == "default_rng":
-                return self._default_rng
             if name in ("sample", "ranf"):
                 name = "random_sample"
         return getattr(generator, name)
 
     def _make(self, module: str) -> Any:
-        outside.note(module)
         seed = self._seeds[module] << 32 | self._partition
         if module == PYTHON:
             made = random.Random(seed)
@@ -56,7 +57,7 @@ class Stream(dict[Name, Any]):
         return self._generators.setdefault(module, made)
 
     def _default_rng(self, seed: Any = None) -> Any:
-        seed = list(self._generators[NUMPY].bytes(16)) if seed is None else seed
+        seed = list(self[NUMPY, "bytes"](16)) if seed is None else seed
         return generators.originals(NUMPY)["default_rng"](seed)
 
     def _borrow_numpy(self) -> Any:
@@ -132,6 +133,8 @@ class Draws:
         """For a draw by a library or a task class: the step is the nearest one on the stack."""
         if self._trial is not None:
             return self._trial[name]
+        if outside.is_importing_library():  # as SciPy does, in one task of each process
+            return generators.originals(name[0])[name[1]]
         while self._loaded:
             function, step, partition = self._loaded.pop(0)
             self._other = Stream(step.seeds, partition(), self._undo)

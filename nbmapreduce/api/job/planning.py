@@ -155,10 +155,12 @@ def _has_newer_named_file(stages: list[SealedStage], since: int) -> bool:
     if texts is None:
         return False
     used = [each for sealed in stages for each in history(sealed.stage).outside]
-    texts |= Mentions().in_files({os.fsdecode(path) for each in used for path, _ in each.files})
-    texts |= {os.fsdecode(path) for each in used for path in each.folders}
+    leads = Mentions().in_files({os.fsdecode(path) for each in used for path, _ in each.files})
+    leads |= {os.fsdecode(path) for each in used for path in each.leads}
+    listing = Listing(texts)
+    listing.add_paths(leads, {os.fsdecode(path) for each in used for path in each.folders})
     written = {os.fsdecode(path) for each in used for path in each.written}
-    unwritten = filter(os.path.exists, Listing(texts).files() - written)
+    unwritten = filter(os.path.exists, listing.files() - written)
     return any(os.stat(path).st_ctime_ns > since for path in unwritten)
 
 

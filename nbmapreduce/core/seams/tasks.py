@@ -109,6 +109,9 @@ class Outside(Struct, frozen=True):
     uses: list[str] = []
     timed: list[bytes] = []  # the files whose times they could see
     folders: list[bytes] = []  # that a library was given, and may have searched
+    leads: list[
+        bytes
+    ] = []  # the paths in variables that they read, and patterns given to libraries
 
 
 class Timing(Struct, array_like=True):

@@ -64,7 +64,10 @@ def unheard_texts(functions: Sequence[Declared]) -> set[str] | None:
     reached = [function.settings.unaudited for function in functions]
     if not any(each.reads_unheard for each in reached):
         return None
-    return named_paths.with_words({text for each in reached for text in each.paths})
+    texts = named_paths.with_words({text for each in reached for text in each.paths})
+    pickles = {blob.id: blob.data for function in functions for blob in function.blobs}
+    small = (data for data in pickles.values() if len(data) <= named_paths.MOST_SEARCHED)
+    return texts.union(*map(named_paths.in_pickle, map(bytes, small)))
 
 
 def _sealed_files(files: Iterable[str]) -> str:
@@ -80,11 +83,13 @@ class Dependencies:
         self._functions, self._contents, self._ignored = functions, contents, ignored
         self._folders: set[str] = set()  # named, and with nothing in them that Python has used
         self._families: dict[str, tuple[str, str]] = {}  # likewise, with folder and extension
+        self._patterns: set[str] = set()  # these count even if Python opens some of their files
         # Of the folders that records name, those that a later task named too, and may have changed.
         self._named_again: set[str] = set()
         self._outputs: set[str] = set()  # those that it did change
         self._texts = unheard_texts(functions)
         self._mentions = named_paths.Mentions()
+        self._leads: set[str] = set()
         self._seen: set[tuple[bytes, str]] = set()
         self._variables = process.own_environment()
         self._assigned = {
@@ -105,6 +110,9 @@ class Dependencies:
             case "family":
                 extension, _, folder = os.fsdecode(which.encode("latin-1")).partition(" ")
                 return _sealed_files(named_paths.family(folder, extension, self._ignored))
+            case "pattern":
+                pattern = os.fsdecode(which.encode("latin-1"))
+                return _sealed_files(named_paths.matches(pattern, self._ignored))
             case "working":
                 return sealed(os.getcwd())
             case "variable":
@@ -133,19 +141,24 @@ class Dependencies:
     def add_named_files(self) -> None:
         """Compiled libraries open files unheard, so those that a function names count too."""
         if self._texts is not None:
-            self._add_named(self._texts)
+            self._add_named(self._texts, set())
 
-    def _add_named(self, texts: set[str]) -> None:
+    def _add_named(self, texts: set[str], families: set[tuple[str, str]]) -> None:
+        texts = texts - (patterns := named_paths.patterns_in(texts))
+        self._patterns |= {f"pattern {printable(pattern)}" for pattern in patterns}
+        self._add(self._patterns)
         files, folders = named_paths.named_by(texts)
         if not all(map(os.path.isabs, files | folders)):
             self._add(["working folder"])
         self._add(f"named {printable(os.path.abspath(path))}" for path in files)
         self._folders |= {printable(os.path.abspath(path)) for path in folders}
         self._add(f"folder {folder}" for folder in self._folders)
-        for folder, extension in named_paths.families_of(texts, self._ignored):
+        for folder, extension in families | named_paths.families_of(texts, self._ignored):
             name = "family " + printable(f"{extension} {folder}")
             self._families[name] = printable(os.path.join(os.path.abspath(folder), "")), extension
         self._add(self._families)
+        for pattern in patterns - (self._texts or set()):
+            self._explain_extension(pattern)
         for name, then in list(self.found.items()):
             if name.startswith("file "):
                 self._heard_of(name.removeprefix("file "), then)
@@ -154,6 +167,14 @@ class Dependencies:
         if then != ABSENT and not path.endswith(os.sep):
             self._explain(path)
             self._explain_family(path)
+            if f"named {path}" not in self.found:
+                self._explain_extension(path)
+
+    def _explain_extension(self, path: str) -> None:
+        """A name that was put together has led elsewhere than to the working folder."""
+        extension = named_paths.extension_of(path)
+        if extension and (name := f"family {extension} {os.curdir}") in self._families:
+            del self._families[name], self.found[name]
 
     def _explain(self, path: str) -> None:
         """A function that opens a folder's files through Python is taken to open them all so."""
@@ -172,6 +193,9 @@ class Dependencies:
         for name in list(self._families):
             if self.found[name] != self._now(name):
                 del self._families[name], self.found[name]
+        for name in [name for name in self._patterns if self.found[name] != self._now(name)]:
+            self._patterns.remove(name)
+            del self.found[name]
         while self._named_again:
             if self.found[name := self._named_again.pop()] != self._now(name):
                 self._outputs.add(name)
@@ -186,9 +210,11 @@ class Dependencies:
         uses = {*used.uses, *(f"contents {printable(folder)}" for folder in given)}
         self._named_again |= {name for name in uses if name.startswith("contents ")} & {*self.found}
         new = [os.fsdecode(file[0]) for file in used.files if file not in self._seen]
-        if self._texts is not None and (paths := self._mentions.in_files(new) - self._texts):
-            self._texts |= paths
-            self._add_named(paths)
+        if self._texts is not None:
+            leads = self._mentions.in_files(new).union(map(os.fsdecode, used.leads))
+            if leads := leads - self._leads - self._texts:
+                self._leads |= leads
+                self._add_named(*named_paths.follow(leads, self._texts))
         stamps = dict(used.files)
         for path in filter(stamps.__contains__, used.timed):
             self.found.setdefault(f"time {printable(path)}", stamps[path])
@@ -226,6 +252,9 @@ def _clause(name: str) -> str:
             extension, _, path = which.encode("latin-1").decode(errors="replace").partition(" ")
             files = os.path.join(os.path.abspath(path), f"*{extension}")
             return f"a file like {files} has changed, which a function's library may read"
+        case "pattern":
+            path = which.encode("latin-1").decode(errors="replace")
+            return f"a file like {path} has changed, which a function's library may read"
         case "working":
             return "the working folder has changed, from which a function reads"
         case "variable" | "assigned":
