@@ -22,7 +22,7 @@ from nbmapreduce.closures.modules.importer import ShippedModule
 from nbmapreduce.closures.modules.places import Place, place_of
 from nbmapreduce.closures.scope import Loaded, current_scope
 from nbmapreduce.core import effects, generators, outside
-from nbmapreduce.core.named_paths import Listing
+from nbmapreduce.core.named_paths import Listing, in_object
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.introspect.bytecode import facts_of, nested
 from nbmapreduce.introspect.fingerprint import fingerprint
@@ -126,6 +126,7 @@ class _Misses:
         """The result is kept unless the call drew random numbers or changed a variable."""
         result.value = result.digest = result.passed_in = None
         # A compiled library opens a file unheard, so those that the loader names count too.
+        texts = texts.union(*map(in_object, version.objects))
         named = Listing({str(text) for text in texts if isinstance(text, str | PurePath)})
         with outside.part_of_task() as used, generators.noticing_draws() as drawn:
             value = call()
@@ -169,11 +170,12 @@ class _Version(Digester):
 
     digest: Hashable
     texts: set[str | PurePath]
+    objects: list[object]  # its other values, which may hold paths
 
     @classmethod
     def of(cls, function: FunctionType) -> "_Version":
         version = cls()
-        version.texts = set()
+        version.texts, version.objects = set(), []
         try:
             version.digest = version.digest_of(function).hash
         except Exception:  # too deep, so it is like no other
@@ -211,4 +213,5 @@ class _Version(Digester):
                     modules.append(part)
         constants = [constant for part in nested(code) for constant in part.co_consts]
         self.texts.update(v for v in (*values, *constants) if isinstance(v, str | PurePath))
+        self.objects += [v for v in values if not (callable(v) or isinstance(v, _PLAIN))]
         return values

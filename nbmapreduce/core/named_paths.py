@@ -1,13 +1,16 @@
 """The files and folders that strings name, which a compiled library may read unheard."""
 
 import glob
+import io
 import os
+import pickle
 import re
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from nbmapreduce.core.outside import LONGEST_PATH, MOST_FILES, Watch, stamp
 from nbmapreduce.core.sizes import MB
@@ -27,10 +30,26 @@ def with_words(texts: set[str]) -> set[str]:
 
 def in_pickle(data: bytes) -> set[str]:
     """The files that a library's object may stand for, as a lazy frame does."""
+    if len(data) > MOST_SEARCHED:  # so it holds its data
+        return set()
     runs = {run.decode() for run in _PICKLED_PATH.findall(data) if b"." in run}
     words = runs | {run[1:] for run in runs}  # the first byte may be its length
     data_files = (word for word in words if extension_of(word) not in ("", ".py"))
     return {word for word in data_files if os.path.isfile(word)} | patterns_in(words)
+
+
+def in_object(value: object) -> set[str]:
+    with suppress(Exception):  # it is large, or cannot be pickled
+        pickle.dump(value, file := _SmallFile(), pickle.HIGHEST_PROTOCOL)
+        return in_pickle(file.getvalue())
+    return set()
+
+
+class _SmallFile(io.BytesIO):
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > MOST_SEARCHED:
+            raise OverflowError
+        return super().write(data)
 
 
 class Mentions:

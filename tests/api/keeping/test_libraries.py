@@ -80,10 +80,12 @@ def test_a_pattern_counts_though_python_hears_of_one_of_its_files(tables):
     ("scan", "read"),
     [(pl.scan_parquet, pl.LazyFrame.collect), (ds.dataset, lambda lazy: lazy.to_table())],
 )
-def test_the_file_behind_a_captured_lazy_table_counts(tables, scan, read):
+@pytest.mark.parametrize("keep", [functools.partial, functools.cache])
+def test_the_file_behind_a_captured_lazy_table_counts(tables, scan, read, keep):
     def reader():
         lazy = scan(str(tables / "0.parquet"))
-        return lambda n: pl.DataFrame(read(lazy)).item()
+        load = keep(lambda: pl.DataFrame(read(lazy)).item())
+        return lambda n: load()
 
     assert [run(reader()), run(reader())] == [(1, False), (1, True)]
     write(tables / "0.parquet", 22)

@@ -3,6 +3,7 @@
 The names are found by watching the tasks. A later job works out each digest anew, and compares.
 """
 
+import functools
 import hashlib
 import os
 import time
@@ -65,9 +66,8 @@ def unheard_texts(functions: Sequence[Declared]) -> set[str] | None:
     if not any(each.reads_unheard for each in reached):
         return None
     texts = named_paths.with_words({text for each in reached for text in each.paths})
-    pickles = {blob.id: blob.data for function in functions for blob in function.blobs}
-    small = (data for data in pickles.values() if len(data) <= named_paths.MOST_SEARCHED)
-    return texts.union(*map(named_paths.in_pickle, map(bytes, small)))
+    blobs = {blob for function in functions for blob in function.blobs}
+    return texts.union(*(named_paths.in_pickle(blob.data) for blob in blobs))
 
 
 def _sealed_files(files: Iterable[str]) -> str:
@@ -87,7 +87,6 @@ class Dependencies:
         # Of the folders that records name, those that a later task named too, and may have changed.
         self._named_again: set[str] = set()
         self._outputs: set[str] = set()  # those that it did change
-        self._texts = unheard_texts(functions)
         self._mentions = named_paths.Mentions()
         self._leads: set[str] = set()
         self._seen: set[tuple[bytes, str]] = set()
@@ -96,6 +95,11 @@ class Dependencies:
             name: now for name, (first, now) in process.snapshot().variables.items() if first != now
         }
         self.found: dict[str, str] = {}
+
+    @functools.cached_property
+    def _texts(self) -> set[str] | None:
+        """A job that computes nothing need not search its captured values."""
+        return unheard_texts(self._functions)
 
     def _now(self, name: str) -> str:
         kind, _, which = name.partition(" ")
