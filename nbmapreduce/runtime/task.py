@@ -12,7 +12,7 @@ from typing import Any
 
 from nbmapreduce import closures
 from nbmapreduce.closures.scope import TaskScope
-from nbmapreduce.core import outside
+from nbmapreduce.core import hooks
 from nbmapreduce.core.context import running_task
 from nbmapreduce.core.effects import confined
 from nbmapreduce.core.seams.tasks import Failure, InputLost, Report, TaskHost, TaskSpec
@@ -106,7 +106,7 @@ def _execute(
         with (
             nullcontext() if seconds is None else calls_limited_to(seconds),
             process.applied(spec.job, notebook, module_values(steps), host.owns_process),
-            outside.watched(host.scratch, workspace.report, workspace.context, host.owns_process),
+            hooks.watched(host.scratch, workspace.report, workspace.context, host.owns_process),
             workspace.draws.routed(),
             nullcontext() if in_kernel else capture,
             _captured_values(workspace, program),
