@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import enum
 import math
 from collections import defaultdict
 from collections.abc import Iterable
@@ -289,7 +290,7 @@ def _group_objects(keys: list[Any]) -> Grouping:
     # A dataclass hashes and compares in Python, and the tuple of its fields does so in C.
     columns = len(keys) >= FEW and not isinstance(keys[0], tuple) and compared_columns(keys)
     numbers: dict[Any, int] = defaultdict(count().__next__)
-    if columns and all(map(_are_sound_keys, columns)):
+    if columns and all(map(are_sound_keys, columns)):
         codes = np.fromiter(
             map(numbers.__getitem__, zip(*columns, strict=True)), np.int32, len(keys)
         )
@@ -301,17 +302,17 @@ def _group_objects(keys: list[Any]) -> Grouping:
             stable_hash(key)  # names the key and the remedy
         raise
     distinct = list(numbers)
-    if _are_sound_keys(distinct):
+    if are_sound_keys(distinct):
         return Grouping(codes, Rows(distinct))
     merged: dict[Any, int] = {}
     renumber = np.array([merged.setdefault(one_nan(key), len(merged)) for key in distinct])
     return Grouping(renumber[codes], Rows(distinct).take(first_rows(renumber, len(merged))))
 
 
-def _are_sound_keys(keys: list[Any]) -> bool:
-    """True only if a dict groups them as it should: all are built-in keys, and none has a NaN."""
+def are_sound_keys(keys: list[Any]) -> bool:
+    """True only if all are built of the usual hashable types, and none has a NaN."""
     while not (kinds := set(map(type, keys))) <= _ALWAYS_KEYS:
-        nested = kinds - _ALWAYS_KEYS - {float}
+        nested = {kind for kind in kinds - _ALWAYS_KEYS - {float} if not _is_plain_enum(kind)}
         if not all(kind in (tuple, frozenset) or _is_keyed_as_tuple(kind) for kind in nested):
             return False
         if float in kinds and any(math.isnan(key) for key in keys if type(key) is float):
@@ -319,6 +320,10 @@ def _are_sound_keys(keys: list[Any]) -> bool:
         keys = keys if nested == kinds else [key for key in keys if type(key) in nested]
         keys = list(chain.from_iterable(keys))
     return True
+
+
+def _is_plain_enum(kind: Any) -> bool:
+    return kind.__eq__ is object.__eq__ and kind.__hash__ is enum.Enum.__hash__
 
 
 def _is_keyed_as_tuple(kind: Any) -> bool:

@@ -7,13 +7,15 @@ is whose `__eq__` a key uses: a namedtuple is a tuple, but a `str` with its own 
 import dataclasses
 import datetime
 import enum
+import functools
 import inspect
 import types
 import uuid
+from collections import defaultdict
 from decimal import Decimal
 from fractions import Fraction
-from itertools import chain
-from operator import attrgetter, itemgetter
+from itertools import chain, repeat
+from operator import attrgetter, itemgetter, sub
 from pathlib import PurePath
 from typing import Any
 
@@ -31,6 +33,7 @@ _MASK = (1 << 64) - 1
 _INT_MODULUS = (1 << 61) - 1  # sys.hash_info.modulus
 _NUMBERS = {kind.__eq__ for kind in (int, float, complex, Decimal, Fraction)}
 _TRAVEL_BY_NAME = (type, types.FunctionType, types.BuiltinFunctionType)
+_EPOCH = datetime.datetime(1970, 1, 1)
 _NONE, _NAN, _TUPLE, _SET, _OPAQUE = range(1 << 62, (1 << 62) + 5)
 
 
@@ -105,6 +108,18 @@ def _structures_of_objects(keys: list[Any]) -> np.ndarray:
         return np.fromiter(map(hash, keys), np.int64, len(keys)).view(np.uint64)
     if kinds == {datetime.date}:
         return np.fromiter(map(datetime.date.toordinal, keys), np.uint64, len(keys))
+    if kinds == {datetime.datetime} and set(map(attrgetter("tzinfo"), keys)) == {None}:
+        return _structures_of_objects(list(map(sub, keys, repeat(_EPOCH))))
+    if kinds == {datetime.timedelta}:
+        return _structures_of_objects(
+            list(map(attrgetter("days", "seconds", "microseconds"), keys))
+        )
+    if kinds == {tuple} and len(set(widths := list(map(len, keys)))) > 1:
+        return _structures_by_group(keys, widths)
+    if len(kinds) > 1:
+        return _structures_by_group(keys, list(map(type, keys)))
+    if kinds and isinstance(keys[0], enum.Enum) and all_hashable(keys[:1]):  # a few, many times
+        return np.fromiter(map(functools.cache(_structure), keys), np.uint64, len(keys))
     if kinds == {str} and (texts := codec.encode_native(keys)) is not None:
         return _structures_of_field(texts)
     if kinds == {frozenset}:
@@ -114,6 +129,17 @@ def _structures_of_objects(keys: list[Any]) -> np.ndarray:
     if kinds and (columns := compared_columns(keys)):
         return np.asarray(_sequence(list(map(_structures_of_objects, columns))))
     return np.fromiter(map(_structure, keys), np.uint64, len(keys))
+
+
+def _structures_by_group(keys: list[Any], labels: list[Any]) -> np.ndarray:
+    """Keys with the same label are alike."""
+    groups = defaultdict(list)
+    for row, label in enumerate(labels):
+        groups[label].append(row)
+    structures = np.empty(len(keys), np.uint64)
+    for rows in groups.values():
+        structures[rows] = _structures_of_objects(list(map(keys.__getitem__, rows)))
+    return structures
 
 
 def _structures_of_field(field: pa.Array) -> np.ndarray:
@@ -162,7 +188,7 @@ def _structure_of_object(key: Any) -> int:
             return _NAN
         zone = None if key.utcoffset() is None else datetime.UTC
         moment = datetime.datetime.combine(key.date(), key.timetz()).replace(fold=0)
-        return _structure(moment - datetime.datetime(1970, 1, 1, tzinfo=zone))
+        return _structure(moment - _EPOCH.replace(tzinfo=zone))
     if isinstance(key, datetime.timedelta):
         return _structure((key.days, key.seconds, key.microseconds))
     if isinstance(key, datetime.date):

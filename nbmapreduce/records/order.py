@@ -17,6 +17,7 @@ from nbmapreduce.records import codec, short_text
 from nbmapreduce.records.batch import FEW, Batch, Column
 from nbmapreduce.records.grouping import (
     Codes,
+    are_sound_keys,
     group_keys,
     has_plain_values,
     integer_codes,
@@ -76,6 +77,8 @@ def _order_keys(keys: list[Any]) -> list[Any]:
     by_fields = isinstance(keys[0], tuple) or not _has_own_order(type(keys[0]))
     if by_fields and (columns := compared_columns(keys)):
         return list(zip(*map(_order_keys, columns), strict=True))
+    if codec.types_of(keys) == {tuple} and _are_ordered(list(chain.from_iterable(keys))):
+        return keys
     return list(map(order_key, keys))
 
 
@@ -84,6 +87,8 @@ def _are_ordered(keys: list[Any]) -> bool:
     kinds = codec.types_of(keys)
     if kinds == {float}:
         return not any(map(math.isnan, keys))
+    if kinds == {datetime.datetime}:
+        return all(key.tzinfo is None for key in keys)
     return len(kinds) <= 1 and kinds <= {str, int, bool, bytes, datetime.date}
 
 
@@ -131,13 +136,7 @@ class Order:
     def comparable(self, keys: list[Any]) -> list[Any]:
         if not self.strict:
             return _order_keys(keys)
-        if _are_ordered(keys):
-            return keys
-        kinds, members = set(map(type, keys)), keys
-        while kinds and kinds <= {tuple, str, int}:
-            members = list(chain.from_iterable(m for m in members if type(m) is tuple))
-            kinds = set(map(type, members))
-        return list(map(_nan_last, keys)) if kinds else keys
+        return keys if are_sound_keys(keys) else list(map(_nan_last, keys))
 
     def argsort(self, keys: Batch, reverse: bool = False) -> np.ndarray:
         """Stable, also in reverse."""

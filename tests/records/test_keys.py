@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import datetime as dt
+import enum
 import os
 import random
 import subprocess
@@ -185,12 +186,23 @@ class Cell:
 Named = collections.namedtuple("Named", "x y")
 nans = st.builds(float, st.just("nan"))
 days = st.dates(dt.date(2020, 1, 1), dt.date(2020, 1, 3))
-leaves = [ints, floats | nans, texts, days, st.sampled_from([1, 1.0, True, None, 2**70, "\ud800"])]
+Suit = enum.Enum("Suit", "SPADES HEARTS")
+moments = [st.datetimes(), st.datetimes(timezones=st.sampled_from([None, dt.UTC])), st.timedeltas()]
+leaves = [
+    ints,
+    floats | nans,
+    texts,
+    days,
+    *moments,
+    st.sampled_from(Suit),
+    st.sampled_from([1, 1.0, True, None, 2**70, "\ud800"]),
+]
 object_kinds = st.recursive(
     st.sampled_from(leaves),
     lambda kinds: (
         st.builds(st.frozensets, kinds, max_size=st.just(2))
         | st.builds(st.tuples, kinds, kinds)
+        | kinds.map(lambda keys: st.lists(keys, max_size=2).map(tuple))
         | st.builds(st.builds, st.sampled_from([Cell, Named]), kinds, kinds)
     ),
     max_leaves=3,

@@ -3,6 +3,7 @@
 from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from operator import is_
 from typing import Any
 
 from nbmapreduce.closures.changes import Namespace
@@ -74,7 +75,7 @@ def _contents(container: Any) -> Any:
 
 def _refill(container: Any, contents: Any) -> None:
     """With the built-in class's methods, since a subclass's may count or evict."""
-    if len(container) == len(contents) and _ids(_contents(container)) == _ids(contents):
+    if len(container) == len(contents) and are_identical(_contents(container), contents):
         return  # another thread may be reading it
     kind: Any = next(k for k in (OrderedDict, dict, list, set, deque) if isinstance(container, k))
     kind.clear(container)
@@ -85,5 +86,11 @@ def _refill(container: Any, contents: Any) -> None:
         (kind.update if kind in (dict, set) else kind.extend)(container, contents)
 
 
-def _ids(contents: Any) -> list[int]:
-    return list(map(id, [*contents, *contents.values()] if type(contents) is dict else contents))
+def items_of(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else [*container]
+
+
+def are_identical(first: Any, second: Any) -> bool:
+    """Whether two containers hold the very same objects, in the same order."""
+    ones, others = items_of(first), items_of(second)
+    return len(ones) == len(others) and all(map(is_, ones, others))

@@ -16,12 +16,13 @@ from typing import Any
 
 from nbmapreduce.closures.changes import UNCHANGING
 from nbmapreduce.closures.digests import digest, is_users_cache, same
-from nbmapreduce.closures.memos.checkpoint import Checkpoint
+from nbmapreduce.closures.memos.checkpoint import Checkpoint, are_identical, items_of
 from nbmapreduce.closures.memos.fast_forward import fast_forwarded
 from nbmapreduce.closures.memos.recorder import Call, CallRecorder
 from nbmapreduce.closures.memos.tripwires import Tripwire, Variable, WriteOnly, replaced
 from nbmapreduce.closures.scope import Loaded, TaskScope
 from nbmapreduce.core.effects import confined
+from nbmapreduce.records.copies.copying import all_immutable
 
 Unobserved = Callable[[], AbstractContextManager[object]]
 Answers = list[Any]  # one for each recorded call
@@ -51,6 +52,7 @@ class Replay:
         self.dirty: list[Variable] = []  # those that replays have left unfit for later tasks
         self._handles: list[Variable] = []  # those that hold a connection or an open file
         self._used: list[Answers] = []  # from states that follow the task
+        self._flat: dict[Variable, tuple[Any, list[Any]]] = {}  # as accepted, with their items
         self._function: Any = None
         self._end = Checkpoint(())  # the state that the task left
         self._has_logs = False
@@ -60,8 +62,7 @@ class Replay:
     def run(self) -> list[Variable]:
         """The variables that are logs or statistics."""
         tallies = [(namespace, name) for namespace, name in self.changed if namespace.tallies(name)]
-        for namespace, name in self.changed:
-            namespace.accept([name])
+        self._take_as_they_are(self.changed)
         function = self._function = self._start(self._recorder.loaded)
         tallies = [each for each in tallies if each not in self._handles]
         self._end = Checkpoint(self._recorder.namespaces(), anew=True)
@@ -120,10 +121,24 @@ class Replay:
 
     def _accept(self) -> list[Variable]:
         """What has changed since the last time."""
-        changed = [(n, name) for n, name in self.state if n.changed(among=[name])]
-        for namespace, name in changed:
-            namespace.accept([name])
+        changed = [each for each in self.state if self._has_changed(each)]
+        self._take_as_they_are(changed)
         return changed
+
+    def _take_as_they_are(self, variables: list[Variable]) -> None:
+        for namespace, name in variables:
+            namespace.accept([name])
+            self._flat.pop((namespace, name), None)
+            value = namespace.read().get(name)
+            if type(value) in (dict, set, list) and all_immutable(items := items_of(value)):
+                self._flat[namespace, name] = value, items
+
+    def _has_changed(self, variable: Variable) -> bool:
+        """A memo of plain values may be large, and is compared far more quickly than hashed."""
+        (namespace, name), flat = variable, self._flat.get(variable)
+        if flat and namespace.read().get(name) is flat[0] and are_identical(*flat):
+            return False
+        return bool(namespace.changed(among=[name]))
 
     def _unsettled(self, function: Any) -> list[Variable]:
         """What still changes when one record comes several times in a row."""

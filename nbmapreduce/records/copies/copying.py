@@ -4,6 +4,7 @@ Only mutable parts are copied. As with `deepcopy`, a part that a record holds tw
 Whatever cannot be pickled, such as an open file, is passed on as it is.
 """
 
+import copyreg
 import datetime
 import decimal
 import enum
@@ -13,7 +14,7 @@ import pickle
 import re
 import sys
 import types
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from gc import get_referents
@@ -83,14 +84,17 @@ def copier_for(records: list[Any]) -> Copier:
     return lambda some: list(map(copied, some))
 
 
-def all_immutable(records: list[Any]) -> bool:
-    """Whether all are immutable scalars, or tuples and frozensets of such."""
+def all_immutable(records: list[Any], built_in: bool = False) -> bool:
+    """Whether all are immutable scalars, or tuples and frozensets of such.
+
+    `built_in` leaves out named tuples, whose class may have methods and variables.
+    """
     while not _all_immutable(kinds := set(map(type, records))):
         tuples = kinds - IMMUTABLE
-        if not all(map(is_named_tuple, tuples - _FROZEN)):
-            return False
         if tuples <= _FROZEN:
             records = _parts_of(records, kinds, tuples)
+        elif built_in or not all(map(is_named_tuple, tuples - _FROZEN)):
+            return False
         else:  # a named tuple also refers to its class
             records = list(chain.from_iterable(_of_kinds(records, kinds, tuples)))
     return True
@@ -122,9 +126,8 @@ def _parts_of(values: list[Any], kinds: set[type], wanted: set[type]) -> list[An
 
 
 def _is_plain(kind: type) -> bool:
-    if kind in _COLLECTIONS or kind in _DICTS or is_named_tuple(kind):
-        return True
-    return is_only_attributes(kind) and not issubclass(kind, LongList)
+    is_container = kind in _COLLECTIONS or kind in _DICTS or is_named_tuple(kind)
+    return is_container or is_only_attributes(kind)
 
 
 def _of_kinds(values: list[Any], kinds: set[type], wanted: set[type]) -> list[Any]:
@@ -231,13 +234,18 @@ def _copy(value: Any, twins: Twins, depth: int) -> Any:
             twin = kind(_copy_each(value, twins, depth))
     elif kind is np.ndarray and not value.dtype.hasobject:
         twin = value.copy("K")
+    elif kind is deque:
+        twin = deque(_copy_each(value, twins, depth), value.maxlen)
+    elif is_only_attributes(kind):
+        twin = twins[number] = object.__new__(kind)
+        (attributes := twin.__dict__).update(value.__dict__)
+        for key, item in attributes.items():
+            if type(item) not in IMMUTABLE:
+                attributes[key] = _copy(item, twins, depth)
     elif isinstance(value, KEPT) or _is_immutable_named_tuple(value):
         twin = value
     elif issubclass(kind, LongList):
         twin = deepcopy(value)
-    elif is_only_attributes(kind):
-        twin = twins[number] = object.__new__(kind)
-        vars(twin).update(_copy(vars(value), twins, depth))
     elif is_named_tuple(kind):
         twin = tuple.__new__(kind, _copy_each(value, twins, depth))
     elif kind is getattr(sys.modules.get("xml.etree.ElementTree"), "Element", None):
@@ -248,9 +256,42 @@ def _copy(value: Any, twins: Twins, depth: int) -> Any:
         twin.extend(children)
     elif kind is memoryview:
         twin = np.array(value).data
+    elif _is_rebuilt_from_state(kind):
+        twin = _copy_by_state(value, twins, depth)
     else:
         twin = _through_pickle(value, twins)
     twins[number] = twin
+    return twin
+
+
+def _is_rebuilt_from_state(kind: Any) -> bool:
+    """Whether it has slots, and pickle would make an empty instance and then fill it."""
+    usual = kind.__new__ is object.__new__ and kind.__reduce_ex__ is object.__reduce_ex__
+    usual = usual and kind.__reduce__ is object.__reduce__ and kind not in copyreg.dispatch_table
+    return bool(usual and getattr(kind, "__slots__", None) and not hasattr(kind, "__del__"))
+
+
+def _copy_by_state(value: Any, twins: Twins, depth: int) -> Any:
+    """As `_through_pickle`, in a fraction of the time."""
+    try:
+        state = value.__reduce_ex__(pickling.PROTOCOL)[2]
+        twin = twins[identity(value)] = object.__new__(type(value))
+        alive = [state]  # or the identities of its parts might be used again
+        twins[identity(alive)] = alive
+        state = _copy(state, twins, depth) if type(state) not in IMMUTABLE else state
+        if state is not None and hasattr(twin, "__setstate__"):
+            twin.__setstate__(state)
+        elif state is not None:
+            attributes, slots = state if type(state) is tuple else (state, {})
+            if attributes:
+                vars(twin).update(attributes)
+            for name, item in slots.items():
+                setattr(twin, name, item)
+    except (MemoryError, _TooDeep):
+        raise
+    except Exception:
+        twins.pop(identity(value), None)
+        return _through_pickle(value, twins)
     return twin
 
 

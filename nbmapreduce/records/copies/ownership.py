@@ -54,7 +54,7 @@ def owned(record: T) -> T:
         elif issubclass(kind, _ARRAYS) and (value.base is not None or value.dtype.hasobject):
             return copied(record)  # NumPy does not tell the collector what an array refers to
         else:
-            parts = get_referents(value)
+            parts = [] if kind is np.ndarray else get_referents(value)
         for part in parts:
             if type(part) in IMMUTABLE or part is kind:
                 continue

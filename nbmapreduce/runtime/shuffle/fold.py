@@ -91,7 +91,7 @@ class Aggregator:
         """For these values. Built-in ones lead to no class that could keep an object."""
         if keeps_nothing(recorder) or (
             is_stateless(recorder.function)
-            and all_immutable([self._zero, *chain.from_iterable(lists)])
+            and all_immutable([self._zero, *chain.from_iterable(lists)], built_in=True)
         ):
             return recorder.function
         self._shares = True

@@ -265,7 +265,11 @@ class _Writer:
         self._indent = self._indent[:-1]
         self.line("else: continue")
         self._indent = self._indent[:-1]
-        self.line(f"part = None; {whole}; break")
+        self.line("break")
+        self._indent = self._indent[:-1]
+        self.line("else: part = None")
+        # Only now, since the loop's iterator was another holder of the tuple.
+        self.line(f"if part is not None: part = None; {whole}")
         self._indent = indent + " "
         self.line(f"elif type({name}) in IMMUTABLE: {seen} = type({name})")
         if self.halves:

@@ -127,13 +127,13 @@ def _written_by_namedtuple(cls: type) -> list[str]:
     def code_of(member: Any) -> object:
         return getattr(getattr(member, "__func__", member), "__code__", None)
 
-    if code_of(vars(cls).get("_make")) is not code_of(_NAMED_TUPLE["_make"]):
+    if code_of(vars(cls).get("_make")) != code_of(_NAMED_TUPLE["_make"]):
         return []
     return ["_field_defaults"] + [
         name
         for name, member in vars(cls).items()
         if type(member) is type(_NAMED_TUPLE["field"])
-        or (code_of(member) and code_of(member) is code_of(_NAMED_TUPLE.get(name)))
+        or (code_of(member) and code_of(member) == code_of(_NAMED_TUPLE.get(name)))
     ]
 
 

@@ -158,6 +158,25 @@ def test_an_owned_record_has_no_part_that_something_else_holds(template, data):
     assert record == [template] and set(mutable_parts(record)).isdisjoint(mutable_parts(held))
 
 
+@dataclasses.dataclass(slots=True, frozen=True)
+class Frozen:
+    item: object
+
+
+class Mixed(Slotted):
+    pass
+
+
+def test_slots_and_deques_are_copied_with_all_that_they_have():
+    ring, mixed = Slotted(None), Mixed([1])
+    ring.item, mixed.note = ring, mixed.item
+    record = [Frozen([1]), Frozen([2]), collections.deque([[3]], maxlen=2), Slotted([4])]
+    *twins, ring_twin, mixed_twin = copied([*record, ring, mixed])
+    assert repr(twins) == repr(record) and twins[0].item is not record[0].item
+    assert twins[2][0] is not record[2][0] and ring_twin.item is ring_twin is not ring
+    assert mixed_twin.item is mixed_twin.note is not mixed.item
+
+
 def test_many_cycles_are_copied_as_cycles():
     boxes = [Box(None) for _ in range(20)]
     for box in boxes:

@@ -58,6 +58,18 @@ def test_take_calls_a_function_little_more_than_it_needs(inline, tmp_path):
     assert 100 <= len((tmp_path / "calls").read_text()) <= 300
 
 
+def test_a_tuple_that_nothing_else_holds_is_not_copied(inline):
+    names = ["a"]
+
+    def tagged(n):
+        tags = [names[0]]
+        return (n, tags, id(tags))
+
+    records = mr.from_items(range(2000), partitions=1).map(tagged)
+    with mr.options(compile=False):
+        assert records.filter(lambda record: id(record[1]) == record[2]).count() == 2000
+
+
 def test_pickling_an_instance_starts_no_search_for_a_changed_class(inline, monkeypatch):
     class Tally:
         def __init__(self, n):
