@@ -44,6 +44,7 @@ IMMUTABLE: frozenset[type] = frozenset(
 KEPT = (enum.Enum, types.ModuleType, types.BuiltinFunctionType, *pickling.NAMED)
 _DICTS = frozenset([dict, Counter, defaultdict, OrderedDict])
 _COLLECTIONS = frozenset([tuple, list, set, frozenset])
+_SETS = frozenset([set, frozenset])
 _FROZEN = frozenset([tuple, frozenset])
 _ATOMS = frozenset([str, int, float, bool, bytes, type(None)])  # which refer to nothing
 _MANY = 16  # items, from which copying them together pays
@@ -226,8 +227,8 @@ def _copy(value: Any, twins: Twins, depth: int) -> Any:
             if type(item) not in IMMUTABLE:
                 twin[key] = _copy(item, twins, depth)
     elif kind in _COLLECTIONS:
-        if _all_immutable(map(type, value)):
-            twin = kind(value)
+        if _all_immutable(map(type, value)) or (kind in _SETS and all_immutable([*value])):
+            twin = kind(value)  # which keeps a set's order better than adding each member
         elif kind is list and len(value) >= _MANY and _are_flat(value):
             twin = list(map(twins.setdefault, map(identity, value), _copy_trees(value)))
         else:
