@@ -4,7 +4,17 @@ from typing import Any
 
 from msgspec import Struct
 
-from nbmapreduce.plan.merges import Constant, Display, Entry, Merge, Operand, Part, Path, Types
+from nbmapreduce.plan.merges import (
+    Constant,
+    Display,
+    Entry,
+    Fields,
+    Merge,
+    Operand,
+    Part,
+    Path,
+    Types,
+)
 
 ITEM, HELD = object(), object()  # in a path: a loop's item or key, and what is held under it
 
@@ -45,6 +55,14 @@ def is_part(operand: Operand, path: Path) -> bool:
     if isinstance(operand, Display) and operand.kind is tuple:
         return all(is_part(item, (*path, key)) for key, item in operand.items.items())
     return operand == Part(path)
+
+
+def has_field(merge: Merge, path: Path) -> bool:
+    for key in path:
+        if not isinstance(merge, Fields) or key not in merge.merges:
+            return False
+        merge = merge.merges[key]
+    return True
 
 
 def narrowed(types: Types, others: Types) -> Types:

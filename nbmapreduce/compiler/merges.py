@@ -22,6 +22,7 @@ from nbmapreduce.compiler.merge_terms import (
     Position,
     Total,
     Unknown,
+    has_field,
     is_operand,
     is_part,
     narrowed,
@@ -49,6 +50,7 @@ from nbmapreduce.plan.merges import (
     merges_within,
 )
 
+MOST_TURNS = 512  # of the loops that are read turn by turn
 _DICTS = (dict, Counter, defaultdict)
 _OPERATORS: dict[type, Action] = {ast.Add: "add", ast.BitOr: "or", ast.BitAnd: "and"}
 _SET_METHODS: dict[str, Action] = {"union": "or", "intersection": "and"}
@@ -57,7 +59,12 @@ _SET_METHODS: dict[str, Action] = {"union": "or", "intersection": "and"}
 def known_merge(function: Any) -> KnownMerge | None:
     """For a function of two totals."""
     known = _read(function)
-    return known if known and is_part(known.operand, ()) else None
+    if not known or not is_part(known.operand, ()):
+        return None
+    # A merge of fields looks for them itself, and for a long list it should do so only once.
+    shape = known.total_shape | known.value_shape
+    rest = (each for each in shape if each[1] is not None or not has_field(known.merge, each[0]))
+    return replace(known, total_shape=frozenset(rest), value_shape=frozenset())
 
 
 def known_step(function: Any) -> KnownMerge | None:
@@ -108,6 +115,7 @@ class _Reader:
         self._locals = {*code.co_varnames, *code.co_cellvars}
         self._names: dict[str, Any] = {total: Total(()), value: Part(())}
         self._shapes: dict[type, set[tuple[Path, int | None]]] = {Total: set(), Part: set()}
+        self._turns_left = MOST_TURNS
         self._unused = 0  # merges and copies that have not reached the result
 
     def read(self, body: list[ast.stmt]) -> KnownMerge:
@@ -139,6 +147,11 @@ class _Reader:
                 self._bind(target, self._term(ast.BinOp(target, sign, value)))
             case Edit(target=target, levels=levels):
                 self._bind(target, self._edited(self._term(target), levels, statement))
+            case ast.For(target, items, body, []) if (keys := self._fixed_keys(items)) is not None:
+                for key in keys:
+                    self._bind(target, key)
+                    for each in body:
+                        self._run(each)
             case ast.For(target, items, [Edit() as edit], []):
                 self._loop(target, items, edit)
             case _:
@@ -190,6 +203,20 @@ class _Reader:
         self._bind(edit.target, self._edited(self._term(edit.target), edit.levels, edit, for_all))
         for name in turn:
             del self._names[name]
+
+    def _fixed_keys(self, items: ast.expr) -> list[Constant] | None:
+        """For a loop over `range(26)` or some names, each of which is then a field of its own."""
+        match items:
+            case ast.Call(called, [stop], []) if self._callee(called) is range:
+                keys: Any = range(count) if type(count := self._callee(stop)) is int else None
+            case ast.Tuple(parts) | ast.List(parts):
+                keys = tuple(map(self._callee, parts))
+            case _:
+                keys = self._callee(items)
+        if type(keys) not in (range, tuple, list) or keys[self._turns_left :]:
+            return None
+        self._turns_left -= len(keys)
+        return list(map(Constant, keys)) if set(map(type, keys)) in ({int}, {str}) else None
 
     def _positions(self, items: ast.expr) -> tuple[Path, Any] | None:
         """For a loop by position: the part that it goes along, and what each turn is given."""
@@ -348,6 +375,16 @@ class _Reader:
                 return self._merged(self._term(a), Whole("or", (dict,)), self._term(b))
             case ast.Dict(keys, values) if None not in keys:
                 return self._dict(list(map(self._term, keys)), list(map(self._term, values)))  # type: ignore[arg-type]
+            case ast.ListComp(item, [ast.comprehension(ast.Name(name), items, [])]) if (
+                fixed := self._fixed_keys(items)
+            ):
+                before, found = self._names, []
+                self._locals.add(name)
+                for each in fixed:
+                    self._names = before | {name: each}
+                    found.append(self._term(item))
+                self._names = before
+                return Display(list, dict(enumerate(found)))
             case ast.ListComp():
                 return self._item_by_item(node, list)
             case ast.Subscript(owner, ast.Slice(None, ast.expr() as stop, None)):

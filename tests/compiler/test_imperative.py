@@ -42,7 +42,8 @@ RESULTS = {"pairs": "dict(pairs)", "seen": "list(seen), len(seen)", "late": "lat
 VALUES = {
     "I": "k; k; k; len(w); 1; 2; i; k % 3; k * i; 12 // k; int(w) if w.isdigit() else 0;"
     "s.find('b', k); min(k, i, 2); sum(ord(c) for c in w); TABLE.get(S, 0); PAIRS.get((S, k), 0);"
-    "functools.reduce(lambda p, q: p * 2 + q, n, k); len(set(w)); twice(k)",
+    "functools.reduce(lambda p, q: p * 2 + q, n, k); len(set(w)); twice(k);"
+    "sum(len(t) + t[-1] + max(t) for t in zip(*enumerate(n)))",
     "F": "I; x; k * 0.5; x / k",
     "S": "w; w; w[:1]; 'a'; w.lower(); w[0]; w[::-1]; s[k]; s[k:]; w.strip('bé'); max(w);"
     "''.join(c for c in w if c != 'b'); ''.join(sorted(s)); f'{x:.2f}';"
@@ -50,7 +51,7 @@ VALUES = {
     "K": "S; S; k % 3; (S, k % 2); k / 2; k if k % 2 else w; None",
     "B": "k > 1; k % 2; w; w < 'b'; len(w) > 2; I == I; not B; B and B; any(c == 'a' for c in w);"
     "all(j < k for j in n); S == S; S <= S; (S, k) < (w, i);"
-    "S.endswith('b'); S in 'aé'; S in TABLE",
+    "S.endswith('b'); S in 'aé'; S in TABLE; S in S; S.startswith(S); type(K) is not str",
 }
 READS = {
     "I": "a; b; len(out); len(d); len(seen); d.get(K, 0); tally[K]; slots[k % 4]; sum(slots);"

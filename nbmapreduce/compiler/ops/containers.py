@@ -231,6 +231,15 @@ def mean(a: Lists) -> Outcome:
     return means, (a.lengths == 0) | (_reduce(np.add, a, np.abs(floats(items))) >= EXACT)
 
 
+@op("statistics.fmean({})", "list")
+def float_mean(a: Lists) -> Outcome:
+    """Of ints, whose sum is exact."""
+    if (items := typed(a.flat)).kind is not int:
+        return None
+    doubtful = (a.lengths == 0) | (_reduce(np.add, a, np.abs(floats(items))) >= EXACT)
+    return Numbers(_reduce(np.add, a, items.numbers()) / a.lengths), doubtful
+
+
 @op("sum({})", "list", "tuple")
 def total(values: Vector) -> Outcome:
     a = as_lists(values)[0]

@@ -80,7 +80,7 @@ def most_common(a: Dicts, count: int | None = None) -> Outcome:
 def _find(a: Keyed, wanted: Vector) -> Indexes:
     """Where among `a.lists.items` each row's container has its key, or -1."""
     keys = a.keys if isinstance(a, Dicts) else a.lists
-    if wanted is keys.items or (wanted.kind is not str and wanted is keys.items.resolve()):
+    if wanted.size == keys.items.size and wanted is keys.items.resolve():
         places = np.arange(a.size)  # a loop over the container's own keys
         if ((places >= keys.starts) & (places < keys.starts + keys.lengths)).all():
             return places

@@ -19,11 +19,12 @@ from nbmapreduce.compiler.ops.containers import (
 )
 from nbmapreduce.compiler.ops.numbers import SAFE, floats
 from nbmapreduce.compiler.ops.ordering import sort_by
-from nbmapreduce.compiler.ops.table import Outcome, op
+from nbmapreduce.compiler.ops.table import FORMS, TABLE, Outcome, op
 from nbmapreduce.compiler.ops.text.methods import compare
 from nbmapreduce.compiler.tree import TooLarge
-from nbmapreduce.compiler.vectors.convert import as_lists, holds_nan, merge, typed
+from nbmapreduce.compiler.vectors.convert import as_lists, holds_nan, interleave, merge, typed
 from nbmapreduce.compiler.vectors.groups import are_keys, key_codes
+from nbmapreduce.compiler.vectors.keyed import Tuples
 from nbmapreduce.compiler.vectors.nested import Lists, Records, ranges
 from nbmapreduce.compiler.vectors.spans import Spans
 from nbmapreduce.compiler.vectors.vector import MAX_ITEMS, Constant, Indexes, Mask, Numbers, Vector
@@ -185,6 +186,9 @@ def runs(a: Lists, keys: Lists) -> Outcome:
 
 @op("list(zip(*{}))", "list")
 def transpose(a: Lists) -> Outcome:
+    if isinstance(rows := a.flat.resolve(), Records) and rows.keys is None:
+        columns = [Tuples(Lists.of(a.lengths, field)) for field in rows.fields]
+        return (interleave(columns, a.size), a.lengths == 0) if columns else None
     width = int(a.lengths[0])
     if not 0 < width <= WIDEST or (a.lengths != width).any():
         return None
@@ -219,6 +223,17 @@ def running_totals(a: Lists) -> Outcome:
 
 def _tuples(lengths: Indexes, fields: list[Vector]) -> Lists:
     return Lists.of(lengths, Records(fields, None, fields[0].size))
+
+
+def _as_of_lists(operation: str, a: Tuples, *others: Vector) -> Outcome:
+    entries = (entry for entry in TABLE[operation] if entry.accepts([a.lists, *others]))
+    return next(filter(None, (entry.run([a.lists, *others]) for entry in entries)), None)
+
+
+FORMS.update(tuples=Tuples)
+for _name in "len", "bool", "list", "sum", "min", "max", "sorted":
+    op(_name + "({})", "tuples")(functools.partial(_as_of_lists, _name + "({})"))
+op("{}[{}]", "tuples, int")(lambda a, index: list_item(a.lists, index))
 
 
 @op("listed(itertools.product({}, {}))", "any, any")

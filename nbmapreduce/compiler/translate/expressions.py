@@ -7,10 +7,12 @@ import ast
 import functools
 from abc import ABC, abstractmethod
 from types import FunctionType
+from typing import Any
 
 from nbmapreduce.compiler.translate.builder import Builder, is_match
 from nbmapreduce.compiler.tree import (
     All,
+    Apply,
     Block,
     Build,
     Collect,
@@ -34,6 +36,7 @@ OPERATORS: dict[type, str] = {
     ast.GtE: ">=", ast.In: "in", ast.USub: "-", ast.UAdd: "+", ast.Invert: "~",
     ast.MatMult: "@",
 }  # fmt: skip
+_IS_SAME: dict[type, bool] = {ast.Is: True, ast.Eq: True, ast.IsNot: False, ast.NotEq: False}
 _CONVERSIONS = {ord("s"): "str({})", ord("r"): "repr({})", ord("a"): "ascii({})"}
 
 # What each local name holds. None marks one whose value depends on the way taken to get here.
@@ -53,6 +56,9 @@ class Expressions(ABC):
     def __init__(self, builder: Builder, function: FunctionType | None, names: Names) -> None:
         self.builder, self.function, self.names = builder, function, names
         self.apply = builder.apply
+
+    @abstractmethod
+    def callee(self, node: ast.expr) -> Any: ...
 
     @abstractmethod
     def call(self, node: ast.Call, looped: bool) -> Expression: ...
@@ -105,6 +111,13 @@ class Expressions(ABC):
                 return self.operate(OPERATORS[type(operator)] + "{}", self.expression(operand))
             case ast.BoolOp(operator, operands):
                 return self._short_circuit(isinstance(operator, ast.And), operands)
+            case ast.Compare(ast.Call(called, [value], []), [operator], [kind]) if (
+                type(operator) in _IS_SAME
+                and self.callee(called) is type(self.callee(kind)) is type
+            ):
+                both = [self.expression(value), Const((self.callee(kind),))]
+                test = Apply("type({}) in {}", both)
+                return test if _IS_SAME[type(operator)] else negate(test)
             case ast.Compare(left, operators, operands):
                 return self._compare(self.expression(left), operators, operands)
             case ast.IfExp(test, then, otherwise):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from nbmapreduce.compiler import classes, python
 from nbmapreduce.compiler.tree import TooLarge, Unsupported
 from nbmapreduce.compiler.vectors.arrays import Arrays, check_size
-from nbmapreduce.compiler.vectors.keyed import Dicts, Keyed, Sets
+from nbmapreduce.compiler.vectors.keyed import Dicts, Keyed, Sets, Tuples
 from nbmapreduce.compiler.vectors.lazy import Objects, Stored, has_nan
 from nbmapreduce.compiler.vectors.letters import Letters, letters_of
 from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
@@ -285,8 +285,8 @@ def as_lists(vector: Vector) -> tuple[Lists, Indexes]:
     vector, size = vector.resolve(), vector.size
     if isinstance(vector, Lists):
         return vector, none
-    if isinstance(vector, Dicts):
-        return vector.keys, none
+    if isinstance(vector, Dicts | Tuples):
+        return vector.keys if isinstance(vector, Dicts) else vector.lists, none
     if isinstance(vector, Sets):
         return _members(vector.lists), none
     if not isinstance(vector, Mixed) and np.ndarray in vector.kinds:

@@ -48,6 +48,8 @@ def are_keys(items: Vector) -> bool:
     """Whether they are scalars or tuples of scalars, none of them NaN."""
     if items.kind is str:
         return True
+    if isinstance(items, Constant) and type(items.value) is tuple:
+        return all(are_keys(Constant(field, items.size)) for field in items.value)
     if isinstance(items := typed(items), Records):
         return items.keys is None and all(map(are_keys, items.fields))
     return not items.size or (items.kind in SCALARS and not holds_nan(items, inside=True))

@@ -52,6 +52,17 @@ class Sets(Keyed):
         return _in_arrow(containers.SET, self.lists)
 
 
+class Tuples(Keyed):
+    """Of lengths that differ from row to row, as those of `zip(*pairs)` do."""
+
+    @property
+    def kinds(self) -> frozenset[type]:
+        return frozenset([tuple])
+
+    def objects(self) -> list[Any]:
+        return list(map(tuple, self.lists.objects()))
+
+
 @dataclasses.dataclass(frozen=True)
 class DictType:
     maker: type = dict  # or Counter, or defaultdict

@@ -17,6 +17,7 @@ from nbmapreduce.compiler.execute.dispatch import Dispatcher
 from nbmapreduce.compiler.ops import TABLE
 from nbmapreduce.compiler.vectors.arrays import Arrays
 from nbmapreduce.compiler.vectors.documents import JsonFields
+from nbmapreduce.compiler.vectors.keyed import Tuples
 from nbmapreduce.compiler.vectors.lazy import Objects, Stored
 from nbmapreduce.compiler.vectors.nested import Instances
 from nbmapreduce.compiler.vectors.vector import Constant
@@ -101,7 +102,10 @@ def argument(random, name, lengths, operation, of_arrays=False):
         cuts = [scalar(random) for scalar in [scalar_maker(random, "number")] * random.randrange(5)]
         cuts = {"=list": list, "=tuple": tuple}[name](random.choice([sorted, sorted, list])(cuts))
         return Constant(cuts, SIZE), [cuts] * SIZE
-    if operation == "list(zip(*{}))":
+    if name == "tuples":
+        lists, values = argument(random, "list", lengths, operation)
+        return Tuples(lists), list(map(tuple, values))
+    if operation == "list(zip(*{}))" and random.random() < 0.7:
         make, width = scalar_maker(random), random.randrange(4)
         values = [[[make(random) for _ in range(n + row)] for row in range(width)] for n in lengths]
         return Stored(codec.encode(values)).resolve(), values

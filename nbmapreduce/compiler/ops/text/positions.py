@@ -7,11 +7,14 @@ import numpy as np
 from nbmapreduce.compiler.ops.containers import slice_bounds
 from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.ops.text.characters import code_points, occurrences
+from nbmapreduce.compiler.ops.text.methods import compare
 from nbmapreduce.compiler.vectors.convert import as_lists
 from nbmapreduce.compiler.vectors.letters import ASCII, Letters, letters_of
 from nbmapreduce.compiler.vectors.nested import Lists, ranges
 from nbmapreduce.compiler.vectors.spans import Spans
 from nbmapreduce.compiler.vectors.vector import Indexes, Mask, Numbers, Texts, Vector
+
+WORD = 16  # bytes
 
 
 def _between(a: Spans, first: Indexes, stop: Indexes) -> Spans:
@@ -127,6 +130,37 @@ def find(a: Spans, part: str, start: Vector | None = None) -> Numbers | None:
     is_inside = found + len(part.encode()) <= a.ends
     found = found if a.source.is_ascii else a.source.characters[1].take(found)
     return Numbers(np.where(is_inside, found - first, -1))
+
+
+@op("{}.startswith({})", "spans, spans")
+def starts_with(a: Spans, part: Spans) -> Outcome:
+    if part.lengths.max(initial=0) > WORD:  # a longer one is compared in Arrow, as whole characters
+        return None
+    ends = np.minimum(a.starts + part.lengths, a.ends)
+    return compare("==", Spans(a.source, a.starts, ends), part)
+
+
+@op("{}.endswith({})", "spans, spans")
+def ends_with(a: Spans, part: Spans) -> Outcome:
+    if part.lengths.max(initial=0) > WORD:
+        return None
+    starts = np.maximum(a.ends - part.lengths, a.starts)
+    return compare("==", Spans(a.source, starts, a.ends), part)
+
+
+@op("{} in {}", "spans, spans")
+def is_within(part: Spans, a: Spans) -> Outcome:
+    """Tries each place at which the first byte fits, so only for texts as short as words."""
+    counts = np.maximum(a.lengths - part.lengths + 1, 0) * (part.lengths > 0)
+    if counts.sum() > WORD * a.size or part.lengths.max(initial=0) > WORD or not len(part.data):
+        return None
+    places, rows = ranges(a.starts, counts), np.repeat(np.arange(a.size), counts)
+    fitting = a.data.take(places) == np.repeat(part.data.take(part.starts, mode="clip"), counts)
+    places, rows = places[fitting], rows[fitting]
+    there = Spans(a.source, places, places + part.lengths.take(rows))
+    found = part.lengths == 0
+    found[rows[compare("==", there, part.gather(rows)).values]] = True
+    return Numbers(found)
 
 
 @op("{}.index({})", "spans, =str")
