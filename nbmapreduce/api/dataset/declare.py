@@ -111,7 +111,8 @@ def map_partitions(function: Any) -> MapPartitions:
     label, closure = labelled("map_partitions", function), shipped(function, "map_partitions")
     if closure.settings.draws:
         return MapPartitions(label, closure)
-    whole = Step("flat_map", label, analysis=analyse_partitions(function))
+    analysis = found(closure, analyse_partitions, lambda: analyse_partitions(function))
+    whole = Step("flat_map", label, analysis=analysis)
     return MapPartitions(label, closure, on_list=whole)
 
 

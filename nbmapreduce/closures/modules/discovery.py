@@ -37,14 +37,23 @@ def mentioned_submodules(module: ModuleType, names: frozenset[str]) -> Iterator[
             yield from mentioned_submodules(submodule, names)
 
 
-def _find_spec(name: str) -> ModuleSpec | None:
-    """Unlike `importlib.util.find_spec`, this imports no parent package."""
+def _find_spec(name: str, specs: dict[str, ModuleSpec | None]) -> ModuleSpec | None:
+    """Unlike `importlib.util.find_spec`, this imports no parent package.
+
+    `specs` are those found so far, since many names have one package.
+    """
+    if name not in specs:
+        specs[name] = _search(name, specs)
+    return specs[name]
+
+
+def _search(name: str, specs: dict[str, ModuleSpec | None]) -> ModuleSpec | None:
     if name in sys.modules:
         return getattr(sys.modules[name], "__spec__", None) if name != "__main__" else None
     parent_name = name.rpartition(".")[0]
     if not parent_name:
         return importlib.util.find_spec(name)
-    parent = _find_spec(parent_name)
+    parent = _find_spec(parent_name, specs)
     if not parent or not parent.submodule_search_locations:
         return None
     if place_of_spec(parent) is not Place.LOCAL:
@@ -56,13 +65,13 @@ def _find_spec(name: str) -> ModuleSpec | None:
 def local_modules(names: Iterable[str], known: Iterable[str] = ()) -> list[ShippedModule]:
     """Those of the modules that are local, with their packages and the local ones they import."""
     found: dict[str, ShippedModule | None] = dict.fromkeys(known)
-    waiting = list(names)
+    waiting, specs = list(names), dict[str, ModuleSpec | None]()
     while waiting:
         name = waiting.pop()
         if not name or name in found:
             continue
         found[name] = None
-        spec = _find_spec(name)
+        spec = _find_spec(name, specs)
         if spec is None or place_of_spec(spec) is not Place.LOCAL:
             continue
         found[name] = packed = _pack(name, spec)
@@ -169,7 +178,7 @@ def imported_by_name(code: CodeType) -> list[str]:
     """What code that calls `import_module` may import: the modules that it names, or else any."""
     names = [text for text in texts_in(code) if all(map(str.isidentifier, text.split(".")))]
     local = [name for name in list(sys.modules) if place_of(name) is Place.LOCAL]
-    return [name for name in names if _find_spec(name)] or local
+    return [name for name in names if _find_spec(name, {})] or local
 
 
 def require_same_code(shipped: ShippedModule) -> None:
