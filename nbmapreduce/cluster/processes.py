@@ -63,6 +63,17 @@ def spawn(
     return child
 
 
+def wait_for_turn_on_waking() -> None:
+    """Linux would give a woken worker the master's core, before the master has told the others.
+
+    Its share of the processor stays the same. Its threads and children inherit this.
+    """
+    if sys.platform == "linux":
+        with suppress(OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 def send_line(child: Child, line: bytes) -> None:
     """Whoever watches the child reports its death, so a broken pipe is no news."""
     assert child.stdin

@@ -163,6 +163,8 @@ def main() -> None:
         logging.ERROR
     )  # it warns of every broken connection
     log.setLevel(logging.WARNING if settings.embedded else logging.INFO)
+    if settings.embedded:
+        processes.wait_for_turn_on_waking()
     processes.when_closed(pipe, lambda: _leave(settings, 0))
     try:
         asyncio.run(run(settings))
