@@ -5,7 +5,7 @@ from operator import ne
 from random import Random
 from string import ascii_lowercase
 
-from nbmapreduce.course.material import PEOPLE, WORDS, shuffled
+from nbmapreduce.course.material import WORDS, shuffled
 
 Pair = tuple[str, str]
 Signed = tuple[str, tuple[int, ...]]
@@ -36,13 +36,14 @@ def _with_typo(random: Random, code: str, position: int) -> str:
 
 def signatures(random: Random) -> list[Signed]:
     """Pairs that agree in each band, in two bands, across two, or with their numbers moved."""
-    numbers = iter(random.sample(range(100, 1000), 80))
+    numbers = iter(random.sample(range(100, 1000), 200))
     base = [next(numbers) for _ in range(6)]
     copied = [{}, {0: 0, 1: 1}, {2: 2, 3: 3}, {4: 4, 5: 5}, {0: 0, 1: 1, 2: 2, 3: 3}]
     copied += [{1: 1, 2: 2}, {0: 1, 1: 0}, {0: 4, 1: 5}]  # a position, and whose number it takes
+    copied += [{}] * 23  # most are like no other, so comparing all pairs is a waste
     made = [[base[each[i]] if i in each else next(numbers) for i in range(6)] for each in copied]
     return list(
-        zip(shuffled(random, PEOPLE), map(tuple, shuffled(random, [base, *made])), strict=False)
+        zip(shuffled(random, WORDS), map(tuple, shuffled(random, [base, *made])), strict=False)
     )
 
 

@@ -28,6 +28,7 @@ ADVICE = {
     "no combiner": "give the job a combiner",
     "weak combiner": "The combiner merges nothing",
     "replication": "Yield fewer pairs.",
+    "pairing": "is copied for each of them",
     "rounds": "which one the job can do without",
     "load": "would wait for that one",
     "notebook": "brings its input to the notebook",

@@ -71,7 +71,8 @@ def check(
     tolerance: the relative difference allowed between floats.
     ordered: the result's order counts too.
     reorder: False for a job whose answer rightly depends on the input's order.
-    max_shuffled: the most records that may cross shuffles, for each input record.
+    max_shuffled: the most records that may cross shuffles, for each input record. The copies that
+        a broadcast makes count too, as do those of a product or a join of the input with itself.
     max_rounds: the most shuffles in a row.
     max_load: the most records that one reduce task may get, for each input record.
     quiet: show no records, and nothing that the job prints, as for a hidden test.
@@ -102,6 +103,8 @@ def check(
     except Stopped as stopped:
         raise _failure(*stopped.lines(quiet)) from None
     _show_prints(run, quiet)
+    if limits:
+        runner.count_pairings(run)
     if excess := limits.excess(run):
         raise _failure(f"The answer is right, but {excess[0]}", advice=excess[1])
     return Passed(len(ways), str(costs_of(run)) if limits else "")

@@ -11,23 +11,24 @@ from nbmapreduce.plan import operators as op
 from nbmapreduce.views.summary import StageSummary
 from nbmapreduce.views.text import plural
 
-_BROADCAST_ADVICE = (
-    "A product, or a join with a small side, copies that whole side to every task. "
-    "Choose keys that bring together only the records that need to meet."
-)
+_BROADCAST = "A product, or a join with a small side, copies that whole side to every task. "
+_PAIRING = "A record that is paired with many others is copied for each of them. "
+_FEWER_MEETINGS = "Choose keys that bring together only the records that need to meet."
 
 
 class Costs(NamedTuple):
     records: int  # of the input
     rounds: int  # the longest chain of shuffles
-    shuffled: int  # records, over all shuffles and broadcasts
+    shuffled: int  # records, over all shuffles and broadcasts, and with `paired`
     load: int  # the most records that a shuffle or a broadcast brings to one task
     merged: int  # records that combining saved
     broadcast: int  # those of `shuffled` that are copies of a join's small side
+    paired: int  # those that are copies for a record's many partners in a join
 
     def __str__(self) -> str:
         if not self.rounds:
             copies = f", but broadcasts {plural(self.broadcast, 'record')}" * bool(self.broadcast)
+            copies += f", and copies {self.paired:,} more into pairs" * bool(self.paired)
             return f"It needs no shuffle{copies}."
         return (
             f"It takes {plural(self.rounds, 'round')}, and shuffles "
@@ -49,11 +50,10 @@ def costs_of(run: Run) -> Costs:
             if link.part == op.DATA and _holds_records(side := stages.get(link.source)):
                 broadcast += side.records_out * len(link.readers)
                 load = max(load, side.records_out)
-    shuffled = broadcast + sum(sum(stage.part_records) for stage in run.stages)
+    shuffled = broadcast + run.paired + sum(sum(stage.part_records) for stage in run.stages)
     merged = sum(s.records_before_combine - s.records_after_combine for s in run.stages)
-    return Costs(
-        len(run.records), max(rounds.values(), default=0), shuffled, load, merged, broadcast
-    )
+    longest = max(rounds.values(), default=0)
+    return Costs(len(run.records), longest, shuffled, load, merged, broadcast, run.paired)
 
 
 def _holds_records(stage: StageSummary | None) -> TypeGuard[StageSummary]:
@@ -86,8 +86,9 @@ class Limits:
                 "must end before the next can start. See which one the job can do without.",
             )
         if self.max_shuffled is not None and costs.shuffled > self.max_shuffled * costs.records:
+            verb = "shuffles or copies" if costs.paired else "shuffles"
             return (
-                f"it shuffles {plural(costs.shuffled, 'record')} {of_input} "
+                f"it {verb} {plural(costs.shuffled, 'record')} {of_input} "
                 f"{self.max_shuffled:g} for each input record.",
                 _ways_to_shuffle_less(run, costs, self.max_shuffled),
             )
@@ -95,7 +96,7 @@ class Limits:
             return (
                 f"one reduce task gets {plural(costs.load, 'record')} {of_input} "
                 f"{self.max_load:g} for each input record.",
-                _BROADCAST_ADVICE
+                _BROADCAST + _FEWER_MEETINGS
                 if costs.broadcast
                 else "The other tasks would wait for that one. "
                 + (
@@ -108,8 +109,9 @@ class Limits:
 
 
 def _ways_to_shuffle_less(run: Run, costs: Costs, limit: float) -> str:
-    if costs.broadcast:
-        return _BROADCAST_ADVICE
+    if costs.broadcast or costs.paired:
+        causes = _BROADCAST * bool(costs.broadcast) + _PAIRING * bool(costs.paired)
+        return causes + _FEWER_MEETINGS
     if costs.merged:
         return f"Combining saves {plural(costs.merged, 'record')} already, so yield fewer pairs."
     if any(group.tried for group in run.groups):

@@ -86,11 +86,13 @@ class Stopped(Exception):
 class Run:
     trial: Trial
     records: list[Any]  # before the trial arranged them
+    result: Dataset | None = None
     answer: list[Any] = dataclasses.field(default_factory=list)
     error: BaseException | None = None
     printed: str = ""
     plan: list[nodes.Node] = dataclasses.field(default_factory=list)
     stages: list[StageSummary] = dataclasses.field(default_factory=list)
+    paired: int = 0  # see `Runner.count_pairings`
 
     @property
     def groups(self) -> list[nodes.Group]:
@@ -129,7 +131,7 @@ class Runner:
         try:
             with self.conditions(run):
                 with interrupted_after(declaring + GRACE_SECONDS):
-                    result = self._declare(given)
+                    result = run.result = self._declare(given)
                 run.plan = nodes.in_order(result._node, lambda node: False)
                 with interrupted_after(seconds + 2 * GRACE_SECONDS):
                     run.answer = result.collect()
@@ -150,6 +152,22 @@ class Runner:
                 "Start from the function's parameter, not from a variable outside it.",
             )
         return run
+
+    def count_pairings(self, run: Run) -> None:
+        """Find how many more records the input's joins with itself give than they take.
+
+        Those are copies, made inside tasks where no shuffle shows them, and their number grows as
+        the square of the input's. A join with a fixed table is no more than a `flat_map`.
+        """
+
+        def count(node: nodes.Node) -> int:
+            assert run.result is not None
+            return run.result._rooted_at(node).count()
+
+        with self.conditions(Run(run.trial, run.records)):  # another, to keep what `run` printed
+            for node in run.plan:
+                if isinstance(node, nodes.Join) and all(map(_comes_from_input, node.inputs)):
+                    run.paired += max(count(node) - sum(map(count, node.inputs)), 0)
 
     @contextmanager
     def conditions(self, run: Run) -> Iterator[None]:
@@ -181,6 +199,11 @@ class Runner:
                 "Add a `return`." if result is None else "Leave out collect() or any other action.",
             )
         return result
+
+
+def _comes_from_input(root: nodes.Node) -> bool:
+    plan = nodes.in_order(root, lambda node: False)
+    return any(isinstance(node, nodes.Read) and isinstance(node.source, _Input) for node in plan)
 
 
 def error_text(error: BaseException) -> str:

@@ -89,6 +89,25 @@ def test_a_broadcast_counts_as_communication(inline, limit):
     assert "copies that whole side" in message(all_pairs, **limit)
 
 
+@pytest.mark.parametrize("partitions", [None, 2], ids=["broadcast", "shuffled"])
+def test_pairing_the_input_with_itself_counts_each_copy(inline, partitions):
+    def all_pairs(data):
+        keyed = data.key_by(lambda n: 0)
+        return keyed.join(keyed, partitions=partitions).filter(lambda pair: False)
+
+    text = message(all_pairs, expected=lambda records: [], max_shuffled=5)
+    assert "shuffles or copies 1,600 records for an input of 40" in text
+    assert "copied for each of them" in " ".join(text.split())
+
+
+def test_a_fixed_table_and_a_single_partner_make_no_copies_that_count(inline):
+    def job(data):
+        totals = data.key_by(lambda n: 0).reduce_by_key(max)
+        return data.product(mr.from_items([1, 2, 3])).union(data.product(totals)).filter(callable)
+
+    assert mr.check(job, numbers, lambda records: [], max_shuffled=0.5)
+
+
 def test_a_sorts_bounds_are_no_broadcast(inline):
     passed = mr.check(lambda data: data.sort(), numbers, sorted, max_shuffled=1)
     assert repr(passed).endswith("shuffles 40 records for an input of 40.")
