@@ -33,16 +33,18 @@ def convert(cells: Values, column: ColumnType, options: CsvOptions) -> tuple[Val
             kind, missing = column.kind, options.missing
             return [None if c in missing else kind(c.replace(",", ".")) for c in cells], []
         cells = texts(cells)
-    cells = tidied(cells) if column.kind in (int, float, Decimal) else trimmed(cells)
-    cells = pc.if_else(pc.is_in(cells, texts(options.missing)), None, cells)
     if column.kind in (int, float):
+        cells = _present(cells, column.kind, options)
         pattern = f"^({_number_pattern(column.kind, column.decimal).pattern})$"
         if not column.declared or not pc.match_substring_regex(cells, pattern).false_count:
             with contextlib.suppress(pa.ArrowInvalid):  # such as an int of 25 digits
                 return with_point(cells, column.decimal).cast(codec.SCALAR_TYPES[column.kind]), []
     coded = cells.dictionary_encode(null_encoding="encode")
     parse = _parser(column, options)
-    distinct = [_parsed(parse, cell) for cell in codec.decode(coded.dictionary)]
+    written = coded.dictionary
+    if column.kind not in (int, float):
+        written = _present(written, column.kind, options)
+    distinct = [_parsed(parse, cell) for cell in codec.decode(written)]
     misfits = []
     if any(value is _MISFIT for value in distinct):
         flags = pa.array([value is _MISFIT for value in distinct])
@@ -52,6 +54,12 @@ def convert(cells: Values, column: ColumnType, options: CsvOptions) -> tuple[Val
     if array is None:
         return list(map(distinct.__getitem__, codec.decode(coded.indices))), misfits
     return array.take(coded.indices), misfits
+
+
+def _present(cells: pa.Array, kind: type, options: CsvOptions) -> pa.Array:
+    """Without padding, and with null for each missing one."""
+    cells = tidied(cells) if kind in (int, float, Decimal) else trimmed(cells)
+    return pc.if_else(pc.is_in(cells, texts(options.missing)), None, cells)
 
 
 def _parsed(parse: Callable[[str], Any], cell: str | None) -> Any:

@@ -88,7 +88,9 @@ def tidied(cells: pa.Array) -> pa.Array:
 
 def with_point(cells: pa.Array, decimal: str) -> pa.Array:
     """Numbers as Python writes them: a decimal point, and nothing between the thousands."""
-    cells = pc.replace_substring(cells, "," if decimal == "." else ".", "")
+    group = "," if decimal == "." else "."
+    if group.encode() in text_bytes(cells).to_pybytes():
+        cells = pc.replace_substring(cells, group, "")
     return cells if decimal == "." else pc.replace_substring(cells, ",", ".")
 
 

@@ -1,7 +1,7 @@
 """A task's share of the scan: what its pieces hold."""
 
 import codecs
-import functools
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,6 +15,7 @@ from nbmapreduce.formats.csv.findings import MOST_FRACTIONS, Example, Fractions,
 from nbmapreduce.formats.csv.layout import CsvLayout, find_layout
 from nbmapreduce.formats.csv.options import DELIMITERS, CsvOptions
 from nbmapreduce.formats.csv.parsing import TEXT, parse_block, stray_quote
+from nbmapreduce.formats.csv.routine import Routine
 from nbmapreduce.formats.csv.spellings import (
     Spelling,
     date_spellings,
@@ -112,8 +113,7 @@ def _scan_piece(piece: Piece, layout: CsvLayout, anchor: int | None, options: Cs
     scan.end = piece.stop or 0
     if not layout.names:
         return scan
-    finish = functools.partial(finish_record, layout.dialect)
-    found = blocks.read_blocks(piece, options.encoding, _ignore, finish, anchor)
+    found = blocks.read_blocks(piece, options.encoding, _ignore, survey.finish, anchor)
     try:
         for data, position, end in found:
             scan.end = end
@@ -145,10 +145,21 @@ class _Survey:
             for name, kind in self.declared.items()
             if kind not in (str, bool) or name in layout.unnamed
         }
+        self.routine = Routine(self.scan, options.missing)
+
+    def finish(self, data: bytes, stream: io.BufferedReader) -> bytes:
+        """`finish_record`, less its pass over the quotes where the routine has checked them."""
+        dialect, data = self.layout.dialect, blocks.finish_line(data, stream)
+        is_as_parsed = dialect == dialect.standard and self.options.encoding == "utf-8"
+        is_whole = is_as_parsed and self.routine.fits(data)
+        return data if is_whole else finish_record(dialect, data, stream)
 
     def add(self, written: bytes, position: BlockStart) -> None:
         scan, layout = self.scan, self.layout
         data = self._without_asides(written, position)
+        if self.routine.fits(data):
+            self._add_routine(written, data, position)
+            return
         wanted = dict.fromkeys(layout.names, TEXT) if layout.total else self.undecided
         is_left_open = layout.dialect.is_left_open(data)
         is_quoted = layout.dialect.quote and layout.dialect.quote.encode() in written
@@ -176,6 +187,17 @@ class _Survey:
         if layout.total:
             scan.add_sums(asides.column_sums(columns), count)
         self._add_spellings({name: columns[name] for name in self.undecided}, data, position)
+        if not layout.total:
+            undated = (n for n in self.undecided if self.declared[n] not in (date, datetime))
+            self.routine.learn(data, count, {name: columns[name] for name in undated})
+
+    def _add_routine(self, written: bytes, data: bytes, position: BlockStart) -> None:
+        self.scan.record_per_line &= data is written
+        if b"\\" in written:
+            self._check_quotes(written, data, position, flawed=False)
+        if wanted := {name: TEXT for name in self.undecided if name not in self.routine.covered}:
+            parsed = parse_block(data, self.layout, self.options, wanted, known_sound=True)
+            self._add_spellings(parsed.columns, data, position)
 
     def _without_asides(self, written: bytes, position: BlockStart) -> bytes:
         data, left_out, before = asides.cleaned(written, self.layout)
