@@ -10,6 +10,7 @@ from unittest import mock
 
 from benchmarks.digests import unordered
 from benchmarks.engines import start_nbmapreduce, start_spark
+from benchmarks.inputs import words
 from benchmarks.suite import SLOTS, Figure, Workload, best_of, faster
 
 CENTS = itemgetter(1)
@@ -23,6 +24,49 @@ def sales_csv(bench):
     if not path.exists():
         pyarrow.csv.write_csv(pq.read_table(bench.data / "sales"), path)
     return path
+
+
+def wide_csv(bench):
+    """21 columns, with long and unique text, quoted commas, floats of full length, and gaps."""
+    import numpy as np
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    path = bench.scratch / "wide.csv"
+    if path.exists():
+        return path
+    rng, count = np.random.default_rng(1), bench.scaled(400_000)
+    vocabulary = pa.array(["w" + word for word in words(rng, 20_000, 2, 8)])
+
+    def with_gaps(values, share):
+        return pa.array(values, mask=rng.random(count) < share)
+
+    def word(distinct=20_000, gaps=0):
+        return vocabulary.take(with_gaps(rng.integers(0, distinct, count), gaps))
+
+    sentence = pc.binary_join_element_wise(*(word() for _ in range(8)), " ")
+    columns = {
+        "id": np.arange(count),
+        "code": words(rng, count, 25, 25),
+        "email": pc.binary_join_element_wise(word(), word(50), "@"),
+        "comment": pc.binary_join_element_wise(word(gaps=0.3), sentence, ", "),
+        "when": pa.array(rng.integers(15 * 10**8, 17 * 10**8, count), pa.timestamp("s")),
+        "flag": rng.random(count) < 0.3,
+        **{f"cat{i}": word(5 * 6**i, 0.1) for i in range(5)},
+        **{f"price{i}": with_gaps(rng.normal(50, 100, count).round(2), 0.15) for i in range(4)},
+        "latitude": rng.normal(0, 30, count).round(6),
+        "score": rng.random(count),
+        **{f"n{i}": with_gaps(rng.integers(-9, 10 * 100**i, count), 0.2) for i in range(4)},
+    }
+    pa.table(columns).to_pandas(integer_object_nulls=True).to_csv(path, index=False)
+    return path
+
+
+def forget_csv_types():
+    """So that the next read scans the file for its types, as the first read of any file does."""
+    from nbmapreduce.formats.csv import scan
+
+    scan._remembered.clear()
 
 
 def side_of_square(bench):
@@ -39,6 +83,7 @@ class Ours:
 
         start_nbmapreduce(bench)
         self.mr, self.csv, self.side = mr, sales_csv(bench), side_of_square(bench)
+        self.wide = wide_csv(bench)
         self.rows = mr.read_parquet(bench.data / "sales")
         self.pairs = self.rows.map(lambda row: (row["store"], row["cents"])).cache()
         self.pairs.count()
@@ -46,6 +91,18 @@ class Ours:
     def describe(self):
         found = self.mr.read_csv(self.csv).describe()
         return [found["cents"].mean, found["customer"].max, found["store"].distinct]
+
+    def describe_first_read(self):
+        forget_csv_types()
+        return self.describe()
+
+    def describe_wide(self):
+        found = self.mr.read_csv(self.wide).describe()
+        return [found["price0"].mean, found["n3"].max, found["cat2"].distinct]
+
+    def describe_wide_first_read(self):
+        forget_csv_types()
+        return self.describe_wide()
 
     def bottom(self):
         return [cents for _, cents in self.pairs.bottom(10, CENTS)]
@@ -150,12 +207,19 @@ class Pandas:
     def __init__(self, bench):
         import pandas
 
-        self.pandas, self.csv = pandas, sales_csv(bench)
+        self.pandas, self.csv, self.wide = pandas, sales_csv(bench), wide_csv(bench)
 
     def describe(self):
         found = self.pandas.read_csv(self.csv, keep_default_na=False).describe(include="all")
         figures = [("cents", "mean"), ("customer", "max"), ("store", "unique")]
         return [float(found[column][figure]) for column, figure in figures]
+
+    def describe_wide(self):
+        found = self.pandas.read_csv(self.wide).describe(include="all")
+        figures = [("price0", "mean"), ("n3", "max"), ("cat2", "unique")]
+        return [float(found[column][figure]) for column, figure in figures]
+
+    describe_first_read, describe_wide_first_read = describe, describe_wide
 
 
 def head(bench):
@@ -209,6 +273,9 @@ RDD_TWINS = (
 PEERS = {"nbmapreduce": Ours, "spark": Spark, "pandas": Pandas}
 WORKLOADS = [
     Workload("describe", faster(2, "pandas")),
+    Workload("describe_first_read", faster(2, "pandas")),
+    Workload("describe_wide", faster(1, "pandas")),
+    Workload("describe_wide_first_read", faster(1, "pandas")),
     *(Workload(name, faster(3, "spark"), repeats=1) for name in RDD_TWINS.split()),
     *(Workload(name, faster(3, "spark")) for name in ("limit", "select_distinct", "join_on")),
 ]
