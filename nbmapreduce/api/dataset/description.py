@@ -23,8 +23,9 @@ def _summary(sketch: ColumnSketch, records: int) -> ColumnSummary:
     if not frequent.exact:
         distinct = min(max(sketch.distinct.count(), distinct), count)
     common = frequent.counts.most_common(COMMON_VALUES if sketch.countable else 0)
+    has_distinct = sketch.countable and (frequent.exact or sketch.hashed_apart)
     estimated = {
-        "distinct": sketch.countable and not (frequent.exact or sketch.distinct.exact),
+        "distinct": has_distinct and not (frequent.exact or sketch.distinct.exact),
         "median": numeric and not sketch.quantiles.exact,
         "common": sketch.countable and not frequent.exact,
     }
@@ -32,10 +33,10 @@ def _summary(sketch: ColumnSketch, records: int) -> ColumnSummary:
         type="float" if set(types) == {"int", "float"} else " | ".join(types) or "None",
         count=count,
         missing=records - count,
-        distinct=distinct if sketch.countable else None,
+        distinct=distinct if has_distinct else None,
         min=low,
         max=high,
-        mean=sketch.total / count if numeric else None,
+        mean=sketch.mean if numeric else None,
         median=sketch.quantiles.median() if numeric else None,
         common=[(value.value if isinstance(value, Nested) else value, n) for value, n in common],
         estimated=frozenset(name for name, inexact in estimated.items() if inexact),

@@ -1,9 +1,8 @@
 """The passes of `histogram`: find the range of the numbers, then count them in bins."""
 
+import datetime
 import math
 from collections.abc import Iterable, Iterator
-from decimal import Decimal
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,26 +12,51 @@ from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Rows
+from nbmapreduce.runtime.reporting.failures import StepFailed
+from nbmapreduce.runtime.tables.values import as_float, is_number, with_gaps_as_none
 
 
-def as_floats(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Each record as a float, with NaN for None."""
+def as_floats(has_edges: bool, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Each record as a float, with NaN for a missing one."""
     for batch in filter(len, batches):
         array = batch.native()
         if array is not None and (pa.types.is_integer(array.type) or array.type == pa.float64()):
             floats = array.cast(pa.float64(), safe=False)
             yield Column(floats.fill_null(pa.scalar(math.nan, floats.type)))
         else:
-            yield Column(pa.array(list(map(_as_float, batch.rows())), pa.float64()))
+            yield Column(pa.array(_each_as_float(batch, has_edges), pa.float64()))
 
 
-def _as_float(value: Any) -> float:
-    if value is not None and not isinstance(value, Real | Decimal | np.bool_):
-        raise UsageError(
-            f"histogram takes numbers, not {brief(value)}. Choose them with key=, a function or a "
-            "column's name. To count other values, use most_common."
+def _each_as_float(batch: Batch, has_edges: bool) -> list[float]:
+    floats = []
+    for row, value in enumerate(with_gaps_as_none(batch.rows())):
+        if value is None:
+            floats.append(math.nan)
+        elif is_number(type(value)) and (number := as_float(value)) is not None:
+            floats.append(number)
+        elif is_number(type(value)) and has_edges:  # it is past every finite edge
+            floats.append(math.inf if value > 0 else -math.inf)
+        else:
+            where = batch.origin.locate(row) if batch.origin else ""
+            raise StepFailed(UsageError(_refusal(value)), "histogram", where=where)
+    return floats
+
+
+def _refusal(value: Any) -> str:
+    if is_number(type(value)):
+        return (
+            f"histogram's bins are floats, and {brief(value)} is too large for one. Give the "
+            "edges as bins=, or scale the numbers with key=, such as math.log10."
         )
-    return math.nan if value is None else float(value)
+    if isinstance(value, np.timedelta64 | datetime.timedelta):
+        return (
+            f"histogram takes numbers, not the duration {brief(value)}. Choose a unit with key=, "
+            'such as lambda duration: duration / numpy.timedelta64(1, "s").'
+        )
+    return (
+        f"histogram takes numbers, not {brief(value)}. Choose them with key=, a function or a "
+        "column's name. To count other values, use most_common."
+    )
 
 
 def extremes(batches: Iterable[Batch]) -> Iterator[Batch]:

@@ -1,19 +1,24 @@
 """What records are ranked by: for a column's name as a key, `top_by_key` and `most_common`."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from nbmapreduce.core.brief import brief
 from nbmapreduce.core.context import task
+from nbmapreduce.core.errors import UsageError
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Column, Pairs, Rows
+from nbmapreduce.records.copies.sharing import Shared
 from nbmapreduce.records.grouping import group_keys, has_plain_values, is_nan, stable_order
 from nbmapreduce.records.order import Order
 from nbmapreduce.runtime.best import inner_nans_last
+from nbmapreduce.runtime.reporting.failures import StepFailed
 from nbmapreduce.runtime.tables.columns import fields_of, halves
 
 
@@ -82,10 +87,32 @@ def sightings(batches: Iterable[Batch]) -> Iterator[Batch]:
     """`(record, (1, -position))`. The largest total is then the most common, and the first seen."""
     start = task().partition << 40
     for batch in filter(len, batches):
+        _refuse_unhashable(batch)
         earliness = -np.arange(start, start + len(batch))
         tallies = codec.tuple_array([pa.array(np.ones(len(batch), np.int64)), pa.array(earliness)])
         yield Pairs(batch, Column(tallies)).at(batch.origin)
         start += len(batch)
+
+
+def _refuse_unhashable(batch: Batch) -> None:
+    """Values with no hash though their type has one. The shuffle explains lists and the like."""
+    objects = batch.originals if isinstance(batch, Shared) else batch
+    if not isinstance(objects, Rows):
+        return
+    with suppress(TypeError, ValueError):
+        hash(tuple(objects.rows()))
+        return
+    for row, value in enumerate(objects.rows()):
+        if isinstance(value, Hashable) and not isinstance(value, tuple):
+            try:
+                hash(value)
+            except (TypeError, ValueError) as error:
+                refusal = UsageError(
+                    f"most_common cannot count {brief(value)}, which has no hash ({error}). "
+                    "Convert such values with key=, such as str."
+                )
+                where = batch.origin.locate(row) if batch.origin else ""
+                raise StepFailed(refusal, "most_common", where=where) from None
 
 
 def add_sightings(one: tuple[int, int], other: tuple[int, int]) -> tuple[int, int]:

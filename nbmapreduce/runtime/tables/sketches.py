@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -46,8 +47,11 @@ class Distinct:
             # Hashes are spread evenly, so a bound mostly finds the smallest in one pass.
             low = hashes[hashes < np.uint64((KEPT_HASHES * 9 << 60) // len(hashes))]
             hashes = low if len(low) >= KEPT_HASHES else hashes
-        both = np.concatenate([self.hashes, hashes])
-        both.sort()
+        self.merge(Distinct(np.sort(hashes)))
+
+    def merge(self, other: "Distinct") -> None:
+        both = np.concatenate([self.hashes, other.hashes])
+        both.sort(kind="stable")  # which merges two sorted runs in one pass
         self.hashes = both.take(_run_starts(both)[:KEPT_HASHES])
 
     def count(self) -> int:
@@ -99,18 +103,17 @@ def largest(counts: np.ndarray, wanted: int) -> np.ndarray:
     return np.asarray(rows[~tied | (np.cumsum(tied) <= room)])
 
 
-def tally(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct numbers in order, and how often each occurs."""
-    if not len(numbers):
-        return numbers, np.empty(0, np.int64)
-    if numbers.dtype == np.int64:
-        low, high, most = int(numbers.min()), int(numbers.max()), DENSE * len(numbers)
-        if low >= 0 and high < most:
-            return _tally_small(numbers, high)
+def tally(*parts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct numbers but NaN in order, and how often each occurs. No part is empty."""
+    if parts[0].dtype == np.int64:
+        low, high = min(int(part.min()) for part in parts), max(int(part.max()) for part in parts)
+        most = DENSE * sum(map(len, parts))
         if high - low < most:
-            found, counts = _tally_small(numbers - low, high - low)
-            return found + low, counts
-    ordered = np.sort(numbers)
+            return _tally_dense(parts, 0 if low >= 0 and high < most else low, high)
+    ordered = np.concatenate(parts)
+    ordered.sort()
+    if ordered.dtype.kind == "f":
+        ordered = ordered[: np.searchsorted(ordered, np.nan)]
     starts = _run_starts(ordered)
     return ordered[starts], np.diff(starts, append=len(ordered))
 
@@ -121,9 +124,10 @@ def _run_starts(ordered: np.ndarray) -> np.ndarray:
     return np.flatnonzero(is_new)
 
 
-def _tally_small(numbers: np.ndarray, highest: int) -> tuple[np.ndarray, np.ndarray]:
-    """Of numbers from zero. `bincount` has wider counters, of which fewer fit the CPU's cache."""
-    counts = np.zeros(highest + 1, np.uint32)
-    np.add.at(counts, numbers, np.uint32(1))
+def _tally_dense(parts: Iterable[np.ndarray], low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
+    """`bincount` has wider counters, of which fewer fit the CPU's cache."""
+    counts = np.zeros(high - low + 1, np.uint32)
+    for part in parts:
+        np.add.at(counts, part - low if low else part, np.uint32(1))
     found = np.flatnonzero(counts > 0)
-    return found, counts.take(found).astype(np.int64)
+    return found + low if low else found, counts.take(found).astype(np.int64)

@@ -80,7 +80,8 @@ class LookingVerbs(Recipe[T]):
             return Driver("histogram").run(lambda driver: actions.collect(driver, node))
 
         bins, span = _checked_bins(bins), None
-        numbers = self._mapped("histogram", key)._map_stream("", as_floats)
+        floats = partial(as_floats, isinstance(bins, list))
+        numbers = self._mapped("histogram", key)._map_stream("", floats)
         try:
             if isinstance(bins, int):
                 numbers.cache()  # for the second pass, so that the functions before it run once
@@ -103,19 +104,27 @@ class LookingVerbs(Recipe[T]):
         return self._dataset if key is None else self._apply(declare.key_step(verb, key, "map"))
 
 
+def _edge(edge: Any) -> float:
+    from nbmapreduce.runtime.tables.values import as_float, is_number
+
+    if not is_number(type(edge)) or (number := as_float(edge)) is None:
+        raise ValueError(edge)
+    return number
+
+
 def _checked_bins(bins: Any) -> int | list[float]:
     try:
         if not hasattr(bins, "__iter__"):
             if (count := whole_number(bins, "bins", 1)) <= MAX_BINS:
                 return count
         elif not isinstance(bins, str):
-            edges = list(map(float, bins))
+            edges = list(map(_edge, bins))
             if 1 < len(edges) <= MAX_BINS + 1 and all(map(float.__lt__, edges, edges[1:])):
                 return edges
     except (TypeError, ValueError):
         pass
     column = f" For a column, use histogram(key={bins!r})." if isinstance(bins, str) else ""
     raise UsageError(
-        f"bins is a number from 1 to {MAX_BINS:,}, or a list of rising edges, not {brief(bins)}."
-        + column
+        f"bins is a number from 1 to {MAX_BINS:,}, or a list of rising edges that floats can hold, "
+        f"not {brief(bins)}.{column}"
     )
