@@ -16,10 +16,12 @@ from nbmapreduce.compiler.translate.builder import Builder, settled
 from nbmapreduce.compiler.translate.expressions import Names, refuse
 from nbmapreduce.compiler.translate.refusals import note_line
 from nbmapreduce.compiler.translate.syntax.changes import Edit, Edits, augmented
+from nbmapreduce.compiler.translate.syntax.local_objects import without_local_objects
 from nbmapreduce.compiler.translate.syntax.ownership import Ownership
 from nbmapreduce.compiler.translate.syntax.places import with_plain_changes
 from nbmapreduce.compiler.translate.syntax.prologue import (
     giving,
+    kept_for,
     simplified,
     without_helpers,
     without_imports,
@@ -62,7 +64,9 @@ class Translator(Branches):
         self, function: FunctionType, arguments: list[Expression], keywords: Keywords, looped: bool
     ) -> Expression:
         use: Use = "iterable" if looped else "value"
-        return translate_call(self.builder, function, arguments, keywords, use)
+        kept = {name: kept_for(function, name) for name in function.__code__.co_freevars}
+        enclosing = {name: self.names[key] for name, key in kept.items() if key in self.names}
+        return translate_call(self.builder, function, arguments, keywords, use, None, enclosing)
 
     def inline_on(
         self, function: FunctionType, arguments: list[Expression], keywords: Keywords, levels: float
@@ -345,8 +349,12 @@ def translate_call(
     keywords: Keywords,
     use: Use,
     owned: Mapping[str, float] | None = None,
+    enclosing: Mapping[str, Expression | None] | None = None,
 ) -> Expression:
-    """`owned` has the parameters that it may change, and how many levels of each."""
+    """`owned` has the parameters that it may change, and how many levels of each.
+
+    `enclosing` has the variables that it reads from the function that defines it.
+    """
     code, name = function.__code__, function.__name__
     outermost = not builder.inlining
     if code in builder.inlining or len(builder.inlining) >= MAX_INLINED:
@@ -361,6 +369,9 @@ def translate_call(
     names: Names = {
         each: None for each in code.co_varnames + code.co_cellvars if each not in imported | defined
     }
+    outside = Translator(builder, function, names).callee
+    function, body, spread = without_local_objects(function, body, outside, builder.find)
+    names |= dict.fromkeys(spread) | dict(enclosing or {})
     for parameter, value in bound.items():
         names[parameter] = builder.hold(value, block)
     if generator and use in ("value", "condition", "receiver"):

@@ -37,10 +37,13 @@ def without_imports(
 def without_helpers(
     function: FunctionType, body: list[ast.stmt], find: Finder
 ) -> tuple[FunctionType, list[ast.stmt], set[str]]:
-    """The same for the functions that it defines, if they read none of its other variables."""
+    """The same for the functions that it defines.
+
+    A variable that one reads must not change afterwards, and is held under the name `kept_for` it.
+    """
     code, rest, helpers = function.__code__, list[ast.stmt](), dict[str, FunctionType]()
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-    for statement in body:
+    for place, statement in enumerate(body):
         match statement:
             case ast.FunctionDef(name, decorator_list=[]) as node:
                 stores = 0
@@ -55,16 +58,25 @@ def without_helpers(
         inner = (each for each in code.co_consts if isinstance(each, CodeType))
         found = next((c for c in inner if (d := find(c)) and ast.dump(d) == ast.dump(node)), None)
         has_defaults = node.args.defaults or any(node.args.kw_defaults)
-        if not found or not is_fixed or has_defaults or set(found.co_freevars) - cells.keys():
+        outer = [each for each in found.co_freevars if each not in cells] if found else []
+        later = _mentions(body[place + 1 :], ast.Store, ast.Del)
+        if not found or not is_fixed or has_defaults or any(later[v] or v == name for v in outer):
             rest.append(statement)  # which will be refused
             continue
-        closure = tuple(cells[each] for each in found.co_freevars)
+        closure = tuple(cells.get(each, CellType()) for each in found.co_freevars)
         helpers[name] = FunctionType(found, function.__globals__, closure=closure)
+        for each in outer:
+            kept = ast.Name(kept_for(helpers[name], each), ast.Store())
+            rest.append(ast.Assign([kept], ast.Name(each, ast.Load())))
         cells[name] = CellType(helpers[name])
     if not helpers:
         return function, body, set()
     twin = FunctionType(code, function.__globals__ | helpers, closure=function.__closure__)
     return twin, rest, set(helpers)
+
+
+def kept_for(helper: FunctionType, variable: str) -> str:
+    return f"<{variable} of {id(helper)}>"
 
 
 def _imported(statement: ast.stmt) -> dict[str, Any] | None:
