@@ -98,7 +98,7 @@ class Ours:
 
     def describe_wide(self):
         found = self.mr.read_csv(self.wide).describe()
-        return [found["price0"].mean, found["n3"].max, found["cat2"].distinct]
+        return [found["price0"].mean, found["n3"].max, found["flag"].distinct]
 
     def describe_wide_first_read(self):
         forget_csv_types()
@@ -216,7 +216,7 @@ class Pandas:
 
     def describe_wide(self):
         found = self.pandas.read_csv(self.wide).describe(include="all")
-        figures = [("price0", "mean"), ("n3", "max"), ("cat2", "unique")]
+        figures = [("price0", "mean"), ("n3", "max"), ("flag", "unique")]
         return [float(found[column][figure]) for column, figure in figures]
 
     describe_first_read, describe_wide_first_read = describe, describe_wide
