@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime
 from operator import attrgetter
@@ -23,6 +24,7 @@ from nbmapreduce.formats.csv.parsing import TEXT, Flaw, checked_rows, parse_bloc
 from nbmapreduce.formats.csv.standard import finish_record, standard
 from nbmapreduce.formats.files.hive import FolderColumns, repeated
 from nbmapreduce.formats.files.splits import Piece, Reader
+from nbmapreduce.formats.read import blocks
 from nbmapreduce.formats.read.blocks import (
     BlockPosition,
     BlockStart,
@@ -33,7 +35,11 @@ from nbmapreduce.formats.read.blocks import (
 from nbmapreduce.formats.tables.convert import Values, dict_batch, python_values
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Origin
+from nbmapreduce.records.coalescing import runs
 from nbmapreduce.records.ports import Reading, needed_fields
+
+MERGED_BLOCKS = 6.5  # each is a little over its size
+Block = tuple[bytes, BlockPosition, int]
 
 
 class CsvDetail(NamedTuple):
@@ -59,6 +65,15 @@ class CsvOrigin(Origin):
         return self.position.where(self.lines[row])
 
 
+def _merged(found: Iterator[Block]) -> Iterator[Block]:
+    """Blocks a few at a time, which Arrow parses faster. The first is alone, for `head`."""
+    yield from itertools.islice(found, 1)
+    for run in runs(found, lambda block: len(block[0]), MERGED_BLOCKS * blocks.BLOCK):
+        whole = b"".join(data for data, _, _ in run), run[0][1], run[-1][2]
+        run.clear()  # or the parts would be in memory beside the whole
+        yield whole
+
+
 @dataclasses.dataclass(frozen=True)
 class CsvReader(Reader):
     options: CsvOptions
@@ -81,9 +96,8 @@ class CsvReader(Reader):
         def each() -> Iterator[tuple[bytes, BlockPosition]]:
             for piece in pieces:
                 _, anchor, _, has_asides, _ = piece.detail
-                for data, position, _ in read_blocks(
-                    piece, encoding, reading.advance, finish, anchor
-                ):
+                found = read_blocks(piece, encoding, reading.advance, finish, anchor)
+                for data, position, _ in _merged(found) if by_line else found:
                     data = cleaned(data, layout).data if has_asides else standard(data, dialect)
                     yield (
                         data if data.endswith(b"\n") or b"\n" not in data else data + b"\n",
@@ -119,7 +133,10 @@ class CsvReader(Reader):
                 n: values[n] if n in values else self._absent(n, extras, count) for n in names
             }
             batch = dict_batch(columns, count).at(origin)
-            yield batch.select(np.setdiff1d(np.arange(count), list(misfits))) if misfits else batch
+            if misfits:
+                batch = batch.select(np.setdiff1d(np.arange(count), list(misfits)))
+            shares = max(round(len(data) / blocks.BLOCK), 1) if by_line else 1
+            yield from batch.pieces(math.ceil(len(batch) / shares))
 
     def _wanted(self, layout: CsvLayout, names: set[str]) -> tuple[dict[str, pa.DataType], str]:
         """The columns to parse, each in its type if Arrow can, and the decimal mark for those."""

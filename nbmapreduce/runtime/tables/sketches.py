@@ -106,10 +106,13 @@ def largest(counts: np.ndarray, wanted: int) -> np.ndarray:
 def tally(*parts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct numbers but NaN in order, and how often each occurs. No part is empty."""
     if parts[0].dtype == np.int64:
-        low, high = min(int(part.min()) for part in parts), max(int(part.max()) for part in parts)
         most = DENSE * sum(map(len, parts))
+        # Without its sign a negative number is huge, so one pass finds the commonest case.
+        if (high := max(int(part.view(np.uint64).max()) for part in parts)) < most:
+            return _tally_dense(parts, 0, high)
+        low, high = min(int(part.min()) for part in parts), max(int(part.max()) for part in parts)
         if high - low < most:
-            return _tally_dense(parts, 0 if low >= 0 and high < most else low, high)
+            return _tally_dense(parts, low, high)
     ordered = np.concatenate(parts)
     ordered.sort()
     if ordered.dtype.kind == "f":

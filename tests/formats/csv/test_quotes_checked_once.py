@@ -46,3 +46,13 @@ def test_a_second_read_does_not_check_the_quotes(tmp_path, monkeypatch):
         assert mr.read_csv(path).count() == 16_000
         monkeypatch.delattr(Dialect, "quoting")
         assert len(mr.read_csv(path).collect()) == 16_000
+
+
+def test_rows_of_blocks_that_are_parsed_together_know_their_lines(tmp_path, monkeypatch):
+    monkeypatch.setattr("nbmapreduce.formats.read.blocks.BLOCK", 5000)
+    path, _ = file_with(tmp_path, '-1,"a"\n')
+    rows = mr.read_csv(path, split_size=10**6)
+    with mr.inline():
+        assert [row["n"] for row in rows.collect()] == [*range(4000), -1, *range(4000)]
+        with pytest.raises(mr.MapReduceError, match="line 4002"):
+            rows.map(lambda row: 1 // (row["n"] + 1)).collect()
