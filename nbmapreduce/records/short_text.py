@@ -5,6 +5,8 @@ time, so the cache misses overlap and no bytes are compared. There is no probing
 the first string that takes it, which is mostly a common one, and the others are left to Arrow.
 """
 
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 
@@ -12,6 +14,7 @@ from nbmapreduce.records import codec
 
 LONGEST = 15
 BLOCK = 1 << 15  # its temporary arrays stay in the CPU's cache
+FIRST_BLOCK = 1 << 12  # a claim costs more than a look-up, and these claim the common strings
 MOST_SLOT_BITS = 20
 _WIDTH = LONGEST + 1
 # By a string's size, what hides the bytes after its end. UTF-8 never uses 0xFF.
@@ -28,8 +31,8 @@ def number_short(
     """
     table = _Table(len(starts))
     codes, left_out = np.empty(len(starts), np.int32), []
-    for first in range(0, len(starts), BLOCK):
-        block = slice(first, first + BLOCK)
+    for first, last in pairwise(sorted({0, *range(FIRST_BLOCK, len(starts), BLOCK), len(starts)})):
+        block = slice(first, last)
         words = _words(data, starts[block], sizes[block])
         numbers, missed = table.number(words, sizes[block] > LONGEST, first)
         np.subtract(numbers, 1, out=codes[block])
