@@ -12,7 +12,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from types import FrameType
 from typing import Any
 
@@ -251,14 +251,21 @@ _wrapped = Wrappers(
         (os, name, functools.partial(_noting_status, name))
         for name in ("stat", "lstat", "access", "readlink")
     ),
-    (os, "fspath", _noting_path),
-    (os.path, "expanduser", _noting_path),
     (os, "getcwd", _noting_folder),
     (linecache, "getlines", _noting_lines),
     (os.environ, "encodekey", _noting_variable),
     (threading.Thread, "start", _noting_starter),
     (multiprocessing.process.BaseProcess, "start", _noting_spawn),
 )
+
+
+_wrapped_paths = Wrappers((os, "fspath", _noting_path), (os.path, "expanduser", _noting_path))
+
+
+def follow_paths(watch: Watch, cleanup: ExitStack) -> None:
+    """Only for a task with a compiled library, since it slows all of `os.path` a little."""
+    watch.has_library = True
+    cleanup.enter_context(_wrapped_paths.in_place())
 
 
 @functools.cache

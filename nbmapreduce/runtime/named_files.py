@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import PurePath
 
-from nbmapreduce.core import outside
+from nbmapreduce.closures.scope import current_scope
+from nbmapreduce.core import hooks, outside
 from nbmapreduce.core.named_paths import is_folder, is_named, printable, with_words
 from nbmapreduce.plan.operators import closures_in
 from nbmapreduce.records.batch import Batch
@@ -19,7 +20,8 @@ def noting_files(operators: Iterable[object], batches: Iterator[Batch]) -> Itera
     functions = (each for each in closures_in(operators) if isinstance(each, Declared))
     if not any(function.settings.unaudited.reads_unheard for function in functions):
         return batches
-    outside.so_far().has_library = True
+    if scope := current_scope.get():
+        hooks.follow_paths(outside.so_far(), scope.cleanup)
     return map(_noted, batches)
 
 
