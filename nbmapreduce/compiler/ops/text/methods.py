@@ -241,6 +241,8 @@ def contains(part: str, a: Texts) -> Outcome:
 
 @op("{}.count({})", "str, =str")
 def count(a: Texts, part: str) -> Outcome:
+    if len(part) == 1:  # which can neither overlap itself nor span two rows
+        return Numbers(np.diff(occurrences(a, part.encode()).searchsorted(a.bytes[0])))
     return Numbers(to_numpy(pc.count_substring(a.array, part)).astype(np.int64)) if part else None
 
 
