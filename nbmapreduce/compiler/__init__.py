@@ -13,12 +13,14 @@ rejected, and `runtime/steps/tiers.py` gives those to the function.
 """
 
 from nbmapreduce.compiler.analysis import Analysis, analyse
+from nbmapreduce.compiler.neighbours import OnPairs
 from nbmapreduce.compiler.tiers import COLUMNAR, forced_tier, forcing
 from nbmapreduce.compiler.usage import reducer_uses
 
 __all__ = [
     "COLUMNAR",
     "Analysis",
+    "OnPairs",
     "analyse",
     "forced_tier",
     "forcing",

@@ -73,15 +73,6 @@ def known_step(function: Any) -> KnownMerge | None:
     return None if known is None or Whole("first") in merges_within(known.merge) else known
 
 
-def on_neighbours(merge: Any) -> Any:
-    """A merge of no known form as a function of one record, which may compile as a step."""
-
-    def merge_pair(pair: Any) -> Any:
-        return merge(pair[0], pair[1])
-
-    return merge_pair
-
-
 def _read(function: Any) -> KnownMerge | None:
     if merge := _as_merge(function):
         return KnownMerge(merge)

@@ -99,6 +99,10 @@ class Batch(ABC):
         """Whether it is an Arrow column of integers already."""
         return False
 
+    def with_others(self, others: "Sequence[Batch]") -> "Batch | None":
+        """It and then the others, if its form has a way of its own to join them."""
+        return None
+
     def glimpse(self, count: int) -> list[Any]:
         """The first records, for showing: a long list in one may be cut short."""
         return self.slice(0, count).rows()
@@ -426,6 +430,8 @@ def concat(batches: Iterable[Batch]) -> Batch:
     batches = list(filter(len, batches))
     if len(batches) == 1:
         return batches[0]
+    if batches and (joined := batches[0].with_others(batches[1:])):
+        return joined
     forms = set(map(type, batches))
     if forms == {Pairs}:
         return concat_pairs(cast(list[Pairs], batches))

@@ -10,7 +10,7 @@ from nbmapreduce import compiler
 from nbmapreduce.api.dataset import lint
 from nbmapreduce.api.dataset.findings import found
 from nbmapreduce.closures import capture, is_task_class
-from nbmapreduce.compiler.merges import known_merge, known_step, on_neighbours
+from nbmapreduce.compiler.merges import known_merge, known_step
 from nbmapreduce.core.arguments import whole_number
 from nbmapreduce.core.brief import brief
 from nbmapreduce.core.errors import UsageError
@@ -159,12 +159,20 @@ def _in_role(kind: Kind, function: Any, role: str, **flags: Any) -> Step:
     return step(kind, function, role, "" if named else role, **flags)
 
 
-def fold(verb: str, merge: Any, keyed: bool = True, of_records: bool = False) -> Fold:
+def fold(
+    verb: str,
+    merge: Any,
+    keyed: bool = True,
+    of_records: bool = False,
+    after: nodes.Node | None = None,
+) -> Fold:
     label, closure = labelled(verb, merge), shipped(merge, verb)
     known, analysis = found(closure, known_merge, lambda: known_merge(merge)), None
-    if not known:
-        on_pairs = on_neighbours(merge)
-        analysis = found(closure, on_neighbours, lambda: compiler.analyse("map", on_pairs))
+    on_pairs = compiler.OnPairs(merge)
+    if met := _classes_made(after):  # even `a + b` may then be the user's own
+        analysis = compiler.analyse("map", on_pairs, met)
+    elif not known:
+        analysis = found(closure, compiler.OnPairs, lambda: compiler.analyse("map", on_pairs))
     compiled = Step("map", label, analysis=analysis) if analysis and analysis.pure else None
     return Fold(label, closure, known, keyed=keyed, of_records=of_records, on_neighbours=compiled)
 

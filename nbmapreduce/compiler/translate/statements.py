@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import inspect
 import logging
+import math
 import warnings
 from collections.abc import Collection, Mapping
 from functools import partial
@@ -17,7 +18,7 @@ from nbmapreduce.compiler.translate.expressions import Names, refuse
 from nbmapreduce.compiler.translate.refusals import note_line
 from nbmapreduce.compiler.translate.syntax.changes import Edit, Edits, augmented
 from nbmapreduce.compiler.translate.syntax.local_objects import without_local_objects
-from nbmapreduce.compiler.translate.syntax.ownership import Ownership
+from nbmapreduce.compiler.translate.syntax.ownership import Ownership, handed_on
 from nbmapreduce.compiler.translate.syntax.places import with_plain_changes
 from nbmapreduce.compiler.translate.syntax.prologue import (
     giving,
@@ -59,6 +60,7 @@ _REPORTERS += (logging.info, logging.warning, logging.error)
 class Translator(Branches):
     over_dicts: Collection[ast.For] = ()  # loops that may go only over a dict
     by_position: Collection[ast.For] = ()  # loops that may enumerate anything but a dict
+    handed: Collection[Expression | None] = ()  # arguments that its one call may change
 
     def inline(
         self, function: FunctionType, arguments: list[Expression], keywords: Keywords, looped: bool
@@ -66,7 +68,9 @@ class Translator(Branches):
         use: Use = "iterable" if looped else "value"
         kept = {name: kept_for(function, name) for name in function.__code__.co_freevars}
         enclosing = {name: self.names[key] for name, key in kept.items() if key in self.names}
-        return translate_call(self.builder, function, arguments, keywords, use, None, enclosing)
+        given = zip(function.__code__.co_varnames, arguments, strict=False)
+        owned = {name: math.inf for name, value in given if any(value is v for v in self.handed)}
+        return translate_call(self.builder, function, arguments, keywords, use, owned, enclosing)
 
     def inline_on(
         self, function: FunctionType, arguments: list[Expression], keywords: Keywords, levels: float
@@ -380,6 +384,7 @@ def translate_call(
     if use in ("mapper", "pair_mapper") and not generator and not any(returns):
         raise Unsupported("neither yields nor returns")
     translator = Translator(builder, function, names)
+    translator.handed = [names[each] for each in handed_on(body, owned or {})]
     builder.inlining.append(code)
     builder.inlined.append(name)
     inlined_before = len(builder.inlined)

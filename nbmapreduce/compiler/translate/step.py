@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 
 from nbmapreduce.closures import is_task_class
 from nbmapreduce.compiler import classes
+from nbmapreduce.compiler.neighbours import OnPairs
 from nbmapreduce.compiler.translate.branches import Use
 from nbmapreduce.compiler.translate.builder import Builder
 from nbmapreduce.compiler.translate.flow import plan
@@ -52,6 +53,8 @@ def translate_step(kind: str, function: Any, find: Finder, met: Sequence[type] =
     builder, traits = Builder(find), KINDS[kind]
     builder.classes += met
     body: Block = []
+    is_merge = type(function) is OnPairs
+    function = function.merge if is_merge else function
     method, receivers = _as_method(function, builder, traits.allows_task_class)
 
     def call(use: Use, *arguments: Expression) -> Expression:
@@ -73,12 +76,12 @@ def translate_step(kind: str, function: Any, find: Finder, met: Sequence[type] =
 
     key: Expression = PATH
     value: Expression = RECORD
-    if traits.takes == "pair":
+    if traits.takes == "pair" or is_merge:
         both = builder.hold(builder.apply("pair({})", RECORD), body)
         key, value = (builder.apply("{}[{}]", both, Const(position)) for position in (0, 1))
     match kind:
         case "map":
-            body.append(Emit(call("value", RECORD)))
+            body.append(Emit(call("value", key, value) if is_merge else call("value", RECORD)))
         case "filter":
             body.append(If(call("condition", RECORD), [Emit(RECORD)], []))
         case "key_by":

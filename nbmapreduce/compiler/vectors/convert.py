@@ -15,6 +15,7 @@ from nbmapreduce.compiler.vectors.lazy import Objects, Stored, has_nan
 from nbmapreduce.compiler.vectors.letters import Letters, letters_of
 from nbmapreduce.compiler.vectors.nested import Instances, Lists, Mixed, Records
 from nbmapreduce.compiler.vectors.spans import Spans
+from nbmapreduce.compiler.vectors.unmade import Unmade
 from nbmapreduce.compiler.vectors.vector import (
     FAILED,
     MAX_ITEMS,
@@ -38,6 +39,8 @@ Piece = tuple[Indexes, Vector]  # some rows, and their values
 def from_batch(batch: Batch) -> Vector:
     if isinstance(batch, Pairs):
         return Records([from_batch(batch.keys), from_batch(batch.values)], None, len(batch))
+    if isinstance(batch, Unmade):
+        return batch.vector()
     if isinstance(batch, Repeated):
         return Constant(batch.value, len(batch))
     return Stored(batch.array()) if isinstance(batch, Column) else Objects(batch.rows())
@@ -60,7 +63,9 @@ def to_batch(vector: Vector, columnar: bool, may_count: bool = True) -> Batch:
         keys, values = vector.fields
         if may_count and isinstance(values, Constant) and values.kind is int:
             return Pairs(to_batch(keys, columnar, False), Repeated(values.value, values.size))
-        return Pairs(to_batch(keys, columnar, False), to_batch(values, columnar, False))
+        instances = values.resolve() if columnar and values.kind is not str else None
+        unmade = Unmade.of(instances) if isinstance(instances, Instances) else None
+        return Pairs(to_batch(keys, columnar, False), unmade or to_batch(values, columnar, False))
     array = None if isinstance(vector, Objects) and not vector.is_encoded else vector.arrow()
     return Rows(vector.objects()) if array is None else Column(array)
 

@@ -43,6 +43,7 @@ from nbmapreduce.runtime.steps.tiers import FEWEST_BYTES
 from nbmapreduce.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
+    from nbmapreduce.runtime.shuffle.by_field import FieldMerger
     from nbmapreduce.runtime.shuffle.halving import Halver
 
 _FoldGroups = Callable[[list[list[Any]], Batch], list[Any]]  # from values and keys, a total each
@@ -131,10 +132,27 @@ class Aggregator:
             merged = aggregate(known, groups, _as_array(pairs.values))
             if merged is not None:
                 return self._from_kernels(groups, merged)
+        if self._may_compile(pairs.values) and (
+            totals := self._by_field.totals(groups, pairs.values)
+        ):
+            self._workspace.ran("kernels", len(pairs))
+            return Pairs(groups.keys, totals)
         self._trial.on_groups(groups, pairs.values)
         if self._may_halve and (array := pairs.values.worthwhile_native()) is not None:
             return Pairs(groups.keys, self._by_halving(groups, array))
         return Pairs(groups.keys, self._in_python(groups, pairs.values, self._reduce))
+
+    def _may_compile(self, values: Batch) -> bool:
+        is_many = len(values) >= FEW and not isinstance(values, Rows)
+        return bool(is_many and self._fold.on_neighbours and self._workspace.settings.compile)
+
+    @cached_property
+    def _by_field(self) -> "FieldMerger":
+        from nbmapreduce.runtime.shuffle.by_field import FieldMerger
+
+        step = self._fold.on_neighbours
+        assert step is not None and step.analysis is not None and self._merge is not None
+        return FieldMerger(step.analysis, self._merge.function)
 
     @cached_property
     def _halver(self) -> "Halver":

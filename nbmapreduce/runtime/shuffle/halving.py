@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from nbmapreduce.compiler import OnPairs
 from nbmapreduce.compiler.execute.columnar import VectorBatch, compile_steps
-from nbmapreduce.compiler.merges import on_neighbours
 from nbmapreduce.plan.steps import Step
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Column, Pairs
@@ -24,7 +24,7 @@ class Halver:
     """One merge, for the length of a task."""
 
     def __init__(self, step: Step, merge: Any) -> None:
-        self._compiled = compile_steps([step], [on_neighbours(merge)], [False]).get(0)
+        self._compiled = compile_steps([step], [OnPairs(merge)], [False]).get(0)
 
     def shrink(self, groups: Grouping, values: pa.Array) -> tuple[Grouping, pa.Array]:
         """The same groups, with fewer values that have the same totals."""

@@ -25,7 +25,7 @@ class ByKeyVerbs(Recipe[T]):
         self: ByKeyVerbs[tuple[K, V]], function: Callable[[V, V], V], partitions: int | None = None
     ) -> Dataset[tuple[K, V]]:
         """`(key, its values merged in order)`. `function` must be associative."""
-        return self._fold(declare.fold("reduce_by_key", function), partitions)
+        return self._fold(declare.fold("reduce_by_key", function, after=self._node), partitions)
 
     def aggregate_by_key(
         self: ByKeyVerbs[tuple[K, V]],

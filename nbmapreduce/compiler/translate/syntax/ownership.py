@@ -340,6 +340,20 @@ class Ownership:
         return self._callee(node) is collections.defaultdict
 
 
+def handed_on(body: list[ast.stmt], owned: Mapping[str, float]) -> list[str]:
+    """The parameters of a function like `lambda a, b: a.merge(b)`, which is done with them."""
+    match body:
+        case [ast.Return(ast.Call(ast.Attribute(ast.Name() as receiver), arguments, []))]:
+            operands = [receiver, *arguments] if receiver.id in owned else arguments
+        case [ast.Return(ast.Call(ast.Name(), operands, []))]:
+            pass
+        case _:
+            return []
+    names = {each.id for each in operands if isinstance(each, ast.Name)}
+    is_free = len(names) == len(operands) and all(owned.get(name) == math.inf for name in names)
+    return list(names) if is_free else []
+
+
 def _place(node: ast.AST) -> tuple[str, int] | None:
     """Of `name[a][b]`: the name and the number of keys."""
     match node:
