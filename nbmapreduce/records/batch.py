@@ -474,6 +474,8 @@ def _memory(value: Any, depth: int) -> int:
     size = sys.getsizeof(value)
     if depth > 4:
         return size
+    if issubclass(type(value), tuple):  # a subclass may have its own `len` and indexing
+        value = tuple.__getitem__(value, slice(None))
     if issubclass(type(value), _COLLECTIONS):  # not values that lie on disk
         return size + _list_memory(value, len(value), depth)
     if isinstance(value, dict):

@@ -33,6 +33,7 @@ _MASK = (1 << 64) - 1
 _INT_MODULUS = (1 << 61) - 1  # sys.hash_info.modulus
 _NUMBERS = {kind.__eq__ for kind in (int, float, complex, Decimal, Fraction)}
 _TRAVEL_BY_NAME = (type, types.FunctionType, types.BuiltinFunctionType)
+_TAKING_APART = ("__len__", "__getitem__", "__iter__")
 _EPOCH = datetime.datetime(1970, 1, 1)
 _NONE, _NAN, _TUPLE, _SET, _OPAQUE = range(1 << 62, (1 << 62) + 5)
 
@@ -233,6 +234,8 @@ def compared_columns(keys: list[Any]) -> list[list[Any]] | None:
     if len(kinds) != 1 or (kind := kinds.pop()).__hash__ is None:
         return None
     if equality_of(keys[0]) is tuple.__eq__:
+        if any(getattr(kind, name) is not getattr(tuple, name) for name in _TAKING_APART):
+            return None  # such as a span whose `len` is its end minus its start
         widths = set(map(len, keys))
         if len(widths) > 1 or (width := widths.pop()) > len(keys):
             return None

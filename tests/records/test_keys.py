@@ -222,3 +222,26 @@ def test_many_objects_hash_sort_and_group_as_each_alone_would(few):
 def test_a_dataclass_groups_by_its_compared_fields_under_the_first_key():
     keys = group_keys(Rows([Cell(n % 2, 0, note=n) for n in range(FEW)])).keys.rows()
     assert [key.note for key in keys] == [0, 1]
+
+
+class Span(collections.namedtuple("Span", "start stop")):
+    __slots__ = ()
+
+    def __len__(self):
+        return self.stop - self.start
+
+
+class ByName(collections.namedtuple("ByName", "start stop")):
+    __slots__ = ()
+
+    def __getitem__(self, name):
+        return getattr(self, name)
+
+
+@pytest.mark.parametrize("kind", [Span, ByName])
+def test_a_tuple_with_its_own_length_or_indexing_is_keyed_by_its_members(kind):
+    plain = [(n % 40, n % 40 + 1) for n in range(100, 0, -1)]
+    keys = Rows([kind(*pair) for pair in plain])
+    assert hash_keys(keys).tolist() == list(map(stable_hash, plain))
+    assert Order().argsort(keys).tolist() == sorted(range(100), key=plain.__getitem__)
+    assert keys.memory() > 0
