@@ -214,7 +214,7 @@ def _copy(value: Any, twins: Twins, depth: int) -> Any:
             key if type(key) in IMMUTABLE else _copy(key, twins, depth),
             item if type(item) in IMMUTABLE else _copy(item, twins, depth),
         )
-    elif kind in _DICTS:
+    elif kind in _DICTS and not (kind is OrderedDict and vars(value)):
         twin = _counter(value) if kind is Counter else value.copy()
         is_wide = len(value) >= _MANY and _all_immutable(map(type, chain(value, value.values())))
         for key, item in () if is_wide else value.items():
@@ -261,8 +261,7 @@ def _copy(value: Any, twins: Twins, depth: int) -> Any:
         twin = _copy_by_state(value, twins, depth)
     else:
         twin = _through_pickle(value, twins)
-    twins[number] = twin
-    return twin
+    return twins.setdefault(number, twin)  # a cycle may have led here again, and finished first
 
 
 def _is_rebuilt_from_state(kind: Any) -> bool:
@@ -280,14 +279,14 @@ def _copy_by_state(value: Any, twins: Twins, depth: int) -> Any:
         alive = [state]  # or the identities of its parts might be used again
         twins[identity(alive)] = alive
         state = _copy(state, twins, depth) if type(state) not in IMMUTABLE else state
-        if state is not None and hasattr(twin, "__setstate__"):
+        if state is not None and hasattr(type(twin), "__setstate__"):
             twin.__setstate__(state)
         elif state is not None:
             attributes, slots = state if type(state) is tuple else (state, {})
             if attributes:
                 vars(twin).update(attributes)
             for name, item in slots.items():
-                setattr(twin, name, item)
+                object.__setattr__(twin, name, item)
     except (MemoryError, _TooDeep):
         raise
     except Exception:

@@ -182,3 +182,36 @@ def test_many_cycles_are_copied_as_cycles():
     for box in boxes:
         box.item = [box]
     assert all(t is not b and t.item[0] is t for t, b in zip(copied_all(boxes), boxes, strict=True))
+
+
+def test_a_cycle_through_a_list_and_an_instance_stays_one_cycle():
+    siblings = [Box(None), Slotted(None)]
+    siblings[0].item = siblings[1].item = siblings
+    twin = copied(siblings)
+    assert twin[0].item is twin[1].item is twin is not siblings
+
+
+class ReadOnlyProxy:
+    __slots__ = ("target",)
+
+    def __init__(self, target):
+        object.__setattr__(self, "target", target)
+
+    def __getattr__(self, name):
+        return getattr(self.target, name)
+
+    def __setattr__(self, name, value):
+        raise AttributeError(name)
+
+
+def test_slots_are_copied_whatever_the_class_does_with_attributes():
+    proxy = ReadOnlyProxy([1])
+    copied(proxy).append(2)
+    assert proxy.target == [1]
+
+
+def test_an_ordered_dict_keeps_its_attributes():
+    table = collections.OrderedDict(a=1)
+    table.notes = ["x"]
+    for twin in copied(table), copied_all([table] * 20)[0]:
+        assert twin == table and twin.notes == ["x"] and twin.notes is not table.notes
