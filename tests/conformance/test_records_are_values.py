@@ -1,11 +1,15 @@
 """A record is fixed when a function gives it, and belongs to the function that receives it."""
 
 import calendar
+import email.charset
+import textwrap
+import weakref
 from collections import namedtuple
 
 import numpy as np
 
 import nbmapreduce as mr
+from nbmapreduce.runtime.steps.task_usage import is_stateless
 
 N = 6000
 
@@ -173,3 +177,40 @@ def test_a_record_that_its_function_keeps_in_a_class_or_an_outer_variable(inline
     with mr.options(compile=False):
         for function in Memo.by_class_method, by_adding, by_setattr, by_inner_function:
             assert counts(numbers.map(function).map(_grown)) == {1: 500}
+
+
+def test_a_container_deep_in_the_standard_library_or_in_a_default_is_not_edited(inline):
+    Row = namedtuple("Row", "field", defaults=[{}])
+    wrapper = textwrap.TextWrapper
+
+    def added(table):
+        table[len(table), "new"] = 1
+        return len(table)
+
+    def in_own_dict(_):
+        return in_own_dict.__dict__.setdefault("table", {})
+
+    numbers = mr.from_items(range(100), partitions=1)
+    for function in (
+        lambda _: email.charset.CODEC_MAP,
+        lambda _: wrapper().unicode_whitespace_trans,
+        lambda _: Row().field,
+    ):
+        expected = len(function(0)) + 1
+        assert counts(numbers.map(function).map(added)) == {expected: 100}
+    assert not is_stateless(in_own_dict)
+
+
+def test_a_record_that_a_memo_holds_weakly(inline):
+    class Node:
+        def __init__(self):
+            self.items = []
+
+    interned = weakref.WeakValueDictionary()
+
+    def grown(node):
+        node.items.append(0)
+        return len(node.items), node
+
+    nodes = mr.from_items(range(100), partitions=1).map(lambda _: interned.setdefault(0, Node()))
+    assert [length for length, _ in nodes.map(grown).collect()] == [1] * 100

@@ -3,6 +3,7 @@
 from gc import get_referents
 from sys import getrefcount
 from typing import Any, TypeVar
+from weakref import getweakrefcount
 
 import numpy as np
 
@@ -53,6 +54,8 @@ def owned(record: T) -> T:
             parts = [*value]  # `get_referents` is an audit event, and so costs more
         elif issubclass(kind, _ARRAYS) and (value.base is not None or value.dtype.hasobject):
             return copied(record)  # NumPy does not tell the collector what an array refers to
+        elif getweakrefcount(value):  # a memo may hold it weakly
+            return copied(record)
         else:
             parts = [] if kind is np.ndarray else get_referents(value)
         for part in parts:

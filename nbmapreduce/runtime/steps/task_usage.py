@@ -27,7 +27,8 @@ _DYNAMIC = frozenset(
     ["eval", "exec", "globals", "vars", "getattr", "__import__", "breakpoint"]
     + ["sys", "builtins", "importlib", "pkgutil", "runpy", "inspect", "pickle", "logging"]
 )
-_NAMED_TUPLE = dict(vars(namedtuple("Example", "field")))
+# Without `__new__`, which holds the defaults and so is judged as any other method is.
+_NAMED_TUPLE = {**vars(namedtuple("Example", "field")), "__new__": None}
 _verdicts: WeakKeyDictionary[object, bool] = WeakKeyDictionary()  # by the loaded copy
 
 
@@ -71,20 +72,14 @@ def _reaches_further(function: Any, may_keep: bool) -> bool:
             imported = (module for module, _, _ in facts.imports)
             if _DYNAMIC.intersection(facts.globals) or not all(map(_is_standard, imported)):
                 return True
-            code = value.__code__
-            assigns_cell = bool(code.co_freevars) and _assigns_outer_variable(code)
-            assigns_elsewhere = _assigns_beyond_first_argument(code)
-            assigns_elsewhere |= "setattr" in facts.globals
-            if not may_keep and (facts.rebound or assigns_cell or assigns_elsewhere):
-                return True
-            waiting += (used := [value.__globals__.get(name) for name in facts.globals])
-            used += [sys.modules.get(module) for module, _, _ in facts.imports]
-            if not may_keep and any(_has_container(each, facts.names) for each in used):
-                return True
-            waiting += [value.__defaults__, value.__kwdefaults__, vars(value) or None]
+            used = [value.__globals__.get(name) for name in facts.globals]
             try:
-                waiting += [cell.cell_contents for cell in value.__closure__ or ()]
+                used += [cell.cell_contents for cell in value.__closure__ or ()]
             except ValueError:  # a variable that has no value yet
+                return True
+            waiting += [*used, value.__defaults__, value.__kwdefaults__, vars(value) or None]
+            used += [sys.modules.get(module) for module, _, _ in facts.imports]
+            if not may_keep and (_may_store(value.__code__) or _name_container(used, facts.names)):
                 return True
         elif kind in (type, BuiltinFunctionType):
             # A class made under `exec` also says that it is from builtins.
@@ -138,6 +133,15 @@ def _written_by_namedtuple(cls: type) -> list[str]:
 
 
 @functools.lru_cache(maxsize=1024)
+def _may_store(code: CodeType) -> bool:
+    """Whether it may assign a variable or an attribute that outlives the call and its record."""
+    facts = facts_of(code)
+    by_name = "setattr" in facts.globals or "__dict__" in facts.names
+    if facts.rebound or by_name or (code.co_freevars and _assigns_outer_variable(code)):
+        return True
+    return _assigns_beyond_first_argument(code)
+
+
 def _assigns_outer_variable(code: CodeType) -> bool:
     """As opposed to one of its own, which a comprehension or a lambda inside it reads."""
     return any(
@@ -148,7 +152,6 @@ def _assigns_outer_variable(code: CodeType) -> bool:
     )
 
 
-@functools.lru_cache(maxsize=1024)
 def _assigns_beyond_first_argument(code: CodeType) -> bool:
     """Whether it may assign an attribute of anything but its record, or its `self`."""
     first = code.co_varnames[0] if code.co_argcount else ""
@@ -181,10 +184,18 @@ def _local_loaded(step: dis.Instruction) -> str | None:
     return str(step.argval[-1] if isinstance(step.argval, tuple) else step.argval)
 
 
-def _has_container(module: Any, names: frozenset[str]) -> bool:
-    """Whether it is a module with a list or the like under one of the names, as `sys.path` is."""
-    variables = vars(module) if type(module) is ModuleType else {}
-    return any(isinstance(variables.get(name), list | dict | set) for name in names)
+def _name_container(values: list[Any], names: frozenset[str]) -> bool:
+    """Whether the names lead through modules and classes to a list or the like, as `sys.path`."""
+    waiting, seen = list(values), set()
+    while waiting:
+        owner = waiting.pop()
+        if type(owner) in (ModuleType, type) and owner not in seen:
+            seen.add(owner)
+            found = [vars(owner).get(name) for name in names]
+            if any(isinstance(each, list | dict | set) for each in found):
+                return True
+            waiting += [*found, *owner.__bases__] if type(owner) is type else found
+    return False
 
 
 def _is_standard(module: str) -> bool:
