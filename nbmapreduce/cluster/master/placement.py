@@ -6,7 +6,7 @@ from itertools import islice
 from msgspec import Raw, msgpack
 
 from nbmapreduce.cluster.master import lineage
-from nbmapreduce.cluster.master.rows import Attempt, JobRow, QueueKey, Task, Tracker
+from nbmapreduce.cluster.master.rows import Attempt, JobRow, QueueKey, Stage, Task, Tracker
 from nbmapreduce.cluster.master.state import MasterState
 from nbmapreduce.cluster.retries import Retries
 from nbmapreduce.cluster.transport.protocol import Assign, BlobData, OutputLocation, Revoke, Sources
@@ -34,6 +34,8 @@ def dispatch(state: MasterState) -> None:
         for choose in (_local, _unplaced):
             _fill(state, jobs, state.roomy, choose)
     if state.backlogged:
+        if len(state.jobs) > 1:
+            _shorten_queues(state)
         _take_back(state, [job for job in jobs if job.ready])
 
 
@@ -108,12 +110,30 @@ def _may_move(state: MasterState, job: JobRow, task: Task) -> bool:
     return not (task.input.chunks and task.holders) or state.now - job.last_local >= LOCALITY_WAIT
 
 
-def _queued(state: MasterState) -> Iterator[Attempt]:
+def fit_depth(tracker: Tracker, stage: Stage) -> None:
+    """To the stage that it was last given or last reported on."""
+    tracker.depth = BRIEF_DEPTH if stage.brief else DEPTH
+
+
+def _queued(state: MasterState, tracker: Tracker, most: int) -> Iterator[Attempt]:
+    """Those that can be revoked, of the last in its queue."""
+    for attempt in islice(reversed(tracker.attempts.values()), max(most, 0)):
+        is_gathered = attempt in attempt.of.of.together
+        if attempt.start is None and attempt not in state.revoking and not is_gathered:
+            yield attempt
+
+
+def _revoke(state: MasterState, attempt: Attempt) -> None:
+    state.revoking[attempt] = None
+    state.tell_worker(state.trackers[attempt.tracker], Revoke(attempt.id))
+
+
+def _shorten_queues(state: MasterState) -> None:
+    """Tasks that were taken for brief may be long, and another job must not wait for them all."""
     for tracker in state.backlogged:
-        for attempt in islice(reversed(tracker.attempts.values()), tracker.queued):
-            is_gathered = attempt in attempt.of.of.together
-            if attempt.start is None and attempt not in state.revoking and not is_gathered:
-                yield attempt
+        surplus = tracker.queued - (tracker.depth - 1) * tracker.slots
+        for attempt in _queued(state, tracker, surplus):
+            _revoke(state, attempt)
 
 
 def _take_back(state: MasterState, waiting: list[JobRow]) -> None:
@@ -123,7 +143,7 @@ def _take_back(state: MasterState, waiting: list[JobRow]) -> None:
     if spare <= 0 and (needy is None or len(state.jobs) == 1):
         return
     claims = needy.ready if needy else 0
-    for attempt in [*_queued(state)]:
+    for attempt in [a for each in state.backlogged for a in _queued(state, each, each.queued)]:
         task, job = attempt.of, attempt.payer
         if spare > 0 and (
             _may_move(state, job, task)
@@ -134,8 +154,7 @@ def _take_back(state: MasterState, waiting: list[JobRow]) -> None:
             claims -= 1
         else:
             continue
-        state.revoking[attempt] = None
-        state.tell_worker(state.trackers[attempt.tracker], Revoke(attempt.id))
+        _revoke(state, attempt)
 
 
 def _owes(state: MasterState, job: JobRow, needy: JobRow) -> bool:
@@ -185,7 +204,7 @@ def assign(state: MasterState, task: Task, tracker: Tracker) -> None:
     )
     task.attempts += 1
     stage.pristine = False
-    tracker.depth = BRIEF_DEPTH if stage.brief else DEPTH
+    fit_depth(tracker, stage)
     job.served = attempt.id
     if locality == "node":
         job.last_local = state.now

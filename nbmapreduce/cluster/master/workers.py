@@ -3,7 +3,7 @@
 from msgspec import msgpack
 
 from nbmapreduce.cluster.master import jobs, lineage
-from nbmapreduce.cluster.master.placement import retries_of
+from nbmapreduce.cluster.master.placement import fit_depth, retries_of
 from nbmapreduce.cluster.master.rows import Attempt, Task, Tracker
 from nbmapreduce.cluster.master.state import MasterState
 from nbmapreduce.cluster.retries import after_failure
@@ -119,6 +119,7 @@ def ended(
 ) -> None:
     started(state, attempt, state.now)
     attempt.of.of.brief = seconds < BRIEF_SECONDS
+    fit_depth(state.trackers[attempt.tracker], attempt.of.of)
     task, failure = attempt.of, report.failure
     attempt.records_in, attempt.records_out = report.records_in, report.records_out
     attempt.bytes_in, attempt.bytes_out = report.bytes_in, report.bytes_out

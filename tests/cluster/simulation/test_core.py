@@ -25,6 +25,7 @@ class Bench:
         self.now, self.relations = 0.0, Relations(":memory:")
         self.core = Core(self.relations, self.now, heartbeat_timeout=8)
         self.mirror, self.assigned, self.events = Mirror(lambda stage: None), [], []
+        self.revoked = []
         self.core.from_client("me", protocol.ClientHello("me", {}), self.now)
         self.settle()
         for name in workers:
@@ -45,6 +46,7 @@ class Bench:
         self.relations.commit()
         for name, messages in commands.to_workers.items():
             self.assigned += [(name, m.attempt) for m in messages if isinstance(m, protocol.Assign)]
+            self.revoked += [(name, m.attempt) for m in messages if isinstance(m, protocol.Revoke)]
         for message in commands.to_clients.get("me", ()):
             if not isinstance(message, protocol.Workers):
                 self.mirror.hear(message)
@@ -115,6 +117,26 @@ def test_a_silent_worker_first_loses_what_it_has_not_started_and_then_the_rest()
     bench.pass_time(6, beating=["other"])
     bench.finish_all()
     assert len(job.ready) == 2 and "quiet" not in bench.core.state.trackers
+
+
+def test_a_small_job_does_not_wait_for_a_deep_queue_of_tasks_that_turned_out_long():
+    bench = Bench("a")
+    large = bench.submit(stage(50))
+
+    def end_next(seconds):
+        while bench.revoked:
+            bench.assigned.remove(returned := bench.revoked.pop())
+            bench.tell("a", protocol.Returned(returned[1]))
+        bench.tell("a", protocol.Ended(bench.assigned.pop(0)[1], protocol.WireReport(), seconds))
+
+    end_next(0.001)
+    assert len(bench.assigned) == 49
+    small = bench.submit(stage(1))
+    while not small.ready:
+        end_next(60.0)
+    assert len(large.ready) <= 3
+    bench.finish_all()
+    assert len(large.ready) == 50
 
 
 def test_a_task_that_kills_each_of_its_workers_ends_the_job():
