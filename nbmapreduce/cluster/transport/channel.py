@@ -99,9 +99,7 @@ class _Connection(Receiving):
         super().__init__()
         self.hear: Callable[[bytearray], None] = lambda frame: None
         loop = asyncio.get_running_loop()
-        self.status: asyncio.Future[str] = (
-            loop.create_future()
-        )  # of the HTTP request, such as "101"
+        self.status: asyncio.Future[str] = loop.create_future()  # of the request, such as "101"
         self.ended: asyncio.Future[Exception | None] = loop.create_future()  # what `hear` raised
 
     def received(self) -> None:
@@ -161,11 +159,16 @@ class Uplink:
         began, pause = time.monotonic(), 0.02
         while True:
             connection = _Connection()
+            upgrading = asyncio.ensure_future(self._upgrade(connection))
             try:
-                async with asyncio.timeout(DIAL_SECONDS):
-                    await self._upgrade(connection)
+                # `asyncio.timeout` fails on Python 3.14 in a notebook that uses nest_asyncio.
+                await asyncio.wait([upgrading], timeout=DIAL_SECONDS)
+                if not upgrading.done():
+                    raise TimeoutError
+                upgrading.result()
                 return connection
             except BaseException as error:
+                upgrading.cancel()
                 connection.cut()
                 if not isinstance(error, OSError):
                     raise

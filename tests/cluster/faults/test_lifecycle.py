@@ -124,6 +124,13 @@ def test_a_master_is_restarted_though_the_notebook_ignores_its_children():
         assert mr.from_items(range(10)).sum() == 45
 
 
+def test_a_notebook_connects_though_asyncio_has_lost_track_of_its_tasks(breakable, monkeypatch):
+    """As nest_asyncio makes it on Python 3.14."""
+    monkeypatch.setattr("asyncio.tasks.current_task", lambda loop=None: None)
+    with mr.connect(breakable.connection_file):
+        assert mr.from_items(range(10)).sum() == 45
+
+
 def test_where_forking_is_unsafe_the_first_processes_are_spawned(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(
         "import sys, threading\n"
