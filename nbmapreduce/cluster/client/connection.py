@@ -185,6 +185,7 @@ class Client:
             self._running.cancel()
 
     def _leave(self) -> None:
+        self._flush()  # the end of the last job may still be lingering
         if self._outbox:
             self._outbox.send([protocol.Goodbye()])
         self._fail(ClusterError("This cluster has been stopped. Call mr.start() for a new one."))

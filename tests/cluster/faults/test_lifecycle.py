@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 import nbmapreduce as mr
+from nbmapreduce.cluster.client import connection
 from nbmapreduce.cluster.launch.embedded import default_shape
 from nbmapreduce.cluster.transport.access import Access
 from nbmapreduce.cluster.transport.settings import WorkerSettings
@@ -129,6 +130,17 @@ def test_a_notebook_connects_though_asyncio_has_lost_track_of_its_tasks(breakabl
     monkeypatch.setattr("asyncio.tasks.current_task", lambda loop=None: None)
     with mr.connect(breakable.connection_file):
         assert mr.from_items(range(10)).sum() == 45
+
+
+def test_a_job_that_ends_just_before_its_notebook_leaves_has_succeeded(breakable, monkeypatch):
+    monkeypatch.setattr(connection, "LINGER", PATIENCE)
+    with mr.connect(breakable.connection_file), mr.options(job_name="parting"):
+        assert mr.from_items(range(10)).sum() == 45
+
+    def states():
+        return {row["state"] for row in breakable.relation("job") if row["name"] == "parting"}
+
+    assert until(lambda: states() - {"running"}) == {"succeeded"}
 
 
 def test_where_forking_is_unsafe_the_first_processes_are_spawned(tmp_path, monkeypatch):
