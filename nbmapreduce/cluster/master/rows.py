@@ -74,6 +74,7 @@ class Stage(Row):
     consumers: dict["Stage", list[LinkSpec]] = {}
     waiters: dict["Task", None] = {}
     brief: bool = False  # its latest attempt took no longer than the messages about it
+    losses: int = 0  # of workers that had some of its attempts
     pristine: bool = False  # nothing has been computed since all of it was invalidated
     sources: Raw | None = None  # where all of its outputs are, encoded once
     part_bytes: list[int] = []

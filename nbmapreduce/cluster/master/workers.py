@@ -11,6 +11,9 @@ from nbmapreduce.cluster.transport import protocol
 from nbmapreduce.core.seams.tasks import Failure
 
 BRIEF_SECONDS = 0.004
+# Brief tasks are reported late, which would hide one that kills its worker. So a stage that has
+# lost this many workers is no longer taken for brief.
+SUSPICIOUS_LOSSES = 2
 
 
 def join(state: MasterState, hello: protocol.WorkerHello, beat: float, silence: float) -> None:
@@ -66,6 +69,8 @@ def doubt(state: MasterState, tracker: Tracker) -> None:
 def lose(state: MasterState, tracker: Tracker, how: str) -> None:
     tracker.connected, tracker.state = False, "dead"
     state.commands.to_workers.pop(tracker.name, None)
+    for stage in {attempt.of.of for attempt in tracker.attempts.values()}:
+        stage.losses, stage.brief = stage.losses + 1, False
     verdicts = []
     for attempt in [*tracker.attempts.values()]:
         lineage.close_attempt(state, attempt, "lost")
@@ -118,9 +123,9 @@ def ended(
     state: MasterState, attempt: Attempt, report: protocol.WireReport, seconds: float
 ) -> None:
     started(state, attempt, state.now)
-    attempt.of.of.brief = seconds < BRIEF_SECONDS
-    fit_depth(state.trackers[attempt.tracker], attempt.of.of)
-    task, failure = attempt.of, report.failure
+    task, stage, failure = attempt.of, attempt.of.of, report.failure
+    stage.brief = seconds < BRIEF_SECONDS and stage.losses < SUSPICIOUS_LOSSES
+    fit_depth(state.trackers[attempt.tracker], stage)
     attempt.records_in, attempt.records_out = report.records_in, report.records_out
     attempt.bytes_in, attempt.bytes_out = report.bytes_in, report.bytes_out
     output, report.output = report.output, None  # passed on, and never stored

@@ -151,6 +151,19 @@ def test_a_task_that_kills_each_of_its_workers_ends_the_job():
     assert f"{MAX_LOSSES} times" in job.error.failure.message
 
 
+def test_brief_tasks_that_keep_losing_workers_are_followed_one_by_one():
+    bench, held = Bench(), []
+    bench.submit(stage(50))
+    for _ in range(3):
+        bench.join("doomed")
+        bench.tell("doomed", protocol.Ended(bench.assigned.pop(0)[1], protocol.WireReport(), 0.001))
+        held.append(len(bench.assigned))
+        bench.assigned.clear()
+        bench.core.worker_left("doomed", 0.0)
+        bench.settle()
+    assert held == [49, 49, 2]
+
+
 def test_a_notebook_that_never_returns_leaves_nothing():
     bench = Bench("a")
     bench.submit(stage(5))
