@@ -75,8 +75,10 @@ class Owner(Protocol):
 
 
 class _Pipe(Receiving):
-    def __init__(self, slot: "Slot") -> None:
+    def __init__(self, slot: "Slot", own_end: socket.socket | None = None) -> None:
+        """With `own_end`, what a process said before it died is read from there."""
         super().__init__()
+        self._own_end = own_end
         self.slot: Slot | None = slot
 
     def received(self) -> None:
@@ -85,10 +87,13 @@ class _Pipe(Receiving):
             self.transport.pause_reading()
             asyncio.get_running_loop().call_later(HEARING_PAUSE, self.transport.resume_reading)
 
-    def hear_the_rest(self, own_end: socket.socket) -> None:
+    def connection_lost(self, error: Exception | None) -> None:
+        self.hear_the_rest()  # after a failed write, asyncio closes the socket unread
+
+    def hear_the_rest(self) -> None:
         """Of a process that has died, which shows in which task it did."""
         with suppress(OSError):
-            while data := own_end.recv(65536):
+            while self._own_end and (data := self._own_end.recv(65536)):
                 self.arrived.extend(data)
         self._hear()
 
@@ -185,7 +190,6 @@ class Slot:
 
     def start_process(self) -> None:
         ours, theirs = socket.socketpair()
-        self._socket = ours
         with theirs, open(self._settings.log, "ab") as log:
             log.truncate(0)
             child = self.process = processes.spawn(
@@ -196,7 +200,7 @@ class Slot:
                 log,
             )
         self._note = processes.note_child(self._settings.worker.folder, child.pid)
-        pipe = self._pipe = _Pipe(self)
+        pipe = self._pipe = _Pipe(self, ours if self._tickets.usable else None)
         self._opening = self._loop.create_task(
             self._loop.create_connection(lambda: pipe, sock=ours)
         )
@@ -303,8 +307,8 @@ class Slot:
         processes.hang_up(child)
         self._note.unlink(missing_ok=True)
         was_ready, self._ready = self._ready, False
-        if self.runs and self._tickets.usable:
-            self._pipe.hear_the_rest(self._socket)
+        if self.runs:
+            self._pipe.hear_the_rest()
         self.take_back()
         self._pipe.slot = None
         self._pipe.cut()
