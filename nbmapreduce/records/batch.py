@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, chain, islice
@@ -13,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from nbmapreduce.records import codec
+from nbmapreduce.records.sizing import list_memory
 
 FEW = 1024  # fewer Python objects than this cost less to work on than to convert
 FIRST_ROWS = 64  # a stream's first batch is small, until it is known how large its records are
@@ -20,8 +20,6 @@ GLIMPSED_ITEMS = 20
 MAX_ROWS = 1 << 18
 BATCH_BYTES = 2 << 20  # large enough to hide the cost of a call, small enough for the CPU's cache
 _SCALAR_TYPES = frozenset(codec.SCALAR_TYPES.values())
-_COLLECTIONS = (list, tuple, set, frozenset)
-_FLAT = frozenset(codec.SCALAR_TYPES)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -168,7 +166,7 @@ class Rows(Batch):
 
     def memory(self) -> int:
         if self._memory is None:
-            self._memory = _list_memory(self._records, len(self._records), depth=0)
+            self._memory = list_memory(self._records, len(self._records))
         return self._memory
 
     def columnar(self) -> Batch:
@@ -458,29 +456,3 @@ def concat(batches: Iterable[Batch]) -> Batch:
 
 def concat_pairs(batches: Sequence[Pairs]) -> Pairs:
     return Pairs(concat([b.keys for b in batches]), concat([b.values for b in batches]))
-
-
-def _list_memory(items: Any, count: int, depth: int) -> int:
-    """Estimated from an even sample."""
-    step = max(count // min(2 + count // 256, 16) if depth == 0 else count // 4, 1) | 1
-    sample = items[::step] if isinstance(items, (list, tuple)) else list(islice(items, 4))
-    sizes = 0
-    for item in sample:
-        sizes += 8 + (sys.getsizeof(item) if type(item) in _FLAT else _memory(item, depth + 1))
-    return sizes * count // max(len(sample), 1)
-
-
-def _memory(value: Any, depth: int) -> int:
-    size = sys.getsizeof(value)
-    if depth > 4:
-        return size
-    if issubclass(type(value), tuple):  # a subclass may have its own `len` and indexing
-        value = tuple.__getitem__(value, slice(None))
-    if issubclass(type(value), _COLLECTIONS):  # not values that lie on disk
-        return size + _list_memory(value, len(value), depth)
-    if isinstance(value, dict):
-        return size + _list_memory(value.values(), len(value), depth)
-    if isinstance(value, np.ndarray):
-        return max(size, value.nbytes)
-    fields = getattr(value, "__dict__", None)
-    return size + _memory(fields, depth) if type(fields) is dict else size
