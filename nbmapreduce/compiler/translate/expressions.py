@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from nbmapreduce.compiler.translate.builder import Builder, is_match
+from nbmapreduce.compiler.translate.refusals import first_line
 from nbmapreduce.compiler.tree import (
     All,
     Apply,
@@ -44,7 +45,7 @@ Names = dict[str, Expression | None]
 
 
 def refuse(node: ast.AST, verb: str = "uses") -> Unsupported:
-    text = ast.unparse(node).splitlines()[0]
+    text = first_line(node)
     return Unsupported(f"{verb} `{text if len(text) <= 50 else text[:47] + '...'}`")
 
 

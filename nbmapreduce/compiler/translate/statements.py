@@ -23,6 +23,7 @@ from nbmapreduce.compiler.translate.syntax.places import with_plain_changes
 from nbmapreduce.compiler.translate.syntax.prologue import (
     giving,
     kept_for,
+    refuse_kept_helpers,
     simplified,
     without_helpers,
     without_imports,
@@ -417,4 +418,5 @@ def translate_call(
     finally:
         builder.inlining.pop()
         translator.edits = None  # the two refer to each other, and would keep the function alive
+    refuse_kept_helpers([function.__globals__[each] for each in defined], block)
     return Collect(block) if generator else Value(block)

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from nbmapreduce import compiler
-from tests.compiler.harness import compare, define
+from tests.compiler.harness import compare, define, run
 from tests.compiler.test_imperative import CAPTURED, SEEDS, Writer, indented, options, records
 
 CLASS = """class Tally:
@@ -89,3 +89,13 @@ def test_a_helper_reads_the_variables_around_it(body, compiles):
     function = define("\n".join(["def f(n):", *indented(body.split("|"))]))
     assert (compiler.analyse("map", function).tier == "kernels") == compiles
     assert bool(compare([("map", function)], [[1, 5, 2], [], [3]])["kernels"]) == compiles
+
+
+@pytest.mark.parametrize("given", ["g", "(g, 1)[0]", "[g][0]", "{'g': g}['g']", "same(g)"])
+def test_a_helper_that_is_returned_keeps_its_variables(given):
+    function = define(f"""def f(n):
+    m = len(n)
+    def g(v): return v * m
+    return {given}
+def same(value): return value""")
+    assert [g(10) for g in run("kernels", [("map", function)], [[1, 5], [3]]).records] == [20, 10]

@@ -47,7 +47,8 @@ def _through_owner(statements: list[ast.stmt], mentions: Counter[str]) -> list[a
         return []
     if any(_mentions(part, owner) for part in (*operands, *edits)):  # it would see them under way
         return []
-    if any(_popped(node) for part in operands for node in ast.walk(part)):
+    popped = filter(None, (_popped(n) for part in (*operands, *edits) for n in ast.walk(part)))
+    if any(_mentions(part, each) for each in popped for part in operands):  # the key would change
         return []
     roots = list(map(_changed, edits))
     if not all(root and root.id == name for root in roots):

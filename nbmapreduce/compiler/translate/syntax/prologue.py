@@ -9,8 +9,8 @@ from collections.abc import Callable
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from nbmapreduce.compiler.tree import Unsupported
-from nbmapreduce.introspect.source import Finder
+from nbmapreduce.compiler.tree import Block, Const, Unsupported, walk
+from nbmapreduce.introspect.source import UNBOUND, Finder, resolve
 
 
 def _mentions(body: list[ast.stmt], *contexts: type) -> Counter[str]:
@@ -77,6 +77,14 @@ def without_helpers(
 
 def kept_for(helper: FunctionType, variable: str) -> str:
     return f"<{variable} of {id(helper)}>"
+
+
+def refuse_kept_helpers(helpers: list[FunctionType], translated: Block) -> None:
+    """One that reads its function's variables has them only where it is inlined."""
+    lacking = [f for f in helpers if any(resolve(f, v) is UNBOUND for v in f.__code__.co_freevars)]
+    for node in walk(translated) if lacking else ():
+        if isinstance(node, Const) and any(node.value is helper for helper in lacking):
+            raise Unsupported(f"uses `{node.value.__name__}` as a value")
 
 
 def _imported(statement: ast.stmt) -> dict[str, Any] | None:
