@@ -1,5 +1,7 @@
-"""The symbols that merges.py runs a function on, beside the operands of plan/merges.py."""
+"""The symbols that merge_reader.py runs a function on, beside the operands of plan/merges.py."""
 
+import operator
+import sys
 from typing import Any
 
 from msgspec import Struct
@@ -14,6 +16,7 @@ from nbmapreduce.plan.merges import (
     Part,
     Path,
     Types,
+    Whole,
 )
 
 ITEM, HELD = object(), object()  # in a path: a loop's item or key, and what is held under it
@@ -77,3 +80,19 @@ def is_operand(term: Any) -> bool:
     if isinstance(term, Entry):
         return is_operand(term.key) and is_operand(term.value)
     return isinstance(term, Part | Constant)
+
+
+def as_merge(function: Any) -> Whole | None:
+    """For a library's function, such as `operator.add`."""
+    known = [
+        *((each, Whole("add")) for each in (operator.add, operator.iadd)),
+        *((each, Whole("or")) for each in (operator.or_, operator.ior)),
+        *((each, Whole("and")) for each in (operator.and_, operator.iand)),
+        (min, Whole("min")),
+        (max, Whole("max")),
+        (set.union, Whole("or", (set,))),
+        (set.intersection, Whole("and", (set,))),
+    ]
+    if numpy := sys.modules.get("numpy"):
+        known.append((numpy.add, Whole("add", (numpy.ndarray,))))
+    return next((merge for each, merge in known if each is function), None)
