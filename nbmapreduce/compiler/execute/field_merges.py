@@ -50,6 +50,7 @@ class _Compares(Exception):
 @dataclasses.dataclass
 class _OnSymbols(Dispatcher):
     orders: Orders = dataclasses.field(default_factory=dict)
+    made: set[tuple[int, Action]] = dataclasses.field(default_factory=set)
 
     def apply(self, operation: str, arguments: Sequence[Vector]) -> Vector:
         match arguments:
@@ -68,6 +69,7 @@ class _OnSymbols(Dispatcher):
     def _of_both(self, operation: str, a: _Symbol, b: _Symbol) -> Vector:
         commutes = operation == "{} + {}" and a.holds in (int, float)
         if operation in _ACTIONS and (a.action == "first" or commutes):
+            self.made.add((a.field, _ACTIONS[operation]))
             return _Symbol(a.field, _ACTIONS[operation], a.holds)
         if operation not in _TESTS or a.holds not in SCALARS:
             raise Unsupported("does something else with a field")
@@ -110,8 +112,9 @@ def _outcomes(
         return Records(symbols, values.keys, 1)
 
     pair = Records([argument("first"), argument("last")], None, 1)
+    dispatcher = _OnSymbols(JsonFields(), gain=1 << 60, orders=orders)
     try:
-        result = evaluate(body, pair, "", _OnSymbols(JsonFields(), gain=1 << 60, orders=orders))
+        result = evaluate(body, pair, "", dispatcher)
     except _Compares as found:
         if len(orders) == MOST_COMPARED:
             raise Unsupported("compares many fields") from None
@@ -126,6 +129,8 @@ def _outcomes(
     actions = [f.action for at, f in enumerate(resolved) if type(f) is _Symbol and f.field == at]
     if len(actions) != len(holds):
         raise Unsupported("mixes its fields")
+    if not dispatcher.made <= set(enumerate(actions)):  # so nothing would find that it raises
+        raise Unsupported("drops a result")
     return [(orders, actions)]
 
 

@@ -95,3 +95,16 @@ def test_instances_reach_a_merge_a_group_and_a_store_whole(executor):
     counts = tallies.group_by_key().map_values(lambda group: sum(t.count for t in group))
     assert sorted(counts.collect()) == [(key, total.count) for key, total in merged]
     assert exact(tallies.cache().collect()) == exact(pairs)
+
+
+def test_a_result_that_the_merge_drops_may_still_raise():
+    def merge(a, b):
+        try:
+            _ = a[0] | b[0]
+            kept = a[0]
+        except TypeError:
+            kept = b[0]
+        return kept, a[1] + b[1]
+
+    pairs = mr.from_items(range(3000), partitions=1).map(lambda v: (v % 2, (v / 2, 1)))
+    assert sorted(pairs.reduce_by_key(merge).collect()) == [(0, (1499, 1500)), (1, (1499.5, 1500))]
