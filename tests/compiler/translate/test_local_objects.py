@@ -57,6 +57,11 @@ def test_methods_that_a_loop_calls(seed):
         ("self.a += self.scale", "t.a"),
         ("self.a += k", "t"),
         ("self.size = k", "t.a"),
+        ("for j in n[:k]: t = j|self.a += t", "t.a"),
+        ("for j in n: t = j|t = k|self.a += t", "t.a"),
+        ("self.a += max(n, key=lambda k: -k) + k", "t.a"),
+        ("self.a += max(n, key=lambda self: min(n, key=lambda t: t * self - k))", "t.a"),
+        ("self.out.append(lambda: k)", "[g() for g in t.out]"),
         ("self.a += len([n for n in n]) + len(n)", "t.a"),
     ],
 )

@@ -15,7 +15,7 @@ from nbmapreduce.compiler.translate.syntax.changes import Callee
 from nbmapreduce.introspect.source import UNBOUND, Finder, is_users, resolve, statements_of
 
 MOST_CALLS = 32
-_REFUSED = ast.FunctionDef | ast.Lambda | ast.ClassDef | ast.Yield | ast.YieldFrom | ast.NamedExpr
+_REFUSED = ast.FunctionDef | ast.ClassDef | ast.Yield | ast.YieldFrom | ast.NamedExpr
 _REFUSED |= ast.Return | ast.Try | ast.Global | ast.Nonlocal | ast.Import | ast.ImportFrom
 
 
@@ -152,13 +152,14 @@ class _Spreader(ast.NodeTransformer):
         body = whole[:-1] if whole and isinstance(whole[-1], ast.Return) else list(whole)
         result = vars(whole[-1])["value"] if len(body) < len(whole) else None
         nodes = [n for part in [*body, *filter(None, [result])] for n in ast.walk(part)]
-        names = [n for n in nodes if isinstance(n, ast.Name)]
+        prefix = f"{self._name}.{method.__name__}.{self._calls}."
+        of_lambdas = _rename_lambda_parameters(nodes, prefix)
+        names = [n for n in nodes if isinstance(n, ast.Name) and n.id not in of_lambdas]
         stored = {n.id for n in names if not isinstance(n.ctx, ast.Load)}
         if any(isinstance(n, _REFUSED) for n in nodes) or parameters[0] in stored:
             raise _Escapes
         if not all(_is_set_first(whole, name) for name in stored - set(parameters)):
             raise _Escapes  # it could read what the call before left
-        prefix = f"{self._name}.{method.__name__}.{self._calls}."
         self.locals |= {prefix + name for name in stored | set(parameters)}
         for name in names:
             if name.id not in stored and name.id not in parameters:
@@ -167,6 +168,20 @@ class _Spreader(ast.NodeTransformer):
                     raise _Escapes
             name.id = self._name if name.id == parameters[0] else prefix + name.id
         return [prefix + name for name in parameters[1:]], body, result
+
+
+def _rename_lambda_parameters(nodes: list[ast.AST], prefix: str) -> set[str]:
+    """Gives their new names. `nodes` has each lambda before those within it."""
+    renamed = set[str]()
+    for function in (node for node in reversed(nodes) if isinstance(node, ast.Lambda)):
+        for each in ast.iter_child_nodes(function.args):
+            if isinstance(each, ast.arg):
+                old, each.arg = each.arg, f"{prefix}{len(renamed)}.{each.arg}"
+                renamed.add(each.arg)
+                for name in ast.walk(function.body):
+                    if isinstance(name, ast.Name) and name.id == old:
+                        name.id = each.arg
+    return renamed
 
 
 def _mentions(node: ast.AST, name: str) -> bool:
@@ -179,17 +194,19 @@ def _is_set_first(block: list[Any], name: str) -> bool:
         case []:
             return True
         case [ast.Assign([ast.Name() | ast.Tuple() as target], value), *_] if _binds(target, name):
-            return not _mentions(value, name)
+            return _is_set_first([value], name)
         case [ast.For(target, items, _, [])] if _binds(target, name):
-            return not _mentions(items, name)
+            return _is_set_first([items], name)
         case [
             ast.If(head, body, rest) | ast.While(head, body, rest) | ast.For(_, head, body, rest)
         ]:
             return all(_is_set_first(part, name) for part in ([head], body, rest))
         case [ast.ListComp(_, [loop]) | ast.GeneratorExp(_, [loop])] if _binds(loop.target, name):
-            return not _mentions(loop.iter, name)
+            return _is_set_first([loop.iter], name)
         case [node] if not isinstance(node, ast.Name):
             return all(_is_set_first([part], name) for part in ast.iter_child_nodes(node))
+        case [first, second, *later]:
+            return _is_set_first([first], name) and _is_set_first([second, *later], name)
     return False
 
 
