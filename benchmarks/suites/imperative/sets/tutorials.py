@@ -1,4 +1,4 @@
-"""Ten jobs in the styles of course solutions, written apart from the compiler and its tuning."""
+"""Ten jobs in the styles of tutorials: tables, merged objects and text built word by word."""
 
 import json
 import math
