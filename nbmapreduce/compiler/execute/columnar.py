@@ -18,7 +18,7 @@ from nbmapreduce.compiler.vectors.convert import from_batch, to_batch
 from nbmapreduce.compiler.vectors.documents import JsonFields
 from nbmapreduce.compiler.vectors.links import may_hold_a_part_twice
 from nbmapreduce.compiler.vectors.nested import Records
-from nbmapreduce.compiler.vectors.vector import Indexes, Vector
+from nbmapreduce.compiler.vectors.vector import MAX_ITEMS, Indexes, Vector
 from nbmapreduce.plan.steps import KINDS, Step
 from nbmapreduce.records.batch import BATCH_BYTES, MAX_ROWS, Batch, Origin, Pairs, Rows
 from nbmapreduce.records.copies.copying import (
@@ -36,7 +36,7 @@ OUTPUT_GAIN = 60  # for each that it would have left as an object, to be taken a
 REJECTION_LOSS = 400
 REFUSAL_LOSS = 300_000
 TRIAL_ROWS = 2048  # the first records of a step that is likely to lose
-MANY_ROUNDS = 24  # in one batch. Their fixed costs outweigh what a larger one loses in the cache
+MANY_ROUNDS = 4  # in one batch. Their fixed costs outweigh what a larger one loses in the cache
 
 # Ops make and drop many arrays. glibc returns their memory to the system each time, to fault it in
 # again, until it has once freed a larger block than they add up to. This one is never touched.
@@ -123,8 +123,14 @@ class CompiledStep:
         self._dispatcher = Dispatcher(wanted)
         self.kind, self.spreads = step.kind, translation.spreads
         self._is_on_trial = copies_containers(translation.body)
-        self.rows = TRIAL_ROWS if self._is_on_trial else MAX_ROWS  # how many to take at once
+        self._rows = TRIAL_ROWS if self._is_on_trial else MAX_ROWS
+        self._fitting_rows = MAX_ROWS  # going by the lists of the last ones
         self._has_many_rounds = self._was_too_large = False
+
+    @property
+    def rows(self) -> int:
+        """How many records to take at once."""
+        return min(self._rows, self._fitting_rows)
 
     @property
     def pays(self) -> bool:
@@ -139,7 +145,7 @@ class CompiledStep:
     def attempt(self, records: VectorBatch) -> Result | None:
         """Has no effect outside. None if the records must go another way, or in smaller parts."""
         dispatcher, before = self._dispatcher, self._dispatcher.gain
-        dispatcher.rounds = 0
+        dispatcher.rounds = dispatcher.most_items = 0
         try:
             path = records.origin.path if records.origin else ""
             result = evaluate(self._translation.body, records.vector, path, dispatcher)
@@ -150,17 +156,18 @@ class CompiledStep:
             if self._keeps_links and self._may_lose_a_link(records.vector, result.output):
                 raise Unsupported("may give a record that holds one list or dict twice")
         except TooLarge:
-            self.rows, self._is_on_trial = max(len(records) // 4, 1), False
+            self._rows, self._is_on_trial = max(len(records) // 4, 1), False
             self._was_too_large = True
             dispatcher.gain -= REFUSAL_LOSS if len(records) == 1 else 0
             return None
         except (Unsupported, OverflowError, UnicodeError, pa.ArrowException):
             dispatcher.gain = before - abs(dispatcher.gain - before) - REFUSAL_LOSS  # all in vain
             return None
-        self.rows = min(self.rows + self.rows // 8 + 1, MAX_ROWS)
+        self._rows = min(self._rows + self._rows // 8 + 1, MAX_ROWS)
+        self._fitting_rows = max(len(records) * MAX_ITEMS * 7 // (8 * dispatcher.most_items + 1), 1)
         self._has_many_rounds |= dispatcher.rounds >= MANY_ROUNDS
         if self._is_on_trial:
-            self.rows, self._is_on_trial = MAX_ROWS, False
+            self._rows, self._is_on_trial = MAX_ROWS, False
         in_vain = max(dispatcher.gain - before, 0) * len(result.rejected) // len(records)
         dispatcher.gain -= 3 * in_vain // 2
         dispatcher.gain += len(records) * (CALL_GAIN + (0 if records.vector.boxed else INPUT_GAIN))

@@ -79,6 +79,7 @@ class Dispatcher:
     wanted: JsonFields
     gain: int = 0
     rounds: int = 0  # of loops, in the latest batch
+    most_items: int = 0  # in the lists of one value, for that batch too
     # Operations, with their patterns, whose guard has sent most of a batch to Python.
     _futile: set[Hashable] = dataclasses.field(default_factory=set)
 

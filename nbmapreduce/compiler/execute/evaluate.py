@@ -102,7 +102,12 @@ class _Run:
             if edited := in_place.edited(fold, start, entries, self.dispatcher):
                 return edited
             start = in_place.as_value(start, self.dispatcher)
-        return Folder(self.dispatcher, self.reject).fold(fold, start, entries, records)
+        return self._noted(Folder(self.dispatcher, self.reject).fold(fold, start, entries, records))
+
+    def _noted(self, result: Vector) -> Vector:
+        if type(result) is Lists:
+            self.dispatcher.most_items = max(self.dispatcher.most_items, int(result.lengths.sum()))
+        return result
 
     def value(self, node: tree.Expression, frame: Frame) -> Vector:
         return in_place.as_value(self._held(node, frame), self.dispatcher)
@@ -121,7 +126,7 @@ class _Run:
                 if type(first) is Editable and (
                     found := in_place.apply(node.operation, first, others)
                 ):
-                    self.dispatcher.gain += OP_GAIN * frame.size - CALL_LOSS
+                    self.dispatcher.gain -= CALL_LOSS  # and Python is as quick for each row
                     return found
                 values = [in_place.as_value(value, self.dispatcher) for value in values]
             return self._apply(node.operation, values, frame)
@@ -223,7 +228,7 @@ class _Run:
         if operation in _UNCHANGED and values[0].kind in _UNCHANGED[operation]:
             return values[0]
         result = self.dispatcher.apply(operation, values)
-        if type(result) is Numbers or (failed := failures(result)) is None:
+        if type(result) is Numbers or (failed := failures(self._noted(result))) is None:
             return result
         if self.handlers and len(rows := where(failed & ~self.rejected[frame.records])):
             raised = self.dispatcher.raised(operation, [value.take(rows) for value in values])

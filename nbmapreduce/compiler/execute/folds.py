@@ -14,7 +14,7 @@ from nbmapreduce.compiler.ops.numbers import SAFE, magnitude
 from nbmapreduce.compiler.tree import Fold, Missing, TooLarge, Unsupported
 from nbmapreduce.compiler.vectors.convert import append, as_lists, interleave, merge, typed
 from nbmapreduce.compiler.vectors.failures import failures
-from nbmapreduce.compiler.vectors.groups import are_keys, group
+from nbmapreduce.compiler.vectors.groups import are_keys, group, tally
 from nbmapreduce.compiler.vectors.keyed import COUNTER, DICT, Dicts, Sets
 from nbmapreduce.compiler.vectors.lazy import Objects
 from nbmapreduce.compiler.vectors.nested import Lists, Mixed, Records, ranges
@@ -85,7 +85,8 @@ class Folder:
             return apply(
                 pairwise, [start, apply("{}.join({})", [Constant("", start.size), entries])]
             )
-        if adds and isinstance(start, Constant):
+        of_floats = kinds in ((int, float), (float, float))
+        if adds and isinstance(start, Constant) and not (of_floats and start.value):
             return apply("add_up({}, {})", [entries, start])
         if not adds and kinds[0] in (int, float) and kinds[1] is int:
             return apply(pairwise, [start, apply(fold.action + "({})", [entries])])
@@ -94,7 +95,7 @@ class Folder:
         whole = _joined(interleave([start], start.size), entries)
         if not adds:
             return apply(fold.action + "({})", [whole])
-        if kinds in ((int, float), (float, float)) and not np.signbit(typed(start).numbers()).any():
+        if of_floats and not np.signbit(typed(start).numbers()).any():
             return apply("add_up({}, {})", [whole, Constant(0.0, start.size)])
         return apply("add_up({}, {})", [entries, start])
 
@@ -205,6 +206,8 @@ class Folder:
     ) -> Vector:
         keys, missing, defaults, rest = log.fields
         held, parents = int(start.lists.lengths.sum()), entries.parents
+        if not held and (counts := _counted(inner, start, parents, log)):
+            return counts
         if held:  # the keys that it has come first, and so begin their groups
             keys = append([start.keys.flat, keys])
             parents = np.concatenate([start.lists.parents, parents])
@@ -247,6 +250,23 @@ def _added_at(items: Vector, places: Indexes, amounts: Vector) -> Numbers | None
     sums = items.numbers().copy()
     np.add.at(sums, places, np.ascontiguousarray(amounts.numbers()))
     return Numbers(sums)
+
+
+def _counted(inner: Fold, empty: Dicts, parents: Indexes, log: Records) -> Dicts | None:
+    """Where each entry adds the same number, it is enough to know how often each key comes."""
+    keys, missing, first, step = log.fields
+    if inner not in (Fold("+"), Fold("+=")) or not isinstance(missing, Constant):
+        return None
+    if missing.value == Missing.ASK:
+        first = empty.type.default(1) if empty.type.default else Constant(None, 1)
+    if not (isinstance(first, Constant) and isinstance(step, Constant)):
+        return None
+    if not first.kind is step.kind is int or abs(first.value) + abs(step.value) * keys.size >= SAFE:
+        return None
+    firsts, sizes = tally(parents, keys)
+    totals = Numbers(first.value + step.value * (sizes - (missing.value == Missing.INSTEAD)))
+    lengths = np.bincount(parents.take(firsts), minlength=empty.size)
+    return Dicts.of(lengths, keys.take(firsts), totals, empty.type)
 
 
 def _by_name(names: Vector, entries: Lists, rest: Vector) -> Iterator[tuple[Constant, Lists]]:

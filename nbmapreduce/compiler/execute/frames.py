@@ -135,7 +135,7 @@ def _by_row(pieces: Sequence[Piece], size: int) -> tuple[Indexes, Vector]:
         return _counts(pieces[0][0], size), pieces[0][1]
     rows = np.concatenate([rows for rows, _ in pieces])
     lengths, entries = np.bincount(rows, minlength=size), append([each for _, each in pieces])
-    if isinstance(entries, Constant):
+    if isinstance(entries, Constant) or (rows[1:] >= rows[:-1]).all():
         return lengths, entries
     if len(rows) == len(pieces) * size > 0 and (rows.reshape(-1, size) == np.arange(size)).all():
         return lengths, entries.take(np.arange(len(rows)).reshape(-1, size).T.ravel())

@@ -16,6 +16,7 @@ from nbmapreduce.compiler.vectors.nested import CONTAINER_WEIGHT, Lists, Records
 from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Numbers, Vector, is_constant
 
 ITEM_LOSS = 15  # nanoseconds for each item that is copied into or out of a store
+APPEND_LOSS = 40  # and for each that is added, since full lists move
 _PAIRWISE = {"+": "{} + {}", "+=": "{} + {}", "min": "min({}, {})", "max": "max({}, {})"}
 
 
@@ -94,7 +95,8 @@ def edited(fold: Fold, lists: Editable, entries: Lists, dispatcher: Dispatcher) 
         store.write(places, columns)  # NumPy keeps the last of several for one place
     for each, changed in path:
         each.note_edit(changed)
-    dispatcher.gain += len(path) * (OP_GAIN * entry.size - 3 * CALL_LOSS)
+    gain = -APPEND_LOSS if fold.action == "append" else len(path) * OP_GAIN
+    dispatcher.gain += gain * entry.size - len(path) * 3 * CALL_LOSS
     return Editable(lists.store, numbers)
 
 

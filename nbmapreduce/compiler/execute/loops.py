@@ -33,6 +33,7 @@ from nbmapreduce.compiler.vectors.vector import (
 )
 
 ROUND = 1 << 19  # turns that are taken together, at most
+RUN = ROUND * 7 // 8  # those of whole rows, which leaves room for the last row to be long
 WIDE = 1 << 14  # a round with this many is not worth widening, if that may waste turns
 KEYED_TURNS = 32  # in the first round of a loop that has a `ByKey` and may end early
 ALIKE = 1 << 11  # this many rows are worth a round for each constant, which ops are quicker with
@@ -77,7 +78,8 @@ class Loop:
     def execute(self, outcome: Outcome) -> Frame:
         """Gives the rows that go on after the loop."""
         if self._plan.at_once:
-            self._all_at_once()
+            for rows in self._runs_of_rows():
+                self._all_at_once(rows)
         else:
             self._turn_by_turn()
         for number in self._plan.unread:
@@ -137,10 +139,18 @@ class Loop:
             goes_on = isinstance(base.get(number), Editable)  # in a loop around this one
             self._values[number] = result if goes_on else as_value(result, self.run.dispatcher)
 
-    def _all_at_once(self) -> None:
+    def _runs_of_rows(self) -> list[Indexes]:
+        """Whole rows, as many at a time as the CPU's cache holds. Their logs then stay in order."""
+        assert self.turns is not None
+        rows = where(self.turns.lengths)
+        if self._plan.leaves or self._plan.by_key is not None or self.turns.are_alike:
+            return [rows]
+        runs = np.cumsum(np.minimum(self.turns.lengths.take(rows), RUN)) // RUN
+        return np.split(rows, where(np.diff(runs)) + 1)
+
+    def _all_at_once(self, rows: Indexes) -> None:
         assert self.turns is not None and isinstance(self.node, tree.For)
         turns, turn = self.turns, 0
-        rows = where(turns.lengths)
         while len(rows):
             left = turns.lengths[rows] - turn
             width = self._width(left, turn)

@@ -202,7 +202,7 @@ def number_items(values: Vector, start: int = 0) -> Outcome:
     return Lists.of(a.lengths, Records([numbers, a.flat], None, numbers.size))
 
 
-def _reduce(function: np.ufunc, a: Lists, values: np.ndarray) -> np.ndarray:
+def reduce_each(function: np.ufunc, a: Lists, values: np.ndarray) -> np.ndarray:
     """One result for each list, and zero for an empty one."""
     result, filled = np.zeros(a.size, values.dtype), a.lengths > 0
     result[filled] = function.reduceat(values, a.flat_starts[filled])
@@ -213,7 +213,7 @@ def _reduce(function: np.ufunc, a: Lists, values: np.ndarray) -> np.ndarray:
 def add_up(a: Lists, start: float) -> Outcome:
     items = typed(a.flat)
     if items.kind in (int, bool) and type(start) is int and abs(start) < SAFE:
-        sums = _reduce(np.add, a, items.numbers().astype(np.int64, copy=False))
+        sums = reduce_each(np.add, a, items.numbers().astype(np.int64, copy=False))
         return Numbers(sums + start), a.lengths * float(magnitude(items)) >= SAFE
     if items.kind in (int, float) and repr(start) in ("0", "0.0"):
         sums = np.bincount(a.parents, items.numbers(), a.size)  # from left to right
@@ -226,9 +226,9 @@ def mean(a: Lists) -> Outcome:
     """Of ints, which is an int where it is whole."""
     if (items := typed(a.flat)).kind is not int:
         return None
-    sums, counts = _reduce(np.add, a, items.numbers()), np.maximum(a.lengths, 1)
+    sums, counts = reduce_each(np.add, a, items.numbers()), np.maximum(a.lengths, 1)
     means = with_default(Numbers(sums // counts), sums % counts != 0, Numbers(sums / counts))
-    return means, (a.lengths == 0) | (_reduce(np.add, a, np.abs(floats(items))) >= EXACT)
+    return means, (a.lengths == 0) | (reduce_each(np.add, a, np.abs(floats(items))) >= EXACT)
 
 
 @op("statistics.fmean({})", "list")
@@ -236,8 +236,8 @@ def float_mean(a: Lists) -> Outcome:
     """Of ints, whose sum is exact."""
     if (items := typed(a.flat)).kind is not int:
         return None
-    doubtful = (a.lengths == 0) | (_reduce(np.add, a, np.abs(floats(items))) >= EXACT)
-    return Numbers(_reduce(np.add, a, items.numbers()) / a.lengths), doubtful
+    doubtful = (a.lengths == 0) | (reduce_each(np.add, a, np.abs(floats(items))) >= EXACT)
+    return Numbers(reduce_each(np.add, a, items.numbers()) / a.lengths), doubtful
 
 
 @op("sum({})", "list", "tuple")
@@ -250,7 +250,7 @@ def total(values: Vector) -> Outcome:
 def _quantify(function: np.ufunc, a: Lists) -> Outcome:
     if (items := typed(a.flat)).kind is not bool:
         return None
-    found = _reduce(function, a, items.numbers())
+    found = reduce_each(function, a, items.numbers())
     return Numbers(found | (a.lengths == 0) if function is np.logical_and else found)
 
 
@@ -262,11 +262,11 @@ def first_by(function: np.ufunc, a: Lists, keys: Lists | None = None) -> Outcome
     flat = as_numbers(typed((keys or a).flat))
     if flat.kind not in (int, float) or not np.array_equal(a.lengths, (keys or a).lengths):
         return None
-    best = _reduce(function, a, flat.numbers())
+    best = reduce_each(function, a, flat.numbers())
     if keys is None and typed(a.flat).kind is int:
         return Numbers(best), a.lengths == 0
     candidates = np.where(flat.numbers() == best[a.parents], np.arange(flat.size), flat.size - 1)
-    positions = _reduce(np.minimum, a, candidates) - a.flat_starts
+    positions = reduce_each(np.minimum, a, candidates) - a.flat_starts
     doubtful = (a.lengths == 0) | np.isnan(best)
     return _items(a, a.starts + positions, doubtful), doubtful
 

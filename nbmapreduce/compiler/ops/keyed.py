@@ -9,7 +9,7 @@ from nbmapreduce.compiler.ops.ordering import sort_by, sort_distinct, sort_items
 from nbmapreduce.compiler.ops.sequences import equal_items, without
 from nbmapreduce.compiler.ops.table import FORMS, Outcome, op
 from nbmapreduce.compiler.vectors.convert import append, as_lists, merge
-from nbmapreduce.compiler.vectors.groups import are_keys, group
+from nbmapreduce.compiler.vectors.groups import are_keys, group, tally
 from nbmapreduce.compiler.vectors.keyed import COUNTER, Dicts, Keyed, Sets
 from nbmapreduce.compiler.vectors.nested import Lists, Records
 from nbmapreduce.compiler.vectors.vector import (
@@ -30,14 +30,12 @@ def to_set(values: Vector) -> Outcome:
 
 
 @op("collections.Counter({})", "list", "spans")
-def tally(values: Vector) -> Outcome:
+def counter(values: Vector) -> Outcome:
     if not are_keys((a := as_lists(values)[0]).flat):
         return None
-    groups = group(a.parents, a.flat)
-    order = groups.by_appearance()
-    firsts = groups.firsts[order]
+    firsts, sizes = tally(a.parents, a.flat)
     lengths = np.bincount(a.parents[firsts], minlength=a.size)
-    return Dicts.of(lengths, a.flat.take(firsts), Numbers(groups.sizes[order]), COUNTER)
+    return Dicts.of(lengths, a.flat.take(firsts), Numbers(sizes), COUNTER)
 
 
 @op("dict({})", "list")

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pyarrow.compute as pc
 
-from nbmapreduce.compiler.ops.containers import first_by, sequence
+from nbmapreduce.compiler.ops.containers import first_by, reduce_each, sequence
 from nbmapreduce.compiler.ops.numbers import COMPARISONS, EXACT, magnitude
 from nbmapreduce.compiler.ops.table import Outcome, op
 from nbmapreduce.compiler.vectors.arrays import Arrays, as_numbers
@@ -29,10 +29,23 @@ def sort_items(values: Vector, reverse: bool = False) -> Outcome:
 def sort_by(a: Lists, keys: Lists, reverse: bool) -> Outcome:
     if not np.array_equal(a.lengths, keys.lengths):
         return None
-    if (ranks := _ranks(keys.flat)) is None:
+    if (columns := _columns(keys.flat)) is None:
         return None
-    order = _in_order(a, ranks.max(initial=0) - ranks if reverse else ranks)
+    is_even = a.lengths.max(initial=0) * a.size <= 2 * a.flat.size
+    if is_even and any(column.dtype.kind == "f" for column in columns):
+        order = _list_by_list(a, [-column for column in columns] if reverse else columns)
+    else:
+        ranks = _ranks(columns)
+        order = _in_order(a, ranks.max(initial=0) - ranks if reverse else ranks)
     return Lists.of(a.lengths, a.flat.take(order))
+
+
+def _list_by_list(a: Lists, columns: list[np.ndarray]) -> Indexes:
+    """A stable order, with the lists as rows of a table. To rank floats takes one large sort."""
+    places = np.arange(a.lengths.max())
+    is_padding, starts = places >= a.lengths[:, None], a.flat_starts[:, None]
+    tables = [column.take(starts + places, mode="clip") for column in reversed(columns)]
+    return np.asarray((starts + np.lexsort([*tables, is_padding]))[~is_padding])
 
 
 def _in_order(a: Lists, ranks: Indexes) -> Indexes:
@@ -48,40 +61,50 @@ def _dense(values: np.ndarray) -> Indexes:
     return np.unique(values, return_inverse=True)[1]
 
 
-def _ranks(keys: Vector) -> Indexes | None:
-    """Ints from zero, below `_WIDEST`, that order as the keys do."""
+def _columns(keys: Vector) -> list[np.ndarray] | None:
+    """For each field, numbers that order as it does: floats, or ints from zero below `_WIDEST`."""
     if isinstance(keys, Taken) and keys.base.size < keys.size and keys.base.is_text:
-        ranks = _ranks(keys.base)
-        return None if ranks is None else ranks.take(keys.rows)
+        ranks = _columns(keys.base)
+        return ranks and [ranks[0].take(keys.rows)]
     keys = as_numbers(typed(keys))
-    if isinstance(keys, Records) and keys.keys is None:
-        combined = np.zeros(keys.size, np.int64)
-        for ranks in map(_ranks, keys.fields):
-            if ranks is None:
-                return None
-            if (int(combined.max(initial=0)) + 1) * (int(ranks.max(initial=0)) + 1) > _WIDEST:
-                combined, ranks = _dense(combined), _dense(ranks)
-            combined = combined * (int(ranks.max(initial=0)) + 1) + ranks
-        return combined
+    if isinstance(keys, Records) and keys.keys is None and keys.fields:
+        fields = list(map(_columns, keys.fields))
+        return [column for field in fields for column in field or ()] if all(fields) else None
     if not keys.size or (keys.kind is str and isinstance(keys, Constant)):
-        return np.zeros(keys.size, np.int64)
+        return [np.zeros(keys.size, np.int64)]
     if keys.kind in (int, bool) and magnitude(keys) < _WIDEST // 2:
-        return np.asarray(keys.numbers() - keys.numbers().min().astype(np.int64))
+        return [keys.numbers() - keys.numbers().min().astype(np.int64)]
     if keys.kind is str:
         coded = pc.dictionary_encode(keys.arrow())
         order = to_numpy(pc.rank(coded.dictionary)).astype(np.int64)
-        return np.asarray(order.take(to_numpy(coded.indices)))
-    if keys.kind in (int, float) and not np.isnan(keys.numbers()).any():
-        return _dense(keys.numbers())
-    return None
+        return [order.take(to_numpy(coded.indices))]
+    if keys.kind is int:
+        return [_dense(keys.numbers())]
+    return [keys.numbers()] if keys.kind is float and not np.isnan(keys.numbers()).any() else None
+
+
+def _ranks(columns: list[np.ndarray]) -> Indexes:
+    """One column of ints that orders as these do together."""
+    combined, *rest = (_dense(each) if each.dtype.kind == "f" else each for each in columns)
+    for ranks in rest:
+        if (int(combined.max(initial=0)) + 1) * (int(ranks.max(initial=0)) + 1) > _WIDEST:
+            combined, ranks = _dense(combined), _dense(ranks)
+        combined = combined * (int(ranks.max(initial=0)) + 1) + ranks
+    return combined
 
 
 def _extreme(function: np.ufunc, values: Vector, keys: Lists | None = None) -> Outcome:
-    """`min` or `max` of whatever can be sorted."""
+    """`min` or `max` of whatever can be sorted. Each field decides among those that tie so far."""
     a = as_lists(values)[0]
     keys = keys or a
-    ranks = _ranks(keys.flat)
-    return None if ranks is None else first_by(function, a, Lists.of(keys.lengths, Numbers(ranks)))
+    if (columns := _columns(keys.flat)) is None:
+        return None
+    wins = np.ones(keys.flat.size, bool)
+    for column in columns:
+        worst = np.inf if column.dtype.kind == "f" else 2 * _WIDEST
+        column = np.where(wins, column, worst if function is np.minimum else -worst)
+        wins &= column == np.repeat(reduce_each(function, keys, column), keys.lengths)
+    return first_by(np.maximum, a, Lists.of(keys.lengths, Numbers(wins.astype(np.int64))))
 
 
 def _has_numpy(values: Vector) -> bool:
@@ -93,8 +116,13 @@ def _has_numpy(values: Vector) -> bool:
 
 def _compare(symbol: str, a: Records, b: Vector | tuple[object, ...]) -> Outcome:
     both = append([a, b if isinstance(b, Vector) else Constant(b, a.size)])
-    ranks = None if _has_numpy(both) else _ranks(both)
-    return None if ranks is None else Numbers(COMPARISONS[symbol](ranks[: a.size], ranks[a.size :]))
+    if _has_numpy(both) or (columns := _columns(both)) is None:
+        return None
+    found = np.full(a.size, COMPARISONS[symbol](0, 0))
+    for column in reversed(columns):  # the first field that differs decides
+        left, right = column[: a.size], column[a.size :]
+        found = np.where(left == right, found, COMPARISONS[symbol](left, right))
+    return Numbers(found)
 
 
 for _name, _function in ("min", np.minimum), ("max", np.maximum):
@@ -129,8 +157,9 @@ def sort_distinct(values: Vector) -> Outcome:
 
 def _distinct(a: Lists) -> Indexes | None:
     """For each list in turn, its values in order: where each comes first."""
-    if (ranks := _ranks(a.flat)) is None:
+    if (columns := _columns(a.flat)) is None:
         return None
+    ranks = _ranks(columns)
     ranks = ranks.take(order := _in_order(a, ranks))
     is_new = np.ones(len(order), bool)
     is_new[1:] = (ranks[1:] != ranks[:-1]) | (a.parents[1:] != a.parents[:-1])

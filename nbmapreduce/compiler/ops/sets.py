@@ -1,20 +1,20 @@
 """Counting the members of sets, and of their unions and intersections, without making them."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from nbmapreduce.compiler import python
-from nbmapreduce.compiler.ops.containers import sequence
+from nbmapreduce.compiler.ops.containers import reduce_each, sequence
 from nbmapreduce.compiler.ops.lookups import is_member
 from nbmapreduce.compiler.ops.sequences import join_lists
 from nbmapreduce.compiler.ops.table import FORMS, Outcome, op
 from nbmapreduce.compiler.vectors.convert import typed
 from nbmapreduce.compiler.vectors.groups import are_keys, group
 from nbmapreduce.compiler.vectors.keyed import Sets
-from nbmapreduce.compiler.vectors.letters import Letters
+from nbmapreduce.compiler.vectors.letters import ASCII, Letters
 from nbmapreduce.compiler.vectors.nested import Lists, Records
 from nbmapreduce.compiler.vectors.spans import SHORT, Spans
 from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Numbers, Vector, where
@@ -78,14 +78,19 @@ for _symbol, _method in _METHODS.items():
 @op("len({})", "combined")
 def count_combined(c: Combined) -> Numbers | None:
     sides: list[Any] = [c.a, c.b]
-    a, b = (_count_distinct(s.lists) if isinstance(s, Sets) else len(s.value) for s in sides)
     if isinstance(c.a, Sets) and isinstance(c.b, Sets):
-        both = join_lists(c.a.lists, c.b.lists)
-        assert isinstance(both, Lists)
-        return Numbers(_SIZES[c.symbol](a, b, _count_distinct(both)))
+        return Numbers(_SIZES[c.symbol](*_sizes_and_union(c.a, c.b)))
+    a, b = (_count_distinct(s.lists) if isinstance(s, Sets) else len(s.value) for s in sides)
     own, captured = sides if isinstance(c.a, Sets) else sides[::-1]
     common = _count_among(own.lists, captured.value)
     return None if common is None else Numbers(_SIZES[c.symbol](a, b, a + b - common))
+
+
+@lru_cache(maxsize=1)  # a similarity asks for two results of the same sets, one after the other
+def _sizes_and_union(a: Sets, b: Sets) -> tuple[Indexes, ...]:
+    both = join_lists(a.lists, b.lists)
+    assert isinstance(both, Lists)
+    return tuple(map(_count_distinct, (a.lists, b.lists, both)))
 
 
 @op("bool({})", "combined")
@@ -114,12 +119,21 @@ def count_distinct(values: Vector) -> Outcome:
 
 
 def _count_distinct(a: Lists) -> Indexes:
+    if isinstance(letters := a.flat, Letters) and letters.base is ASCII:
+        return _count_letters(a, letters.rows)
     parents, items, counts = a.parents, a.flat, np.zeros(a.size, np.int64)
     if items.size and (hashes := _hashes(items)) is not None:
         crowded = _crowded(a, hashes)
         parents, items = parents.take(crowded), items.take(crowded)
         counts = a.lengths - np.bincount(parents, minlength=a.size)
     return counts + np.bincount(parents[group(parents, items).firsts], minlength=a.size)
+
+
+def _count_letters(a: Lists, codes: Indexes) -> Indexes:
+    """Each list's letters are the bits of two numbers."""
+    bits = np.left_shift(np.uint64(1), (codes & 63).astype(np.uint8))
+    halves = (reduce_each(np.bitwise_or, a, bits * half) for half in (codes < 64, codes >= 64))
+    return np.add(*map(np.bitwise_count, halves), dtype=np.int64)
 
 
 def _crowded(a: Lists, hashes: np.ndarray) -> Indexes:

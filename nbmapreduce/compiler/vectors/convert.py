@@ -259,16 +259,41 @@ def append(vectors: Sequence[Vector]) -> Vector:
 
 def _uncopied(vectors: Sequence[Vector]) -> Vector | None:
     """Letters of one alphabet, or words from the same lines, are put together without copying."""
-    if not vectors or any(v.kind is not str or isinstance(v, Constant) for v in vectors):
+    if not vectors or any(vector.kind is not str for vector in vectors):
         return None
     letters = [vector for vector in vectors if isinstance(vector, Letters)]
     if len(letters) == len(vectors) and all(each.base is letters[0].base for each in letters):
         return Letters(letters[0].base, np.concatenate([each.rows for each in letters]))
+    if labels := _labels(vectors):
+        return labels
+    if any(isinstance(vector, Constant) for vector in vectors):
+        return None
     spans = [found for found in map(Spans.of, vectors) if found]
     if len(spans) < len(vectors) or any(each.source is not spans[0].source for each in spans):
         return None
     starts, ends = [each.starts for each in spans], [each.ends for each in spans]
     return Spans(spans[0].source, np.concatenate(starts), np.concatenate(ends))
+
+
+def _labels(vectors: Sequence[Vector]) -> Vector | None:
+    """Texts that are each one of a few, such as constants, stay rows of a short table."""
+    first = vectors[0]
+    size = sum(vector.size for vector in vectors)
+    if isinstance(first, Constant) and all(is_constant(other, first.value) for other in vectors):
+        return Constant(first.value, size)
+    tables, rows, start = [], [], 0
+    for vector in vectors:
+        if isinstance(vector, Constant):
+            tables.append(pa.array([vector.value], pa.string()))
+            rows.append(np.full(vector.size, start))
+        elif isinstance(vector, Taken) and isinstance(vector.base, Texts | Stored):
+            tables.append(vector.base.arrow())
+            rows.append(np.add(vector.rows, start, dtype=np.int64))
+        else:
+            return None
+        if 8 * (start := start + len(tables[-1])) > size or tables[-1].nbytes > 8 * size:
+            return None
+    return Taken(Texts(pa.concat_arrays(tables)), np.concatenate(rows))
 
 
 def interleave(fields: Sequence[Vector], size: int) -> Lists:

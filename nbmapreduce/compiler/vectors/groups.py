@@ -23,6 +23,7 @@ from nbmapreduce.records.batch import Column, TextSpans
 from nbmapreduce.records.codec import to_numpy
 from nbmapreduce.records.grouping import group_keys, joined_codes, stable_order
 
+_SLOTS = 4  # for each item. A table of all rows and keys that is no larger beats sorting
 _NARROW = 1 << 20  # ints that span less than this are their own codes
 
 
@@ -59,18 +60,37 @@ def group(rows: Indexes, keys: Vector) -> Groups:
     """`rows` says whose each key is. Raises Unsupported."""
     if not keys.size:
         return Groups(rows, rows, rows)
+    return _by_sorting(rows, *key_codes(keys))
+
+
+def tally(rows: Indexes, keys: Vector) -> tuple[Indexes, Indexes]:
+    """The first item of each group, in the order in which they came, and the group's size."""
+    if not keys.size:
+        return rows, rows
     codes, width = key_codes(keys)
+    if (slots := (int(rows.max()) + 1) * width) > _SLOTS * keys.size:
+        groups = _by_sorting(rows, codes, width)
+        order = groups.by_appearance()
+        return groups.firsts.take(order), groups.sizes.take(order)
+    places, numbers = rows * width + codes, np.arange(keys.size, dtype=np.int32)
+    table = np.empty(slots, np.int32)
+    table[places[::-1]] = numbers[::-1]  # NumPy keeps the last of several for one place
+    firsts = where(table.take(places) == numbers)
+    return firsts, np.bincount(places).take(places.take(firsts))
+
+
+def _by_sorting(rows: Indexes, codes: Indexes, width: int) -> Groups:
     # Equal keys stay in the order of their rows, so rows that are in order need no sorting.
     if not (rows[1:] >= rows[:-1]).all():
         codes = joined_codes([(codes, width), (rows, int(rows.max()) + 1)])[0]
     order = stable_order(codes)
-    begins, codes = np.ones(keys.size, bool), codes.take(order)
+    begins, codes = np.ones(len(rows), bool), codes.take(order)
     np.not_equal(codes[1:], codes[:-1], out=begins[1:])
     if rows.any():
         rows = rows.take(order)
         begins[1:] |= rows[1:] != rows[:-1]
     starts = where(begins)
-    return Groups(order, starts, np.append(starts[1:], keys.size) - starts)
+    return Groups(order, starts, np.append(starts[1:], len(rows)) - starts)
 
 
 def key_codes(keys: Vector) -> tuple[Indexes, int]:

@@ -21,7 +21,7 @@ from nbmapreduce.compiler.ops.text.characters import (
     without,
 )
 from nbmapreduce.compiler.tree import TooLarge
-from nbmapreduce.compiler.vectors.convert import typed
+from nbmapreduce.compiler.vectors.convert import merge, typed
 from nbmapreduce.compiler.vectors.letters import ASCII, Letters
 from nbmapreduce.compiler.vectors.nested import Lists, Records
 from nbmapreduce.compiler.vectors.spans import SHORT, Spans
@@ -45,6 +45,8 @@ def _operand(vector: Vector) -> Any:
 
 def compare(symbol: str, a: Spans, b: Spans | str) -> Numbers:
     """By their heads, and those that begin alike by what follows."""
+    if b == "":
+        return Numbers(COMPARISONS[symbol](a.ends, a.starts))
     other = Spans.of(Constant(b, 1)) if isinstance(b, str) else b
     assert other is not None
     return Numbers(_compare_bytes(symbol, a, other))
@@ -66,7 +68,22 @@ def _compare_bytes(symbol: str, a: Spans, b: Spans) -> Mask:
 
 
 def _compare_letters(symbol: str, a: Letters, b: Letters) -> Outcome:
-    return Numbers(COMPARISONS[symbol](a.rows, b.rows)) if a.base is b.base is ASCII else None
+    if a.base is b.base is ASCII:
+        return Numbers(COMPARISONS[symbol](a.rows, b.rows))
+    one, other = Spans.of(a.base), Spans.of(b.base)
+    if not (one and other) or max(one.lengths.max(), other.lengths.max()) > SHORT:
+        return None
+    return Numbers(COMPARISONS[symbol](one.heads.take(a.rows), other.heads.take(b.rows)))
+
+
+def _extreme(symbol: str, a: Spans, b: Spans) -> Outcome:
+    is_second = _compare_bytes(symbol, a, b)
+    sides = (where(~is_second), a), (where(is_second), b)
+    return merge([(rows, side.gather(rows)) for rows, side in sides], a.size)
+
+
+op("min({}, {})", "spans, spans")(partial(_extreme, ">"))
+op("max({}, {})", "spans, spans")(partial(_extreme, "<"))
 
 
 _ARROW_NAMES = {"==": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal"}

@@ -12,7 +12,7 @@ from nbmapreduce.compiler.vectors.convert import as_lists
 from nbmapreduce.compiler.vectors.letters import ASCII, Letters, letters_of
 from nbmapreduce.compiler.vectors.nested import Lists, ranges
 from nbmapreduce.compiler.vectors.spans import Spans
-from nbmapreduce.compiler.vectors.vector import Indexes, Mask, Numbers, Texts, Vector
+from nbmapreduce.compiler.vectors.vector import Constant, Indexes, Mask, Numbers, Texts, Vector
 
 WORD = 16  # bytes
 
@@ -32,6 +32,15 @@ def length(a: Spans) -> Outcome:
 @op("bool({})", "spans")
 def is_filled(a: Spans) -> Outcome:
     return Numbers(a.ends > a.starts)
+
+
+@op("{}[{}]", "=str, int")
+def captured_character(text: str, index: Vector) -> Outcome:
+    if not 0 < len(text) <= max(index.size, 256) or not (whole := Spans.of(Constant(text, 1))):
+        return None
+    letters, places = letters_of(whole.source), index.numbers()
+    missing = (places < -len(text)) | (places >= len(text))
+    return Letters(letters.base, letters.rows[np.where(missing, 0, places)]), missing
 
 
 @op("{}[{}]", "spans, int")
