@@ -35,11 +35,9 @@ from nbmapreduce.formats.read.blocks import (
 from nbmapreduce.formats.tables.convert import Values, dict_batch, python_values
 from nbmapreduce.records import codec
 from nbmapreduce.records.batch import Batch, Origin
-from nbmapreduce.records.coalescing import runs
 from nbmapreduce.records.ports import Reading, needed_fields
 
-MERGED_BLOCKS = 6.5  # each is a little over its size
-Block = tuple[bytes, BlockPosition, int]
+BLOCKS_AT_ONCE = 6  # which Arrow parses faster than one by one
 
 
 class CsvDetail(NamedTuple):
@@ -65,15 +63,6 @@ class CsvOrigin(Origin):
         return self.position.where(self.lines[row])
 
 
-def _merged(found: Iterator[Block]) -> Iterator[Block]:
-    """Blocks a few at a time, which Arrow parses faster. The first is alone, for `head`."""
-    yield from itertools.islice(found, 1)
-    for run in runs(found, lambda block: len(block[0]), MERGED_BLOCKS * blocks.BLOCK):
-        whole = b"".join(data for data, _, _ in run), run[0][1], run[-1][2]
-        run.clear()  # or the parts would be in memory beside the whole
-        yield whole
-
-
 @dataclasses.dataclass(frozen=True)
 class CsvReader(Reader):
     options: CsvOptions
@@ -92,12 +81,15 @@ class CsvReader(Reader):
     ) -> Iterator[tuple[bytes, BlockStart]]:
         dialect, encoding = layout.dialect, self.options.encoding
         finish = finish_line if by_line else functools.partial(finish_record, dialect)
+        at_once = BLOCKS_AT_ONCE if by_line else 1
 
         def each() -> Iterator[tuple[bytes, BlockPosition]]:
             for piece in pieces:
                 _, anchor, _, has_asides, _ = piece.detail
-                found = read_blocks(piece, encoding, reading.advance, finish, anchor)
-                for data, position, _ in _merged(found) if by_line else found:
+                found = read_blocks(
+                    piece, encoding, reading.advance, finish, anchor, at_once=at_once
+                )
+                for data, position, _ in found:
                     data = cleaned(data, layout).data if has_asides else standard(data, dialect)
                     yield (
                         data if data.endswith(b"\n") or b"\n" not in data else data + b"\n",

@@ -201,13 +201,15 @@ def read_blocks(
     anchor: int | None = None,
     cr_lines: bool = False,
     refusal: Callable[[str], InputError] | None = None,
+    at_once: int = 1,
 ) -> Iterator[tuple[bytes, BlockPosition, int]]:
     """The records that begin in the piece: blocks in UTF-8, where each begins, and where it ends.
 
     `finish` completes a block's last record. `anchor` is an offset at which a record is known to
     begin, from which to find the piece's first one; without it, any line begins a record. With
     `cr_lines`, a file whose lines end with CR gets LFs for them, and its first piece reads it all.
-    `refusal` words the error for a record that `finish` finds too long.
+    `refusal` words the error for a record that `finish` finds too long. After the first, which may
+    be all that `head` needs, blocks are `at_once` times the usual size.
     """
     file = piece.file
     small = read_if_small(piece) if piece.is_whole and is_cuttable(encoding) else None
@@ -244,7 +246,7 @@ def read_blocks(
             # Asking for much more than a small file holds costs a large allocation.
             size = BLOCK if lines is not None else min(BLOCK, file.size + 1)
             while offset < stop and (data := stream.read(min(size, stop - offset))):
-                data = finish(data, stream)
+                data, size = finish(data, stream), min(at_once * BLOCK, max(size, file.size))
                 position, end = BlockPosition(file, offset, lines), offset + len(data)
                 if lines is None:
                     done = min(end - piece.start, piece.size)

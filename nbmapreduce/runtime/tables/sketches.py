@@ -42,10 +42,10 @@ class Distinct:
     def add(self, hashes: np.ndarray) -> None:
         """`hashes` has no repeats."""
         if not self.exact:
-            hashes = hashes[hashes < self.hashes[-1]]
+            hashes = hashes.compress(hashes < self.hashes[-1])
         if len(hashes) > 2 * KEPT_HASHES:
             # Hashes are spread evenly, so a bound mostly finds the smallest in one pass.
-            low = hashes[hashes < np.uint64((KEPT_HASHES * 9 << 60) // len(hashes))]
+            low = hashes.compress(hashes < np.uint64((KEPT_HASHES * 9 << 60) // len(hashes)))
             hashes = low if len(low) >= KEPT_HASHES else hashes
         self.merge(Distinct(np.sort(hashes)))
 
@@ -95,12 +95,12 @@ class Quantiles:
 
 def largest(counts: np.ndarray, wanted: int) -> np.ndarray:
     """Where the largest counts are, in order. Of equal ones, the first."""
-    at_least = np.cumsum(np.bincount(counts)[::-1])[::-1]  # by count, how many reach it
-    lowest = np.flatnonzero(at_least >= wanted)[-1]
-    rows = np.flatnonzero(counts >= lowest)
-    tied = counts.take(rows) == lowest
-    room = wanted - np.count_nonzero(~tied)
-    return np.asarray(rows[~tied | (np.cumsum(tied) <= room)])
+    first = counts[: max(len(counts) // 16, wanted)]
+    bound = np.partition(first, -wanted)[-wanted]  # which enough of these reach already
+    rows = np.flatnonzero(counts > bound)
+    if len(rows) < wanted:
+        rows = np.append(rows, np.flatnonzero(counts == bound)[:wanted])
+    return np.sort(rows[np.argsort(-counts[rows], kind="stable")[:wanted]])
 
 
 def tally(*parts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
