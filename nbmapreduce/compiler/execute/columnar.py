@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from nbmapreduce.closures import derived
 from nbmapreduce.compiler.execute.dispatch import PATIENCE, Dispatcher
 from nbmapreduce.compiler.execute.evaluate import Result, evaluate
 from nbmapreduce.compiler.tiers import COLUMNAR
@@ -185,15 +186,8 @@ def compile_steps(
     steps: Sequence[Step], functions: Sequence[Any], edited: Sequence[bool]
 ) -> dict[int, CompiledStep]:
     """Those of some neighbouring steps that can run on columns here, by their index."""
-    translations: dict[int, Translation] = {}
-    met: Sequence[type] = ()
-    for index, (step, function) in enumerate(zip(steps, functions, strict=True)):
-        if step.analysis and step.analysis.tier == COLUMNAR:
-            try:
-                translations[index] = step.analysis.translation(step.kind, function, met)
-                met = translations[index].classes
-            except Unsupported:  # a module that it uses is different on this machine
-                continue
+    key = tuple((step.kind, step.analysis) for step in steps)
+    translations = derived(key, functions, lambda: _translations(steps, functions))
     # One step may parse the JSON that a later one reads, so all share one list of fields.
     wanted = JsonFields(
         {text for each in translations.values() for text in each.texts},
@@ -203,3 +197,16 @@ def compile_steps(
         index: CompiledStep(steps[index], each, wanted, edited[index])
         for index, each in translations.items()
     }
+
+
+def _translations(steps: Sequence[Step], functions: Sequence[Any]) -> dict[int, Translation]:
+    translations: dict[int, Translation] = {}
+    met: Sequence[type] = ()
+    for index, (step, function) in enumerate(zip(steps, functions, strict=True)):
+        if step.analysis and step.analysis.tier == COLUMNAR:
+            try:
+                translations[index] = step.analysis.translation(step.kind, function, met)
+                met = translations[index].classes
+            except Unsupported:  # a module that it uses is different on this machine
+                continue
+    return translations

@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 
+import nbmapreduce as mr
 from nbmapreduce.compiler.execute import columnar, loops
 from nbmapreduce.compiler.tree import TooLarge
 from tests.compiler.harness import compare, define, run
@@ -80,3 +81,17 @@ def test_a_batch_is_cut_before_its_lists_become_too_large(monkeypatch):
     result = run(None, [("map", function)], ["ab" * 100 + str(n) for n in range(60_000)])
     assert result.records == [9900] * 60_000 and result.tiers["kernels"] == 60_000
     assert len(refused) <= 2
+
+
+def test_a_jobs_tasks_share_one_translation_and_the_next_job_makes_its_own(inline, monkeypatch):
+    translate, translated = columnar._translations, []
+    monkeypatch.setattr(columnar, "_translations", lambda *a: translated.append(a) or translate(*a))
+
+    def scaled(factor):
+        return lambda n: n * factor
+
+    numbers = mr.from_items(range(16_000), 4)
+    for factor in 2, 3:
+        both = numbers.map(scaled(factor)).repartition(4).map(scaled(factor + 5))
+        assert both.sum() == sum(range(16_000)) * factor * (factor + 5)
+    assert len(translated) == 4
