@@ -144,9 +144,10 @@ class Pandas:
 
         self.pandas, self.bench, self.root = pandas, bench, inputs(bench)
 
-    def export(self, suffix):
+    def export(self, suffix, large=False):
         path = self.bench.scratch / f"out-{time.time_ns()}{suffix}"
-        frame = self.pandas.read_parquet(self.root / "parquet")
+        source = self.bench.data / "sales" if large else self.root / "parquet"
+        frame = self.pandas.read_parquet(source)
         frame = frame[frame["qty"] > 2]
         if suffix == ".xlsx":
             frame.head(self.bench.scaled(SHEET_ROWS)).to_excel(path, index=False, engine="openpyxl")
@@ -232,9 +233,10 @@ class Ours(Peer):
     def write_rows(self, kind, rows, folder):
         getattr(rows.map(text_line) if kind == "text" else rows, f"write_{kind}")(folder)
 
-    def export(self, suffix):
+    def export(self, suffix, large=False):
         path = self.bench.scratch / f"out-{time.time_ns()}{suffix}"
-        rows = self.parquet_rows().filter(is_large)
+        rows = self.mr.read_parquet(self.bench.data / "sales") if large else self.parquet_rows()
+        rows = rows.filter(is_large)
         if suffix == ".xlsx":
             rows.limit(self.bench.scaled(SHEET_ROWS)).write_excel(path)
         elif suffix:
@@ -422,6 +424,11 @@ WORKLOADS = [
     *(
         Workload(name, faster(1, "pandas"), method="export", arguments=(suffix,))
         for name, suffix in EXPORTS.items()
+    ),
+    *(
+        Workload(f"{name}, large", faster(1, "pandas"), method="export", arguments=(suffix, True))
+        for name, suffix in EXPORTS.items()
+        if "parquet" in name.lower()
     ),
     Workload("read_text on gzip", BOTH, method="gzip", repeats=1),
 ]
