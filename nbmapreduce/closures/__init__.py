@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from nbmapreduce.closures.capturing.in_records import note_module, reduce_named
 from nbmapreduce.closures.loading.closure import Closure, install, is_task_class
 from nbmapreduce.closures.records import dump_exception, load_exception
-from nbmapreduce.closures.scope import PROCESS, at_task_end, derived, forget_job, task_scope
+from nbmapreduce.closures.scope import PROCESS, at_task_end, forget_job, task_scope
 from nbmapreduce.records import pickling
 
 if TYPE_CHECKING:
@@ -47,7 +47,6 @@ __all__ = [
     "capture",
     "clash",
     "definitions",
-    "derived",
     "dump_exception",
     "for_this_python",
     "forget_job",

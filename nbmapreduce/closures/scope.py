@@ -2,10 +2,10 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 from nbmapreduce.closures import spares
 from nbmapreduce.closures.changes import THOROUGH_TASKS, Namespace
@@ -14,8 +14,6 @@ from nbmapreduce.closures.patches import Patch, assign
 from nbmapreduce.core import outside
 from nbmapreduce.core.seams.stages import new_id
 from nbmapreduce.core.turn import Turn
-
-Made = TypeVar("Made")
 
 PROCESS = new_id()  # tells a task whether it runs in the process that declared its job
 RECENT_JOBS = 2  # a background job and a cell's job may take turns in one process
@@ -53,15 +51,10 @@ class JobValues:
         self.classes: set[type] = set()  # kept alive
         self.setup: dict[str, Any] = {}  # opened blobs, by id
         self.kept: dict[Hashable, list[Loaded]] = {}  # copies that no task is using
-        self.derived: dict[Hashable, Any] = {}  # what tasks have made of those copies
         self.repeatable: set[str] = set()  # functions that answer the same from a fresh copy
         self.searches: dict[str, int] = {}  # by function, the tasks spent looking for a rare change
         self.running: set[TaskScope] = set()
         self.lock = threading.RLock()
-
-    def drop_copies(self) -> None:
-        self.kept.clear()
-        self.derived.clear()
 
     def give_up(self, blob_id: str) -> bool:
         """Let another job have a large value, unless a task may be using it."""
@@ -69,7 +62,7 @@ class JobValues:
             return False
         try:
             if not self.running and self.large.pop(blob_id, None) is not None:
-                self.drop_copies()
+                self.kept.clear()
             return not self.running and blob_id not in self.large
         finally:
             self.lock.release()
@@ -79,7 +72,7 @@ class JobValues:
         with self.lock:
             large = set(map(id, self.large.values()))
             copies = [loaded for free in self.kept.values() for loaded in free]
-            self.drop_copies()
+            self.kept.clear()
             self.large.clear()
         for namespace in (each for loaded in copies for each in loaded.namespaces.values()):
             if isinstance(namespace.owner, dict):
@@ -175,10 +168,9 @@ class TaskScope:
         """Have the next task start afresh."""
         loaded.dirty = True
         with self.job.lock:
-            self.job.derived.clear()
             for blob_id in loaded.large & self.job.large.keys():
                 del self.job.large[blob_id]
-                self.job.drop_copies()  # other copies may share that value
+                self.job.kept.clear()  # other copies may share that value
 
     def end(self) -> None:
         for loaded in () if self.checked else self.loaded:  # it failed, perhaps amid a change
@@ -221,20 +213,6 @@ def at_task_end(cleanup: Callable[[], object]) -> None:
     """For a generator's resources: a traceback can keep its `finally` from running."""
     if scope := current_scope.get():
         scope.cleanup.callback(cleanup)
-
-
-def derived(key: Hashable, values: Sequence[object], make: Callable[[], Made]) -> Made:
-    """What `make` gives, or gave an earlier task that had the same unchanged copies of `values`."""
-    scope = current_scope.get()
-    copies = tuple(scope.loaded) if scope else ()
-    own = {id(each.value) for each in copies} | {id(None)}
-    if not scope or not own.issuperset(map(id, values)) or any(each.memos for each in copies):
-        return make()
-    sources = copies, *map(id, values)
-    last: tuple[object, Made] | None = scope.job.derived.get(key)
-    if last is None or last[0] != sources:
-        last = scope.job.derived[key] = sources, make()
-    return last[1]
 
 
 def forget_job(job_id: str) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from nbmapreduce.closures import derived
 from nbmapreduce.compiler.execute.dispatch import PATIENCE, Dispatcher
 from nbmapreduce.compiler.execute.evaluate import Result, evaluate
 from nbmapreduce.compiler.tiers import COLUMNAR
@@ -186,20 +185,6 @@ def compile_steps(
     steps: Sequence[Step], functions: Sequence[Any], edited: Sequence[bool]
 ) -> dict[int, CompiledStep]:
     """Those of some neighbouring steps that can run on columns here, by their index."""
-    key = tuple((step.kind, step.analysis) for step in steps)
-    translations = derived(key, functions, lambda: _translations(steps, functions))
-    # One step may parse the JSON that a later one reads, so all share one list of fields.
-    wanted = JsonFields(
-        {text for each in translations.values() for text in each.texts},
-        {key for each in translations.values() for key in each.nested},
-    )
-    return {
-        index: CompiledStep(steps[index], each, wanted, edited[index])
-        for index, each in translations.items()
-    }
-
-
-def _translations(steps: Sequence[Step], functions: Sequence[Any]) -> dict[int, Translation]:
     translations: dict[int, Translation] = {}
     met: Sequence[type] = ()
     for index, (step, function) in enumerate(zip(steps, functions, strict=True)):
@@ -209,4 +194,12 @@ def _translations(steps: Sequence[Step], functions: Sequence[Any]) -> dict[int, 
                 met = translations[index].classes
             except Unsupported:  # a module that it uses is different on this machine
                 continue
-    return translations
+    # One step may parse the JSON that a later one reads, so all share one list of fields.
+    wanted = JsonFields(
+        {text for each in translations.values() for text in each.texts},
+        {key for each in translations.values() for key in each.nested},
+    )
+    return {
+        index: CompiledStep(steps[index], each, wanted, edited[index])
+        for index, each in translations.items()
+    }

@@ -1,6 +1,7 @@
 """The ways of working that only batches of many rows take, against the interpreter."""
 
 import math
+import string
 from random import Random
 
 import pytest
@@ -83,15 +84,13 @@ def test_a_batch_is_cut_before_its_lists_become_too_large(monkeypatch):
     assert len(refused) <= 2
 
 
-def test_a_jobs_tasks_share_one_translation_and_the_next_job_makes_its_own(inline, monkeypatch):
-    translate, translated = columnar._translations, []
-    monkeypatch.setattr(columnar, "_translations", lambda *a: translated.append(a) or translate(*a))
+def test_each_task_compiles_with_what_its_earlier_steps_have_set(inline, monkeypatch):
+    monkeypatch.setattr(string, "first_seen", 0, raising=False)
 
-    def scaled(factor):
-        return lambda n: n * factor
+    def set_up(numbers):
+        numbers = list(numbers)
+        string.first_seen = numbers[0]
+        return numbers
 
-    numbers = mr.from_items(range(16_000), 4)
-    for factor in 2, 3:
-        both = numbers.map(scaled(factor)).repartition(4).map(scaled(factor + 5))
-        assert both.sum() == sum(range(16_000)) * factor * (factor + 5)
-    assert len(translated) == 4
+    shifted = mr.from_items(range(24_000), 4).map_partitions(set_up)
+    assert shifted.map(lambda n: n - string.first_seen).collect() == [*range(6000)] * 4
