@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from nbmapreduce.closures.capturing.in_records import note_module, reduce_named
 from nbmapreduce.closures.loading.closure import Closure, install, is_task_class
 from nbmapreduce.closures.records import dump_exception, load_exception
-from nbmapreduce.closures.scope import PROCESS, at_task_end, forget_job, task_scope
+from nbmapreduce.closures.scope import PROCESS, at_task_end, forget_job, may_share_state, task_scope
 from nbmapreduce.records import pickling
 
 if TYPE_CHECKING:
@@ -54,6 +54,7 @@ __all__ = [
     "is_task_class",
     "check_state",
     "load_exception",
+    "may_share_state",
     "merged",
     "renewed",
     "setup_to_store",

@@ -209,6 +209,12 @@ def classes_lock(stateful: bool) -> threading.RLock:
     return _defining
 
 
+def may_share_state() -> bool:
+    """Whether one of the running task's functions could change what another has captured."""
+    scope = current_scope.get()
+    return scope is not None and any(each.assigns or each.attached for each in scope.loaded)
+
+
 def at_task_end(cleanup: Callable[[], object]) -> None:
     """For a generator's resources: a traceback can keep its `finally` from running."""
     if scope := current_scope.get():

@@ -351,3 +351,42 @@ def test_a_module_imported_by_name_has_the_notebooks_values(executor, define, na
     call = f"importlib.import_module({name if named else 'name'})"
     source = f"import importlib\nname = {name}\nf = lambda x: {call}.LIMIT"
     assert numbers().map(define(source)["f"]).sum() == 5 * N
+
+
+LOADS_LATE = """
+import time
+scale = None
+def f(x):
+    global scale
+    if x >= {first} and scale is None:
+        scale = 7
+    return x
+g = lambda x: x * (scale or 1) if x >= {first} else x
+uncompiled = lambda x: time.sleep(0) or g(x)
+"""
+
+
+@pytest.mark.parametrize("reader", ["g", "uncompiled"])
+def test_a_step_may_not_rely_on_another_to_load_a_cells_variable(inline, define, reader):
+    cell = define(LOADS_LATE.format(first=0))
+    with pytest.raises(mr.MapReduceError, match="One step changes `scale` and another reads it"):
+        numbers().map(cell["f"]).map(cell[reader]).sum()
+
+
+@pytest.mark.filterwarnings("ignore:A function changed")
+def test_a_compiled_step_sees_what_a_module_loads_in_the_middle_of_a_task(inline, define):
+    module = define(LOADS_LATE.format(first=500_000), "module")
+    found = mr.from_items(range(600_000), 1).map(module["f"]).map(module["g"]).sum()
+    assert found == sum(range(500_000)) + 7 * sum(range(500_000, 600_000))
+
+
+def test_two_steps_may_use_one_memo_that_only_the_first_adds_to(inline, define):
+    cell = define("""
+        squares = {0: 0, 1: 1}
+        def square(x):
+            if x not in squares:
+                squares[x] = x * x
+            return squares[x]
+        of_parity = lambda x: square(x % 2)
+    """)
+    assert numbers().map(cell["square"]).map(cell["of_parity"]).sum() == N // 2

@@ -1,7 +1,10 @@
 """Turns the merged sketch of `describe` into the figures that people read."""
 
+from typing import Any
+
 import numpy as np
 
+from nbmapreduce.core.brief import brief
 from nbmapreduce.runtime.tables.describe import ColumnSketch, Nested, TableSketch
 from nbmapreduce.views.data import ColumnSummary, Description
 
@@ -22,7 +25,7 @@ def _summary(sketch: ColumnSketch, records: int) -> ColumnSummary:
     distinct = len(frequent.counts)
     if not frequent.exact:
         distinct = min(max(sketch.distinct.count(), distinct), count)
-    common = frequent.counts.most_common(COMMON_VALUES if sketch.countable else 0)
+    common = _common(sketch) if sketch.countable else []
     has_distinct = sketch.countable and (frequent.exact or sketch.hashed_apart)
     estimated = {
         "distinct": has_distinct and not (frequent.exact or sketch.distinct.exact),
@@ -38,10 +41,20 @@ def _summary(sketch: ColumnSketch, records: int) -> ColumnSummary:
         max=high,
         mean=sketch.mean if numeric else None,
         median=sketch.quantiles.median() if numeric else None,
-        common=[(value.value if isinstance(value, Nested) else value, n) for value, n in common],
+        common=common,
         estimated=frozenset(name for name, inexact in estimated.items() if inexact),
         shape=_shape(sketch) if sketch.extremes else [],
     )
+
+
+def _common(sketch: ColumnSketch) -> list[tuple[Any, int]]:
+    """Ties go by value, or else by how they print, so that the partitioning does not show."""
+    ranked = sketch.frequent.counts.most_common()
+    least = min((count for _, count in ranked[:COMMON_VALUES]), default=0)
+    found = [(v.value if isinstance(v, Nested) else v, n) for v, n in ranked if n >= least]
+    is_ordered = sketch.extremes is not None
+    found.sort(key=lambda pair: (-pair[1], pair[0] if is_ordered else brief(pair[0])))
+    return found[:COMMON_VALUES]
 
 
 def _shape(sketch: ColumnSketch) -> list[int]:

@@ -198,6 +198,14 @@ class Replay:
                 return usual is not BLOCKED and not _is_error(usual) and not changes
         return False
 
+    def answers_otherwise_with(self, own: Variable, other: Variable) -> bool:
+        """Whether a recorded call would, if its variable had the value that another step's has."""
+        function = self._start(self._recorder.loaded)
+        steady = [call for call in self._calls if call.agrees(self._answer(function, call))]
+        with replaced({own: other[0].read().get(other[1])}):
+            answers = [(call, self._answer(function, call)) for call in steady]
+        return any(answer is not BLOCKED and not call.agrees(answer) for call, answer in answers)
+
     def _compare_with_the_task(self, function: Any, answers: Answers) -> None:
         for call, answer in zip(self._calls, answers, strict=True):
             if answer is BLOCKED or call.agrees(answer):

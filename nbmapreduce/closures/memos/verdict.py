@@ -8,6 +8,7 @@ If the task changed a captured variable, `replay.py` calls its function again on
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import product
 
 from nbmapreduce.closures.changes import Snapshot
 from nbmapreduce.closures.memos.recorder import CallRecorder
@@ -48,17 +49,17 @@ def check_state(
     try:
         for replay in replays:
             logs += replay.run()
-        for variable in logs:
-            for recorder in recorders:
-                copy = _other_copy(recorder, variable, captured.get(variable))
-                if (
-                    copy
-                    and copy not in changed
-                    and (
-                        recorder.is_stateless or Replay(scope, recorder, unobserved, []).reads(copy)
-                    )
-                ):
-                    raise _shared_between_steps(variable[1])
+        for variable, recorder in product(dict.fromkeys([*logs, *changed]), recorders):
+            copy = _other_copy(recorder, variable, captured.get(variable))
+            if not copy or copy in changed:
+                continue
+            other = None if recorder.is_stateless else Replay(scope, recorder, unobserved, [])
+            if (
+                other is None
+                or (variable in logs and other.reads(copy))
+                or other.answers_otherwise_with(copy, variable)
+            ):
+                raise _shared_between_steps(variable[1])
         for replay in replays:
             if replay.answers_depend_on_state():
                 raise _refusal(replay)

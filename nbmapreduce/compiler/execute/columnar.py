@@ -1,7 +1,7 @@
 """A translated step run on vectors. It hands back the records that it cannot answer for."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -127,6 +127,10 @@ class CompiledStep:
         self._fitting_rows = MAX_ROWS  # going by the lists of the last ones
         self._has_many_rounds = self._was_too_large = False
 
+    def renew(self, translation: Translation, wanted: JsonFields) -> None:
+        self._translation, self._dispatcher.wanted = translation, wanted
+        self.is_chain, self.spreads = translation.is_chain, translation.spreads
+
     @property
     def rows(self) -> int:
         """How many records to take at once."""
@@ -182,9 +186,15 @@ class CompiledStep:
 
 
 def compile_steps(
-    steps: Sequence[Step], functions: Sequence[Any], edited: Sequence[bool]
+    steps: Sequence[Step],
+    functions: Sequence[Any],
+    edited: Sequence[bool],
+    earlier: Mapping[int, CompiledStep] | None = None,
 ) -> dict[int, CompiledStep]:
-    """Those of some neighbouring steps that can run on columns here, by their index."""
+    """Those of some neighbouring steps that can run on columns here, by their index.
+
+    Those of an `earlier` call go on with new translations, and keep what they have learnt.
+    """
     translations: dict[int, Translation] = {}
     met: Sequence[type] = ()
     for index, (step, function) in enumerate(zip(steps, functions, strict=True)):
@@ -199,7 +209,9 @@ def compile_steps(
         {text for each in translations.values() for text in each.texts},
         {key for each in translations.values() for key in each.nested},
     )
-    return {
-        index: CompiledStep(steps[index], each, wanted, edited[index])
-        for index, each in translations.items()
-    }
+    compiled = {}
+    for index, each in translations.items():
+        if step_so_far := (earlier or {}).get(index):
+            step_so_far.renew(each, wanted)
+        compiled[index] = step_so_far or CompiledStep(steps[index], each, wanted, edited[index])
+    return compiled

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, takewhile
 
 from nbmapreduce import compiler
-from nbmapreduce.closures import at_task_end
-from nbmapreduce.plan.operators import MapPartitions
+from nbmapreduce.closures import at_task_end, may_share_state
+from nbmapreduce.plan.operators import MapBatches, MapPartitions
 from nbmapreduce.plan.steps import Step
 from nbmapreduce.records.batch import Batch, concat
 from nbmapreduce.runtime.identity.watch import holds_look_alikes
@@ -29,6 +29,13 @@ def _may_edit(operator: object) -> bool:
     return isinstance(operator, MapPartitions)
 
 
+def _runs_as_written(operator: object) -> bool:
+    if isinstance(operator, Step):
+        is_compiled = operator.analysis and operator.analysis.tier == compiler.COLUMNAR
+        return operator.function is not None and not is_compiled
+    return isinstance(operator, MapPartitions | MapBatches)
+
+
 class StepRun:
     """Neighbouring steps, for the length of a task.
 
@@ -46,7 +53,13 @@ class StepRun:
         if workspace.settings.compile and not self._on_reference:
             functions = [bound.function for bound in self._steps]
             self.fast = TierChooser(
-                steps, functions, self._as_written, self._enter, workspace.ran, self._is_edited
+                steps,
+                functions,
+                self._as_written,
+                self._enter,
+                workspace.ran,
+                self._is_edited,
+                self._may_be_stale,
             )
             at_task_end(lambda: setattr(self, "fast", None))  # the two refer to each other
 
@@ -90,6 +103,11 @@ class StepRun:
     def _is_edited(self, step: Step) -> bool:
         operators = reversed(self._workspace.pipeline.operators)
         return any(map(_may_edit, takewhile(lambda later: later is not step, operators)))
+
+    def _may_be_stale(self) -> bool:
+        """A translation holds captured values, and a lazy loader may have replaced one since."""
+        operators = self._workspace.pipeline.operators
+        return may_share_state() and any(map(_runs_as_written, operators))
 
     def may_ask_path(self) -> bool:
         return any(

@@ -47,6 +47,7 @@ def keeps_nothing(recorder: CallRecorder) -> bool:
     if (verdict := _verdicts.get(recorder.loaded)) is None:
         classes = (each.owner for each in recorder.namespaces() if isinstance(each.owner, type))
         verdict = _verdicts[recorder.loaded] = is_stateless((recorder.function, *classes))
+    recorder.is_stateless |= verdict  # its calls will not be recorded
     return verdict
 
 

@@ -1,6 +1,5 @@
 """Choosing, for each step and batch of a task, between columns and the function itself."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +25,7 @@ class TierChooser:
     `as_written(start, stop, batch)` calls the functions of those steps, record by record.
     `enter(index)` has time count towards a step, and `ran(tier, records)` counts its records.
     `edited` says of each step whether a later function in the task may change what it gives.
+    `may_be_stale()` says whether each batch needs a new translation.
     """
 
     def __init__(
@@ -36,10 +36,13 @@ class TierChooser:
         enter: Callable[[int], object],
         ran: Callable[[str, int], None],
         edited: Callable[[Step], bool],
+        may_be_stale: Callable[[], bool],
     ) -> None:
         self._steps, self._functions = steps, functions
         self._call, self._enter, self._ran, self._edited = as_written, enter, ran, edited
-        self._forced = forced_tier()
+        self._forced, self._may_be_stale = forced_tier(), may_be_stale
+        self._compiled: dict[int, CompiledStep] = {}
+        self._is_translated = False
         self._facts: list[Analysis] = [s.analysis or Analysis("fused", "") for s in steps]
         self._given_up: set[int] = set()  # steps for which columns proved a loss
         self._wanting_rows: set[int] = set()
@@ -69,12 +72,14 @@ class TierChooser:
     def run(self, batch: Batch) -> Iterator[Batch]:
         return self._from_batch(0, batch)
 
-    @functools.cached_property
-    def _compiled(self) -> "dict[int, CompiledStep]":
+    def _translate(self) -> None:
         # Small jobs never get here, and so never import the ops.
         from nbmapreduce.compiler.execute.columnar import compile_steps
 
-        return compile_steps(self._steps, self._functions, list(map(self._edited, self._steps)))
+        if not self._is_translated or self._may_be_stale():
+            edited = list(map(self._edited, self._steps))
+            self._compiled = compile_steps(self._steps, self._functions, edited, self._compiled)
+            self._is_translated = True
 
     def _on_columns(self, index: int) -> "CompiledStep | None":
         """The compiled step, unless it is better run as written."""
@@ -92,6 +97,8 @@ class TierChooser:
             return
         self._enter(index)
         large = self._forced or len(batch) >= FEWEST_RECORDS or batch.memory() >= FEWEST_BYTES
+        if large and self._may_compile(index):
+            self._translate()
         if large and self._on_columns(index):
             from nbmapreduce.compiler.execute.columnar import VectorBatch
 

@@ -2,7 +2,8 @@
 
 import datetime
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,16 +16,31 @@ from nbmapreduce.records.batch import Batch, Column, Rows
 from nbmapreduce.runtime.reporting.failures import StepFailed
 from nbmapreduce.runtime.tables.values import as_float, is_number, with_gaps_as_none
 
+EXACT = 2**53  # beyond this, several ints have one float
 
-def as_floats(has_edges: bool, batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Each record as a float, with NaN for a missing one."""
+
+def as_floats(edges: Sequence[Any], batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Each record as a float on the same side of the given edges, with NaN for a missing one."""
+    large = {float(e): int(e) for e in edges if isinstance(e, Integral) and abs(int(e)) >= EXACT}
     for batch in filter(len, batches):
         array = batch.native()
         if array is not None and (pa.types.is_integer(array.type) or array.type == pa.float64()):
             floats = array.cast(pa.float64(), safe=False)
-            yield Column(floats.fill_null(pa.scalar(math.nan, floats.type)))
+            floats = floats.fill_null(pa.scalar(math.nan, floats.type))
         else:
-            yield Column(pa.array(_each_as_float(batch, has_edges), pa.float64()))
+            floats = pa.array(_each_as_float(batch, bool(edges)), pa.float64())
+        yield Column(_off_edges(floats, batch, large) if large else floats)
+
+
+def _off_edges(floats: pa.Array, batch: Batch, edges: dict[float, int]) -> pa.Array:
+    """A number that only rounds to an edge goes to the next float on its own side."""
+    numbers = codec.to_numpy(floats).copy()
+    rows = np.flatnonzero(np.isin(numbers, list(edges)))
+    for row, value in zip(rows, batch.take(rows).rows(), strict=True):
+        value = int(value) if isinstance(value, Integral) else value
+        if value != (edge := edges[numbers[row]]):
+            numbers[row] = math.nextafter(numbers[row], math.inf if value > edge else -math.inf)
+    return pa.array(numbers)
 
 
 def _each_as_float(batch: Batch, has_edges: bool) -> list[float]:

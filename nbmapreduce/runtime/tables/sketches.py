@@ -87,7 +87,7 @@ class Quantiles:
     def median(self) -> float:
         half = self.weights.sum() / 2
         low, high = self._at(np.array([half - 0.25, half + 0.25])).tolist()
-        return float(low / 2 + high / 2)
+        return float(low if low == high else low / 2 + high / 2)
 
     def _at(self, ranks: np.ndarray) -> np.ndarray:
         return np.asarray(self.points[np.searchsorted(np.cumsum(self.weights), ranks)])

@@ -78,3 +78,16 @@ def test_a_refusal_names_the_line(tmp_path):
 def test_most_common_refuses_what_counter_refuses(value):
     with pytest.raises(mr.MapReduceError, match=r"most_common cannot count .* with key="):
         mr.from_items([1, value], 1).most_common()
+
+
+@pytest.mark.parametrize("moment", [17 * 10**17, 17 * 10**17 + 1, 10**30])
+def test_large_ints_fall_on_their_own_side_of_an_edge(inline, moment):
+    found = mr.from_items([moment - 1, moment, moment + 1, 2 * moment, 2 * moment + 1, None])
+    assert found.histogram([0, moment, 2 * moment]).counts == [1, 3]
+
+
+@pytest.mark.parametrize("values", [[3, 1, 2] * 2, [*range(20, 0, -1)], ["b", 2, (1,), "a"]])
+def test_the_common_values_of_describe_do_not_depend_on_the_partitions(inline, values):
+    rows = [{"x": value} for value in values]
+    one, *others = (mr.from_items(rows, n).describe()["x"].common for n in (1, 2, 4, 6))
+    assert len(one) == min(len(set(values)), 10) and others == [one] * 3

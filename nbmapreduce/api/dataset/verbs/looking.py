@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, overload
@@ -79,8 +79,9 @@ class LookingVerbs(Recipe[T]):
             node = numbers._map_stream("histogram", step)._node
             return Driver("histogram").run(lambda driver: actions.collect(driver, node))
 
-        bins, span = _checked_bins(bins), None
-        floats = partial(as_floats, isinstance(bins, list))
+        given = list(bins) if isinstance(bins, Iterator) else bins
+        bins, span = _checked_bins(given), None
+        floats = partial(as_floats, list(given) if isinstance(given, Iterable) else [])
         numbers = self._mapped("histogram", key)._map_stream("", floats)
         try:
             if isinstance(bins, int):
