@@ -76,7 +76,11 @@ def run(tier, chain, records, form="arrow", skipping=True, emits_pairs=False, ke
 
     workspace = SimpleNamespace(
         recorder=lambda function, pure: SimpleNamespace(
-            function=function, to_call=lambda: function, namespaces=list, loaded=Loaded()
+            function=function,
+            to_call=lambda: function,
+            namespaces=list,
+            loaded=Loaded(),
+            is_stateless=pure,
         ),
         settings=SimpleNamespace(compile=True),
         stopwatch=Stopwatch(),
