@@ -202,6 +202,10 @@ def printable(path: str | bytes) -> str:
     return os.fsencode(path).decode("latin-1")
 
 
+def from_printable(text: str) -> str:
+    return os.fsdecode(text.encode("latin-1"))
+
+
 def stamps(files: Iterable[str]) -> list[tuple[str, str]]:
     return [(path, stamp(path)) for path in islice(files, MOST_FILES)]
 

@@ -304,6 +304,13 @@ class Picked(Batch):
     def __init__(self, objects: list[Any], picks: np.ndarray, copy_bytes: int) -> None:
         self.objects, self.picks, self._copy_bytes = objects, picks, copy_bytes
 
+    def with_others(self, others: Sequence[Batch]) -> Batch | None:
+        alike = [b for b in (self, *others) if isinstance(b, Picked) and b.objects is self.objects]
+        if len(alike) <= len(others):
+            return None
+        picks = np.concatenate([each.picks for each in alike])
+        return Picked(self.objects, picks, sum(each.memory() for each in alike))
+
     def __len__(self) -> int:
         return len(self.picks)
 
@@ -435,11 +442,6 @@ def concat(batches: Iterable[Batch]) -> Batch:
         return concat_pairs(cast(list[Pairs], batches))
     if forms in ({TextSpans}, {PickedTexts}) and sum(b.memory() for b in batches) < 1 << 31:
         return cast(Batch, cast(Any, batches[0]).joined(batches))
-    if forms == {Picked}:
-        picked = cast(list[Picked], batches)
-        if all(each.objects is picked[0].objects for each in picked):
-            picks = np.concatenate([each.picks for each in picked])
-            return Picked(picked[0].objects, picks, sum(each.memory() for each in picked))
     if forms == {Repeated}:
         runs = cast(list[Repeated], batches)
         if all(run.value is runs[0].value for run in runs):

@@ -159,9 +159,7 @@ def main() -> None:
     pipe = processes.parent_pipe()
     settings = msgspec.json.decode(pipe.readline(), type=WorkerSettings)
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("tornado.general").setLevel(
-        logging.ERROR
-    )  # it warns of every broken connection
+    logging.getLogger("tornado.general").setLevel(logging.ERROR)  # it warns of each lost peer
     log.setLevel(logging.WARNING if settings.embedded else logging.INFO)
     if settings.embedded:
         processes.wait_for_turn_on_waking()

@@ -20,6 +20,7 @@ from nbmapreduce.compiler.vectors.links import may_hold_a_part_twice
 from nbmapreduce.compiler.vectors.nested import Records
 from nbmapreduce.compiler.vectors.vector import MAX_ITEMS, Indexes, Vector
 from nbmapreduce.plan.steps import KINDS, Step
+from nbmapreduce.records.allocator import keep_freed_memory
 from nbmapreduce.records.batch import BATCH_BYTES, MAX_ROWS, Batch, Origin, Pairs, Rows
 from nbmapreduce.records.copies.copying import (
     IMMUTABLE,
@@ -38,9 +39,7 @@ REFUSAL_LOSS = 300_000
 TRIAL_ROWS = 2048  # the first records of a step that is likely to lose
 MANY_ROUNDS = 4  # in one batch. Their fixed costs outweigh what a larger one loses in the cache
 
-# Ops make and drop many arrays. glibc returns their memory to the system each time, to fault it in
-# again, until it has once freed a larger block than they add up to. This one is never touched.
-np.empty(31 << 20, np.uint8)
+keep_freed_memory()  # ops make and drop many arrays
 
 
 @dataclasses.dataclass

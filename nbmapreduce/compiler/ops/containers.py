@@ -228,7 +228,7 @@ def mean(a: Lists) -> Outcome:
         return None
     sums, counts = reduce_each(np.add, a, items.numbers()), np.maximum(a.lengths, 1)
     means = with_default(Numbers(sums // counts), sums % counts != 0, Numbers(sums / counts))
-    return means, (a.lengths == 0) | (reduce_each(np.add, a, np.abs(floats(items))) >= EXACT)
+    return means, _has_no_exact_mean(a, items)
 
 
 @op("statistics.fmean({})", "list")
@@ -236,8 +236,12 @@ def float_mean(a: Lists) -> Outcome:
     """Of ints, whose sum is exact."""
     if (items := typed(a.flat)).kind is not int:
         return None
-    doubtful = (a.lengths == 0) | (reduce_each(np.add, a, np.abs(floats(items))) >= EXACT)
-    return Numbers(reduce_each(np.add, a, items.numbers()) / a.lengths), doubtful
+    means = Numbers(reduce_each(np.add, a, items.numbers()) / a.lengths)
+    return means, _has_no_exact_mean(a, items)
+
+
+def _has_no_exact_mean(a: Lists, items: Vector) -> Mask:
+    return np.asarray((a.lengths == 0) | (reduce_each(np.add, a, np.abs(floats(items))) >= EXACT))
 
 
 @op("sum({})", "list", "tuple")

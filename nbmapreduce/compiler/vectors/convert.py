@@ -128,13 +128,19 @@ def _merge_numbers(pieces: Sequence[Piece], size: int) -> Vector | None:
 
 
 def _scattered(pieces: Sequence[Piece], size: int, kind: type) -> Vector:
-    first = pieces[0][1]
-    if isinstance(first, Constant) and all(is_constant(part, first.value) for _, part in pieces):
-        return Constant(first.value, size)
+    if same := _one_constant([vector for _, vector in pieces], size):
+        return same
     values: np.ndarray = np.empty(size, kind)
     for rows, vector in pieces:
         values[rows] = vector.value if isinstance(vector, Constant) else vector.numbers()
     return Numbers(values)
+
+
+def _one_constant(vectors: Sequence[Vector], size: int) -> Constant | None:
+    first = vectors[0]
+    if isinstance(first, Constant) and all(is_constant(other, first.value) for other in vectors):
+        return Constant(first.value, size)
+    return None
 
 
 def _unmixed(pieces: Sequence[Piece]) -> Iterator[Piece]:
@@ -181,8 +187,8 @@ def concatenate(vectors: Sequence[Vector]) -> Vector:
     form = _form(first)
     if len(vectors) == 1:
         return first
-    if isinstance(first, Constant) and all(is_constant(other, first.value) for other in vectors):
-        return Constant(first.value, size)
+    if same := _one_constant(vectors, size):
+        return same
     if form in (int, float, bool):
         return Numbers(np.concatenate([typed(vector).numbers() for vector in vectors]))
     if form is str:
@@ -277,10 +283,9 @@ def _uncopied(vectors: Sequence[Vector]) -> Vector | None:
 
 def _labels(vectors: Sequence[Vector]) -> Vector | None:
     """Texts that are each one of a few, such as constants, stay rows of a short table."""
-    first = vectors[0]
     size = sum(vector.size for vector in vectors)
-    if isinstance(first, Constant) and all(is_constant(other, first.value) for other in vectors):
-        return Constant(first.value, size)
+    if same := _one_constant(vectors, size):
+        return same
     tables, rows, start = [], [], 0
     for vector in vectors:
         if isinstance(vector, Constant):

@@ -109,9 +109,7 @@ class Outside(Struct, frozen=True):
     uses: list[str] = []
     timed: list[bytes] = []  # the files whose times they could see
     folders: list[bytes] = []  # that a library was given, and may have searched
-    leads: list[
-        bytes
-    ] = []  # the paths in variables that they read, and patterns given to libraries
+    leads: list[bytes] = []  # paths in the variables that they read, and libraries' patterns
 
 
 class Timing(Struct, array_like=True):

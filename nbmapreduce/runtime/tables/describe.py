@@ -14,6 +14,7 @@ from nbmapreduce.core.errors import UsageError
 from nbmapreduce.core.sizes import MB
 from nbmapreduce.formats.tables.convert import columns_of, python_values
 from nbmapreduce.records import coalescing, codec
+from nbmapreduce.records.allocator import keep_freed_memory
 from nbmapreduce.records.batch import Batch, Column, Rows, concat
 from nbmapreduce.records.grouping import first_rows, group_keys
 from nbmapreduce.records.hashing import hash_keys
@@ -55,9 +56,7 @@ class ColumnSketch:
     total: float = 0.0
     shrunk_total: float = 0.0  # for the mean of numbers whose total is too large for a float
     countable: bool = True  # False once a value could be no key, as an array cannot
-    hashed_apart: bool = (
-        True  # False if unequal values share hashes, as with an `__eq__` of their own
-    )
+    hashed_apart: bool = True  # False if unequal values share hashes, as with their own `__eq__`
     frequent: Frequent = dataclasses.field(default_factory=Frequent)
     distinct: Distinct = dataclasses.field(default_factory=Distinct)
     quantiles: Quantiles = dataclasses.field(default_factory=Quantiles)  # of numbers and times
@@ -264,9 +263,7 @@ def _joined_columns(batches: list[Batch]) -> Iterator[tuple[str, list[Any] | pa.
 def sketched(batches: Iterable[Batch]) -> Iterator[Batch]:
     """One record: the partition's `TableSketch`."""
     sketch = TableSketch()
-    # Once glibc has seen so large a block freed, it keeps a chunk's memory for the next one.
-    # Having the system map it again costs a tenth of the time.
-    np.empty(CHUNK_BYTES - 2 * MB, np.uint8)
+    keep_freed_memory()  # to map each chunk's memory anew costs a tenth of the time
     bare = (batch.at(None) for batch in batches if len(batch))  # an origin may hold the file's text
     for chunk in coalescing.runs(bare, lambda batch: batch.memory(), CHUNK_BYTES):
         sketch.add(chunk)

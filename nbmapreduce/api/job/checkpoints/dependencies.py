@@ -105,17 +105,17 @@ class Dependencies:
         kind, _, which = name.partition(" ")
         match kind:
             case "file" | "named":
-                return self._contents.of(os.fsdecode(which.encode("latin-1")))
+                return self._contents.of(named_paths.from_printable(which))
             case "time":
-                return stamp(os.fsdecode(which.encode("latin-1")))
+                return stamp(named_paths.from_printable(which))
             case "folder" | "contents":
-                folder = os.fsdecode(which.encode("latin-1"))
+                folder = named_paths.from_printable(which)
                 return _sealed_files(named_paths.files_under(folder, self._ignored))
             case "family":
-                extension, _, folder = os.fsdecode(which.encode("latin-1")).partition(" ")
+                extension, _, folder = named_paths.from_printable(which).partition(" ")
                 return _sealed_files(named_paths.family(folder, extension, self._ignored))
             case "pattern":
-                pattern = os.fsdecode(which.encode("latin-1"))
+                pattern = named_paths.from_printable(which)
                 return _sealed_files(named_paths.matches(pattern, self._ignored))
             case "working":
                 return sealed(os.getcwd())
@@ -240,25 +240,25 @@ class Dependencies:
         self.found.update({name: self._now(name) for name in names if name not in self.found})
 
 
+def _shown(path: str) -> str:
+    return path.encode("latin-1").decode(errors="replace")
+
+
 def _clause(name: str) -> str:
     kind, _, which = name.partition(" ")
     match kind:
         case "file" | "named":
-            path = which.encode("latin-1").decode(errors="replace")
-            return f"{path} has changed, which a function reads"
+            return f"{_shown(which)} has changed, which a function reads"
         case "time":
-            path = which.encode("latin-1").decode(errors="replace")
-            return f"{path} has changed, whose size or time a function asks for"
+            return f"{_shown(which)} has changed, whose size or time a function asks for"
         case "folder" | "contents":
-            path = which.encode("latin-1").decode(errors="replace")
-            return f"a file in {path} has changed, which a function's library may read"
+            return f"a file in {_shown(which)} has changed, which a function's library may read"
         case "family":
-            extension, _, path = which.encode("latin-1").decode(errors="replace").partition(" ")
+            extension, _, path = _shown(which).partition(" ")
             files = os.path.join(os.path.abspath(path), f"*{extension}")
             return f"a file like {files} has changed, which a function's library may read"
         case "pattern":
-            path = which.encode("latin-1").decode(errors="replace")
-            return f"a file like {path} has changed, which a function's library may read"
+            return f"a file like {_shown(which)} has changed, which a function's library may read"
         case "working":
             return "the working folder has changed, from which a function reads"
         case "variable" | "assigned":

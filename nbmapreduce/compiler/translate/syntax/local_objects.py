@@ -12,6 +12,7 @@ from typing import Any
 
 from nbmapreduce.compiler import classes
 from nbmapreduce.compiler.translate.syntax.changes import Callee
+from nbmapreduce.compiler.translate.syntax.places import mentions_of
 from nbmapreduce.introspect.source import UNBOUND, Finder, is_users, resolve, statements_of
 
 MOST_CALLS = 32
@@ -71,10 +72,10 @@ class _Spreader(ast.NodeTransformer):
     def function(self, body: list[ast.stmt]) -> list[ast.stmt]:
         made = (self._name, self._kind)
         place = next(at for at, each in enumerate(body) if _constructed(each, self._callee) == made)
-        if any(_mentions(each, self._name) for each in body[:place]):
+        if any(mentions_of(each, self._name) for each in body[:place]):
             raise _Escapes
         call = vars(body[place])["value"]
-        if _mentions(call, self._name):
+        if mentions_of(call, self._name):
             raise _Escapes
         return [*body[:place], *self._call("__init__", call), *self._block(body[place + 1 :])]
 
@@ -184,13 +185,9 @@ def _rename_lambda_parameters(nodes: list[ast.AST], prefix: str) -> set[str]:
     return renamed
 
 
-def _mentions(node: ast.AST, name: str) -> bool:
-    return any(isinstance(part, ast.Name) and part.id == name for part in ast.walk(node))
-
-
 def _is_set_first(block: list[Any], name: str) -> bool:
     """Whether each reading of the name surely follows an assignment within these nodes."""
-    match [node for node in block if _mentions(node, name)]:
+    match [node for node in block if mentions_of(node, name)]:
         case []:
             return True
         case [ast.Assign([ast.Name() | ast.Tuple() as target], value), *_] if _binds(target, name):
@@ -212,4 +209,4 @@ def _is_set_first(block: list[Any], name: str) -> bool:
 
 def _binds(target: ast.expr, name: str) -> bool:
     parts = target.elts if isinstance(target, ast.Tuple) else [target]
-    return all(isinstance(part, ast.Name) for part in parts) and _mentions(target, name)
+    return all(isinstance(part, ast.Name) for part in parts) and bool(mentions_of(target, name))

@@ -45,10 +45,10 @@ def _through_owner(statements: list[ast.stmt], mentions: Counter[str]) -> list[a
     edits = statements[1 : mentions[name]]
     if len(edits) != mentions[name] - 1 or isinstance(operands[0], ast.Slice):
         return []
-    if any(_mentions(part, owner) for part in (*operands, *edits)):  # it would see them under way
+    if any(mentions_of(part, owner) for part in (*operands, *edits)):  # it would see them under way
         return []
     popped = filter(None, (_popped(n) for part in (*operands, *edits) for n in ast.walk(part)))
-    if any(_mentions(part, each) for each in popped for part in operands):  # the key would change
+    if any(mentions_of(part, each) for each in popped for part in operands):  # the key would change
         return []
     roots = list(map(_changed, edits))
     if not all(root and root.id == name for root in roots):
@@ -87,7 +87,7 @@ def _pop_first(statement: ast.stmt) -> list[ast.stmt]:
         return [statement]
     for part in _surely_evaluated(value):
         if name := _popped(part):
-            mentions = [each for node in (*before, value) for each in _mentions(node, name)]
+            mentions = [each for node in (*before, value) for each in mentions_of(node, name)]
             if mentions[0] in ast.walk(part):
                 held = f"<popped from {name}, {len(mentions)}>"
                 rest = _pop_first(_replaced(statement, part, ast.Name(held, ast.Load())))
@@ -123,11 +123,11 @@ def _surely_evaluated(node: ast.AST) -> Iterator[Any]:
                 yield from _surely_evaluated(child)
 
 
-def _mentions(node: ast.AST, name: str) -> list[ast.Name]:
+def mentions_of(node: ast.AST, name: str) -> list[ast.Name]:
     """From left to right."""
     if isinstance(node, ast.Name):
         return [node] if node.id == name else []
-    return [each for child in ast.iter_child_nodes(node) for each in _mentions(child, name)]
+    return [each for child in ast.iter_child_nodes(node) for each in mentions_of(child, name)]
 
 
 def _replaced(node: ast.stmt, old: Any, new: ast.expr) -> ast.stmt:
